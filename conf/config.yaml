@@ -1,0 +1,28 @@
+defaults:
+  - _self_
+  - platform: auto
+  - framework: onnxruntime
+  - dtype: float32
+  - algo: guess_once
+  - device: cpu
+  - model: alexnet
+  - workload: forward
+  - runtime: host
+  - experiment: null
+  - override hydra/sweeper: rigbench
+
+batch: 1
+threads: null
+seed: 0
+verify: quick
+size: quick
+fail_on: [wrong, crashed, timeout, build_failed, load_failed, interrupted]
+output: outputs
+
+limits:
+  memory: null
+  timeout: null
+
+measure:
+  steps: 20
+  warmup: 3

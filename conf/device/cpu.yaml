@@ -1,0 +1,2 @@
+name: cpu
+index: 0

@@ -1,0 +1,3 @@
+name: float64
+logit_tolerance: 1e-10
+gradient_tolerance: 1e-9

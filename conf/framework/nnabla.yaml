@@ -1,0 +1,3 @@
+name: nnabla
+version: null
+env: {}

@@ -1,0 +1,3 @@
+name: onnxruntime
+version: null
+env: {}

@@ -1,0 +1,3 @@
+name: theano
+version: null
+env: {}

@@ -1,0 +1,2 @@
+_target_: hydra_plugins.rigbench_sweeper.RigbenchSweeper
+params: null

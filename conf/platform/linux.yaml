@@ -1,0 +1,2 @@
+name: linux
+arch: auto

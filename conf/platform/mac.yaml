@@ -1,0 +1,2 @@
+name: mac
+arch: auto

@@ -1,0 +1,66 @@
+"""`python -m harness list`: what exists, and what is supported where."""
+
+from harness.cli.parser import Parser
+from harness.cli.run import config_folders
+from harness.cli.tables import print_table
+from harness.config.composer import Composer
+from harness.config.fields import build
+from harness.config.spec import FrameworkSpec, ModelSpec
+from harness.environments.recipe import Recipe, find_recipe
+from harness.models.model import Models
+
+
+def recipes_by_framework(composer: Composer) -> dict[str, Recipe]:
+    specs = {
+        name: build(FrameworkSpec, composer.tree({"framework": name})["framework"], "framework.")
+        for name in composer.options("framework")
+    }
+    return {name: find_recipe(spec.recipe or spec.name, composer.folders) for name, spec in specs.items()}
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser(prog="python -m harness list", description="Show what exists, and what is supported where.")
+    parser.add_argument("--config-dir", "-cd", action="append", default=[], metavar="DIR", help="your own configs too")
+    composer = Composer(config_folders(parser.parse_args(arguments).config_dir))
+    recipes = recipes_by_framework(composer)
+    _print_releases(recipes)
+    _print_support(recipes)
+    _print_models(composer)
+    _print_experiments(composer)
+    return 0
+
+
+def _print_releases(recipes: dict[str, Recipe]) -> None:
+    rows = [
+        [name, release.version, release.python, ", ".join(release.targets)]
+        for name, recipe in recipes.items()
+        for release in recipe.releases
+    ]
+    print_table(["framework", "version", "python", "locked for"], rows)
+
+
+def _print_support(recipes: dict[str, Recipe]) -> None:
+    rows = [
+        [name, ", ".join(each.supports.devices), ", ".join(each.supports.dtypes), ", ".join(each.supports.workloads)]
+        for name, each in recipes.items()
+    ]
+    print()
+    print_table(["framework", "device", "dtype", "workload"], rows)
+
+
+def _print_models(composer: Composer) -> None:
+    rows = []
+    for name in composer.options("model"):
+        model = Models().describe(build(ModelSpec, composer.tree({"model": name})["model"], "model."))
+        rows.append([name, "x".join(map(str, model.example_shape)), f"{model.parameter_count:,}"])
+    print()
+    print_table(["model", "input", "parameters"], rows, numeric=["parameters"])
+
+
+def _print_experiments(composer: Composer) -> None:
+    rows = [
+        [name, str(composer.tree({"experiment": name})["experiment"]["content"].get("description", ""))]
+        for name in composer.options("experiment")
+    ]
+    print()
+    print_table(["experiment", "description"], rows)

@@ -1,0 +1,63 @@
+"""Dispatches to a subcommand, and turns every foreseen failure into one message."""
+
+import errno
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from harness.errors import RigbenchError, UsageError, suggest
+
+# By name: the module, and what it does.
+SUBCOMMANDS = {
+    "list": ("listing", "what exists, and what is supported where"),
+    "env": ("env", "manage the frameworks' environments and locks"),
+}
+
+
+def main(arguments: Sequence[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    for polite_stop in (signal.SIGTERM, signal.SIGHUP):
+        # Under nohup a hang-up is meant to be ignored.
+        if signal.getsignal(polite_stop) is not signal.SIG_IGN:
+            signal.signal(polite_stop, signal.default_int_handler)
+    try:
+        status = _dispatch(list(arguments))
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    except RigbenchError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_status
+    except BrokenPipeError:
+        # The reader has what it wanted, as with `| head`. This keeps the last flush from failing too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        print(f"error: {_explained(error)}", file=sys.stderr)
+        return 1
+
+
+def _dispatch(arguments: list[str]) -> int:
+    first = arguments[0] if arguments else ""
+    module = "run"
+    if first in SUBCOMMANDS:
+        module, arguments = SUBCOMMANDS[first][0], arguments[1:]
+    elif first == "help":
+        arguments = ["--help"]
+    elif first.isalpha():
+        raise UsageError(f"There is no command '{first}'. {suggest(first, SUBCOMMANDS)} A run takes key=value.")
+    return int(importlib.import_module(f"harness.cli.{module}").main(arguments))
+
+
+def _explained(error: OSError) -> str:
+    where = f" at {error.filename}" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"The disk is full{where}. Earlier records are safe. Free some space, and run again."
+    return f"{error.strerror or error}{where}. Check the store (output=) and the cache (RIGBENCH_CACHE), and run again."

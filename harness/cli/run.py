@@ -1,0 +1,107 @@
+"""`python -m harness [-m] [key=value ...]`: tidies the arguments, then has Hydra compose and sweep."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from hydra.core.plugins import Plugins
+
+from harness.cli.parser import Parser
+from harness.config.composer import Composer, plain_errors
+from harness.config.overrides import Axes, is_for_hydra, read_arguments
+from harness.config.points import first_choices
+from harness.errors import UsageError
+from harness.execution.sweep import SweepContext, SweepResult
+
+_OUR_SWEEPER = "hydra_plugins.rigbench_sweeper.RigbenchSweeper"
+_HYDRAS_FOLDERS = ("hydra.run.dir", "hydra.sweep.dir")
+
+
+def build_parser() -> Parser:
+    """Hydra's flags. Its own parser refuses a flag between keys, and can't be built on Python 3.14."""
+    parser = Parser(prog="python -m harness", add_help=False, usage="%(prog)s [-m] [key=value ...]")
+    add = parser.add_argument
+    add("overrides", nargs="*", help=argparse.SUPPRESS)
+    add("--help", "-h", action="store_true", help="show this help")
+    add("--multirun", "-m", action="store_true", help="sweep over values that are separated by commas")
+    add("--run", "-r", action="store_true", help="run, which is the default")
+    add("--cfg", "-c", choices=["job", "hydra", "all"], help="show each point's config, and run nothing")
+    add("--package", "-p", help="with --cfg: show only this part")
+    add("--resolve", action="store_true", help="with --cfg: resolve interpolations in Hydra's part too")
+    add("--config-dir", "-cd", action="append", default=[], metavar="DIR", help="a folder with your own configs")
+    add("--config-path", "-cp", action="append", default=[], metavar="DIR", help="the same as --config-dir")
+    add("--config-name", "-cn", default="config", metavar="NAME", help="your own primary config")
+    topics = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
+    add("--info", "-i", nargs="?", const="all", choices=topics, metavar="TOPIC", help="Hydra's diagnostics")
+    add("--shell-completion", "-sc", action="store_true", help="with install=bash, fish or zsh: tab completion")
+    add("--hydra-help", action="store_true", help="Hydra's own help")
+    add("--version", action="store_true", help="show the versions of Rigbench and Hydra")
+    add("--experimental-rerun", help=argparse.SUPPRESS)
+    return parser
+
+
+def config_folders(names: list[str]) -> list[Path]:
+    folders = [Path(name).expanduser().absolute() for name in names]
+    for folder in folders:
+        if not folder.is_dir():
+            raise UsageError(f"There is no config folder {folder}. Check the path after --config-dir.")
+    return folders
+
+
+def main(arguments: list[str]) -> int:
+    parser = build_parser()
+    flags = parser.parse_intermixed_args(_with_info_topic(arguments))
+    if flags.experimental_rerun:
+        raise UsageError("Rigbench keeps no pickled configs. A run's folder holds its config.yaml and lock.json.")
+    settings = [_as_store(each) for each in flags.overrides]
+    composer = Composer(
+        config_folders(flags.config_dir + flags.config_path),
+        flags.config_name.removesuffix(".yaml"),
+        [each for each in settings if is_for_hydra(each) and each != "hydra/sweeper=basic"],
+    )
+    ours = [] if flags.shell_completion else [each for each in settings if not is_for_hydra(each)]
+    axes = read_arguments(ours, composer, multirun=flags.multirun)
+    if flags.help or flags.hydra_help or flags.version or flags.cfg or flags.info or flags.shell_completion:
+        from harness.cli.showing import show
+
+        show(flags, parser, composer, axes)
+        return 0
+    if flags.resolve or flags.package:
+        raise UsageError("--resolve and --package go with --cfg. Add `--cfg job`, or leave them out.")
+    result = _sweep(composer, axes)
+
+    from harness.cli.summary import print_summary
+
+    print_summary(result)
+    if result.interrupted:
+        print(f"Interrupted after {len(result.outcomes)} of {result.planned} runs.", file=sys.stderr)
+    return result.exit_status
+
+
+def _with_info_topic(arguments: list[str]) -> list[str]:
+    """`--info key=value` would take the key for its topic."""
+    following = [*arguments[1:], ""]
+    pairs = zip(arguments, following, strict=False)
+    return ["--info=all" if each in ("--info", "-i") and "=" in after else each for each, after in pairs]
+
+
+def _as_store(setting: str) -> str:
+    """Who sets Hydra's output folder means the store."""
+    key, _, value = setting.partition("=")
+    return f"output={value}" if key in _HYDRAS_FOLDERS else setting
+
+
+def _sweep(composer: Composer, axes: Axes) -> SweepResult:
+    from hydra._internal.callbacks import Callbacks
+
+    config = composer.config(first_choices(composer, axes))
+    if config.hydra.sweeper._target_ != _OUR_SWEEPER:
+        raise UsageError("Rigbench plans its own sweeps, and can't use another sweeper. Leave hydra/sweeper out.")
+    with plain_errors():
+        callbacks = Callbacks(config)
+        context = SweepContext(composer.hydra.config_loader, callbacks, composer, axes)
+        sweeper = Plugins.instance().instantiate_sweeper(hydra_context=context, task_function=print, config=config)
+    callbacks.on_multirun_start(config=config, config_name=composer.config_name)
+    result: SweepResult = sweeper.sweep([])
+    callbacks.on_multirun_end(config=config, config_name=composer.config_name)
+    return result

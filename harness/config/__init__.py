@@ -1,0 +1,1 @@
+"""From arguments and config files to frozen, validated RunSpecs."""

@@ -1,0 +1,99 @@
+"""Drives Hydra's composition, and hands on plain trees."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from hydra import version as hydra_version
+from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
+from hydra._internal.hydra import Hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
+from hydra.errors import HydraException
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from harness.config.source import SCHEME, RigbenchSource
+from harness.errors import UsageError
+from harness.locations import CONF
+
+GROUPS = ("platform", "framework", "dtype", "algo", "device", "model", "workload", "runtime", "experiment")
+Tree = dict[str, Any]
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turn Hydra's exceptions into one message."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
+        said = str(error) or str(error.__cause__)
+        raise UsageError(f"The config can't be composed. {said.split('Config search path')[0].strip()}") from None
+
+
+class Composer:
+    """Composes each combination of group choices once, however many points share it."""
+
+    def __init__(
+        self, folders: Sequence[Path] = (), config_name: str = "config", hydra_overrides: Sequence[str] = ()
+    ) -> None:
+        self.folders = (*folders, CONF)
+        self.config_name = config_name
+        self.hydra_overrides = list(hydra_overrides)
+        self.hydra = _start_hydra(self.folders)
+        self._configs: dict[tuple[str, ...], DictConfig] = {}
+        self._trees: dict[tuple[str, ...], Tree] = {}
+        self._options: dict[str, list[str]] = {}
+
+    def options(self, group: str) -> list[str]:
+        if group not in self._options:
+            # Hydra reads the primary config again to find a search path, so it is only asked to where one is set.
+            has_search_path = self.config_name != "config" or any("searchpath" in o for o in self.hydra_overrides)
+            with plain_errors():
+                self._options[group] = self.hydra.config_loader.get_group_options(
+                    group,
+                    config_name=self.config_name if has_search_path else None,
+                    overrides=self.hydra_overrides,
+                )
+        return self._options[group]
+
+    def config(self, choices: dict[str, str]) -> DictConfig:
+        """The whole config for these group choices, with Hydra's own node."""
+        overrides = self.overrides(choices)
+        if overrides not in self._configs:
+            with plain_errors(), warnings.catch_warnings():
+                # Users' files need no `_self_`: their own values win, as Hydra has it anyway.
+                warnings.filterwarnings("ignore", ".*Defaults list is missing `_self_`")
+                self._configs[overrides] = self.hydra.compose_config(self.config_name, list(overrides), RunMode.RUN)
+        return self._configs[overrides]
+
+    def tree(self, choices: dict[str, str]) -> Tree:
+        """The job's part of that config, unresolved. It is shared: copy what you change."""
+        overrides = self.overrides(choices)
+        if overrides not in self._trees:
+            config = self.config(choices)
+            job = OmegaConf.masked_copy(config, [str(name) for name in config if name != "hydra"])
+            self._trees[overrides] = cast(Tree, OmegaConf.to_container(job))
+        return self._trees[overrides]
+
+    def overrides(self, choices: dict[str, str]) -> tuple[str, ...]:
+        return (*self.hydra_overrides, *(f"{group}='{choices[group]}'" for group in sorted(choices)))
+
+
+def _start_hydra(folders: Sequence[Path]) -> Hydra:
+    hydra_version.setbase("1.3")
+    plugins = Plugins.instance()
+    plugins.register(RigbenchSource)
+    search_path = ConfigSearchPathImpl()
+    search_path.append("hydra", "pkg://hydra.conf")
+    for folder in folders:
+        search_path.append("main" if folder == CONF else "command-line", f"{SCHEME}://{folder}")
+    for plugin in plugins.discover(SearchPathPlugin):
+        cast(SearchPathPlugin, plugin()).manipulate_search_path(search_path)
+    search_path.append("schema", "structured://")
+    GlobalHydra.instance().clear()
+    return Hydra.create_main_hydra2("rigbench", search_path)

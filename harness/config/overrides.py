@@ -1,0 +1,138 @@
+"""Reads `key=value` as the user meant it. The result maps each key to the values that it sweeps over."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, QuotedString
+from hydra.errors import HydraException
+
+from harness.config.composer import GROUPS, Composer
+from harness.config.spec import KEYS, LIST_KEYS, PATH_KEYS, TEXT_KEYS, VARIABLE_PREFIX
+from harness.config.spellings import usual_spelling
+from harness.errors import UsageError, suggest
+
+Axes = dict[str, list[Any]]
+
+MAX_POINTS = 100_000
+_ASSIGNMENT = re.compile(r"(~|\+{0,2})([^=\s]+)\s*(?:=(.*))?", re.DOTALL)
+_QUOTED = r"""(?:'[^']*'|"[^"]*")"""
+_PLAIN_WORD = re.compile(r"[\w.%-]+(,[\w.%-]+)*")
+
+
+def is_for_hydra(argument: str) -> bool:
+    return argument.lstrip("+~").startswith(("hydra.", "hydra/"))
+
+
+def too_many_points() -> UsageError:
+    return UsageError(f"This sweep has more than {MAX_POINTS:,} runs, which is the most for one call. Split it up.")
+
+
+def read_arguments(arguments: Iterable[str], composer: Composer, *, multirun: bool) -> Axes:
+    axes: Axes = {}
+    for argument in arguments:
+        match = _ASSIGNMENT.fullmatch(argument.strip())
+        if not match or (match[3] is None and match[1] != "~"):
+            raise UsageError(f"'{argument}' is not of the form key=value. See `python -m harness --help`.")
+        key = _known_key(match[2])
+        written = [None] if match[1] == "~" else _split(key, match[3].strip(), composer, multirun=multirun)
+        axes[key] = _spelled_as_usual(key, written, composer)
+    return axes
+
+
+def read_mapping(tree: Mapping[str, Any], composer: Composer, prefix: str = "") -> Axes:
+    """The same from YAML, where a list sweeps too, and keys may be nested."""
+    axes: Axes = {}
+    for name, value in tree.items():
+        if isinstance(value, dict) and f"{prefix}{name}" != "model.blocks":
+            axes |= read_mapping(value, composer, f"{prefix}{name}.")
+            continue
+        key = _known_key(f"{prefix}{name}".lstrip("+"))
+        if isinstance(value, str):
+            written = _split(key, value.strip(), composer, multirun=True)
+        elif isinstance(value, list) and not (key in LIST_KEYS and not any(isinstance(v, list) for v in value)):
+            written = value
+        else:
+            written = [value]
+        axes[key] = _spelled_as_usual(key, written, composer)
+    return axes
+
+
+def _known_key(key: str) -> str:
+    if key in KEYS or key in GROUPS or key.startswith(VARIABLE_PREFIX):
+        return key
+    known = [*GROUPS, *(name for name in KEYS if not name.endswith(".name"))]
+    by_last_part = [name for name in known if key.lower() in (name.rpartition(".")[2], name.partition(".")[0])]
+    hint = suggest(by_last_part[0] if by_last_part else key, known)
+    if not hint.startswith("Did you mean"):
+        hint = "`python -m harness --help` lists the keys."
+    raise UsageError(f"There is no key '{key}'. {hint}")
+
+
+def _split(key: str, value: str, composer: Composer, *, multirun: bool) -> list[Any]:
+    is_variable = key.startswith(VARIABLE_PREFIX)
+    if not value and not is_variable:
+        raise UsageError(f"{key}= has no value. Give one, or leave the key out.")
+    if re.fullmatch(rf"{_QUOTED}(\s*,\s*{_QUOTED})*", value):
+        return [quoted[1:-1] for quoted in re.findall(_QUOTED, value)]
+    if value == "null":
+        return [None]
+    if is_variable:
+        # Variables often hold commas: THEANO_FLAGS=a=1,b=2, or CUDA_VISIBLE_DEVICES=0,1.
+        return list(value.split(",")) if multirun and "=" not in value else [value]
+    if key in PATH_KEYS and (key == "output" or _exists(value)):
+        return [value]
+    if key in TEXT_KEYS or _PLAIN_WORD.fullmatch(value):
+        parts = [part.strip() for part in value.split(",")]
+        return [parts] if key in LIST_KEYS else list(parts)
+    return _by_hydras_grammar(key, value, composer)
+
+
+def _exists(path: str) -> bool:
+    try:
+        return Path(path).expanduser().exists()
+    except (OSError, RuntimeError):
+        return False
+
+
+def _by_hydras_grammar(key: str, value: str, composer: Composer) -> list[Any]:
+    """Lists, interpolations and functions such as range(1,5) and glob(*)."""
+    try:
+        override = OverridesParser.create(composer.hydra.config_loader).parse_overrides([f"{key}={value}"])[0]
+    except HydraException:
+        if value.count("(") + value.count("[") == 0:
+            return [value]
+        raise UsageError(
+            f"{key}={value} can't be read. Write a list as [1,2], and a sweep as 1,2 or range(1,5)."
+        ) from None
+    if not override.is_sweep_override():
+        return [override.value()]
+    if not override.is_discrete_sweep():
+        raise UsageError(f"{key}={value} has no end of values. List them, or use range(start,stop,step).")
+    found = []
+    for element in override.sweep_iterator():
+        found.append(element.text if isinstance(element, QuotedString) else Override._convert_value(element))
+        if len(found) > MAX_POINTS:
+            raise too_many_points()
+    return found
+
+
+def _spelled_as_usual(key: str, written: list[Any], composer: Composer) -> list[Any]:
+    if not written:
+        raise UsageError(f"{key} sweeps over no value at all. Give at least one.")
+    if key not in GROUPS:
+        return written
+    options = composer.options(key)
+    found: list[str | None] = []
+    for value in written:
+        choice = usual_spelling(str(value), options)
+        if choice is None and key == "algo":
+            # Kernels are named by recipes, so planning checks this one.
+            choice = str(value).lower()
+        if choice is None and not (key == "experiment" and value is None):
+            where = "" if options else f" Put {key}/{value}.yaml in a folder, and name that with --config-dir."
+            raise UsageError(f"There is no {key} '{value}'. {suggest(str(value), options)}{where}")
+        found.append(choice)
+    return found

@@ -1,0 +1,81 @@
+"""Expands a call into validated points, before anything is built."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, cast
+
+from omegaconf import OmegaConf
+
+from harness.config.composer import GROUPS, Composer, Tree, plain_errors
+from harness.config.experiments import Case, read_cases
+from harness.config.fields import build
+from harness.config.overrides import MAX_POINTS, Axes, too_many_points
+from harness.config.resolved import GROUPS_WITH_OWN_KEYS
+from harness.config.spec import VARIABLE_PREFIX, RunSpec
+from harness.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Point:
+    spec: RunSpec
+    expect: tuple[str, ...] | None
+
+
+def first_choices(composer: Composer, axes: Axes) -> dict[str, str]:
+    """The group choices of the call's first point: the config that Hydra's own settings are read from."""
+    return _group_choices(composer, {key: found[0] for key, found in axes.items()})
+
+
+def expand(composer: Composer, axes: Axes) -> list[Point]:
+    cases = list(_cases(composer, axes))
+    if sum(math.prod(map(len, case.axes.values())) for case in cases) > MAX_POINTS:
+        raise too_many_points()
+    points = []
+    unused = {key for case in cases for key in case.axes if key not in GROUPS}
+    for case in cases:
+        for combination in itertools.product(*case.axes.values()):
+            settings = dict(zip(case.axes, combination, strict=True))
+            points.append(Point(build(RunSpec, _compose(composer, settings, unused)), case.expect))
+    for key in sorted(unused):
+        group, _, name = key.partition(".")
+        takers = [option for option in composer.options(group) if name in composer.tree({group: option})[group]]
+        raise UsageError(f"{key} has no meaning here. It goes with {group}={' or '.join(takers)}.")
+    return points
+
+
+def _cases(composer: Composer, axes: Axes) -> Iterator[Case]:
+    """A key on the command line overrides every case."""
+    for experiment, size in itertools.product(axes.get("experiment", [None]), axes.get("size", [None])):
+        fixed = axes | {"experiment": [experiment]} | ({"size": [size]} if size else {})
+        for case in read_cases(composer, first_choices(composer, fixed), size and str(size).lower()):
+            yield Case(case.axes | fixed, case.expect)
+
+
+def _group_choices(composer: Composer, settings: dict[str, Any]) -> dict[str, str]:
+    return {key: value for key, value in settings.items() if key in GROUPS and value in composer.options(key)}
+
+
+def _compose(composer: Composer, settings: dict[str, Any], unused: set[str]) -> Tree:
+    """Hydra composes the groups. Plain values are set here, which is a thousand times faster."""
+    choices = _group_choices(composer, settings)
+    tree = {name: value for name, value in composer.tree(choices).items() if name != "experiment"}
+    if "algo" in settings and "algo" not in choices:
+        tree["algo"] = {"name": settings["algo"]}
+    for key, value in settings.items():
+        group, _, name = key.partition(".")
+        if key in GROUPS or (group in GROUPS_WITH_OWN_KEYS and name not in tree[group]):
+            continue
+        unused.discard(key)
+        path = ["framework", "env", key.removeprefix(VARIABLE_PREFIX)] if key.startswith(VARIABLE_PREFIX) else None
+        tree = _with_value(tree, path or key.split("."), value)
+    if "${" in repr(tree):
+        with plain_errors():
+            return cast(Tree, OmegaConf.to_container(OmegaConf.create(tree), resolve=True))
+    return tree
+
+
+def _with_value(tree: Tree, path: list[str], value: Any) -> Tree:
+    first, *rest = path
+    return tree | {first: _with_value(tree.get(first) or {}, rest, value) if rest else value}

@@ -1,0 +1,33 @@
+"""A RunSpec written out again, as a config that reads back to the same spec."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from harness.config.spec import RunSpec
+
+_Dumper: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+# Each choice of these groups takes only some of the group's keys.
+GROUPS_WITH_OWN_KEYS = ("model", "workload", "runtime")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, Path) else value
+
+
+def resolved_tree(spec: RunSpec) -> dict[str, Any]:
+    tree: dict[str, Any] = _plain(dataclasses.asdict(spec))
+    for group in GROUPS_WITH_OWN_KEYS:
+        tree[group] = {name: value for name, value in tree[group].items() if value is not None}
+    tree["limits"]["timeout"] = spec.timeout_s
+    return tree
+
+
+def to_yaml(tree: Any) -> str:
+    return str(yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True))

@@ -1,0 +1,110 @@
+"""The typed schema of a run. Past this point nothing sees a Hydra config."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.config import values
+from harness.config.fields import key, keys_of, section
+from harness.statuses import STATUSES
+
+statuses = values.list_of(values.one_of(*STATUSES))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlatformSpec:
+    name: str = key(values.one_of("auto", "linux", "mac"), "the operating system to build for")
+    arch: str = key(values.one_of("auto", "x86_64", "arm64"), "auto, x86_64 or arm64", "auto")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameworkSpec:
+    name: str = key(values.name, "the framework's name")
+    version: str | None = key(values.version, "a version such as 1.16; default: the recipe's first", None)
+    recipe: str | None = key(values.text, "a recipe's name or folder; default: the framework's name", None)
+    adapter: Path | None = key(values.existing_file, "your own adapter file, in place of the recipe's", None)
+    env: dict[str, str] = key(values.variables, "variables for the worker, as framework.env.NAME=value", {})
+
+
+@dataclass(frozen=True, kw_only=True)
+class DtypeSpec:
+    name: str = key(values.one_of("float32", "float64", "float16", "int8"), "the type that the network computes in")
+    logit_tolerance: float = key(values.fraction, "the largest logit error, over the logits' standard deviation")
+    gradient_tolerance: float | None = key(values.fraction, "the largest relative L2 error of a gradient", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlgoSpec:
+    name: str = key(values.name, "a policy for choosing convolution kernels, or a kernel's name")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceSpec:
+    name: str = key(values.name, "the kind of device")
+    index: int = key(values.whole_number(0), "which device of that kind, from 0", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    name: str = key(values.name, "the network's name")
+    shape: tuple[int, ...] | None = key(values.list_of(values.whole_number(1)), "one example's shape", None)
+    layers: Any = key(values.as_written, "the network's layers", None)
+    blocks: Any = key(values.as_written, "named groups of layers", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkloadSpec:
+    name: str = key(values.one_of("forward", "forward_backward"), "what a step does")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuntimeSpec:
+    name: str = key(values.one_of("host"), "where the worker runs")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LimitsSpec:
+    memory: int | None = key(values.byte_size, "for the worker's whole process tree: 2GiB, 512M or bytes", None)
+    timeout: float | None = key(
+        values.duration, "for one run: 90s, 10m or seconds; default 10m, 12h at full size", None
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasureSpec:
+    steps: int = key(values.whole_number(1, 10**7), "timed steps", 20)
+    warmup: int = key(values.whole_number(0, 10**7), "steps before the timed ones", 3)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSpec:
+    platform: PlatformSpec = section(PlatformSpec)
+    framework: FrameworkSpec = section(FrameworkSpec)
+    dtype: DtypeSpec = section(DtypeSpec)
+    algo: AlgoSpec = section(AlgoSpec)
+    device: DeviceSpec = section(DeviceSpec)
+    model: ModelSpec = section(ModelSpec)
+    workload: WorkloadSpec = section(WorkloadSpec)
+    runtime: RuntimeSpec = section(RuntimeSpec)
+    limits: LimitsSpec = section(LimitsSpec)
+    measure: MeasureSpec = section(MeasureSpec)
+    batch: int = key(values.whole_number(1), "examples in a step", 1)
+    threads: int | None = key(values.whole_number(1, 4096), "compute threads; default: the usable cores", None)
+    seed: int = key(values.whole_number(0, 2**32 - 1), "seeds the weights and the examples", 0)
+    verify: str = key(values.one_of("quick"), "how a build is proved: quick imports the framework", "quick")
+    size: str = key(values.one_of("quick", "full"), "an experiment's size: quick or full", "quick")
+    fail_on: tuple[str, ...] = key(statuses, "the statuses that make the exit status 1")
+    output: Path = key(values.path, "the store: the folder that records go to")
+
+    @property
+    def timeout_s(self) -> float:
+        return self.limits.timeout or (12 * 3600.0 if self.size == "full" else 600.0)
+
+
+KEYS = dict(keys_of(RunSpec))
+VARIABLE_PREFIX = "framework.env."
+# Hydra would read 1.20 as a number, and refuse much that paths and URLs hold.
+PATH_KEYS = frozenset({"output", "framework.recipe", "framework.adapter"})
+TEXT_KEYS = PATH_KEYS | {"framework.version"}
+# For these a list is one value, and no sweep.
+LIST_KEYS = frozenset({"fail_on", "model.shape", "model.layers"})

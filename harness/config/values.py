@@ -1,0 +1,146 @@
+"""Readers for single values. Each takes what a user wrote, and raises ValueError with what would do."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from harness.config.spellings import usual_spelling
+from harness.errors import suggest
+
+T = TypeVar("T")
+Reader = Callable[[Any], T]
+
+_QUANTITY = re.compile(r"(\d[\d_]*\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*([a-z%]*)")
+_BYTES: dict[str, float] = {"": 1, "b": 1, "bytes": 1}
+for _power, _letter in enumerate("kmgt", start=1):
+    _BYTES |= {_letter: 1024**_power, f"{_letter}i": 1024**_power, f"{_letter}ib": 1024**_power}
+    _BYTES[f"{_letter}b"] = 1000**_power
+_SECONDS = {"": 1, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def text(value: Any) -> str:
+    if isinstance(value, dict | list) or value is None:
+        raise ValueError("Give one piece of text.")
+    if "\0" in str(value):
+        raise ValueError("Leave out the NUL character.")
+    return str(value)
+
+
+def name(value: Any) -> str:
+    """Text that is safe as part of a folder's name."""
+    if not re.fullmatch(r"\w[\w.+-]{0,63}", text(value)):
+        raise ValueError("Use up to 64 letters, digits, '_', '-' and '.'.")
+    return str(value)
+
+
+def version(value: Any) -> str:
+    written = text(value).strip().lower().removeprefix("v")
+    if written != "latest" and not re.fullmatch(r"\d+(\.\d+)*[\w.+]*", written):
+        raise ValueError("Give a version such as 1.16 or 1.16.3, or 'latest'.")
+    return written
+
+
+def boolean(value: Any) -> bool:
+    written = str(value).lower()
+    if written not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("Give true or false.")
+    return written in ("true", "yes", "on", "1")
+
+
+def whole_number(least: int, most: int = 2**31 - 1) -> Reader[int]:
+    def read(value: Any) -> int:
+        written = str(value).strip()
+        if not re.fullmatch(r"-?\d{1,30}(\.0)?", written) or int(written.removesuffix(".0")) < least:
+            raise ValueError(f"Give a whole number, {least} or more.")
+        if (number := int(written.removesuffix(".0"))) > most:
+            raise ValueError(f"Give at most {most:,}.")
+        return number
+
+    return read
+
+
+def _quantity(value: Any, units: Mapping[str, float], hint: str, *, allow_zero: bool = False) -> float:
+    match = _QUANTITY.fullmatch(str(value).strip().lower())
+    if not match or match[2] not in units:
+        raise ValueError(hint)
+    amount = float(match[1].replace("_", "")) * units[match[2]]
+    if not math.isfinite(amount) or (amount == 0 and not allow_zero):
+        raise ValueError(hint)
+    return amount
+
+
+def fraction(value: Any) -> float:
+    return _quantity(value, {"": 1, "%": 0.01}, "Give a number above 0, such as 0.02 or 2%.")
+
+
+def byte_size(value: Any) -> int:
+    size = int(_quantity(value, _BYTES, "Give a size such as 2GiB, 512M or a number of bytes."))
+    if not 2**20 <= size < 2**62:
+        raise ValueError(f"That is {size:,} bytes. Give a size of 1 MiB or more with its unit, such as 2GiB or 512M.")
+    return size
+
+
+def duration(value: Any) -> float:
+    return _quantity(value, _SECONDS, "Give a time above 0, such as 90s, 10m, 2h or a number of seconds.")
+
+
+def duration_or_zero(value: Any) -> float:
+    return _quantity(value, _SECONDS, "Give a time such as 0, 10ms or 1s.", allow_zero=True)
+
+
+def path(value: Any) -> Path:
+    if not text(value):
+        raise ValueError("Give a path.")
+    try:
+        return Path(str(value)).expanduser().absolute()
+    except RuntimeError:
+        raise ValueError("That user has no home folder. Give the full path.") from None
+
+
+def existing_file(value: Any) -> Path:
+    file = path(value)
+    try:
+        file.open("rb").close()
+    except OSError as error:
+        raise ValueError(f"{file} can't be read ({error.strerror}). Give the path of a file.") from None
+    return file
+
+
+def one_of(*choices: str) -> Reader[str]:
+    def read(value: Any) -> str:
+        if (choice := usual_spelling(text(value), choices)) is None:
+            raise ValueError(suggest(str(value), choices))
+        return choice
+
+    return read
+
+
+def list_of(read_item: Reader[T]) -> Reader[tuple[T, ...]]:
+    def read(value: Any) -> tuple[T, ...]:
+        return tuple(read_item(item) for item in (value if isinstance(value, list) else [value]))
+
+    return read
+
+
+def mapping_of(read_item: Reader[T]) -> Reader[dict[str, T]]:
+    def read(value: Any) -> dict[str, T]:
+        if not isinstance(value, dict):
+            raise ValueError("Give names with their values, as NAME: value.")
+        return {str(key): read_item(item) for key, item in value.items() if item is not None}
+
+    return read
+
+
+def variables(value: Any) -> dict[str, str]:
+    found = mapping_of(text)(value)
+    for variable in found:
+        if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
+            raise ValueError(f"'{variable}' can't be a variable's name. Use letters, digits and '_'.")
+    return found
+
+
+def as_written(value: Any) -> Any:
+    """For a structure that a later stage reads."""
+    return value

@@ -1,0 +1,77 @@
+"""Install, mend, verify: from a lock to an environment that is known to load."""
+
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from harness.durable import fill_once, is_finished, write_atomically
+from harness.environments.environment import MANIFEST, Environment, folder_for, read_environment
+from harness.environments.lock import Lock
+from harness.environments.recipe import Recipe
+from harness.environments.targets import Target
+from harness.environments.variables import chosen_variables, with_inherited
+from harness.errors import BuildError, LoadError
+from harness.processes.supervise import run_tool
+
+_IMPORT_SECONDS = 600
+
+
+def obtain_environment(recipe: Recipe, lock: Lock, announce: Callable[[str], None]) -> Environment:
+    folder = folder_for(recipe, lock)
+    what = f"{recipe.title} {lock.version} for {lock.target}"
+
+    def fill(folder: Path) -> None:
+        announce(f"Building {what}; later runs reuse it")
+        _build(recipe, lock, folder)
+
+    if is_finished(folder) and not (folder / "prefix" / "bin" / "python").exists():
+        # Someone cleaned the cache by hand, and only in part.
+        shutil.rmtree(folder, ignore_errors=True)
+    fill_once(folder, fill, on_wait=lambda: announce(f"Waiting for another process that is building {what}"))
+    return read_environment(folder, lock)
+
+
+def _build(recipe: Recipe, lock: Lock, folder: Path) -> None:
+    # Neither is loaded by a run whose environment is already built.
+    import fixers
+    from harness.environments.installers import Installers
+
+    target, prefix = Target.named(lock.target), folder / "prefix"
+    installers = Installers(target, lock.system_version)
+    installers.install_conda(lock.conda, prefix)
+    installers.install_wheels(lock, prefix)
+    try:
+        mended = fixers.fix(prefix, allow=recipe.allow_fixes, env={})
+    except fixers.FixersError as error:
+        raise BuildError(f"Mending {recipe.title} failed: {error}", installers.log) from None
+    fixes = [repair.to_json() for repair in mended.repairs]
+    broken = [f"{finding.message} {finding.remedy}" for finding in mended.remaining.errors]
+    log = installers.log + "== Mending\n" + "".join(f"{line}\n" for line in [*map(json.dumps, fixes), *broken])
+    if target.runs_here:
+        verification = _verify_import(recipe, folder, broken, log)
+    elif broken:
+        raise LoadError(f"{recipe.title} would not load on {target}. {broken[0]}", log)
+    else:
+        verification = _passed("check", "python -m fixers check", broken)
+    (folder / "build.log").write_text(log, encoding="utf-8")
+    write_atomically(folder / "lock.json", lock.text)
+    write_atomically(folder / MANIFEST, json.dumps({"fixes": fixes, "verification": verification}, indent=2))
+
+
+def _verify_import(recipe: Recipe, folder: Path, broken: list[str], log: str) -> dict[str, Any]:
+    """The import decides. What the fixers could not mend may lie in a part that no run loads."""
+    prefix, statement = folder / "prefix", f"import {recipe.module}"
+    variables = with_inherited(chosen_variables(recipe, prefix, folder / "compiled", 1, {}), prefix)
+    ending = run_tool([prefix / "bin" / "python", "-c", statement], variables=variables, seconds=_IMPORT_SECONDS)
+    if ending.returncode != 0:
+        said = (ending.output.strip().splitlines() or [f"it ended with status {ending.returncode}"])[-1]
+        remedy = broken[0] if broken else "Try another framework.version."
+        raise LoadError(f"`{statement}` failed in the new environment: {said}. {remedy}", log + ending.output)
+    return _passed("import", statement, broken)
+
+
+def _passed(method: str, command: str, unmended: list[str]) -> dict[str, Any]:
+    counts = {"passed": 1, "failed": 0, "skipped": 0}
+    return {"level": "quick", "method": method, "command": command, **counts, "failing": [], "unmended": unmended}

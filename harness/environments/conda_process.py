@@ -1,0 +1,81 @@
+"""py-rattler, in a process of its own: its threads can't be interrupted, and its output belongs in a log.
+
+python -m harness.environments.conda_process solve RESULT_FILE SUBDIR SYSTEM_VERSION SPEC...
+python -m harness.environments.conda_process install PACKAGES_FILE SUBDIR PREFIX
+"""
+
+import asyncio
+import dataclasses
+import json
+import os
+import sys
+from pathlib import Path
+
+import rattler
+
+from harness.environments.lock import CondaPackage
+
+
+def _channel() -> rattler.Channel:
+    return rattler.Channel(os.environ.get("RIGBENCH_CONDA_CHANNEL") or "conda-forge")
+
+
+async def _solve(result: Path, subdir: str, system_version: str, *specs: str) -> None:
+    system = {"__osx": system_version} if subdir.startswith("osx") else {"__glibc": system_version, "__linux": "4.18"}
+    virtual = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+        for name, version in (system | {"__unix": "0"}).items()
+    ]
+    platforms = [rattler.Subdir(subdir), rattler.Subdir("noarch")]
+    records = await rattler.solve([_channel()], specs, platforms=platforms, virtual_packages=virtual)
+    packages = [
+        CondaPackage(
+            name=record.name.normalized,
+            version=str(record.version),
+            build=str(record.build),
+            subdir=str(record.subdir),
+            file=record.file_name,
+            sha256=(record.sha256 or b"").hex(),
+            noarch="python" if record.noarch.python else "generic" if record.noarch.generic else None,
+        )
+        for record in sorted(records, key=lambda record: record.name.normalized)
+    ]
+    result.write_text(json.dumps([dataclasses.asdict(package) for package in packages]))
+
+
+def _record(package: CondaPackage) -> rattler.RepoDataRecord:
+    base = _channel().base_url.rstrip("/")
+    described = rattler.PackageRecord(
+        name=package.name,
+        version=package.version,
+        build=rattler.BuildString(package.build),
+        build_number=0,
+        subdir=package.subdir,
+        noarch="python" if package.noarch == "python" else "generic" if package.noarch else None,
+        sha256=bytes.fromhex(package.sha256),
+    )
+    return rattler.RepoDataRecord(described, package.file, f"{base}/{package.subdir}/{package.file}", base)
+
+
+async def _install(listing: Path, subdir: str, prefix: str) -> None:
+    records = [_record(CondaPackage(**package)) for package in json.loads(listing.read_text())]
+    # Linking for macOS calls Apple's codesign. Elsewhere we link as for the host, and the fixers sign.
+    platform = rattler.Subdir(subdir) if sys.platform == "darwin" else rattler.Subdir.current()
+    await rattler.install(records, prefix, platform=platform, show_progress=False)
+    print(f"Installed {len(records)} conda packages")
+
+
+def main(action: str, file: str, *arguments: str) -> None:
+    status = 0
+    try:
+        asyncio.run((_solve if action == "solve" else _install)(Path(file), *arguments))
+    except Exception as error:
+        print(f"error: {error}")
+        status = 1
+    sys.stdout.flush()
+    # Rattler's threads may still be winding down, and can crash an interpreter that is being finalised.
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

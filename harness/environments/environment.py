@@ -1,0 +1,48 @@
+"""A built environment, and where it lies in the cache."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.environments.lock import Lock
+from harness.environments.recipe import Recipe
+from harness.hashing import hash_data
+from harness.locations import cache_root
+
+# Raise this when the same lock would now be built or mended differently.
+_BUILD_REVISION = 1
+MANIFEST = "environment.json"
+
+
+@dataclass(frozen=True)
+class Environment:
+    prefix: Path
+    compile_cache: Path
+    python_version: str | None
+    lock: Lock | None
+    packages: dict[str, str]
+    fixes: list[dict[str, Any]]
+    verification: dict[str, Any]
+
+    @property
+    def python(self) -> Path:
+        return self.prefix / "bin" / "python"
+
+
+def folder_for(recipe: Recipe, lock: Lock) -> Path:
+    content = hash_data([_BUILD_REVISION, lock.sha256, recipe.module, recipe.allow_fixes])
+    return cache_root() / "environments" / f"{recipe.name}-{lock.version}-{lock.target}-{content[:10]}"
+
+
+def read_environment(folder: Path, lock: Lock) -> Environment:
+    manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+    return Environment(
+        prefix=folder / "prefix",
+        compile_cache=folder / "compiled",
+        python_version=lock.packages["python"],
+        lock=lock,
+        packages=lock.packages,
+        fixes=manifest["fixes"],
+        verification=manifest["verification"],
+    )

@@ -1,0 +1,140 @@
+"""Calls py-rattler and uv, and keeps what they print."""
+
+import dataclasses
+import json
+import os
+import re
+import sys
+import tempfile
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.durable import fill_once
+from harness.environments.lock import CondaPackage, Lock, Wheel
+from harness.environments.targets import Target
+from harness.errors import BuildError
+from harness.locations import PACKAGE, cache_root
+from harness.processes.supervise import run_tool
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@|(?<=/t/)[\w-]{8,}(?=/)")
+_REASON_LENGTH = 400
+
+
+def without_credentials(text: str) -> str:
+    return _CREDENTIALS.sub(lambda found: "****@" if found[0].endswith("@") else "****", text)
+
+
+class Installers:
+    def __init__(self, target: Target, system_version: str) -> None:
+        self._target, self._system_version = target, system_version
+        self.log = ""
+
+    def solve_conda(self, specs: Sequence[str]) -> list[CondaPackage]:
+        with tempfile.TemporaryDirectory() as scratch:
+            result = Path(scratch, "solved.json")
+            self._conda("solve", result, self._system_version, *specs, doing=f"Resolving {', '.join(specs)}")
+            return [CondaPackage(**package) for package in json.loads(result.read_text())]
+
+    def install_conda(self, packages: Sequence[CondaPackage], prefix: Path) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            listing = Path(scratch, "packages.json")
+            listing.write_text(json.dumps([dataclasses.asdict(package) for package in packages]))
+            self._conda("install", listing, str(prefix), doing="Installing from conda-forge")
+
+    def solve_wheels(self, requirements: Sequence[str], python: str, build_constraints: Sequence[str]) -> list[Wheel]:
+        if not requirements:
+            return []
+        with tempfile.TemporaryDirectory() as scratch:
+            wanted, result = Path(scratch, "wanted.in"), Path(scratch, "pylock.toml")
+            wanted.write_text("\n".join(requirements))
+            self._uv(
+                ["compile", "--quiet", wanted, "--output-file", result, "--python-version", python],
+                self._host_python(python),
+                build_constraints,
+                doing=f"Resolving {', '.join(requirements)} for Python {python} on {self._target}",
+            )
+            packages = tomllib.loads(result.read_text()).get("packages", [])
+        return [
+            Wheel(
+                name=package["name"],
+                version=package["version"],
+                sha256=sorted(file["hashes"]["sha256"] for file in package.get("wheels") or [package["sdist"]]),
+                sdist=not package.get("wheels"),
+            )
+            for package in packages
+        ]
+
+    def install_wheels(self, lock: Lock, prefix: Path) -> None:
+        if not lock.wheels:
+            return
+        # Copies, since an edit to a hard link would reach uv's cache and every later environment.
+        arguments: list[str | Path] = ["--link-mode", "clone" if sys.platform == "darwin" else "copy"]
+        if self._target.runs_here:
+            python = prefix / "bin" / "python"
+            arguments += ["--compile-bytecode"]
+        else:
+            builds = any(wheel.sdist for wheel in lock.wheels)
+            python = self._host_python(lock.python) if builds else Path(sys.executable)
+            site_packages = prefix / "lib" / f"python{lock.python}" / "site-packages"
+            arguments += ["--target", site_packages, "--python-version", lock.python]
+        with tempfile.TemporaryDirectory() as scratch:
+            pinned = Path(scratch, "pinned.txt")
+            pinned.write_text("".join(_pinned(wheel) for wheel in lock.wheels))
+            self._uv(
+                ["install", "--no-deps", "--require-hashes", "--requirements", pinned, *arguments],
+                python,
+                lock.build_constraints,
+                doing="Installing wheels",
+            )
+
+    def _host_python(self, version: str) -> Path:
+        """A Python of that version that runs here, for uv to build sdists with."""
+
+        def install(folder: Path) -> None:
+            host = Installers(Target.host(), "2.28" if Target.host().platform == "linux" else "11.0")
+            host.install_conda(host.solve_conda([f"python {version}.*"]), folder / "prefix")
+
+        return fill_once(cache_root() / "pythons" / f"{version}-{Target.host()}", install) / "prefix/bin/python"
+
+    def _conda(self, action: str, file: Path, *arguments: str, doing: str) -> None:
+        command = [sys.executable, "-m", "harness.environments.conda_process", action, file]
+        search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
+        self._run([*command, self._target.conda_subdir, *arguments], {"PYTHONPATH": search_path}, doing)
+
+    def _uv(self, arguments: list[str | Path], python: Path, build_constraints: Sequence[str], doing: str) -> None:
+        from uv import find_uv_bin
+
+        variables = {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+        if self._target.platform == "mac":
+            variables["MACOSX_DEPLOYMENT_TARGET"] = self._system_version
+        if "PIP_INDEX_URL" in os.environ and not {"UV_INDEX_URL", "UV_DEFAULT_INDEX"} & os.environ.keys():
+            variables["UV_DEFAULT_INDEX"] = os.environ["PIP_INDEX_URL"]
+        with tempfile.NamedTemporaryFile("w", suffix=".txt") as constraints:
+            if build_constraints:
+                constraints.write("\n".join(build_constraints))
+                constraints.flush()
+                arguments = [*arguments, "--build-constraints", constraints.name]
+            platform = self._target.uv_platform(self._system_version)
+            command = [find_uv_bin(), "pip", *arguments, "--python", python, "--python-platform", platform]
+            self._run(command, variables, doing)
+
+    def _run(self, command: Sequence[str | Path], variables: dict[str, str], doing: str) -> None:
+        ending = run_tool(command, variables=os.environ | variables)
+        output = without_credentials(ending.output)
+        self.log += f"== {doing}\n{output}"
+        if ending.returncode != 0:
+            raise BuildError(f"{doing} failed: {_complaint(output)}", self.log)
+
+
+def _pinned(wheel: Wheel) -> str:
+    return f"{wheel.name}=={wheel.version} " + " ".join(f"--hash=sha256:{each}" for each in wheel.sha256) + "\n"
+
+
+def _complaint(output: str) -> str:
+    """The installer's own error on one line. Both name the package first and the cause last."""
+    start = re.search(r"^\s*(error:|\N{MULTIPLICATION SIGN})", output, re.MULTILINE)
+    said = " ".join(re.sub(r"[\u2500-\u25ff]", " ", output[start.end() if start else 0 :]).split())
+    if len(said) > _REASON_LENGTH:
+        said = f"{said[: _REASON_LENGTH * 3 // 4]} ... {said[-_REASON_LENGTH // 4 :]}"
+    return (said.rstrip(".") or "it ended without a message") + "."

@@ -1,0 +1,78 @@
+"""The lock format: names, versions and hashes. It holds no URL, so it works behind any mirror."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.errors import UsageError
+
+LOCK_VERSION = 1
+
+
+@dataclass(frozen=True)
+class CondaPackage:
+    name: str
+    version: str
+    build: str
+    subdir: str
+    file: str
+    sha256: str
+    noarch: str | None = None
+
+
+@dataclass(frozen=True)
+class Wheel:
+    name: str
+    version: str
+    sha256: list[str]
+    sdist: bool = False
+
+
+@dataclass(frozen=True)
+class Lock:
+    recipe: str
+    version: str
+    target: str
+    python: str
+    system_version: str
+    fingerprint: str
+    build_constraints: list[str]
+    conda: list[CondaPackage]
+    wheels: list[Wheel]
+
+    @functools.cached_property
+    def text(self) -> str:
+        """JSON with one package a line, which keeps a diff readable."""
+        lines = []
+        for name, value in {"lock_version": LOCK_VERSION, **dataclasses.asdict(self)}.items():
+            if name in ("conda", "wheels") and value:
+                packages = ",\n".join(f"    {json.dumps(package)}" for package in value)
+                lines.append(f'  "{name}": [\n{packages}\n  ]')
+            else:
+                lines.append(f'  "{name}": {json.dumps(value)}')
+        return "{\n" + ",\n".join(lines) + "\n}\n"
+
+    @functools.cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()
+
+    @property
+    def packages(self) -> dict[str, str]:
+        return {each.name: each.version for each in self.conda} | {each.name: each.version for each in self.wheels}
+
+
+def read_lock(file: Path) -> Lock:
+    try:
+        tree = json.loads(file.read_text(encoding="utf-8-sig"))
+        if tree.pop("lock_version") > LOCK_VERSION:
+            raise UsageError(f"{file} was written by a newer Rigbench. Upgrade to use it.")
+        conda = [CondaPackage(**package) for package in tree.pop("conda")]
+        wheels = [Wheel(**package) for package in tree.pop("wheels")]
+        return Lock(**tree, conda=conda, wheels=wheels)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UsageError(
+            f"{file} is not a readable lock ({error}). Restore it, or delete it to resolve anew."
+        ) from None

@@ -1,0 +1,69 @@
+"""Finds the lock for a selection, or resolves and stores one."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.durable import locked, write_atomically
+from harness.environments.lock import Lock, read_lock
+from harness.environments.selection import Selection
+from harness.errors import BuildError
+from harness.locations import cache_root
+
+_PYTHONS = ("3.13", "3.12", "3.11", "3.10", "3.9", "3.8")
+_NO_FIT = re.compile(r"No solution found|Cannot solve|no (matching|usable|wheels)|unsatisfiable", re.IGNORECASE)
+
+
+def committed_lock_file(selection: Selection) -> Path:
+    return selection.recipe.folder / "locks" / selection.lock_name
+
+
+def obtain_lock(selection: Selection, announce: Callable[[str], None]) -> Lock:
+    committed = committed_lock_file(selection)
+    if committed.exists() and (lock := read_lock(committed)).fingerprint == selection.fingerprint:
+        return lock
+    stored = cache_root() / "locks" / f"{selection.recipe.name}-{selection.fingerprint}" / selection.lock_name
+    if not stored.exists():
+        with locked(stored):
+            if not stored.exists():
+                announce(f"Resolving {selection.recipe.title} {selection.version} for {selection.target}")
+                write_atomically(stored, resolve(selection).text)
+    return read_lock(stored)
+
+
+def resolve(selection: Selection) -> Lock:
+    """For a version that the recipe doesn't list, other Pythons are tried until one fits."""
+    first = selection.release.python
+    pythons = [first] if selection.is_listed else [first, *(python for python in _PYTHONS if python != first)]
+    misfits: list[BuildError] = []
+    for python in pythons:
+        try:
+            return _resolve_for(selection, python)
+        except BuildError as error:
+            if not _NO_FIT.search(error.log):
+                raise
+            misfits.append(error)
+    listed = ", ".join(dict.fromkeys(release.version for release in selection.recipe.releases))
+    remedy = "Correct the recipe." if selection.is_listed else f"No other Python fits. Known versions: {listed}."
+    raise BuildError(f"{misfits[0]} {remedy}", "".join(error.log for error in misfits))
+
+
+def _resolve_for(selection: Selection, python: str) -> Lock:
+    from harness.environments.installers import Installers
+
+    recipe = selection.recipe
+    installers = Installers(selection.target, selection.system_version)
+    wheels = installers.solve_wheels(selection.wheels, python, recipe.build_constraints)
+    conda = installers.solve_conda([f"python {python}.*", *selection.conda])
+    versions = {each.name: each.version for each in conda} | {each.name: each.version for each in wheels}
+    return Lock(
+        recipe=recipe.name,
+        version=versions.get(re.sub(r"[-_.]+", "-", recipe.package.lower()), selection.version),
+        target=str(selection.target),
+        python=python,
+        system_version=selection.system_version,
+        fingerprint=selection.fingerprint,
+        build_constraints=list(recipe.build_constraints),
+        conda=conda,
+        wheels=wheels,
+    )

@@ -1,0 +1,97 @@
+"""The schema of recipe.yaml, and where recipes are found."""
+
+import dataclasses
+import functools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.config import values
+from harness.config.fields import build, key, nested
+from harness.config.yaml_files import read_mapping
+from harness.environments.targets import TARGET_NAMES
+from harness.errors import UsageError, suggest
+from harness.locations import PACKAGE, RECIPES
+
+_texts = values.list_of(values.text)
+_targets = values.list_of(values.one_of(*TARGET_NAMES))
+
+
+def _minor_version(value: Any) -> str:
+    if not re.fullmatch(r"\d+\.\d+", str(value)):
+        raise ValueError("Give two numbers, such as 3.10.")
+    return str(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release:
+    version: str = key(values.version, "the framework's full version")
+    python: str = key(_minor_version, "the Python that it runs in, such as 3.10")
+    targets: tuple[str, ...] = key(_targets, "the platforms that it exists for")
+    wheels: tuple[str, ...] = key(_texts, "further requirements for this release", ())
+    macos: str = key(_minor_version, "the oldest macOS that its packages must suit", "11.0")
+    glibc: str = key(_minor_version, "the oldest glibc that its packages must suit", "2.28")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Supports:
+    dtypes: tuple[str, ...] = key(_texts, "the dtypes that really run", ("float32",))
+    devices: tuple[str, ...] = key(_texts, "the devices that really run", ("cpu",))
+    workloads: tuple[str, ...] = key(_texts, "the workloads that really run", ("forward",))
+    why_not: dict[str, str] = key(values.mapping_of(values.text), "a reason for each choice that is left out", {})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    name: str = key(values.name, "the recipe's name; default: its folder's")
+    folder: Path = key(values.path, "where it lies")
+    title: str = key(values.text, "the framework's name in sentences")
+    package: str = key(values.name, "the package whose version is the framework's")
+    module: str = key(values.name, "the module whose import proves a build")
+    adapter: str | None = key(values.text, "a file in the recipe's folder, or a built-in adapter's name", None)
+    converts: bool = key(values.boolean, "whether the adapter first converts the network to a file", False)
+    wheels: tuple[str, ...] = key(_texts, "requirements from the Python index; {version} is filled in", ())
+    conda: tuple[str, ...] = key(_texts, "packages from conda-forge; {version} is filled in", ())
+    build_constraints: tuple[str, ...] = key(_texts, "pins for the tools that build an sdist", ())
+    releases: tuple[Release, ...] = key(values.list_of(nested(Release)), "the locked versions, default first")
+    variables: dict[str, str] = key(values.variables, "for the worker; {prefix} and {cache} are filled in", {})
+    merged_variables: dict[str, str] = key(values.variables, "variables that hold lists, with their separator", {})
+    allow_fixes: tuple[str, ...] = key(_texts, "opt-in repairs to make, such as execstack", ())
+    supports: Supports = key(nested(Supports), "what runs", Supports())
+
+    @property
+    def adapter_file(self) -> Path:
+        if self.adapter is None or self.adapter.endswith(".py"):
+            return self.folder / (self.adapter or "adapter.py")
+        return PACKAGE / "worker" / "frameworks" / f"{self.adapter}.py"
+
+
+RECIPE_KEYS = tuple(field for field in dataclasses.fields(Recipe) if field.name != "folder")
+
+
+@functools.cache
+def find_recipe(name: str, config_folders: tuple[Path, ...] = ()) -> Recipe:
+    """By its folder, or by its name: in recipes/ in or beside a user's config folder, then among ours."""
+    places = [*(root / "recipes" for folder in config_folders for root in (folder, folder.parent)), RECIPES]
+    candidates = [values.path(name)] if "/" in name else [place / name for place in places]
+    for folder in candidates:
+        if (folder / "recipe.yaml").is_file():
+            return _read(folder)
+    known = [file.parent.name for place in places for file in place.glob("*/recipe.yaml")]
+    raise UsageError(f"There is no recipe '{name}': {candidates[0] / 'recipe.yaml'} is missing. {suggest(name, known)}")
+
+
+def _read(folder: Path) -> Recipe:
+    file = folder / "recipe.yaml"
+    tree = read_mapping(file)
+    name = tree.get("name", folder.name)
+    try:
+        recipe = build(Recipe, {"name": name, "title": name, "package": name, "module": name, **tree, "folder": folder})
+    except UsageError as error:
+        raise UsageError(f"{file}: {error}") from None
+    if not recipe.releases:
+        raise UsageError(f"{file}: releases is empty. List a version with its python and targets.")
+    if not recipe.adapter_file.is_file():
+        raise UsageError(f"{file}: the adapter {recipe.adapter_file} is missing. Write it, or correct 'adapter'.")
+    return recipe

@@ -1,0 +1,88 @@
+"""Picks, from a recipe, what is to be installed for one request."""
+
+from dataclasses import dataclass, field
+
+from harness import machine
+from harness.environments.recipe import Recipe, Release
+from harness.environments.targets import Target, release_of
+from harness.errors import UnsupportedError
+from harness.hashing import hash_data
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Everything that a lock is resolved from."""
+
+    recipe: Recipe = field(compare=False)
+    recipe_folder: str
+    target: Target
+    version: str
+    # For a version that the recipe doesn't list, the nearest release lends its pins.
+    release: Release
+
+    @property
+    def is_listed(self) -> bool:
+        return self.version == self.release.version
+
+    @property
+    def system_version(self) -> str:
+        return self.release.macos if self.target.platform == "mac" else self.release.glibc
+
+    @property
+    def wheels(self) -> list[str]:
+        return self._filled((*self.recipe.wheels, *self.release.wheels))
+
+    @property
+    def conda(self) -> list[str]:
+        return self._filled(self.recipe.conda)
+
+    @property
+    def lock_name(self) -> str:
+        return f"{self.version}-{self.target}.lock"
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when the recipe asks for something else, so that a stale lock is noticed."""
+        asked = [self.wheels, self.conda, self.recipe.build_constraints, self.release.python, self.system_version]
+        return hash_data(asked)[:16]
+
+    def _filled(self, requirements: tuple[str, ...]) -> list[str]:
+        exact = self.is_listed or len(release_of(self.version)) > 2
+        return [each.replace("{version}", self.version if exact else f"{self.version}.*") for each in requirements]
+
+
+def choose_target(recipe: Recipe, platform: str, arch: str, version: str | None) -> Target:
+    platform = machine.host_platform() if platform == "auto" else platform
+    if arch != "auto":
+        return Target(platform, arch)
+    native = Target(platform, machine.host_arch())
+    releases = _matching(recipe.releases, version) or recipe.releases
+    return native if any(str(native) in each.targets for each in releases) else Target(platform, "x86_64")
+
+
+def select(recipe: Recipe, target: Target, version: str | None) -> Selection:
+    releases = tuple(release for release in recipe.releases if str(target) in release.targets)
+    if not releases:
+        known = sorted({name for release in recipe.releases for name in release.targets})
+        raise UnsupportedError(
+            f"{recipe.title} has no build for {target}. Set platform and platform.arch to one of: {', '.join(known)}."
+        )
+    if listed := _matching(releases, version):
+        return Selection(recipe, str(recipe.folder), target, listed[0].version, listed[0])
+    assert version
+    ascending = sorted(releases, key=lambda release: release_of(release.version))
+    nearest = next((each for each in ascending if release_of(each.version) >= release_of(version)), ascending[-1])
+    return Selection(recipe, str(recipe.folder), target, version, nearest)
+
+
+def listed_selections(recipe: Recipe) -> list[Selection]:
+    """One for each lock that the recipe should hold."""
+    return [select(recipe, Target.named(name), each.version) for each in recipe.releases for name in each.targets]
+
+
+def _matching(releases: tuple[Release, ...], version: str | None) -> tuple[Release, ...]:
+    if version is None:
+        return releases
+    if version == "latest":
+        return (max(releases, key=lambda release: release_of(release.version)),)
+    return tuple(each for each in releases if f"{each.version}.".startswith(f"{version}."))

@@ -1,0 +1,69 @@
+"""The platforms that environments are built for, in each installer's words."""
+
+import platform
+from dataclasses import dataclass
+
+from harness import machine
+from harness.errors import UnsupportedError
+
+TARGET_NAMES = ("linux-x86_64", "linux-arm64", "mac-x86_64", "mac-arm64")
+
+
+@dataclass(frozen=True)
+class Target:
+    platform: str
+    arch: str
+
+    @classmethod
+    def named(cls, name: str) -> "Target":
+        return cls(*name.split("-"))
+
+    @classmethod
+    def host(cls) -> "Target":
+        return cls(machine.host_platform(), machine.host_arch())
+
+    def __str__(self) -> str:
+        return f"{self.platform}-{self.arch}"
+
+    @property
+    def conda_subdir(self) -> str:
+        return dict(zip(TARGET_NAMES, ("linux-64", "linux-aarch64", "osx-64", "osx-arm64"), strict=True))[str(self)]
+
+    def uv_platform(self, system_version: str) -> str:
+        arch = "aarch64" if self.arch == "arm64" else self.arch
+        system = "apple-darwin" if self.platform == "mac" else f"manylinux_{system_version.replace('.', '_')}"
+        return f"{arch}-{system}"
+
+    @property
+    def translated(self) -> bool:
+        """Whether this host runs the target through Rosetta."""
+        return str(self) == "mac-x86_64" and str(Target.host()) == "mac-arm64"
+
+    @property
+    def runs_here(self) -> bool:
+        return self == Target.host() or self.translated
+
+    def require_host_support(self, system_version: str, framework: str) -> None:
+        """Refuse a target of this host's own kind that it can't run after all."""
+        if self.translated and not machine.has_rosetta():
+            raise UnsupportedError(
+                f"This build of {framework} is for Intel Macs, and this Mac lacks Rosetta. "
+                "Install it with `softwareupdate --install-rosetta`."
+            )
+        system, has = ("macOS", platform.mac_ver()[0]) if self.platform == "mac" else ("glibc", platform.libc_ver()[1])
+        # Pythons built with an old SDK see every newer macOS as 10.16.
+        if self.runs_here and has not in ("", "10.16") and release_of(has) < release_of(system_version):
+            raise UnsupportedError(
+                f"This build of {framework} needs {system} {system_version}, and this machine has {has}. "
+                "Choose an older framework.version."
+            )
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """The leading numbers of a version, for ordering."""
+    numbers = []
+    for part in version.partition("+")[0].split("."):
+        if not part.isdigit():
+            break
+        numbers.append(int(part))
+    return tuple(numbers)

@@ -1,0 +1,31 @@
+"""The variables that a framework's Python starts with."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.environments.recipe import Recipe
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+# These would lead the framework's Python to the parent's packages.
+_PARENTS_OWN = ("PYTHON", "VIRTUAL_ENV", "CONDA_", "__PYVENV_LAUNCHER__")
+
+
+def chosen_variables(
+    recipe: Recipe, prefix: Path, compile_cache: Path, threads: int, users: Mapping[str, str]
+) -> dict[str, str]:
+    """What Rigbench sets: its own, then the recipe's, then the user's `framework.env`."""
+    chosen = dict.fromkeys(_THREAD_VARIABLES, str(threads))
+    chosen |= {"PYTHONNOUSERSITE": "1", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", "PYTHONUTF8": "1"}
+    for name, template in recipe.variables.items():
+        chosen[name] = template.replace("{prefix}", str(prefix)).replace("{cache}", str(compile_cache))
+    for name, value in users.items():
+        separator = recipe.merged_variables.get(name)
+        chosen[name] = f"{chosen[name]}{separator}{value}" if separator and name in chosen else value
+    return chosen
+
+
+def with_inherited(chosen: Mapping[str, str], prefix: Path) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_PARENTS_OWN)}
+    inherited["PATH"] = os.pathsep.join([str(prefix / "bin"), inherited.get("PATH", os.defpath)])
+    return inherited | dict(chosen)

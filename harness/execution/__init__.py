@@ -1,0 +1,1 @@
+"""Plans a sweep, and starts, watches and judges its workers."""

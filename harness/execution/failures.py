@@ -1,0 +1,87 @@
+"""Says why a worker did not finish."""
+
+import signal
+
+from harness.execution.out_of_memory import Shortage, read_shortage
+from harness.execution.plan import Run, Verdict
+from harness.execution.worker_process import WorkerReport
+from harness.results.store import LOG
+from harness.units import format_bytes, format_seconds
+
+_DURING = {
+    "import": "while importing the framework",
+    "device": "while opening the device",
+    "convert": "while converting the model",
+    "load": "while loading the weights",
+    "compile": "while compiling or in the first step",
+    "warmup": "during warm-up",
+    "steps": "during the timed steps",
+    "check": "while handing over the outputs",
+}
+# Only the last words of a process can tell why it ended.
+_LAST_WORDS = 6000
+_QUOTE_LENGTH = 300
+
+
+def explain_failure(run: Run, report: WorkerReport) -> tuple[Verdict, Shortage | None]:
+    facts, ending = report.facts, report.ending
+    phase = facts.get("phase")
+    during = _DURING.get(phase or "", "at its start")
+    if ending.stopped_for == "interrupt":
+        return Verdict("interrupted", f"It was interrupted {during}. Run it again."), None
+    if "unsupported" in facts:
+        return Verdict("unsupported", f"{run.recipe.title} can't run this. {facts['unsupported']}"), None
+    if shortage := _shortage(run, report):
+        return Verdict("oom", _shortage_reason(run, shortage, during)), shortage
+    if ending.stopped_for == "timeout":
+        limit = format_seconds(run.spec.timeout_s)
+        return Verdict("timeout", f"It passed its limit of {limit} {during}. Raise limits.timeout, or do less."), None
+    what = f"raised {_quoted(facts['error'])}" if "error" in facts else _death(ending.returncode)
+    if phase in (None, "import") and ending.returncode != -signal.SIGKILL:
+        assert run.environment
+        remedy = f"Run `python -m fixers check {run.environment.prefix}`, and see {LOG}."
+        return Verdict("load_failed", f"The worker {what} {during}. {remedy}"), None
+    return Verdict("crashed", f"The worker {what} {during}. See {LOG} in the run's folder."), None
+
+
+def _shortage(run: Run, report: WorkerReport) -> Shortage | None:
+    ending = report.ending
+    if ending.stopped_for == "memory" or ending.killed_by_kernel:
+        return Shortage("host")
+    limited = run.spec.limits.memory is not None
+    if "error" in report.facts:
+        said = report.facts["error"]
+        # A failed import or compiler is reported in general words, after the real cause was printed.
+        if limited:
+            said += "\n" + ending.output[-_LAST_WORDS:]
+    elif ending.stopped_for == "timeout" and not limited:
+        return None
+    else:
+        said = ending.output[-_LAST_WORDS:]
+    return read_shortage(said, limited=limited, on_device=not run.spec.device.name.endswith("cpu"))
+
+
+def _shortage_reason(run: Run, shortage: Shortage, during: str) -> str:
+    limit = run.spec.limits.memory if shortage.where == "host" else None
+    parts = [f"{shortage.where.title()} memory ran out {during}"]
+    if shortage.operator:
+        parts.append(f"in {shortage.operator}")
+    if shortage.requested_bytes:
+        parts.append(f"asking for {format_bytes(shortage.requested_bytes)}")
+    if limit:
+        parts.append(f"under a limit of {format_bytes(limit)}")
+    return f"{', '.join(parts)}. {'Raise limits.memory, or use' if limit else 'Use'} a smaller batch, dtype or model."
+
+
+def _quoted(error: str) -> str:
+    line = error.strip().splitlines()[0].rstrip(". :")
+    return f'"{line[:_QUOTE_LENGTH]}{"..." if len(line) > _QUOTE_LENGTH else ""}"'
+
+
+def _death(returncode: int) -> str:
+    if returncode >= 0:
+        return f"exited with status {returncode} before it had finished,"
+    if returncode == -signal.SIGKILL:
+        return "was killed by SIGKILL from outside, with no sign that memory ran out,"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"died of {names.get(-returncode, f'signal {-returncode}')}"

@@ -1,0 +1,75 @@
+"""What was asked for, as the record states it, and the identity of a point."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from harness.config.spec import KEYS, VARIABLE_PREFIX, RunSpec
+from harness.environments.targets import Target
+from harness.hashing import hash_data, hash_file
+from harness.machine import usable_cores
+from harness.models.model import Model
+from harness.results.host import is_secret
+from harness.results.record import Request
+
+_NAMED_IN_REQUEST = {"platform.arch", "framework.version", "batch", "threads", "seed"}
+_STATED_OTHERWISE = {"framework.env", "model.shape", "model.layers", "model.blocks", "limits.memory", "limits.timeout"}
+_WITHOUT_EFFECT = {"size", "fail_on", "output"}
+_PARAMETER_KEYS = [
+    (name, name.split("."))
+    for name in KEYS
+    if not name.endswith(".name") and name not in _NAMED_IN_REQUEST | _STATED_OTHERWISE | _WITHOUT_EFFECT
+]
+
+
+def make_request(spec: RunSpec, target: Target, version: str | None, model: Model) -> Request:
+    return Request(
+        platform=target.platform,
+        arch=target.arch,
+        framework=spec.framework.name,
+        version=version,
+        dtype=spec.dtype.name,
+        algo=spec.algo.name,
+        device=spec.device.name,
+        model=spec.model.name,
+        workload=spec.workload.name,
+        runtime=spec.runtime.name,
+        batch=spec.batch,
+        threads=spec.threads or usable_cores(),
+        seed=spec.seed,
+        round=0,
+        params=dict(sorted(_params(spec, model))),
+    )
+
+
+def point_id(request: Request) -> str:
+    return hash_data({name: value for name, value in vars(request).items() if name != "round"})[:16]
+
+
+def masked(variables: dict[str, str]) -> dict[str, str]:
+    """A secret may change the result, so it stays distinguishable, but not readable."""
+    return {name: f"sha256:{hash_data(value)[:8]}" if is_secret(name) else value for name, value in variables.items()}
+
+
+def without_secrets(spec: RunSpec) -> RunSpec:
+    return dataclasses.replace(spec, framework=dataclasses.replace(spec.framework, env=masked(spec.framework.env)))
+
+
+def _params(spec: RunSpec, model: Model) -> Iterator[tuple[str, Any]]:
+    """Unset keys are left out, so that a key added in a later release changes no point's id."""
+    yield "limits.memory", spec.limits.memory
+    yield "limits.timeout", spec.timeout_s
+    yield "model.sha256", model.sha256
+    for name, setting in masked(spec.framework.env).items():
+        yield VARIABLE_PREFIX + name, setting
+    for name, path in _PARAMETER_KEYS:
+        value: Any = spec
+        for part in path:
+            value = getattr(value, part)
+        if isinstance(value, Path):
+            # A file is known by its name and content, so that a point is the same on every machine.
+            yield name, value.name
+            yield f"{name}.sha256", hash_file(value)
+        elif value is not None:
+            yield name, list(value) if isinstance(value, tuple) else value

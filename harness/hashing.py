@@ -1,0 +1,23 @@
+"""Content hashes, which name cached things and identify points."""
+
+import functools
+import hashlib
+import json
+from pathlib import Path
+
+
+def hash_data(data: object) -> str:
+    """SHA-256 of JSON-like data, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(data, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def hash_file(path: Path) -> str:
+    """SHA-256 of a file, read once however many points name it."""
+    status = path.stat()
+    return _hash_version(path, status.st_size, status.st_mtime_ns)
+
+
+@functools.cache
+def _hash_version(path: Path, _size: int, _modified: int) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,0 +1,17 @@
+"""Where the shipped configs and recipes lie, and where built things are cached."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+PACKAGE = Path(__file__).resolve().parent
+# The wheel carries conf/ and recipes/ inside the package; a checkout has them beside it.
+_DATA = PACKAGE / "_data" if (PACKAGE / "_data").is_dir() else PACKAGE.parent
+CONF = _DATA / "conf"
+RECIPES = _DATA / "recipes"
+
+
+def cache_root() -> Path:
+    chosen = os.environ.get("RIGBENCH_CACHE")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("rigbench")

@@ -1,0 +1,48 @@
+"""What this machine is and what it can execute."""
+
+import contextlib
+import functools
+import math
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+
+def output_of(*command: str) -> str | None:
+    """What a system tool prints, or None where it is missing or fails."""
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=20, stdin=subprocess.DEVNULL)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout.strip() if done.returncode == 0 else None
+
+
+def host_platform() -> str:
+    return "mac" if sys.platform == "darwin" else "linux"
+
+
+@functools.cache
+def host_arch() -> str:
+    """The hardware's architecture, even when this Python is itself translated."""
+    if host_platform() == "mac" and output_of("/usr/sbin/sysctl", "-n", "hw.optional.arm64") == "1":
+        return "arm64"
+    return {"aarch64": "arm64", "amd64": "x86_64"}.get(platform.machine(), platform.machine())
+
+
+@functools.cache
+def has_rosetta() -> bool:
+    return output_of("/usr/bin/arch", "-x86_64", "/usr/bin/true") is not None
+
+
+@functools.cache
+def usable_cores() -> int:
+    """The cores that affinity and a container's CPU quota leave to this process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = (int(word) for name in files for word in Path("/sys/fs/cgroup", name).read_text().split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return cores

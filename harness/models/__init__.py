@@ -1,0 +1,1 @@
+"""Networks, their seeded weights, and the float64 reference that answers are checked against."""

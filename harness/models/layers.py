@@ -1,0 +1,213 @@
+"""Builds the neutral graph from a network's YAML description."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from harness.config import values
+from harness.config.fields import build, key
+from harness.config.spec import ModelSpec
+from harness.errors import UsageError, suggest
+from harness.worker.graph import INPUT, Graph, Node, Parameter
+
+_count = values.whole_number(1)
+_activation = values.one_of("relu", "none")
+_BIAS_SPREAD = 0.1
+_MAX_NODES = 20_000
+
+
+def _padding(value: Any) -> str | int:
+    if value in ("same", "valid"):
+        return str(value)
+    if not str(value).isdigit():
+        raise ValueError("Give same, valid or a number of pixels.")
+    return int(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Conv:
+    conv: int = key(_count, "the number of filters")
+    kernel: int = key(_count, "their size", 1)
+    stride: int = key(_count, "the stride", 1)
+    padding: str | int = key(_padding, "same, valid or pixels", "same")
+    activation: str = key(_activation, "what follows", "relu")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Pool:
+    size: int = key(_count, "the window's size")
+    stride: int | None = key(_count, "the stride; default: the size", None)
+    padding: str | int = key(_padding, "same, valid or pixels", "valid")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Dense:
+    dense: int = key(_count, "the number of outputs")
+    activation: str = key(_activation, "what follows", "relu")
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The normal distribution that a parameter's seeded values come from."""
+
+    mean: float
+    spread: float
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    graph: Graph
+    draws: dict[str, Draw]
+
+
+def build_blueprint(model: ModelSpec) -> Blueprint:
+    try:
+        if not model.shape or len(model.shape) not in (1, 3):
+            raise UsageError("'shape' must give one example's shape, as [channels, height, width] or [features].")
+        if not isinstance(model.blocks, dict | None):
+            raise UsageError("'blocks' must give each block's name with its list of layers.")
+        builder = _Builder([1, *model.shape], model.blocks or {})
+        if builder.sequence(model.layers, INPUT) == INPUT:
+            raise UsageError("'layers' is empty. List at least one.")
+    except UsageError as error:
+        raise UsageError(f"model {model.name}: {error}") from None
+    return Blueprint(Graph([1, *model.shape], builder.parameters, builder.nodes), builder.draws)
+
+
+class _Builder:
+    def __init__(self, input_shape: list[int], blocks: dict[str, Any]) -> None:
+        self.nodes: list[Node] = []
+        self.parameters: list[Parameter] = []
+        self.draws: dict[str, Draw] = {}
+        self._shapes = {INPUT: input_shape}
+        self._blocks = blocks
+        self._open_blocks: list[str] = []
+        self._kinds = {
+            "conv": self._conv,
+            "dense": self._dense,
+            "max_pool": self._pool,
+            "avg_pool": self._pool,
+            "concat": self._concat,
+        }
+
+    def sequence(self, layers: Any, x: str) -> str:
+        if not isinstance(layers, list):
+            raise UsageError("Layers must be a list, such as [{conv: 8, kernel: 3}, {dense: 10}].")
+        for number, layer in enumerate(layers, start=1):
+            try:
+                x = self._repeated(layer, x)
+            except (UsageError, ValueError) as error:
+                raise UsageError(f"layer {number}: {error}") from None
+        return x
+
+    def _repeated(self, layer: Any, x: str) -> str:
+        known = [*self._kinds, *self._blocks]
+        if not isinstance(layer, dict) or not layer:
+            raise UsageError(f"A layer is a mapping such as {{conv: 8}}, not {layer!r}.")
+        kind = next((name for name in layer if name in known), None)
+        if kind is None:
+            raise UsageError(f"There is no layer '{next(iter(layer))}'. {suggest(str(next(iter(layer))), known)}")
+        options = {name: value for name, value in layer.items() if name != "repeat"}
+        for _ in range(_count(layer.get("repeat", 1))):
+            x = self._kinds.get(kind, self._block)(kind, options, x)
+        return x
+
+    def _block(self, kind: str, options: dict[str, Any], x: str) -> str:
+        if kind in self._open_blocks:
+            raise UsageError(f"The block '{kind}' uses itself.")
+        if len(options) > 1:
+            raise UsageError(f"A block takes its arguments as a list, as in '{kind}: [64, 2]', and 'repeat'.")
+        arguments = options[kind] if isinstance(options[kind], list) else [options[kind]]
+        self._open_blocks.append(kind)
+        x = self.sequence(_substituted(self._blocks[kind], arguments), x)
+        self._open_blocks.pop()
+        return x
+
+    def _conv(self, _kind: str, options: dict[str, Any], x: str) -> str:
+        conv = build(_Conv, options)
+        window, size = self._window(x, conv.kernel, conv.stride, conv.padding)
+        name = self._next_name("Conv")
+        shape = [conv.conv, self._shapes[x][1], conv.kernel, conv.kernel]
+        inputs = [x, *self._weight_and_bias(name, shape, conv.activation)]
+        y = self._node("Conv", inputs, [1, conv.conv, *size], **window, dilations=[1, 1], group=1)
+        return self._activated(y, conv.activation)
+
+    def _dense(self, _kind: str, options: dict[str, Any], x: str) -> str:
+        dense = build(_Dense, options)
+        features = math.prod(self._shapes[x])
+        if len(self._shapes[x]) != 2:
+            x = self._node("Reshape", [x], [1, features])
+        inputs = [x, *self._weight_and_bias(self._next_name("Gemm"), [dense.dense, features], dense.activation)]
+        return self._activated(self._node("Gemm", inputs, [1, dense.dense], transB=1), dense.activation)
+
+    def _pool(self, kind: str, options: dict[str, Any], x: str) -> str:
+        pool = build(_Pool, {"size" if name == kind else name: value for name, value in options.items()})
+        window, size = self._window(x, pool.size, pool.stride or pool.size, pool.padding)
+        if window["pads"][0] > pool.size // 2:
+            raise UsageError("A pool's padding can be half its size at most.")
+        shape = [*self._shapes[x][:2], *size]
+        if kind == "max_pool":
+            return self._node("MaxPool", [x], shape, **window)
+        return self._node("AveragePool", [x], shape, **window, count_include_pad=1)
+
+    def _concat(self, kind: str, options: dict[str, Any], x: str) -> str:
+        ends = self._branches(kind, options, x)
+        shapes = [self._shapes[end] for end in ends]
+        if any(shape[2:] != shapes[0][2:] for shape in shapes):
+            raise UsageError(f"Its branches must end in the same height and width, but their shapes are {shapes}.")
+        return self._node("Concat", ends, [1, sum(shape[1] for shape in shapes), *shapes[0][2:]], axis=1)
+
+    def _branches(self, kind: str, options: dict[str, Any], x: str) -> list[str]:
+        if len(options) > 1 or not isinstance(options[kind], list) or len(options[kind]) < 2:
+            raise UsageError(f"'{kind}' takes a list of two or more branches, each a list of layers.")
+        return [self.sequence(branch, x) for branch in options[kind]]
+
+    def _window(self, x: str, kernel: int, stride: int, padding: str | int) -> tuple[dict[str, Any], list[int]]:
+        if len(self._shapes[x]) != 4:
+            raise UsageError("It needs an image, but its input is flat. Put it before the dense layers.")
+        pad = padding if isinstance(padding, int) else kernel // 2 if padding == "same" else 0
+        size = [(extent + 2 * pad - kernel) // stride + 1 for extent in self._shapes[x][2:]]
+        if min(size) < 1:
+            raise UsageError(f"A window of {kernel} is too large for its input of {self._shapes[x][2:]}.")
+        return {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [pad] * 4}, size
+
+    def _weight_and_bias(self, layer: str, shape: list[int], activation: str) -> list[str]:
+        # He's scaling: a ReLU halves the signal's power, so the weights before it double it.
+        spread = math.sqrt((1 if activation == "none" else 2) / math.prod(shape[1:]))
+        return [
+            self._parameter(f"{layer}.weight", shape, Draw(0, spread)),
+            self._parameter(f"{layer}.bias", shape[:1], Draw(0, _BIAS_SPREAD)),
+        ]
+
+    def _activated(self, x: str, activation: str) -> str:
+        return x if activation == "none" else self._node("Relu", [x], self._shapes[x])
+
+    def _parameter(self, name: str, shape: list[int], draw: Draw, *, trainable: bool = True) -> str:
+        self.parameters.append(Parameter(name, shape, trainable))
+        self.draws[name] = draw
+        return name
+
+    def _next_name(self, op: str) -> str:
+        return f"{op.lower()}{sum(node.op == op for node in self.nodes) + 1}"
+
+    def _node(self, op: str, inputs: list[str], shape: list[int], **attributes: Any) -> str:
+        if len(self.nodes) >= _MAX_NODES:
+            raise UsageError(f"The network has more than {_MAX_NODES:,} operators. Lower a 'repeat'.")
+        name = self._next_name(op)
+        self.nodes.append(Node(op, name, inputs, attributes, shape))
+        self._shapes[name] = shape
+        return name
+
+
+def _substituted(tree: Any, arguments: list[Any]) -> Any:
+    """A block's layers with $1, $2, ... filled in."""
+    if isinstance(tree, dict):
+        return {name: _substituted(value, arguments) for name, value in tree.items()}
+    if isinstance(tree, list):
+        return [_substituted(value, arguments) for value in tree]
+    if isinstance(tree, str) and re.fullmatch(r"\$[1-9]\d*", tree):
+        if int(tree[1:]) > len(arguments):
+            raise UsageError(f"The block uses {tree}, but was given {len(arguments)} arguments.")
+        return arguments[int(tree[1:]) - 1]
+    return tree

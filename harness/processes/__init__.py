@@ -1,0 +1,1 @@
+"""Child processes that are limited, logged, and leave nothing behind."""

@@ -1,0 +1,63 @@
+"""How much memory a tree of processes holds, and whether the kernel killed for lack of it."""
+
+import contextlib
+import ctypes
+import re
+import struct
+import sys
+from pathlib import Path
+
+import psutil
+
+_RUSAGE_INFO_V0 = 0
+# struct rusage_info_v0: a 16-byte UUID and ten 64-bit counters, of which ri_phys_footprint is the eighth.
+_RUSAGE_V0 = struct.Struct("=16s10Q")
+
+
+def _footprint(pid: int) -> int:
+    """macOS compresses memory out of the resident size, but not out of the physical footprint."""
+    usage = ctypes.create_string_buffer(_RUSAGE_V0.size)
+    if ctypes.CDLL("/usr/lib/libSystem.B.dylib").proc_pid_rusage(pid, _RUSAGE_INFO_V0, usage) != 0:
+        return 0
+    return int(_RUSAGE_V0.unpack(usage.raw)[8])
+
+
+class TreeWatch:
+    """Samples the descendants of one process."""
+
+    def __init__(self, root: int) -> None:
+        self._root = psutil.Process(root)
+        self._seen: set[psutil.Process] = set()
+
+    def bytes_held(self) -> int:
+        try:
+            members = self._root.children(recursive=True)
+        except psutil.Error:
+            return 0
+        self._seen = {process for process in self._seen if process.is_running()}.union(members)
+        return sum(self._held_by(process, alone=len(self._seen) == 1) for process in self._seen)
+
+    @staticmethod
+    def _held_by(process: psutil.Process, *, alone: bool) -> int:
+        try:
+            if sys.platform == "darwin":
+                return _footprint(process.pid)
+            # Forked processes share pages, which only the slower proportional size counts once.
+            return int(process.memory_info().rss if alone else process.memory_full_info().pss)
+        except psutil.Error:
+            return 0
+
+    def kill_survivors(self) -> None:
+        """For what the warden can't reach: on macOS, processes that left their group."""
+        for process in self._seen:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+def kernel_oom_kills() -> int:
+    """How many processes Linux has killed for lack of memory, in any control group."""
+    try:
+        found = re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)
+    except OSError:
+        return 0
+    return int(found[1]) if found else 0

@@ -1,0 +1,165 @@
+"""Runs a command to its end under limits. The caller sleeps meanwhile, but for a look at the memory now and then."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from harness.processes.log import BoundedLog
+
+_WARDEN = Path(__file__).with_name("warden.py")
+_LOOK_WITH_LIMIT_S = 0.1
+_LOOK_WITHOUT_LIMIT_S = 1.0
+
+StopCause = Literal["timeout", "memory", "interrupt"]
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float | None = None
+    memory_bytes: int | None = None
+    # Makes an allocation fail inside the process, which can then say what it was doing. Linux only.
+    refuse_allocations: bool = True
+
+
+@dataclass(frozen=True)
+class Ending:
+    returncode: int
+    output: str
+    stopped_for: StopCause | None
+    peak_bytes: int | None
+    killed_by_kernel: bool
+
+
+def supervise(
+    command: Sequence[str | Path],
+    *,
+    limits: Limits | None = None,
+    variables: Mapping[str, str] | None = None,
+    folder: Path | None = None,
+    log_file: Path | None = None,
+    listeners: Mapping[int, Callable[[bytes], None]] | None = None,
+) -> Ending:
+    """`listeners` get what arrives on further file descriptors. Ctrl-C is reported in the Ending, not raised."""
+    limits = limits or Limits()
+    data_limit = limits.memory_bytes if limits.refuse_allocations and sys.platform == "linux" else None
+    log = BoundedLog(log_file)
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            warden = subprocess.Popen(
+                [sys.executable, "-I", "-S", _WARDEN, str(theirs.fileno()), str(data_limit or 0), *command],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env=variables,
+                cwd=folder,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        assert warden.stdout
+        with warden.stdout:
+            watch = _Watch(warden, ours, limits, {warden.stdout.fileno(): log.write, **(listeners or {})})
+            watch.until_the_end()
+    return watch.ending(log.close())
+
+
+def run_tool(
+    command: Sequence[str | Path], *, variables: Mapping[str, str] | None = None, seconds: float | None = None
+) -> Ending:
+    """For installers and probes, where Ctrl-C ends the whole call."""
+    # From the root, so that no file in the user's folder shadows a module or configures the tool.
+    ending = supervise(command, limits=Limits(seconds), variables=variables, folder=Path("/"))
+    if ending.stopped_for == "interrupt":
+        raise KeyboardInterrupt
+    return ending
+
+
+class _Watch:
+    def __init__(
+        self,
+        warden: "subprocess.Popen[bytes]",
+        channel: socket.socket,
+        limits: Limits,
+        listeners: dict[int, Callable[[bytes], None]],
+    ) -> None:
+        # Loaded only now, while the command is already starting.
+        from harness.processes.memory import TreeWatch, kernel_oom_kills
+
+        self._warden, self._channel, self._limits = warden, channel, limits
+        self._report = bytearray()
+        self._listeners = listeners | {channel.fileno(): self._report.extend}
+        self._tree = TreeWatch(warden.pid)
+        self._count_kills = kernel_oom_kills
+        self._kills_before = kernel_oom_kills()
+        self._deadline = time.monotonic() + (limits.seconds or float("inf"))
+        self._stopped_for: StopCause | None = None
+        self._tree_peak = self._last_held = 0
+
+    def until_the_end(self) -> None:
+        interval = _LOOK_WITH_LIMIT_S if self._limits.memory_bytes else _LOOK_WITHOUT_LIMIT_S
+        next_look = min(time.monotonic() + interval, self._deadline)
+        while self._channel.fileno() in self._listeners:
+            try:
+                self._pump(max(0, next_look - time.monotonic()))
+                if (now := time.monotonic()) >= next_look:
+                    self._look(now)
+                    next_look = now + interval if self._stopped_for else min(now + interval, self._deadline)
+            except KeyboardInterrupt:
+                self._stop("interrupt")
+        self._warden.wait()
+        self._tree.kill_survivors()
+        if len(reported := self._report.split()) == 1:
+            # The warden itself was killed, so the command's process group is left to us.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(int(reported[0]), signal.SIGKILL)
+        # Bounded, in case a process that escaped us is still writing.
+        for _ in range(64):
+            if not self._pump(0):
+                break
+
+    def _pump(self, timeout: float) -> bool:
+        ready = select.select(list(self._listeners), [], [], timeout)[0]
+        for descriptor in ready:
+            if data := os.read(descriptor, 2**16):
+                self._listeners[descriptor](data)
+            else:
+                del self._listeners[descriptor]
+        return bool(ready)
+
+    def _look(self, now: float) -> None:
+        held = self._tree.bytes_held()
+        # Two looks in a row must agree: between vfork and exec a child shows all its parent's memory again.
+        lasting, self._last_held = min(held, self._last_held), held
+        self._tree_peak = max(self._tree_peak, lasting)
+        if self._limits.memory_bytes and lasting > self._limits.memory_bytes:
+            self._stop("memory")
+        elif now >= self._deadline:
+            self._stop("timeout")
+
+    def _stop(self, cause: StopCause) -> None:
+        if self._stopped_for is None or cause == "interrupt":
+            self._stopped_for = cause
+        with contextlib.suppress(OSError):
+            self._channel.shutdown(socket.SHUT_WR)
+
+    def ending(self, output: str) -> Ending:
+        reported = [int(word) for word in self._report.split()]
+        whole = len(reported) == 3
+        returncode = os.waitstatus_to_exitcode(reported[1]) if whole else self._warden.returncode
+        killed = returncode == -signal.SIGKILL and self._stopped_for is None
+        return Ending(
+            returncode=returncode,
+            output=output,
+            stopped_for=self._stopped_for,
+            peak_bytes=max(self._tree_peak, reported[2] if whole else 0) or None,
+            killed_by_kernel=killed and self._count_kills() > self._kills_before,
+        )

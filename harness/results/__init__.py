@@ -1,0 +1,1 @@
+"""The record, the store that holds records, and their statistics."""

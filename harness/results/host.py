@@ -1,0 +1,76 @@
+"""Describes the machine for the record."""
+
+import contextlib
+import functools
+import os
+import platform
+import re
+import shutil
+from pathlib import Path
+
+from harness import machine
+from harness.results.record import Host
+
+# Only these are copied from the shell, so that no secret is.
+_RECORDED_VARIABLES = re.compile(
+    r"(OMP|KMP|GOMP|MKL|OPENBLAS|DNNL|ONEDNN|MALLOC)_\w+|(LD|DYLD)_(LIBRARY_PATH|PRELOAD|INSERT_LIBRARIES)"
+    r"|CUDA_VISIBLE_DEVICES|ATEN_CPU_CAPABILITY|GLIBC_TUNABLES|SLURM_(JOB_ID|JOB_PARTITION|CPUS_PER_TASK)"
+)
+_SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
+
+
+def is_secret(variable: str) -> bool:
+    return bool(_SECRET.search(variable))
+
+
+def describe_host(load: list[float], *, translated: bool) -> Host:
+    return Host(
+        name=platform.node(),
+        cpu=cpu_name(),
+        arch=machine.host_arch(),
+        cores=os.cpu_count(),
+        usable_cores=machine.usable_cores(),
+        memory_bytes=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        os=_os_name(),
+        kernel=platform.release(),
+        libc=" ".join(platform.libc_ver()).strip() or None if machine.host_platform() == "linux" else None,
+        gpu=gpu_names(),
+        load=load,
+        translated=translated,
+        variables={
+            name: value
+            for name, value in sorted(os.environ.items())
+            if _RECORDED_VARIABLES.fullmatch(name) and not is_secret(name)
+        },
+    )
+
+
+@functools.cache
+def cpu_name() -> str | None:
+    if machine.host_platform() == "mac":
+        return machine.output_of("/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string")
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return None
+
+
+@functools.cache
+def _os_name() -> str:
+    if machine.host_platform() == "mac":
+        return f"macOS {platform.mac_ver()[0]}"
+    try:
+        return platform.freedesktop_os_release()["PRETTY_NAME"]
+    except OSError:
+        return "Linux"
+
+
+@functools.cache
+def gpu_names() -> list[str] | None:
+    if machine.host_platform() == "mac":
+        displays = machine.output_of("/usr/sbin/system_profiler", "SPDisplaysDataType") or ""
+        return re.findall(r"Chipset Model: (.+)", displays) or None
+    if shutil.which("nvidia-smi"):
+        return (machine.output_of("nvidia-smi", "--query-gpu=name", "--format=csv,noheader") or "").splitlines() or None
+    return None

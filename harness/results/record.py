@@ -1,0 +1,143 @@
+"""The record of one run: the layout of result.json. docs/record.md defines each field."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+SCHEMA_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    platform: str
+    arch: str
+    framework: str
+    version: str | None
+    dtype: str
+    algo: str
+    device: str
+    model: str
+    workload: str
+    runtime: str
+    batch: int
+    threads: int
+    seed: int
+    round: int
+    params: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFacts:
+    source_format: str | None = None
+    input_shape: list[int] | None = None
+    parameter_count: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effective:
+    device: str | None = None
+    dtype: str | None = None
+    algo: str | None = None
+    threads: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timings:
+    import_s: float | None
+    load_s: float | None
+    compile_s: float | None
+    warmup_s: float
+    median_s: float
+    ci95_s: list[float] | None
+    mean_s: float
+    sd_s: float
+    fps: float | None
+    batch_fps: float | None
+    warmup_samples_s: list[float]
+    samples_s: list[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory:
+    peak_rss_bytes: int | None = None
+    limit_bytes: int | None = None
+    device_peak_bytes: int | None = None
+    # The rest is known on `oom` alone.
+    phase: str | None = None
+    where: str | None = None
+    requested_bytes: int | None = None
+    operator: str | None = None
+    shapes: list[list[int]] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientCheck:
+    passed: bool
+    max_error: float | None
+    tolerance: float
+    checked: int
+    worst: str | None
+    failing: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Correctness:
+    passed: bool | None = None
+    logit_error: float | None = None
+    tolerance: float | None = None
+    max_error: float | None = None
+    max_abs_error: float | None = None
+    fail_ratio: float | None = None
+    gradients: GradientCheck | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvironmentFacts:
+    path: str | None = None
+    python: str | None = None
+    lock_sha256: str | None = None
+    packages: dict[str, str] | None = None
+    fixes: list[dict[str, Any]] = field(default_factory=list)
+    variables: dict[str, str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Host:
+    name: str
+    cpu: str | None
+    arch: str
+    cores: int | None
+    usable_cores: int
+    memory_bytes: int
+    os: str
+    kernel: str
+    libc: str | None
+    gpu: list[str] | None
+    load: list[float]
+    translated: bool
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    schema_version: int = SCHEMA_VERSION
+    rigbench_version: str
+    started_at: str
+    sweep_id: str
+    point_id: str
+    status: str
+    reason: str | None
+    request: Request
+    model: ModelFacts
+    effective: Effective = Effective()
+    timings: Timings | None = None
+    metrics: dict[str, Any] = field(default_factory=dict)
+    memory: Memory
+    correctness: Correctness = Correctness()
+    verification: dict[str, Any] | None = None
+    environment: EnvironmentFacts
+    host: Host
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self), indent=1, allow_nan=False) + "\n"

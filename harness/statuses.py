@@ -1,0 +1,15 @@
+"""The ways in which a run ends."""
+
+STATUSES = (
+    "ok",
+    "wrong",
+    "oom",
+    "timeout",
+    "crashed",
+    "unsupported",
+    "prepared",
+    "build_failed",
+    "load_failed",
+    "interrupted",
+)
+SUCCESSFUL = ("ok", "prepared")

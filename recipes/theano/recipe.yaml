@@ -1,0 +1,16 @@
+title: Theano
+adapter: theano
+wheels: ["theano=={version}", numpy==1.23.5, scipy==1.11.4, setuptools==69.5.1]
+build_constraints: [setuptools==69.5.1]
+releases:
+  - {version: 1.0.5, python: "3.10", targets: [linux-x86_64, mac-x86_64, mac-arm64], macos: "12.0"}
+variables:
+  # With no flags to link a BLAS, Theano calls NumPy's, which is as fast.
+  THEANO_FLAGS: "blas.ldflags=,base_compiledir=\"{cache}\""
+  # The user's ~/.theanorc would change the run without a trace in the record.
+  THEANORC: /dev/null
+merged_variables:
+  THEANO_FLAGS: ","
+supports:
+  dtypes: [float32, float64]
+  workloads: [forward, forward_backward]
