@@ -1,0 +1,46 @@
+"""Diagnoses and mends native library paths in an install or a wheel, for macOS and Linux, from either.
+
+The names in `__all__` are the whole public interface. Every module in this package is private.
+"""
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # Importing `typing` for this would be most of the cost of `import fixers`.
+if TYPE_CHECKING:
+    from fixers.checking import check
+    from fixers.errors import FixersError, InputError, JournalError, MissingToolError, RepairError
+    from fixers.fixing import fix, undo
+    from fixers.reports import Finding, FixResult, Import, Refusal, Repair, Report, UndoResult
+
+__all__ = [
+    "Finding",
+    "FixResult",
+    "FixersError",
+    "Import",
+    "InputError",
+    "JournalError",
+    "MissingToolError",
+    "Refusal",
+    "Repair",
+    "RepairError",
+    "Report",
+    "UndoResult",
+    "check",
+    "fix",
+    "undo",
+]
+
+_FUNCTIONS = {"check": "checking", "fix": "fixing", "undo": "fixing"}
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'fixers' has no attribute {name!r}")
+        module = _FUNCTIONS.get(name, "errors" if name.endswith("Error") else "reports")
+        return getattr(import_module(f"fixers.{module}"), name)

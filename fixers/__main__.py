@@ -1,0 +1,5 @@
+import sys
+
+from fixers.cli import main
+
+sys.exit(main())

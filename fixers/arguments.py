@@ -1,0 +1,93 @@
+"""Checks what a caller passed, before any work is done."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from fixers.errors import InputError
+from fixers.formats.binary import read_binary
+from fixers.formats.image import Version
+from fixers.install.inventory import has_library_name
+from fixers.install.layout import Layout, active_environment, existing_path, locate
+from fixers.install.scene import Conditions
+
+if TYPE_CHECKING:
+    from fixers.wheels.archive import UnpackedWheel
+
+StrPath = str | os.PathLike[str]
+
+ALLOWABLE = ("execstack", "managed")
+
+
+def _several(values: Iterable[StrPath] | StrPath) -> list[StrPath]:
+    """A lone string is one value, not a list of letters."""
+    return [values] if isinstance(values, str | os.PathLike) else list(values)
+
+
+def _folder(path: StrPath, what: str) -> str:
+    if not os.path.isdir(path):
+        raise InputError(f"{os.fspath(path)!r} is not a folder. Give {what}.")
+    return os.path.realpath(path)
+
+
+def allowed(kinds: Iterable[str]) -> frozenset[str]:
+    chosen = frozenset(map(str, _several(kinds)))
+    if unknown := chosen.difference(ALLOWABLE):
+        raise InputError(f"There is nothing called {min(unknown)!r} to allow. Choose from {' and '.join(ALLOWABLE)}.")
+    return chosen
+
+
+def conditions(
+    env: Mapping[str, str] | None, search: Iterable[StrPath], sysroot: StrPath | None, macos: str | None
+) -> Conditions:
+    root = None if sysroot is None else _folder(sysroot, "the top folder of a Linux root file system")
+    if root and not os.path.isdir(f"{root}/usr") and not os.path.isdir(f"{root}/lib"):
+        raise InputError(f"{root} has neither usr/ nor lib/. Give the top folder of a Linux root file system.")
+    return Conditions(
+        env=dict(os.environ if env is None else env),
+        search=tuple(_folder(folder, "a folder to search for libraries") for folder in _several(search)),
+        sysroot=None if root == "/" else root,
+        macos=_macos_version(macos),
+    )
+
+
+def _macos_version(text: str | None) -> Version:
+    if text is None and sys.platform == "darwin":
+        import platform
+
+        # To a Python built for old systems, every newer one says that it is 10.16.
+        text = platform.mac_ver()[0].removeprefix("10.16") or None
+    if text is None:
+        return ()
+    if not (match := re.fullmatch(r"(\d\d)(?:\.(\d\d?))?(?:\.\d+)?", text)):
+        raise InputError(f"{text!r} is not a version of macOS. Write it like 13 or 10.15.")
+    return int(match[1]), int(match[2] or 0)
+
+
+def target_of(path: StrPath | None) -> str:
+    target = existing_path(active_environment(os.environ) if path is None else path)
+    if os.path.isdir(target) or is_wheel(target):
+        return target
+    binary = read_binary(target)
+    if binary is None or not (binary.content in ("elf", "macho") or has_library_name(target)):
+        raise InputError(f"{target} is neither ELF nor Mach-O. Give an environment, a folder, a binary or a .whl file.")
+    return target
+
+
+def is_wheel(target: str) -> bool:
+    return target.endswith(".whl") and os.path.isfile(target)
+
+
+@contextmanager
+def opened(target: str, python: str | None) -> Iterator[tuple[Layout, "UnpackedWheel | None"]]:
+    """The layout of the target, which for a wheel is that of a scratch copy."""
+    if not is_wheel(target):
+        yield locate(target, python), None
+        return
+    from fixers.wheels.archive import unpacked
+
+    with unpacked(target) as wheel:
+        yield wheel.layout, wheel

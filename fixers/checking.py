@@ -1,0 +1,44 @@
+"""`check`."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from fixers import arguments
+from fixers.arguments import StrPath
+from fixers.diagnosis.diagnose import find_faults, report_on
+from fixers.install.scene import Scene
+from fixers.reports import Report
+
+
+def check(
+    path: StrPath | None = None,
+    *,
+    env: Mapping[str, str] | None = None,
+    search: Iterable[StrPath] = (),
+    python: StrPath | None = None,
+    sysroot: StrPath | None = None,
+    macos: str | None = None,
+) -> Report:
+    """Find what would keep the native files at `path` from loading. Changes nothing, and without `python` runs nothing.
+
+    Args:
+        path: An environment, a folder, a binary or a wheel. By default `python`'s environment, or the active one.
+        env: The variables that the files will be loaded under, in place of this process's own.
+        search: More folders in which a missing library may lie.
+        python: An interpreter in which to really import the modules, in subprocesses.
+        sysroot: A Linux root file system to judge for, in place of this machine's.
+        macos: The version of macOS to judge for. On a Mac, by default, the running one.
+    """
+    conditions = arguments.conditions(env, search, sysroot, macos)
+    if python is None:
+        with arguments.opened(arguments.target_of(path), None) as (layout, _):
+            scene = Scene(layout, conditions)
+            return report_on(scene, find_faults(scene))
+
+    from fixers.proof.imports import Interpreter, with_imports
+
+    interpreter = Interpreter(python, conditions)
+    target = arguments.target_of(interpreter.environment if path is None else path)
+    with arguments.opened(target, interpreter.executable) as (layout, _):
+        scene = Scene(replace(layout, python=interpreter.executable), conditions)
+        return with_imports(scene, report_on(scene, find_faults(scene)), interpreter.import_all(scene))

@@ -1,0 +1,26 @@
+"""Say what won't load, and why. Changes nothing."""
+
+import argparse
+
+import fixers
+from fixers.cli import options as shared
+from fixers.cli import output
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_path(parser)
+    shared.add_python(parser, "also really import the modules with this Python")
+    shared.add_search(parser)
+    shared.add_conditions(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    report = fixers.check(options.path, python=options.python, search=options.search, **shared.conditions(options))
+    if options.json:
+        output.print_json(report.to_json())
+    else:
+        output.print_findings((*report.errors, *report.warnings), verbose=options.verbose)
+        output.say(
+            f"Checked {output.counted(report.files_checked, 'native file')} in {report.path}: {output.tally(report)}."
+        )
+    return 0 if report.ok else 1

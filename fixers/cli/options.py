@@ -1,0 +1,46 @@
+"""Options that several subcommands share."""
+
+import argparse
+import os
+from typing import Any
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return name, value
+
+
+def add_path(parser: argparse.ArgumentParser) -> None:
+    words = "an environment, a folder, a binary or a wheel (default: the active environment)"
+    parser.add_argument("path", nargs="?", metavar="PATH", help=words)
+
+
+def add_search(parser: argparse.ArgumentParser) -> None:
+    words = "also look for missing libraries under DIR; may be repeated"
+    parser.add_argument("--search", action="append", default=[], metavar="DIR", help=words)
+
+
+def add_allow(parser: argparse.ArgumentParser) -> None:
+    words = "execstack: clear that flag; managed: change a Python that Homebrew or the system owns"
+    parser.add_argument(
+        "--allow", action="extend", type=lambda text: text.split(","), default=[], metavar="KIND", help=words
+    )
+
+
+def add_python(parser: argparse.ArgumentParser, words: str) -> None:
+    parser.add_argument("--python", metavar="EXE", help=words)
+
+
+def add_conditions(parser: argparse.ArgumentParser) -> None:
+    words = "judge as if this variable were set; NAME= unsets it; may be repeated"
+    parser.add_argument("--env", action="append", type=_assignment, default=[], metavar="NAME=VALUE", help=words)
+    parser.add_argument("--sysroot", metavar="DIR", help="judge for this Linux root file system, such as a container's")
+    parser.add_argument("--macos", metavar="VERSION", help="judge for this version of macOS")
+
+
+def conditions(options: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for what `add_conditions` read."""
+    env = {name: value for name, value in {**os.environ, **dict(options.env)}.items() if value}
+    return {"env": env, "sysroot": options.sysroot, "macos": options.macos}

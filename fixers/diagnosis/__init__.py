@@ -1,0 +1,1 @@
+"""From what the loaders would do to findings, one for each cause."""

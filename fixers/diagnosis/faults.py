@@ -1,0 +1,84 @@
+"""A fault is one file's share in a cause. Faults with one cause merge into one finding."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from fixers.formats.image import Need
+from fixers.install.layout import Layout
+from fixers.reports import Finding, Severity
+
+_MOST_TRIED = 40
+# In a sentence, a file goes by the part of its path that its user knows.
+_SITE = re.compile(r"(?<![^ (])lib/python3[.\d]*t?/site-packages/(?=[\w-])")
+
+
+class Reach(NamedTuple):
+    """Lead one need of one slice to a copy of the library."""
+
+    arch: str
+    origin: str
+    need: Need
+    copy: str
+
+
+class Fault(NamedTuple):
+    """Its message is the files, `lead`, the libraries, `tail`. So `lead` has to suit one file and several."""
+
+    kind: str
+    file: str
+    lead: str
+    remedy: str
+    library: str = ""
+    tail: str = ""
+    severity: Severity = "error"
+    cause: object = None  # what faults of one finding share; by default their words
+    arch: str = ""
+    tried: tuple[str, ...] = ()
+    mendable: bool = False
+    reach: Reach | None = None
+
+
+def listing(words: Sequence[str], most: int = 4) -> str:
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def _distinct(values: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, values)))
+
+
+def _subject(files: Sequence[str]) -> str:
+    if len(files) == 1:
+        return files[0]
+    folder = "" if any(map(os.path.isabs, files)) else os.path.commonpath(files)
+    return f"{len(files)} files in {folder}/" if folder else f"{len(files)} files"
+
+
+def merge(faults: Iterable[Fault], layout: Layout) -> list[Finding]:
+    groups: dict[object, list[Fault]] = {}
+    for fault in faults:
+        cause = fault.cause or (fault.kind, fault.lead, fault.tail)
+        groups.setdefault((fault.severity, fault.mendable, cause), []).append(fault)
+    findings = []
+    for group in groups.values():
+        first = group[0]
+        files = tuple(sorted(map(layout.show, _distinct(fault.file for fault in group))))
+        libraries = _distinct(fault.library for fault in group)
+        sentence = " ".join(filter(None, [_subject(files), first.lead, listing(libraries)]))
+        findings.append(
+            Finding(
+                kind=first.kind,
+                severity=first.severity,
+                message=_SITE.sub("", f"{sentence}{first.tail}."),
+                remedy=_SITE.sub("", first.remedy),
+                files=files,
+                libraries=libraries,
+                architectures=tuple(sorted(_distinct(fault.arch for fault in group))),
+                tried=_distinct(place for fault in group for place in fault.tried)[:_MOST_TRIED],
+                mendable=first.mendable,
+            )
+        )
+    return findings

@@ -1,0 +1,188 @@
+"""Why a library was not found."""
+
+import os
+import re
+
+from fixers.diagnosis import known_libraries
+from fixers.diagnosis.faults import Fault, Reach
+from fixers.diagnosis.single_files import damaged
+from fixers.formats.binary import Binary, describe_platforms
+from fixers.install.copies import answers_to, stem_and_version
+from fixers.install.scene import Scene
+from fixers.loaders.filesystem import is_within
+from fixers.loaders.process import SYSTEM, Loaded, Miss
+
+_PYTHON_ITSELF = re.compile(r"(^|/)libpython3[^/]*$|(^|/)Python3?\.framework/")
+_VENDORED = re.compile(r"[./](dy)?libs$")
+
+
+def explain_miss(scene: Scene, miss: Miss) -> Fault | None:
+    requester, need = miss.requester, miss.need
+    if scene.python is None and not miss.copy and _PYTHON_ITSELF.search(need.name):
+        return None  # The Python that imports the file brings this.
+    if _is_spare_slice(scene, requester):
+        return None
+    fault = Fault(
+        kind="missing-library",
+        file=requester.path,
+        lead="can't load",
+        library=need.name,
+        remedy="",
+        arch=requester.image.arch,
+        tried=_tried(scene, miss),
+    )
+    if miss.copy:
+        return _misdirected(scene, miss, miss.copy, fault)
+    return _unusable(scene, miss, fault) or _absent(scene, miss, fault)
+
+
+def explain_lucky_miss(scene: Scene, miss: Miss) -> Fault | None:
+    """A file that leans on import order by design is healthy. One whose every rpath is dead does so by accident."""
+    requester = miss.requester
+    dead = scene.loader(requester.image.platform).dead_rpaths(requester.image, requester.origin)
+    if not (miss.copy and dead and len(dead) == len(requester.image.rpaths) and all(map(os.path.isabs, dead))):
+        return None
+    fault = explain_miss(scene, miss)
+    return fault and fault._replace(
+        kind="stale-path",
+        severity="warning",
+        lead="can load",
+        tail=f" only because of an earlier import: the rpath {dead[0]} doesn't exist",
+    )
+
+
+def _is_spare_slice(scene: Scene, requester: Loaded) -> bool:
+    """Wheels for one architecture often hold fat files, whose other slice has no libraries and no use."""
+    if scene.platforms or len(requester.binary.images) == 1:
+        return False
+    owners = scene.distributions.owners(requester.path)
+    return any(owner.platforms and requester.image.platform not in owner.platforms for owner in owners)
+
+
+def _tried(scene: Scene, miss: Miss) -> tuple[str, ...]:
+    lines = []
+    for place in miss.tried:
+        line = f"{scene.layout.show(place.path)} ({place.via})"
+        if binary := scene.files.binary(place.path):
+            line += f": built for {binary.built_for}" if binary.images else f": {binary.damage or 'not a library'}"
+        elif place.via == SYSTEM:
+            line = f"{os.path.dirname(place.path)}/ ({place.via})"
+        lines.append(line)
+    return tuple(lines)
+
+
+def _misdirected(scene: Scene, miss: Miss, copy: str, fault: Fault) -> Fault:
+    """There is a good copy, and nothing leads to it."""
+    layout, requester, name = scene.layout, miss.requester, miss.need.name
+    folder = os.path.dirname(copy)
+    shown = "the top folder" if layout.show(folder) == "." else f"{layout.show(folder)}/"
+    mine, theirs = layout.package_of(requester.path), layout.package_of(copy)
+    elsewhere = bool(mine and theirs and mine != theirs)
+    dead = scene.loader(requester.image.platform).dead_rpaths(requester.image, requester.origin)
+
+    if not is_within(copy, layout.home):
+        kind, why = "missing-library", f"it is not in the environment, but {shown} has a copy"
+    elif os.path.basename(copy) != miss.need.leaf:
+        kind, why = "missing-library", f"nothing has that name, but {layout.show(copy)} is the same library"
+    elif elsewhere and _VENDORED.search(folder) and not _is_private_name(miss.need.leaf):
+        kind, why = "missing-library", f"it is not installed, but another package has a copy in {shown}"
+    elif "/" in name and not name.startswith("@rpath/"):
+        kind, why = "stale-path", f"that path leads to no usable file, but there is a copy in {shown}"
+    elif elsewhere and not _VENDORED.search(folder):
+        kind, why = "sibling-package", f"no rpath leads to {shown}, in another package"
+    elif dead:
+        kind, why = "stale-path", f"the rpath {dead[0] or '.'} doesn't exist, and none leads to {shown}"
+    else:
+        kind, why = "missing-rpath", f"no rpath leads to {shown}"
+    return fault._replace(
+        kind=kind,
+        tail=f": {why}",
+        remedy=f"Run `python -m fixers fix`, which adds a path to {shown}.",
+        cause=("reach", folder, kind == "missing-library" and copy),
+        mendable=True,
+        reach=Reach(requester.image.arch, requester.origin, miss.need, copy),
+    )
+
+
+def _is_private_name(leaf: str) -> bool:
+    """auditwheel puts a hash into the names of what it vendors, so only the package itself asks for them."""
+    return re.search(r"-[0-9a-f]{8}\.", leaf) is not None
+
+
+def _unusable(scene: Scene, miss: Miss, fault: Fault) -> Fault | None:
+    """A file of that library is there, but it can't serve."""
+    need, platform, show = miss.need, miss.requester.image.platform, scene.layout.show
+    get = known_libraries.how_to_get(need.leaf, platform[0])
+    relatives = scene.copies.relatives(need.leaf)
+    namesakes = [
+        *reversed(miss.unusable),
+        *(binary for path, binary in relatives if os.path.basename(path) == need.leaf),
+    ]
+    for binary in namesakes:
+        if binary.damage:
+            return damaged(binary.path, binary.damage)._replace(tried=fault.tried)
+        if binary.images and not binary.image_for(platform) and _counts(scene, miss, binary):
+            return fault._replace(
+                kind="wrong-arch",
+                tail=f": {show(binary.path)} is built for {binary.built_for}, not {describe_platforms([platform])}",
+                remedy=f"No path edit helps. {get}, built for {platform[1]}.",
+            )
+    for path, binary in [*relatives, *_relatives_on_search_path(scene, miss)]:
+        image = binary.image_for(platform)
+        if image is None or "/stubs/" in path or image.is_musl:
+            continue
+        is_same = os.path.basename(path) == need.leaf or answers_to(binary, need)
+        lacking = sorted(set(need.versions) - image.versions)
+        if is_same and not lacking:
+            continue
+        if is_same or stem_and_version(os.path.basename(image.name or path))[1] != stem_and_version(need.leaf)[1]:
+            return fault._replace(
+                kind="wrong-version",
+                tail=f": there is only {show(path)}, "
+                + (f"which lacks {lacking[-1]}" if is_same else "another version"),
+                remedy=f"{get}, in the version that has {need.leaf}, or rebuild against the one that is there. "
+                "Don't link one version under the other's name: that loads, then misbehaves.",
+            )
+    return None
+
+
+def _counts(scene: Scene, miss: Miss, binary: Binary) -> bool:
+    """A Linux host's own libraries say nothing about a Mac, nor about a machine with another CPU."""
+    return is_within(binary.path, scene.layout.home) or not any(
+        place.path.startswith(("/usr/lib", "/lib")) and scene.files.real(place.path) == binary.path
+        for place in miss.tried
+    )
+
+
+def _relatives_on_search_path(scene: Scene, miss: Miss) -> list[tuple[str, Binary]]:
+    stem, version = stem_and_version(miss.need.leaf)
+    found = []
+    for folder in dict.fromkeys(scene.files.real(os.path.dirname(place.path)) for place in miss.tried):
+        for name in scene.files.names_in(folder) if folder and version else ():
+            path = f"{folder}/{name}"
+            if name.startswith(stem) and stem_and_version(name)[0] == stem and (binary := scene.files.binary(path)):
+                found.append((path, binary))
+    return found
+
+
+def _absent(scene: Scene, miss: Miss, fault: Fault) -> Fault:
+    leaf, image = miss.need.leaf, miss.requester.image
+    requirements = {name for owner in scene.distributions.owners(fault.file) for name in owner.requirements}
+    wanted = known_libraries.requirement_with(leaf, requirements - scene.distributions.names)
+    if wanted and scene.python is None:
+        return fault._replace(
+            kind="not-judged",
+            severity="warning",
+            lead="will need",
+            tail=f" from {wanted}, a requirement that isn't here",
+            remedy=f"Check an environment that holds {wanted} too.",
+        )
+    if miss.need.name == image.interpreter:
+        remedy = "Reinstall the program, or rebuild it on this system."
+        return fault._replace(lead="can't start without the loader", tail=", which isn't there", remedy=remedy)
+    get = known_libraries.how_to_get(leaf, image.format)
+    return fault._replace(
+        tail=": there is no copy in the environment or on the search path",
+        remedy=f"{get}. If you have a copy, run `python -m fixers fix --search DIR` with its folder.",
+        cause=("absent", known_libraries.supplier(leaf)),
+    )

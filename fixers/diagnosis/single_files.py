@@ -1,0 +1,174 @@
+"""Faults that lie in one file, whatever else is loaded."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+
+from fixers.diagnosis.faults import Fault
+from fixers.diagnosis.simulation import Run, Simulation
+from fixers.formats.binary import describe_platforms
+from fixers.formats.image import dotted
+from fixers.formats.signature import is_signed_by_developer
+from fixers.install.inventory import has_library_name, is_tagged_extension, module_name
+from fixers.install.scene import Scene
+from fixers.loaders.glibc import Glibc, glibc_release
+from fixers.loaders.process import Loaded
+
+_FIRST_GLIBC_WITHOUT_EXECSTACK = (2, 41)
+_FIRST_SDK_WITHOUT_DUPLICATE_DYLIBS = (15,)
+_REINSTALL = (
+    "No path edit helps. Reinstall the package, past any cache: `pip install --force-reinstall --no-cache-dir`."
+)
+
+
+def damaged(path: str, damage: str) -> Fault:
+    remedy = "Run as a user who may read it, or change its mode." if "may not read" in damage else _REINSTALL
+    return Fault("damaged", path, "can't be loaded", remedy, tail=f": {damage}")
+
+
+def unloadable_files(scene: Scene, simulation: Simulation) -> Iterator[Fault]:
+    """The files that never got as far as a search."""
+    inventory, files = scene.inventory, scene.files
+    for path in inventory.natives:
+        binary = files.binary(path)
+        # Text under a library's name is a linker script, and only harms what tries to load it.
+        if binary and binary.damage and (binary.content != "text" or module_name(path)):
+            yield damaged(path, binary.damage)
+    for path in inventory.links:
+        if files.real(path) is None:
+            fault = damaged(path, "the symlink leads nowhere, or round in a circle")
+            yield fault if is_tagged_extension(path) else fault._replace(severity="warning")
+    python = scene.layout.python
+    if python and scene.is_judged(python) and files.real(python) is None:
+        remedy = "Install that Python again, or make the environment anew."
+        yield Fault("stale-path", python, "can't start", remedy, tail=": the Python that it links to is gone")
+    yield from _for_other_machines(scene, simulation)
+
+    unjudged = Fault("not-judged", "", "", "", severity="warning")
+    for path in simulation.musl:
+        remedy = "Only dyld and glibc are modelled. On a glibc system, install the manylinux wheel instead."
+        yield unjudged._replace(file=path, lead="can't be judged, being built for musl", remedy=remedy)
+    for path in inventory.environments:
+        yield unjudged._replace(
+            file=path, lead="won't be entered, being another environment", remedy="Check it by itself."
+        )
+    for path in inventory.unreadable:
+        yield unjudged._replace(file=path, lead="can't be listed", remedy="Run as a user who may read the folder.")
+
+
+def _for_other_machines(scene: Scene, simulation: Simulation) -> Iterator[Fault]:
+    if not simulation.foreign:
+        return
+    # Some packages ship a build for each machine, and choose at run time.
+    foreign = {path for path, _ in simulation.foreign}
+    served = {
+        scene.layout.package_of(path) or os.path.dirname(path)
+        for path in scene.inventory.natives
+        if path not in foreign and (binary := scene.files.binary(path)) and binary.images
+    }
+    modules = {(os.path.dirname(path), module_name(path)) for path in scene.inventory.natives if path not in foreign}
+    wanted = describe_platforms(scene.platforms)
+    for path, binary in simulation.foreign:
+        if is_tagged_extension(path):
+            is_spare = (os.path.dirname(path), module_name(path)) in modules
+        else:
+            # A Mac runs an x86-64 program under Rosetta, whatever Python started it.
+            is_translated = binary.content == scene.platforms[0][0] == "macho" and not has_library_name(path)
+            is_spare = is_translated or (scene.layout.package_of(path) or os.path.dirname(path)) in served
+        if not is_spare:
+            judge = "the wheel's tag promises" if scene.promised else "this Python is"
+            remedy = (
+                f"No path edit helps. Install the package's build for {wanted}, or use a Python for {binary.built_for}."
+            )
+            tail = f": built for {binary.built_for}, where {judge} {wanted}"
+            yield Fault("wrong-arch", path, "can't be loaded", remedy, tail=tail)
+
+
+def image_faults(scene: Scene, run: Run, loaded: Loaded) -> Iterator[Fault]:
+    fault = Fault("", loaded.path, "", "", arch=loaded.image.arch)
+    if loaded.image.format == "macho":
+        yield from _macho_faults(scene, loaded, fault)
+    elif loaded.image.execstack and run.before:
+        yield from _execstack(scene, run, loaded, fault)
+    yield from _broken_promise(scene, loaded, fault)
+
+
+def _repeated(values: list[str]) -> list[str]:
+    return [value for value, count in Counter(values).items() if count > 1] if len(set(values)) < len(values) else []
+
+
+def _macho_faults(scene: Scene, loaded: Loaded, fault: Fault) -> Iterator[Fault]:
+    image = loaded.image
+    for rpath in _repeated(list(image.rpaths)):
+        yield fault._replace(
+            kind="duplicate-rpath",
+            lead="will be refused by macOS 15.4 and later",
+            tail=f": the rpath {rpath} is listed twice",
+            remedy="Run `python -m fixers fix`, which keeps the first.",
+            cause="duplicate-rpath",
+            mendable=True,
+        )
+    for name in _repeated([need.name for need in image.needs]):
+        is_refused = image.sdk >= _FIRST_SDK_WITHOUT_DUPLICATE_DYLIBS
+        yield fault._replace(
+            kind="duplicate-dylib",
+            severity="error" if is_refused else "warning",
+            lead=f"{'will' if is_refused else 'may'} be refused by recent macOS for two links to",
+            library=name,
+            remedy="Link it again, naming the library once. Symbols count libraries, so no edit can drop one.",
+        )
+    if problem := scene.signature_fault(loaded.binary, image):
+        loss = " That replaces its developer's signature." if is_signed_by_developer(loaded.path, image) else ""
+        yield fault._replace(
+            kind="bad-signature",
+            lead="will be refused by macOS",
+            tail=f": {problem}",
+            remedy=f"Run `python -m fixers fix`, which signs ad hoc.{loss} If nobody meant to change it, reinstall.",
+            cause=("bad-signature", problem, loss),
+            mendable=True,
+        )
+    running = scene.conditions.macos
+    if running and image.min_os > running:
+        # macOS turns such a program away. It loads such a library, until a newer symbol is missing.
+        yield fault._replace(
+            kind="too-new",
+            severity="error" if image.is_program else "warning",
+            lead="can't start" if image.is_program else 'may fail with "Symbol not found"',
+            tail=f": built for macOS {dotted(image.min_os)}, where this is {dotted(running)}",
+            remedy="No path edit helps. Update macOS, install an older release of the package, or build it here.",
+        )
+
+
+def _execstack(scene: Scene, run: Run, loaded: Loaded, fault: Fault) -> Iterator[Fault]:
+    main = run.before and run.before.main
+    loader = scene.loader(loaded.image.platform)
+    assert isinstance(loader, Glibc)
+    is_allowed = (main and main.image.execstack) or "glibc.rtld.execstack=2" in loader.env.get("GLIBC_TUNABLES", "")
+    is_refused = loader.release >= _FIRST_GLIBC_WITHOUT_EXECSTACK and not is_allowed
+    yield fault._replace(
+        kind="execstack",
+        severity="error" if is_refused else "warning",
+        lead="can't be loaded" if is_refused else "won't load on glibc 2.41 and later",
+        tail=f": {'this glibc refuses' if is_refused else 'it is marked as needing'} an executable stack",
+        remedy="Run `python -m fixers fix --allow execstack`, which clears the flag. It is nearly always set by "
+        "accident, but code that does run on the stack would then crash.",
+        mendable=True,
+    )
+
+
+def _broken_promise(scene: Scene, loaded: Loaded, fault: Fault) -> Iterator[Fault]:
+    """A wheel's file that needs a newer system than the wheel's tag says."""
+    image = loaded.image
+    promised = scene.promised.get(image.platform)
+    if not promised or not scene.is_judged(loaded.path):
+        return
+    releases = (glibc_release(version) for need in image.needs for version in need.versions)
+    system, needed = ("macOS", image.min_os) if image.format == "macho" else ("glibc", max(releases, default=()))
+    if needed > promised:
+        yield fault._replace(
+            kind="too-new",
+            severity="warning",
+            lead=f"will need {system} {dotted(needed)}",
+            tail=f", where the wheel's tag promises {dotted(promised)}",
+            remedy="Build for the older system, or let `python -m fixers wheel` correct the tag.",
+        )

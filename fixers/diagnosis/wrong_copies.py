@@ -1,0 +1,192 @@
+"""Faults in which a library is found, but it is too old, or one too many."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from fixers.diagnosis import known_libraries
+from fixers.diagnosis.faults import Fault, Reach, listing
+from fixers.diagnosis.simulation import Run, Simulation, lacking_versions
+from fixers.formats.binary import Binary
+from fixers.formats.image import dotted
+from fixers.formats.symbols import exported_among, imported_symbols
+from fixers.install.inventory import module_name
+from fixers.install.scene import Scene
+from fixers.loaders.glibc import Glibc, glibc_release
+from fixers.loaders.process import SYSTEM, Link, Loaded, Process
+
+_COMPILER_RUNTIMES = ("GLIBCXX_", "CXXABI_", "GCC_", "GOMP_", "OMP_", "GFORTRAN_")
+
+
+def _is_variable(via: str) -> bool:
+    return via.startswith(("LD_", "DYLD_"))
+
+
+def _newest(versions: list[str]) -> str:
+    return max(versions, key=lambda version: [(len(number), number) for number in re.findall(r"\d+", version)])
+
+
+def link_fault(scene: Scene, run: Run, link: Link) -> Fault | None:
+    """What is wrong with the copy that a need was given."""
+    requester, need, provider = link
+    versions = lacking_versions(link) if need.versions else []
+    came_earlier = run.before is not None and provider.parent is not requester and provider not in run.trace.loaded
+    is_imposed = _is_variable(provider.via) or (came_earlier and provider.via != SYSTEM)
+    if not (versions or is_imposed):
+        return None
+    fault = Fault(
+        "shadowed", requester.path, "can't use", "", scene.layout.show(provider.path), arch=requester.image.arch
+    )
+    for better in _own_choices(scene, run, link):
+        if lack := _lack(scene, link, better):
+            return _shadowed(scene, link, better, lack, fault)
+    return _too_old(scene, link, _newest(versions), fault) if versions else None
+
+
+def _own_choices(scene: Scene, run: Run, link: Link) -> Iterator[Binary]:
+    """The copy that the requester's search would find, if no variable were set and nothing were loaded."""
+    requester, need, provider = link
+    process = run.before or Process(run.trace.entry)
+    for place in scene.loader(requester.image.platform).places(process, requester, need.name):
+        binary = None if _is_variable(place.via) else scene.files.binary(place.path)
+        if binary and binary.image_for(requester.image.platform):
+            if binary.identity != provider.binary.identity:
+                yield binary
+            return
+
+
+def _lack(scene: Scene, link: Link, better: Binary) -> str | None:
+    """A version or symbol that the requester needs, and that `better` has where the provider doesn't."""
+    requester, need, provider = link
+    image = better.image_for(requester.image.platform)
+    assert image is not None
+    if versions := lacking_versions(link):
+        return _newest(versions) if image.versions.issuperset(need.versions) else None
+    on_host = scene.files.on_host
+    wanted = exported_among(on_host(better.path), image, imported_symbols(on_host(requester.path), requester.image))
+    lacking = wanted and wanted - exported_among(on_host(provider.path), provider.image, wanted)
+    return f"the symbol {min(lacking)}" if lacking else None
+
+
+def _shadowed(scene: Scene, link: Link, better: Binary, lack: str, fault: Fault) -> Fault:
+    provider, show = link.provider, scene.layout.show
+    culprit = show(list(provider.lineage())[-1].path)
+    if _is_variable(provider.via):
+        blame = f"{provider.via} puts it"
+        entry = provider.path if provider.via in ("LD_PRELOAD", "DYLD_INSERT_LIBRARIES") else provider.origin
+        remedy = f"Take {entry} out of {provider.via}, or unset that variable."
+    else:
+        blame = f"{culprit} loads it"
+        variable = scene.loader(provider.image.platform).preload_variable
+        remedy = (
+            f"Import this package before {culprit} is loaded, update the older copy, or set {variable}={better.path}."
+        )
+    return fault._replace(
+        tail=f", which lacks {lack}: {blame} ahead of {show(better.path)}", remedy=remedy, cause=(provider.path, blame)
+    )
+
+
+def _too_old(scene: Scene, link: Link, version: str, fault: Fault) -> Fault:
+    requester, need, provider = link
+    loader = scene.loader(requester.image.platform)
+    assert isinstance(loader, Glibc)
+    if glibc_release(version):
+        return fault._replace(
+            kind="too-new",
+            lead="will need a newer glibc",
+            library="",
+            tail=f": it asks for {version}, and this system's ends at GLIBC_{dotted(loader.release)}",
+            remedy="No path edit helps. Install an older release or conda-forge's build of the package, build it "
+            "here, or use a newer system or container.",
+            cause="glibc",
+        )
+    fault = fault._replace(tail=f", which lacks {version}", cause=("old", provider.path))
+    copy = scene.copies.best(requester, need)
+    better = scene.files.binary(copy) if copy else None
+    if copy and better and provider.via == SYSTEM and provider.parent is requester:
+        return fault._replace(
+            tail=f"{fault.tail}, and no rpath leads to the newer {scene.layout.show(copy)}",
+            remedy="Run `python -m fixers fix`, which adds a path to the newer copy.",
+            mendable=True,
+            reach=Reach(requester.image.arch, requester.origin, need, copy),
+        )
+    if better:
+        return _shadowed(scene, link, better, version, fault)
+    return fault._replace(
+        kind="too-new" if version.startswith(_COMPILER_RUNTIMES) else "wrong-version",
+        remedy=f"No path edit helps. {known_libraries.how_to_get(need.leaf, 'elf')}, in a release that has {version}.",
+    )
+
+
+def clashes_between_imports(scene: Scene, simulation: Simulation) -> Iterator[Fault]:
+    """Modules that each load alone, but want different copies of one library, of which a process gets the first."""
+    takers: dict[object, dict[str, list[tuple[Run, Link]]]] = {}
+    for run in simulation.runs:
+        for link in run.trace.links if run.before else ():
+            name = link.provider.image.name
+            if name and link.need.name == name and not link.provider.is_stand_in:
+                copies = takers.setdefault((name, link.provider.image.arch), {})
+                copies.setdefault(link.provider.path, []).append((run, link))
+    for copies in takers.values():
+        # Copies of one size are the same build, vendored twice.
+        builds = {_size(scene, path): uses for path, uses in copies.items()} if len(copies) > 1 else {}
+        for uses in builds.values():
+            rivals = [others[0][1].provider for others in builds.values() if others is not uses]
+            for run, link in {link.requester.path: (run, link) for run, link in uses}.values():
+                yield from _clashes(scene, simulation, run, link, rivals)
+
+
+def _size(scene: Scene, path: str) -> int:
+    return os.path.getsize(scene.files.on_host(path))
+
+
+def _clashes(scene: Scene, simulation: Simulation, run: Run, link: Link, rivals: list[Loaded]) -> Iterator[Fault]:
+    entry = run.trace.entry
+    for rival in rivals:
+        lack = _lack(scene, link._replace(provider=rival), link.provider.binary)
+        if not (lack and entry and scene.is_judged(link.requester.path)):
+            continue
+        route = scene.import_order.on_importing_package_of(entry.path)
+        process = simulation.load(entry.path, entry.image.platform, route).before
+        first = process.by_name.get(link.need.name) if process else None
+        is_certain = first is not None and first.path == rival.path
+        fault = Fault(
+            "shadowed", link.requester.path, "can't use", "", scene.layout.show(rival.path), arch=entry.image.arch
+        )
+        fault = _shadowed(
+            scene, link._replace(provider=first if first and is_certain else rival), link.provider.binary, lack, fault
+        )
+        yield fault if is_certain else fault._replace(severity="warning", tail=f"{fault.tail}, if it is imported first")
+
+
+def duplicate_runtimes(scene: Scene, simulation: Simulation) -> Iterator[Fault]:
+    """More than one OpenMP runtime among what Python's packages link."""
+    by_arch: dict[str, dict[str, str]] = {}
+    for run in simulation.runs:
+        entry = run.trace.entry
+        if (
+            run.before
+            and entry
+            and (scene.python is None or scene.layout.package_of(entry.path) or module_name(entry.path))
+        ):
+            for link in run.trace.links:
+                if "omp" in link.need.name and known_libraries.openmp_family(os.path.basename(link.provider.path)):
+                    # The loader takes one file for each name, so two copies under one name never meet.
+                    is_shared_name = link.need.name == link.provider.image.name
+                    key = link.need.name if is_shared_name else link.provider.path
+                    by_arch.setdefault(entry.image.arch, {}).setdefault(key, link.provider.path)
+    for arch, runtimes in by_arch.items():
+        paths = sorted(set(runtimes.values()))
+        families = [known_libraries.openmp_family(os.path.basename(path)) for path in paths]
+        harm = 'abort with "OMP: Error #15"' if families.count("llvm") > 1 else "each start a thread for every core"
+        for path in paths if len(paths) > 1 else ():
+            yield Fault(
+                "duplicate-runtime",
+                path,
+                "are OpenMP runtimes",
+                "Keep the packages that use them in separate processes, or install builds that share one runtime, as "
+                "conda-forge's do. KMP_DUPLICATE_LIB_OK only hides the clash.",
+                tail=f" ({listing([scene.layout.show(each) for each in paths], most=6)}), which in one process {harm}",
+                severity="warning",
+                arch=arch,
+            )

@@ -1,0 +1,1 @@
+"""From a pasted error to its cause."""

@@ -1,0 +1,119 @@
+"""`fix` and `undo`."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+
+from fixers import arguments
+from fixers.arguments import StrPath
+from fixers.diagnosis.diagnose import find_faults, report_on
+from fixers.errors import InputError
+from fixers.install.layout import active_environment, existing_path, is_managed, locate
+from fixers.install.scene import Scene
+from fixers.proof.imports import Interpreter, with_imports, worsened
+from fixers.repairs.apply import apply_plan
+from fixers.repairs.journal import exclusive, fixes_in, remove_if_empty
+from fixers.repairs.plan import Plan
+from fixers.repairs.transaction import roll_back_unfinished, transaction
+from fixers.reports import FixResult, Refusal, UndoResult
+
+_MANAGED = "Homebrew or the system owns it. Use a virtual environment, or pass `--allow managed`"
+
+
+def fix(
+    path: StrPath | None = None,
+    *,
+    search: Iterable[StrPath] = (),
+    allow: Iterable[str] = (),
+    absolute: bool = False,
+    dry_run: bool = False,
+    env: Mapping[str, str] | None = None,
+    python: StrPath | None = None,
+    sysroot: StrPath | None = None,
+    macos: str | None = None,
+) -> FixResult:
+    """Mend what can be mended at `path`, with a journal for `undo`. The other arguments are those of `check`.
+
+    Args:
+        allow: "execstack" to clear that flag; "managed" to change a Python that Homebrew or the system owns.
+        absolute: Write absolute paths. The environment can't be moved after that.
+        dry_run: Only plan.
+        python: Import the modules before and after, and take the repairs back if any module is worse off.
+    """
+    kinds = arguments.allowed(allow)
+    conditions = arguments.conditions(env, search, sysroot, macos)
+    interpreter = None if python is None else Interpreter(python, conditions)
+    target = arguments.target_of(interpreter.environment if interpreter and path is None else path)
+    if absolute and arguments.is_wheel(target):
+        raise InputError("A wheel has no absolute place yet. Install it, and use --absolute on the environment.")
+
+    executable = interpreter.executable if interpreter else None
+    place = locate(target)
+    with nullcontext() if dry_run else exclusive(place.home):
+        if not dry_run:
+            roll_back_unfinished(place.root)
+        with arguments.opened(target, executable) as (layout, wheel):
+            scene = Scene(replace(layout, python=executable or layout.python), conditions)
+            result, changed = mend(scene, kinds, absolute=absolute, dry_run=dry_run, interpreter=interpreter)
+            if wheel and changed:
+                with transaction(place.root) as changes:
+                    wheel.pack(changes.stage(target), changed)
+                    changes.commit()
+            return result
+
+
+def mend(
+    scene: Scene,
+    allow: Collection[str],
+    *,
+    absolute: bool = False,
+    dry_run: bool = False,
+    interpreter: Interpreter | None = None,
+) -> tuple[FixResult, list[str]]:
+    """Diagnose, plan, apply and prove. Also returns the paths of the files that were changed."""
+    faults = find_faults(scene)
+    found = report_on(scene, faults)
+    if interpreter:
+        found = with_imports(scene, found, interpreter.import_all(scene))
+    plan = Plan(scene, faults, allow, absolute=absolute)
+    plan.make()
+    if plan.changes and "managed" not in allow and is_managed(scene.layout, scene.conditions.sysroot):
+        plan.refuse_all(_MANAGED)
+
+    remaining = found
+    if dry_run:
+        remaining = report_on(scene, plan.remaining) if plan.changes else found
+    elif journal := apply_plan(scene, plan):
+        # What remains is read from the disk afresh, not taken from the plan.
+        after = Scene(scene.layout, scene.conditions)
+        remaining = report_on(after, find_faults(after))
+        if interpreter:
+            remaining = with_imports(after, remaining, interpreter.import_all(after))
+            if worse := worsened(found.imports, remaining.imports):
+                journal.roll_back()
+                plan.refuse_all(
+                    f"the repairs were taken back, as with them `import {worse.module}` gave: {worse.error}"
+                )
+                remaining = found
+    refusals = tuple(Refusal(file=scene.layout.show(file), reason=why) for file, why in sorted(plan.refusals.items()))
+    result = FixResult(dry_run=dry_run, found=found, repairs=plan.repairs(), refusals=refusals, remaining=remaining)
+    return result, [] if dry_run else list(plan.changes)
+
+
+def undo(path: StrPath | None = None) -> UndoResult:
+    """Take back every `fix` that was made at `path`. A file that has changed since is left alone, and reported."""
+    target = existing_path(active_environment(os.environ) if path is None else path)
+    place = locate(target)
+    restored: set[str] = set()
+    refused: dict[str, str] = {}
+    with exclusive(place.home):
+        journals = {journal: journal.read() for journal in fixes_in(place.root)}
+        for journal, entries in reversed(journals.items()):
+            if target == place.root or not entries or any(entry.file == place.show(target) for entry in entries):
+                done, left = journal.roll_back()
+                restored.update(done)
+                refused = left | refused
+        remove_if_empty(place.root)
+    refusals = tuple(Refusal(file=file, reason=why) for file, why in sorted(refused.items()))
+    return UndoResult(path=target, restored=tuple(sorted(restored.difference(refused))), refusals=refusals)

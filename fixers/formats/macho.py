@@ -1,0 +1,154 @@
+"""Reads the load commands of thin and fat Mach-O files."""
+
+import os
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fixers.formats.image import DamageError, Image, Need, Source, Version
+
+_HEADER_SIZES = {b"\xcf\xfa\xed\xfe": 32, b"\xce\xfa\xed\xfe": 28}
+_FAT_ENTRIES = {b"\xca\xfe\xba\xbe": ">8xII4x", b"\xca\xfe\xba\xbf": ">8xQQ8x"}
+MAGICS = frozenset(_HEADER_SIZES | _FAT_ENTRIES)
+
+LC_SYMTAB, LC_ID_DYLIB, LC_RPATH = 0x2, 0xD, 0x8000001C
+_LC_LOAD_WEAK_DYLIB, _LC_LAZY_LOAD_DYLIB = 0x80000018, 0x20
+LINK_COMMANDS = frozenset({0xC, _LC_LOAD_WEAK_DYLIB, 0x8000001F, 0x80000023, _LC_LAZY_LOAD_DYLIB})
+_LC_CODE_SIGNATURE, _LC_VERSION_MIN_MACOSX, _LC_BUILD_VERSION = 0x1D, 0x24, 0x32
+# command -> the layouts of (file offset, file size, section count) and of a section's (size, offset, flags)
+_SEGMENTS = {0x1: ("<32xII8xI4x", "<36xII12xI8x"), 0x19: ("<40xQQ8xI4x", "<40xQI12xI12x")}
+_ZERO_FILLED = {0x1, 0xC, 0x12}
+_MH_EXECUTE, _MH_DYLIB, _MH_BUNDLE = 2, 6, 8
+_PLATFORM_MACOS = 1
+_DYLIB_USE_MARKER = 0x1A741800  # since macOS 15, flags may follow in place of a command of their own
+
+_ARCHITECTURES = {7: "i386", 0x1000007: "x86_64", 12: "arm", 0x100000C: "arm64"}
+_VARIANTS = {("x86_64", 8): "x86_64h", ("arm64", 2): "arm64e"}
+# Java's class files share the fat magic, and have their version, 45 or more, where the slice count is.
+_MOST_SLICES = 44
+
+
+class Header(NamedTuple):
+    cpu: int
+    subtype: int
+    file_type: int
+    size: int
+    commands: list[tuple[int, bytes]]
+
+
+def read_macho(source: Source) -> tuple[Image, ...]:
+    """An image for each slice that dyld could load: none for objects, archives and debug symbols."""
+    try:
+        images = (_read_slice(source, offset, size) for offset, size in _slices(source))
+        return tuple(image for image in images if image)
+    except struct.error:
+        raise DamageError("a load command is too short for its kind") from None
+
+
+def _slices(source: Source) -> Iterator[tuple[int, int]]:
+    layout = _FAT_ENTRIES.get(source.read(0, 4))
+    if layout is None:
+        yield 0, source.size
+        return
+    [count] = source.unpack(">I", 4)
+    if count > _MOST_SLICES:
+        return
+    for offset, size in struct.iter_unpack(layout, source.read(8, count * struct.calcsize(layout))):
+        if offset + size > source.size:
+            raise DamageError("it is cut short")
+        magic = source.read(offset, 4)
+        if magic in _HEADER_SIZES:
+            yield offset, size
+        elif magic != b"!<ar" and magic[::-1] not in _HEADER_SIZES:  # an archive, or PowerPC code
+            raise DamageError("one of its slices is not Mach-O")
+
+
+def read_header(source: Source, offset: int) -> Header:
+    magic, cpu, subtype, file_type, count, length = source.unpack("<4s5I", offset)
+    block = source.read(offset + _HEADER_SIZES[magic], length)
+    commands = []
+    at = 0
+    for _ in range(count):
+        kind, size = struct.unpack_from("<II", block, at)
+        if size < 8 or size % 4 or at + size > length:
+            raise DamageError("its load commands are garbled")
+        commands.append((kind, block[at : at + size]))
+        at += size
+    return Header(cpu, subtype & 0xFFFFFF, file_type, _HEADER_SIZES[magic], commands)
+
+
+def command_string(command: bytes) -> str:
+    """The path in a dylib or rpath command."""
+    [start] = struct.unpack_from("<I", command, 8)
+    text, end, _ = command[start:].partition(b"\0")
+    if start < 12 or not end:
+        raise DamageError("a path in its load commands is garbled")
+    return os.fsdecode(text)
+
+
+def _read_slice(source: Source, offset: int, size: int) -> Image | None:
+    header = read_header(source, offset)
+    if header.file_type not in (_MH_EXECUTE, _MH_DYLIB, _MH_BUNDLE):
+        return None
+    name, signature, needs, rpaths = None, None, [], []
+    min_os = sdk = 0
+    content_at = size
+    end_of_commands = header.size
+    for kind, command in header.commands:
+        end_of_commands += len(command)
+        if kind in LINK_COMMANDS:
+            needs.append(Need(command_string(command), weak=_may_be_missing(kind, command)))
+        elif kind == LC_RPATH:
+            rpaths.append(command_string(command))
+        elif kind == LC_ID_DYLIB:
+            name = command_string(command)
+        elif kind in _SEGMENTS:
+            content_at = min(content_at, _first_content(kind, command, size))
+        elif kind == _LC_CODE_SIGNATURE:
+            signature = struct.unpack_from("<II", command, 8)
+        elif kind == _LC_VERSION_MIN_MACOSX:
+            min_os, sdk = struct.unpack_from("<II", command, 8)
+        elif kind == _LC_BUILD_VERSION and struct.unpack_from("<I", command, 8)[0] == _PLATFORM_MACOS:
+            min_os, sdk = struct.unpack_from("<II", command, 12)
+    if content_at < end_of_commands:
+        raise DamageError("its load commands run into its code")
+    arch = _ARCHITECTURES.get(header.cpu, f"CPU type {header.cpu:#x}")
+    return Image(
+        format="macho",
+        arch=_VARIANTS.get((arch, header.subtype), arch),
+        is_program=header.file_type == _MH_EXECUTE,
+        name=name,
+        needs=tuple(needs),
+        rpaths=tuple(rpaths),
+        offset=offset,
+        size=size,
+        room=content_at - end_of_commands,
+        min_os=_version(min_os),
+        sdk=_version(sdk),
+        signature=signature,
+    )
+
+
+def _may_be_missing(kind: int, command: bytes) -> bool:
+    start, marker, _, _ = struct.unpack_from("<4I", command, 8)
+    if marker == _DYLIB_USE_MARKER and start == 28 and command[24] & 1:
+        return True
+    return kind in (_LC_LOAD_WEAK_DYLIB, _LC_LAZY_LOAD_DYLIB)
+
+
+def _first_content(kind: int, command: bytes, slice_size: int) -> int:
+    """Where the segment's own bytes start, not counting the header that __TEXT maps too."""
+    segment, section = _SEGMENTS[kind]
+    start, length, count = struct.unpack_from(segment, command)
+    if length and start + length > slice_size:
+        raise DamageError("it is cut short")
+    first: int = start if start and length else slice_size
+    table = command[struct.calcsize(segment) :][: count * struct.calcsize(section)]
+    for size, offset, flags in struct.iter_unpack(section, table):
+        if size and offset and flags & 0xFF not in _ZERO_FILLED:
+            first = min(first, offset)
+    return first
+
+
+def _version(packed: int) -> Version:
+    return (packed >> 16, packed >> 8 & 0xFF) if packed else ()

@@ -1,0 +1,1 @@
+"""What is being checked: its layout, its native files, its Python packages."""

@@ -1,0 +1,93 @@
+"""Walks a folder once and lists its native files."""
+
+import os
+import re
+from dataclasses import dataclass, field
+
+from fixers.install.layout import STATE_FOLDER
+from fixers.loaders.filesystem import FileSystem
+
+_LIBRARY_NAME = re.compile(r".*\.(so(\.\d[\w.]*)?|dylib)", re.DOTALL)
+_EXTENSION_NAME = re.compile(r"(\w+)\.(cpython-[\w-]+|pypy[\w-]+|abi3[\w-]*)\.so|((?!lib)\w+)\.so")
+# Opening a file is most of the cost of a walk, and nearly every file in an environment has one of these endings.
+_NEVER_NATIVE = tuple(
+    f".{ending}"
+    for group in (
+        "py pyc pyi pyx pxd pxi typed h hh hpp hxx cuh c cc cpp inc inl f f90 a o debug cmake pc tcl qml js",
+        "txt md rst json yaml yml toml cfg ini xml html css csv pem enc msg mo qm",
+        "png jpg svg gif ttf npy npz mat pkl gz zip",
+    )
+    for ending in group.split()
+)
+_SKIPPED_FOLDERS = frozenset({STATE_FOLDER, "__pycache__", ".git"})
+# Nothing in these is loaded from where it lies: conda's cache and other environments, and what compilers link against.
+_SKIPPED_IN_CONDA = re.compile(
+    r"/(pkgs|envs|conda-meta|conda-bld|include|share/(terminfo|zoneinfo|man)|[\w-]+/sysroot)"
+)
+
+
+def has_library_name(path: str) -> bool:
+    return _LIBRARY_NAME.fullmatch(path) is not None
+
+
+def module_name(path: str) -> str | None:
+    """The name under which Python would import the file, if it is named like an extension module."""
+    match = _EXTENSION_NAME.fullmatch(os.path.basename(path))
+    return match and (match[1] or match[3])
+
+
+def is_tagged_extension(path: str) -> bool:
+    """Whether the name leaves no doubt, as `x.abi3.so` does and `x.so` doesn't."""
+    match = _EXTENSION_NAME.fullmatch(os.path.basename(path))
+    return bool(match and match[1])
+
+
+@dataclass
+class Inventory:
+    natives: list[str] = field(default_factory=list)  # binaries, and whatever is named like a library
+    links: list[str] = field(default_factory=list)  # symlinks named like a library
+    metadata: list[str] = field(default_factory=list)  # .dist-info folders
+    environments: list[str] = field(default_factory=list)  # other environments, which were not entered
+    unreadable: list[str] = field(default_factory=list)  # folders
+
+
+def take_inventory(top: str, files: FileSystem) -> Inventory:
+    """Symlinks to folders are not followed, so the walk neither loops nor leaves `top`."""
+    found = Inventory()
+    is_conda = os.path.isdir(f"{top}/conda-meta")
+    folders = [top]
+    while folders:
+        folder = folders.pop()
+        try:
+            with os.scandir(folder) as listing:
+                entries = list(listing)
+        except OSError:
+            found.unreadable.append(folder)
+            continue
+        if folder != top and any(entry.name in ("pyvenv.cfg", "conda-meta") for entry in entries):
+            found.environments.append(folder)
+            continue
+        for entry in entries:
+            name = entry.name
+            if entry.is_dir(follow_symlinks=False):
+                if name.endswith(".dist-info"):
+                    found.metadata.append(entry.path)
+                elif name not in _SKIPPED_FOLDERS and not (
+                    is_conda and _SKIPPED_IN_CONDA.fullmatch(entry.path, len(top))
+                ):
+                    folders.append(entry.path)
+            elif not name.endswith(_NEVER_NATIVE):
+                _note_file(entry, files, found)
+    for paths in vars(found).values():
+        paths.sort()
+    return found
+
+
+def _note_file(entry: os.DirEntry[str], files: FileSystem, found: Inventory) -> None:
+    if entry.is_symlink():
+        if has_library_name(entry.name):
+            found.links.append(entry.path)
+        return
+    binary = files.on_disk(entry.path) if entry.is_file() else None
+    if binary and (binary.content in ("elf", "macho") or has_library_name(entry.name)):
+        found.natives.append(entry.path)

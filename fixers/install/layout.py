@@ -1,0 +1,140 @@
+"""Works out what a path is: the environment around it, its Python, and who owns it."""
+
+import glob
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from fixers.errors import InputError
+from fixers.loaders.filesystem import is_within
+
+STATE_FOLDER = ".rigbench"
+SITE_NAMES = ("site-packages", "dist-packages")
+_MANAGED = re.compile(
+    r"/(usr(/local)?(/lib)?|(usr/)?(s?bin|lib\d*|libexec)(/.*)?|System/.*|Library/Developer/.*"
+    r"|(opt/homebrew|home/linuxbrew/\.linuxbrew)(/.*)?|(.*/)?Cellar/.*|usr/local/lib/python3.*)"
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All paths are real and absolute."""
+
+    target: str  # the folder or file that is judged, and may be changed
+    root: str  # the target, or the folder that it lies in: names are shown relative to it
+    home: str  # the environment around the target, where copies of a library are looked for
+    python: str | None
+    unpacked_from: str | None = None  # the wheel, if the target is a scratch copy of one
+
+    def show(self, path: str) -> str:
+        """The short form of `path` for a message."""
+        if not is_within(path, self.home):
+            return path
+        relative = os.path.relpath(path, self.root)
+        return (
+            relative
+            if self.unpacked_from is None
+            else re.sub(r"^lib/python3[.\d]*/site-packages/?", "", relative) or "."
+        )
+
+    def site_of(self, path: str) -> str:
+        """The folder on `sys.path` from which the file would be imported."""
+        for folder in ancestors(path):
+            if os.path.basename(folder) in (*SITE_NAMES, "lib-dynload"):
+                return folder
+            if folder == self.home:
+                break
+        return self.home
+
+    def package_of(self, path: str) -> str | None:
+        """The folder of the top-level package that holds `path`."""
+        site = self.site_of(path)
+        if not is_within(path, self.home) or (site == self.home and is_environment(site)):
+            return None
+        top, slash, _ = path[len(site) :].lstrip("/").partition("/")
+        return os.path.join(site, top) if slash else None
+
+
+def ancestors(path: str) -> Iterator[str]:
+    while (parent := os.path.dirname(path)) != path:
+        yield parent
+        path = parent
+
+
+def is_environment(folder: str) -> bool:
+    return os.path.isfile(f"{folder}/pyvenv.cfg") or os.path.isdir(f"{folder}/conda-meta")
+
+
+def existing_path(path: str | os.PathLike[str]) -> str:
+    try:
+        os.stat(path)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(
+            f"Can't open {os.fspath(path)!r}: {reason}. Give an environment, a folder, a binary or a wheel."
+        ) from None
+    return os.path.realpath(path)
+
+
+def locate(target: str, python: str | None = None) -> Layout:
+    root = target if os.path.isdir(target) else os.path.dirname(target)
+    home = _home_of(root)
+    return Layout(target, root, home, python or _python_of(home))
+
+
+def _home_of(root: str) -> str:
+    line = [root, *ancestors(root)]
+    for folder in line:
+        if is_environment(folder):
+            # A project or download folder that happens to lie in an environment is no part of it.
+            inside = root[len(folder) + 1 :].partition("/")[0]
+            if inside in ("", "bin", "lib", "lib64", "libexec"):
+                return folder
+    for folder in line:
+        if os.path.basename(folder) in SITE_NAMES:
+            return folder
+    packages = [folder for folder in line[:4] if os.path.isfile(f"{folder}/__init__.py")]
+    if not packages:
+        return root
+    top = packages[-1]
+    while os.path.isfile(f"{os.path.dirname(top)}/__init__.py") and top != "/":
+        top = os.path.dirname(top)
+    return os.path.dirname(top)
+
+
+def _python_of(home: str) -> str | None:
+    prefix = home
+    if match := re.fullmatch(r"(.*)/lib(?:64)?/(python3[.\d]*t?)/(?:site|dist)-packages", home):
+        prefix, names = match[1], [match[2]]
+    else:
+        names = ["python", "python3"] if is_environment(home) or os.path.isdir(f"{home}/lib") else []
+    for name in names:
+        if os.path.lexists(python := f"{prefix}/bin/{name}"):
+            return python
+    return None
+
+
+def is_managed(layout: Layout, sysroot: str | None) -> bool:
+    """Whether Homebrew or the system owns the target, and would be surprised by a change."""
+    if is_environment(layout.home) or layout.unpacked_from:
+        return False
+    inside = layout.root.removeprefix(sysroot) if sysroot and is_within(layout.root, sysroot) else layout.root
+    if _MANAGED.fullmatch(inside) or "dist-packages" in inside.split("/"):
+        return True
+    # PEP 668's marker lies beside the standard library.
+    if os.path.basename(layout.home) in SITE_NAMES:
+        return os.path.exists(f"{os.path.dirname(layout.home)}/EXTERNALLY-MANAGED")
+    return bool(glob.glob(f"{glob.escape(layout.root)}/lib/python3*/EXTERNALLY-MANAGED"))
+
+
+def active_environment(environ: Mapping[str, str]) -> str:
+    """The activated environment; without one, that of the running Python."""
+    for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        if environ.get(variable):
+            return environ[variable]
+    import sysconfig
+
+    # The prefix of a system's Python is /usr, which holds far more than Python.
+    return sys.prefix if is_environment(sys.prefix) else sysconfig.get_path("platlib")

@@ -1,0 +1,133 @@
+"""How glibc's ld.so finds a library."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from fixers.formats.binary import Binary
+from fixers.formats.image import Need, Version
+from fixers.formats.ld_cache import read_ld_cache
+from fixers.loaders.filesystem import FileSystem
+from fixers.loaders.process import SYSTEM, Loaded, Loader, Miss, Place, Process, Trace
+
+_TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)(?!\w)|\{(ORIGIN|LIB|PLATFORM)\})")
+_TRIPLETS = {"i686": "i386-linux-gnu", "armv7l": "arm-linux-gnueabihf", "ppc64le": "powerpc64le-linux-gnu"}
+# What the manylinux standards let a wheel expect of any system.
+_MANYLINUX = re.compile(
+    r"(ld-linux[\w-]*|ld64|lib(c|m|mvec|dl|rt|pthread|util|nsl|anl|resolv|gcc_s|stdc\+\+|atomic|z|expat"
+    r"|X11|Xext|Xrender|ICE|SM|GL|(glib|gobject|gthread)-2\.0))\.so\.\d+"
+)
+
+
+def glibc_release(symbol_version: str) -> Version:
+    """(2, 34) for GLIBC_2.34, and nothing for any other symbol version."""
+    match = re.fullmatch(r"GLIBC_(\d{1,4})\.(\d{1,4})[.\d]*", symbol_version, re.ASCII)
+    return (int(match[1]), int(match[2])) if match else ()
+
+
+class Glibc(Loader):
+    preload_variable = "LD_PRELOAD"
+
+    def __init__(self, files: FileSystem, arch: str, env: Mapping[str, str]) -> None:
+        super().__init__(files, ("elf", arch), env)
+        triplet = _TRIPLETS.get(arch, f"{arch}-linux-gnu")
+        # These are compiled into the loader: Debian's family has one set, and most others the second.
+        if files.real(f"/usr/lib/{triplet}") or files.real(f"/lib/{triplet}"):
+            self._lib = f"lib/{triplet}"
+            self._default_folders = [f"/{self._lib}", f"/usr/{self._lib}", "/lib", "/usr/lib"]
+        else:
+            self._lib = "lib" if arch in ("i686", "armv7l") else "lib64"
+            self._default_folders = [f"/{self._lib}", f"/usr/{self._lib}"]
+        library_path = env.get("LD_LIBRARY_PATH")
+        self._library_path = re.split("[:;]", library_path) if library_path else []
+
+    @cached_property
+    def _cache(self) -> dict[str, list[str]]:
+        path = self.files.real("/etc/ld.so.cache")
+        return read_ld_cache(self.files.on_host(path)) if path else {}
+
+    @cached_property
+    def release(self) -> Version:
+        """The system's glibc, by its newest symbol version. Empty if it has none for this architecture."""
+        for place in self._system_places("libc.so.6"):
+            binary = self.files.binary(place.path)
+            if binary and (image := binary.image_for(self.platform)):
+                return max(map(glibc_release, image.versions), default=())
+        return ()
+
+    def places(self, process: Process, requester: Loaded, name: str) -> Iterator[Place]:
+        if "/" in name:
+            yield Place(self.expand(name, requester.origin, process.main), "as linked")
+            return
+        if not requester.image.is_runpath:
+            for owner in dict.fromkeys([*requester.lineage(), process.main or requester]):
+                if not owner.image.is_runpath:
+                    yield from self._from_rpaths(owner, name, "RPATH")
+        for entry in self._library_path:
+            folder = self.expand(entry, process.main.origin if process.main else "$ORIGIN", None)
+            yield Place(
+                os.path.join(folder if folder.startswith("/") else os.path.abspath(folder), name), "LD_LIBRARY_PATH"
+            )
+        if requester.image.is_runpath:
+            yield from self._from_rpaths(requester, name, "RUNPATH")
+        for place in self._system_places(name):
+            if not (requester.image.skips_default_folders and place.path.startswith(tuple(self._default_folders))):
+                yield place
+        # A loader outside the usual places, as Nix and Spack have, looks in its own folder.
+        own = process.main and self.files.real(process.main.image.interpreter or "")
+        if own and not own.startswith(("/lib", "/usr/lib")):
+            yield Place(f"{os.path.dirname(own)}/{name}", SYSTEM)
+
+    def _from_rpaths(self, owner: Loaded, name: str, via: str) -> Iterator[Place]:
+        for rpath in owner.image.rpaths:
+            yield Place(f"{self.expand(rpath, owner.origin, None) or '.'}/{name}", via)
+
+    def _system_places(self, name: str) -> Iterator[Place]:
+        for path in self._cache.get(name, ()):
+            yield Place(path, SYSTEM)
+        for folder in self._default_folders:
+            yield Place(f"{folder}/{name}", SYSTEM)
+
+    def expand(self, path: str, origin: str, main: Loaded | None) -> str:
+        if "$" not in path:
+            return path
+        values = {"ORIGIN": origin, "LIB": self._lib, "PLATFORM": self.platform[1]}
+        return _TOKEN.sub(lambda match: values[match[1] or match[2]], path)
+
+    def _prepare(self, process: Process, trace: Trace) -> None:
+        main = process.main
+        if main is None or not main.image.interpreter:
+            return
+        place = Place(main.image.interpreter, SYSTEM)
+        binary = self.files.binary(place.path)
+        if binary and binary.image_for(self.platform):
+            self._map(process, place, binary, None, trace)
+        elif not self._is_assumed(place):
+            trace.misses.append(Miss(main, Need(place.path), (place,), (binary,) if binary else (), None))
+
+    def _load_dependencies(self, process: Process, roots: list[Loaded], trace: Trace) -> None:
+        queue = list(roots)
+        for requester in queue:  # Breadth first: the list grows as we go.
+            for need in requester.image.needs:
+                known = len(trace.loaded)
+                provider = self._resolve(process, requester, need, trace)
+                if provider and "$" not in need.name:
+                    process.by_name.setdefault(need.name, provider)
+                queue += trace.loaded[known:]
+
+    def _origin(self, found_at: str, binary: Binary) -> str:
+        return self.files.real(os.path.dirname(found_at)) or os.path.dirname(binary.path)
+
+    def _file_key(self, binary: Binary) -> object:
+        return binary.identity
+
+    def _is_assumed(self, place: Place) -> bool:
+        return place.via == SYSTEM and not self.release and bool(_MANYLINUX.fullmatch(os.path.basename(place.path)))
+
+    def _ends_search(self, unusable: Binary) -> bool:
+        # ld.so passes over a file for another machine, and one that it may not open. Anything else is fatal.
+        return unusable.content != "unreadable" and not (unusable.content == "elf" and unusable.images)
+
+    def _preloads(self) -> list[str]:
+        return self.env.get(self.preload_variable, "").replace(":", " ").split()

@@ -1,0 +1,234 @@
+"""What the two loaders have in common: a process that images are loaded into, and the search for one name."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fixers.formats.binary import Binary
+from fixers.formats.image import Format, Image, Need
+from fixers.loaders.filesystem import FileSystem
+
+SYSTEM = "system"
+
+
+@dataclass(eq=False, slots=True)
+class Loaded:
+    """An image in a process."""
+
+    binary: Binary
+    image: Image
+    origin: str  # what $ORIGIN or @loader_path stands for
+    parent: "Loaded | None" = None
+    via: str = ""  # the rule or variable that led to it
+    is_stand_in: bool = False  # the loader would not have found it; see `Loader.stand_in`
+
+    @property
+    def path(self) -> str:
+        return self.binary.path
+
+    def lineage(self) -> Iterator["Loaded"]:
+        """This image, the one that caused it to be loaded, and so on."""
+        current: Loaded | None = self
+        while current:
+            yield current
+            current = current.parent
+
+
+class Place(NamedTuple):
+    """One path that the loader tries."""
+
+    path: str
+    via: str
+
+
+class Link(NamedTuple):
+    requester: Loaded
+    need: Need
+    provider: Loaded
+
+
+class Miss(NamedTuple):
+    """A name that led to nothing that could be loaded."""
+
+    requester: Loaded
+    need: Need
+    tried: tuple[Place, ...]
+    unusable: tuple[Binary, ...]  # what lay there, but was damaged or for another machine
+    copy: str | None  # where the library is instead
+
+
+@dataclass
+class Trace:
+    """What one program start or one dlopen did."""
+
+    entry: Loaded | None
+    loaded: list[Loaded] = field(default_factory=list)
+    links: list[Link] = field(default_factory=list)
+    misses: list[Miss] = field(default_factory=list)
+
+
+@dataclass
+class Process:
+    main: Loaded | None
+    by_name: dict[str, Loaded] = field(default_factory=dict)
+    by_file: dict[object, Loaded] = field(default_factory=dict)
+
+    def fork(self) -> "Process":
+        return Process(self.main, dict(self.by_name), dict(self.by_file))
+
+
+class Loader(ABC):
+    """A loader for one architecture, under one set of variables."""
+
+    preload_variable: str
+
+    def __init__(self, files: FileSystem, platform: tuple[Format, str], env: Mapping[str, str]) -> None:
+        self.files, self.platform, self.env = files, platform, env
+        # Where a real loader stops at the first miss, this one goes on with the copy that this function names,
+        # so that one pass shows every fault.
+        self.stand_in: Callable[[Loaded, Need], str | None] = lambda requester, need: None
+
+    @abstractmethod
+    def places(self, process: Process, requester: Loaded, name: str) -> Iterator[Place]:
+        """The paths to try for `name`, in order."""
+
+    @abstractmethod
+    def expand(self, path: str, origin: str, main: Loaded | None) -> str:
+        """`path` with the loader's tokens filled in."""
+
+    @abstractmethod
+    def _load_dependencies(self, process: Process, roots: list[Loaded], trace: Trace) -> None:
+        """Load all that `roots` need, in this loader's order."""
+
+    @abstractmethod
+    def _origin(self, found_at: str, binary: Binary) -> str:
+        """The folder that a library's relative paths start from."""
+
+    @abstractmethod
+    def _file_key(self, binary: Binary) -> object:
+        """What makes two files the same one to this loader."""
+
+    @abstractmethod
+    def _is_assumed(self, place: Place) -> bool:
+        """Whether the place holds a system library that can't be looked at from here."""
+
+    @abstractmethod
+    def _preloads(self) -> list[str]:
+        """The libraries that `preload_variable` names."""
+
+    def _ends_search(self, unusable: Binary) -> bool:
+        return False
+
+    def _prepare(self, process: Process, trace: Trace) -> None:
+        """Add what is in a process before any library."""
+        return
+
+    def start(self, program: Binary | None) -> tuple[Process, Trace]:
+        """Start `program`. None stands for a program that isn't known, and so adds no search path."""
+        process, trace = Process(None), Trace(None)
+        roots = []
+        if program and (image := program.image_for(self.platform)):
+            process.main = trace.entry = Loaded(program, image, os.path.dirname(program.path))
+            self._register(process, process.main, trace)
+            self._prepare(process, trace)
+            roots.append(process.main)
+        for name in self._preloads():
+            roots += self._preload(process, name, trace)
+        self._load_dependencies(process, roots, trace)
+        return process, trace
+
+    def dlopen(self, process: Process, path: str) -> Trace:
+        trace = Trace(None)
+        binary = self.files.binary(path)
+        if binary and binary.image_for(self.platform):
+            trace.entry = self._map(process, Place(path, ""), binary, None, trace)
+            self._load_dependencies(process, list(trace.loaded), trace)
+        return trace
+
+    def search(self, process: Process, requester: Loaded, need: Need) -> tuple[Place, Binary | None] | Miss:
+        """Look for `need` on disk, whatever is loaded. A place without a file is an assumed system library."""
+        tried, unusable = [], []
+        for place in self.places(process, requester, need.name):
+            binary = self.files.binary(place.path)
+            if binary and binary.image_for(self.platform):
+                return place, binary
+            if self._is_assumed(place):
+                return place, None
+            tried.append(place)
+            if binary:
+                unusable.append(binary)
+                if self._ends_search(binary):
+                    break
+        return Miss(requester, need, tuple(dict.fromkeys(tried)), tuple(unusable), None)
+
+    def dead_rpaths(self, image: Image, origin: str) -> list[str]:
+        """The image's search paths that lead to no folder."""
+        return [
+            rpath
+            for rpath in image.rpaths
+            if not rpath.startswith(("@executable_path", "/usr/lib", "/System/"))
+            and self.files.real(self.expand(rpath, origin, None)) is None
+        ]
+
+    def _resolve(self, process: Process, requester: Loaded, need: Need, trace: Trace) -> Loaded | None:
+        provider = process.by_name.get(need.name)
+        if provider is None or provider.is_stand_in:
+            found = self.search(process, requester, need)
+            if not isinstance(found, Miss):
+                place, binary = found
+                provider = provider or (binary and self._map(process, place, binary, requester, trace))
+            elif not need.weak:
+                provider = self._record_miss(process, found, trace)
+        if provider:
+            trace.links.append(Link(requester, need, provider))
+        return provider
+
+    def _record_miss(self, process: Process, miss: Miss, trace: Trace) -> Loaded | None:
+        blocked = bool(miss.unusable) and self._ends_search(miss.unusable[-1])
+        copy = None if blocked else self.stand_in(miss.requester, miss.need)
+        trace.misses.append(miss._replace(copy=copy))
+        binary = self.files.binary(copy) if copy else None
+        if not (copy and binary):
+            return None
+        return self._map(process, Place(copy, ""), binary, miss.requester, trace, is_stand_in=True)
+
+    def _preload(self, process: Process, name: str, trace: Trace) -> list[Loaded]:
+        if "/" in name:
+            paths = [os.path.abspath(name)]
+        else:
+            nobody = Loaded(Binary("", (0, 0), "other"), Image(*self.platform, True, None, (), ()), "")
+            paths = [place.path for place in self.places(process, process.main or nobody, name)]
+        for path in paths:
+            binary = self.files.binary(path)
+            if binary and binary.image_for(self.platform):
+                loaded = self._map(process, Place(path, self.preload_variable), binary, process.main, trace)
+                process.by_name.setdefault(name, loaded)
+                return [loaded]
+        return []
+
+    def _map(
+        self,
+        process: Process,
+        place: Place,
+        binary: Binary,
+        parent: Loaded | None,
+        trace: Trace,
+        *,
+        is_stand_in: bool = False,
+    ) -> Loaded:
+        loaded = process.by_file.get(self._file_key(binary))
+        if loaded is None:
+            image = binary.image_for(self.platform)
+            assert image is not None
+            loaded = Loaded(binary, image, self._origin(place.path, binary), parent, place.via, is_stand_in)
+            self._register(process, loaded, trace)
+        return loaded
+
+    def _register(self, process: Process, loaded: Loaded, trace: Trace) -> None:
+        process.by_file[self._file_key(loaded.binary)] = loaded
+        name = loaded.image.name
+        if name and not name.startswith(("@loader_path", "@executable_path")):
+            process.by_name.setdefault(name, loaded)
+        trace.loaded.append(loaded)

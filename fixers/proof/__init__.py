@@ -1,0 +1,1 @@
+"""Really importing modules, to prove a diagnosis or a repair."""

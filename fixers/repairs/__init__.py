@@ -1,0 +1,1 @@
+"""Planning changes in memory, making them safely, and taking them back."""

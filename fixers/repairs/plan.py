@@ -1,0 +1,223 @@
+"""Plans repairs in memory: edit, diagnose again, and repeat. So a dry run is exact, and no file is written twice."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from fixers.diagnosis.diagnose import find_faults
+from fixers.diagnosis.faults import Fault
+from fixers.errors import RepairError
+from fixers.formats.binary import Binary
+from fixers.formats.image import Image
+from fixers.formats.signature import is_signed_by_developer, needs_signature
+from fixers.install.scene import Scene
+from fixers.repairs.edits import Edited, MachoFitter, lead_elf
+from fixers.repairs.macho_writer import SIGNATURE_COMMAND_SIZE, with_room_updated
+from fixers.reports import Repair
+
+_MOST_ROUNDS = 12
+
+
+@dataclass
+class FileChange:
+    """All that is to be done for one file."""
+
+    original: Binary
+    images: tuple[Image, ...]
+    kind: str
+    must_sign: bool = False
+    links: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def rewrites(self) -> bool:
+        return self.must_sign or self.images != self.original.images
+
+
+def _identity(fault: Fault) -> tuple[object, ...]:
+    return fault.file, fault.kind, fault.library, fault.arch, fault.reach and fault.reach.origin
+
+
+class Plan:
+    def __init__(self, scene: Scene, found: list[Fault], allow: Collection[str], *, absolute: bool) -> None:
+        self._scene, self._found, self._allow, self._absolute = scene, found, allow, absolute
+        self.changes: dict[str, FileChange] = {}
+        self.refusals: dict[str, str] = {}
+        self.remaining = found
+
+    @property
+    def links(self) -> dict[str, FileChange]:
+        return {link: change for change in self.changes.values() for link in change.links}
+
+    def make(self) -> None:
+        """Plan from scratch, leaving alone the files in `refusals`."""
+        while True:
+            self.changes = {}
+            self._publish()
+            self.remaining = self._found
+            tried: set[object] = set()
+            for _ in range(_MOST_ROUNDS):
+                wanted = [fault for fault in self.remaining if self._is_wanted(fault) and _identity(fault) not in tried]
+                if not wanted:
+                    break
+                tried.update(map(_identity, wanted))
+                self._mend_all(wanted)
+                self.remaining = find_faults(self._scene)
+            harmful = self._harmful_changes()
+            if not harmful:
+                return
+            self.refusals.update(harmful)
+
+    def refuse_all(self, reason: str) -> None:
+        self.refusals.update(dict.fromkeys(self.changes, reason))
+        self.changes, self.remaining = {}, self._found
+        self._publish()
+
+    def _is_wanted(self, fault: Fault) -> bool:
+        is_allowed = fault.kind != "execstack" or "execstack" in self._allow
+        return fault.mendable and is_allowed and fault.file not in self.refusals
+
+    def _harmful_changes(self) -> dict[str, str]:
+        """A new rpath can lead a file to a wrong copy of another library, or be overruled and do nothing."""
+        was_broken = {(fault.file, fault.library) for fault in self._found if fault.severity == "error"}
+        harmful = {}
+        for fault in self.remaining:
+            if fault.file in self.changes and fault.severity == "error":
+                if fault.reach and fault.file not in self.refusals:
+                    harmful[fault.file] = f"a new path would not lead it to {fault.library}"
+                elif fault.library and (fault.file, fault.library) not in was_broken:
+                    harmful[fault.file] = f"with the new path it {fault.lead} {fault.library}{fault.tail}"
+        return harmful
+
+    def _publish(self) -> None:
+        files = self._scene.files
+        files.planned.clear()
+        for change in self.changes.values():
+            if change.rewrites:
+                files.plan_images(change.original, change.images)
+        self._publish_links()
+
+    def _publish_links(self) -> None:
+        files = self._scene.files
+        files.plan_links({link: files.real(change.links[link]) or "" for link, change in self.links.items()})
+
+    def _mend_all(self, faults: list[Fault]) -> None:
+        by_file: dict[str, list[Fault]] = {}
+        for fault in faults:
+            by_file.setdefault(fault.file, []).append(fault)
+        for path, its_faults in by_file.items():
+            try:
+                self.changes[path] = self._mended(path, its_faults)
+            except RepairError as error:
+                self.refusals[path] = str(error)
+                self.changes.pop(path, None)
+                continue
+            if self.changes[path].links:
+                self._publish_links()
+        for fault in faults if self._absolute else ():
+            self._name_copy_absolutely(fault)
+        self._publish()
+
+    def _change_for(self, path: str, kind: str) -> FileChange:
+        if path in self.changes:
+            return self.changes[path]
+        if not self._scene.is_judged(path):
+            raise RepairError("it lies outside the path that was given; run `fix` on its own folder")
+        if not os.access(os.path.dirname(path), os.W_OK):
+            raise RepairError("you may not write to its folder")
+        original = self._scene.files.on_disk(path)
+        assert original is not None
+        return FileChange(original, original.images, kind)
+
+    def _mended(self, path: str, faults: list[Fault]) -> FileChange:
+        change = self._change_for(path, faults[0].kind)
+        change.must_sign |= any(fault.kind == "bad-signature" for fault in faults)
+        images = []
+        for image in change.images:
+            edited = self._edit(change, image, [fault for fault in faults if fault.arch == image.arch])
+            images.append(edited.image)
+            change.links.update(edited.links)
+            change.notes += [edited.note] if edited.note else []
+        change.images = tuple(images)
+        if change.rewrites and any(image.room < _reserve(change, image) for image in images):
+            raise RepairError("its header has no room for a signature. Link it again with -headerpad_max_install_names")
+        return change
+
+    def _edit(self, change: FileChange, image: Image, faults: list[Fault]) -> Edited:
+        kinds = {fault.kind for fault in faults}
+        reaches = list(dict.fromkeys(fault.reach for fault in faults if fault.reach))
+        if image.format == "elf":
+            image = image._replace(execstack=image.execstack and "execstack" not in kinds)
+            return lead_elf(self._scene, image, reaches, absolute=self._absolute)
+        if "duplicate-rpath" in kinds:
+            image = with_room_updated(image, image._replace(rpaths=tuple(dict.fromkeys(image.rpaths))))
+        if not reaches:
+            return Edited(image)
+        fitter = MachoFitter(self._scene, image, reaches, _reserve(change, image))
+        return fitter.fit(absolute=self._absolute, may_link=self._scene.layout.unpacked_from is None)
+
+    def _name_copy_absolutely(self, fault: Fault) -> None:
+        """A package's own library gets its absolute path as its install name too, for what is linked to it later."""
+        reach, layout = fault.reach, self._scene.layout
+        copy = self._scene.files.binary(reach.copy) if reach and fault.file in self.changes else None
+        if not (reach and copy and copy.content == "macho") or copy.path in self.refusals:
+            return
+        if layout.package_of(copy.path) != layout.package_of(fault.file):
+            return
+        try:
+            change = self._change_for(copy.path, fault.kind)
+        except RepairError:
+            return
+        images = tuple(
+            with_room_updated(image, image._replace(name=image.name and reach.copy)) for image in change.images
+        )
+        if images != change.images and all(image.room >= _reserve(change, image) for image in images):
+            change.images = images
+            self.changes[copy.path] = change
+
+    def repairs(self) -> tuple[Repair, ...]:
+        show = self._scene.layout.show
+        repairs = [
+            Repair(kind=change.kind, file=show(path), change=_in_words(change), warning=_warning(change))
+            for path, change in self.changes.items()
+            if change.rewrites
+        ]
+        for link, change in self.links.items():
+            words = (
+                f"add a symlink to {show(change.links[link])}, as {show(change.original.path)} has no room for the path"
+            )
+            repairs.append(Repair(kind=change.kind, file=show(link), change=words))
+        return tuple(sorted(repairs, key=lambda repair: repair.file))
+
+
+def _reserve(change: FileChange, image: Image) -> int:
+    """A file is signed as a whole, which gives each unsigned slice one more load command."""
+    return SIGNATURE_COMMAND_SIZE if image.signature is None and any(map(needs_signature, change.images)) else 0
+
+
+def _in_words(change: FileChange) -> str:
+    steps = []
+    for old, new in zip(change.original.images, change.images, strict=True):
+        steps += [f"drop the dead rpath {rpath}" for rpath in old.rpaths if rpath not in new.rpaths]
+        steps += [
+            f"drop the repeated rpath {rpath}"
+            for rpath in new.rpaths
+            if old.rpaths.count(rpath) > new.rpaths.count(rpath)
+        ]
+        steps += [f"add the rpath {rpath}" for rpath in new.rpaths if rpath not in old.rpaths]
+        steps += [
+            f"link {now.name} instead of {was.name}"
+            for was, now in zip(old.needs, new.needs, strict=True)
+            if was != now
+        ]
+        steps += [f"set the install name to {new.name}"] if old.name != new.name else []
+        steps += ["clear the executable-stack flag"] if old.execstack != new.execstack else []
+    steps += ["sign ad hoc"] if any(map(needs_signature, change.images)) else []
+    return "; ".join(dict.fromkeys(steps))
+
+
+def _warning(change: FileChange) -> str | None:
+    notes = list(dict.fromkeys(change.notes))
+    if any(is_signed_by_developer(change.original.path, image) for image in change.original.images):
+        notes.append("An ad hoc signature replaces its developer's. `undo` brings that back.")
+    return " ".join(notes) or None

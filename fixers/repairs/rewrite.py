@@ -1,0 +1,60 @@
+"""Makes a scratch copy of a binary match its planned images, and reads it back to be sure."""
+
+import sys
+
+from fixers.errors import RepairError
+from fixers.formats.binary import read_binary
+from fixers.formats.image import Image
+from fixers.formats.signature import needs_signature, signature_fault
+from fixers.repairs.macho_writer import write_load_commands
+from fixers.repairs.programs import patchelf, run_program
+
+_CODESIGN = "/usr/bin/codesign"
+
+
+def rewrite(path: str, old: tuple[Image, ...], new: tuple[Image, ...]) -> None:
+    """`path` is changed in place, so it must never be a user's file."""
+    if old[0].format == "elf":
+        _rewrite_elf(path, old[0], new[0])
+    else:
+        for before, after in zip(old, new, strict=True):
+            write_load_commands(path, before, after)
+        if any(map(needs_signature, new)):
+            _sign(path)
+    written = read_binary(path)
+    if written is None or list(map(_meaning, written.images)) != list(map(_meaning, new)):
+        raise RepairError("the edited copy did not read back as planned")
+    if written.content == "macho" and any(signature_fault(path, image) for image in written.images):
+        raise RepairError("the new signature did not verify")
+
+
+def _meaning(image: Image) -> Image:
+    return image._replace(offset=0, size=0, room=0, signature=None)
+
+
+def _rewrite_elf(path: str, old: Image, new: Image) -> None:
+    # One change a call: patchelf has lost changes that were asked for together.
+    calls = [
+        ["--replace-needed", was.name, now.name] for was, now in zip(old.needs, new.needs, strict=True) if was != now
+    ]
+    if old.rpaths != new.rpaths:
+        # Left to itself patchelf writes a RUNPATH, which isn't inherited and switches off every inherited RPATH.
+        calls.append([*([] if new.is_runpath else ["--force-rpath"]), "--set-rpath", ":".join(new.rpaths)])
+    if old.execstack and not new.execstack:
+        calls.append(["--clear-execstack"])
+    for arguments in calls:
+        run_program("patchelf", [patchelf(), *arguments, path])
+
+
+def _sign(path: str) -> None:
+    if sys.platform == "darwin":
+        run_program("codesign", [_CODESIGN, "--force", "--sign", "-", "--preserve-metadata=entitlements", path])
+    else:
+        from repairwheel.macos.machosign import ad_hoc_sign
+
+        try:
+            ad_hoc_sign(path)
+        except OSError:
+            raise
+        except Exception as error:  # It and macholib raise all sorts of things at a file that they don't follow.
+            raise RepairError(f"signing failed ({error}); on a Mac, codesign may manage") from error

@@ -1,0 +1,1 @@
+"""Unpacking and packing wheels, and vendoring libraries into them."""
