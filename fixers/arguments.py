@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 
-ALLOWABLE = ("execstack", "managed")
+ALLOWABLE = ("execstack", "managed", "optional")
 
 
 def _several(values: Iterable[StrPath] | StrPath) -> list[StrPath]:
@@ -36,7 +36,7 @@ def _folder(path: StrPath, what: str) -> str:
 def allowed(kinds: Iterable[str]) -> frozenset[str]:
     chosen = frozenset(map(str, _several(kinds)))
     if unknown := chosen.difference(ALLOWABLE):
-        raise InputError(f"There is nothing called {min(unknown)!r} to allow. Choose from {' and '.join(ALLOWABLE)}.")
+        raise InputError(f"There is nothing called {min(unknown)!r} to allow. Choose from {', '.join(ALLOWABLE)}.")
     return chosen
 
 

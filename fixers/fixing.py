@@ -36,7 +36,8 @@ def fix(
     """Mend what can be mended at `path`, with a journal for `undo`. The other arguments are those of `check`.
 
     Args:
-        allow: "execstack" to clear that flag; "managed" to change a Python that Homebrew or the system owns.
+        allow: "execstack" to clear that flag; "managed" to change a Python that Homebrew or the system owns;
+            "optional" to mend plug-ins and leftover test programs too.
         absolute: Write absolute paths. The environment can't be moved after that.
         dry_run: Only plan.
         python: Import the modules before and after, and take the repairs back if any module is worse off.

@@ -23,7 +23,10 @@ def add_search(parser: argparse.ArgumentParser) -> None:
 
 
 def add_allow(parser: argparse.ArgumentParser) -> None:
-    words = "execstack: clear that flag; managed: change a Python that Homebrew or the system owns"
+    words = (
+        "execstack: clear that flag; managed: change a Python that Homebrew or the system owns; "
+        "optional: mend plug-ins too"
+    )
     parser.add_argument(
         "--allow", action="extend", type=lambda text: text.split(","), default=[], metavar="KIND", help=words
     )

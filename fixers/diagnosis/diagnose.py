@@ -1,5 +1,6 @@
 """Runs every check over a scene."""
 
+import os
 from collections.abc import Iterator
 
 from fixers.diagnosis import known_libraries
@@ -11,6 +12,7 @@ from fixers.diagnosis.wrong_copies import clashes_between_imports, duplicate_run
 from fixers.install.inventory import module_name
 from fixers.install.scene import Scene
 from fixers.loaders.filesystem import is_within
+from fixers.loaders.process import Loaded
 from fixers.reports import Report
 
 
@@ -18,8 +20,13 @@ def find_faults(scene: Scene) -> list[Fault]:
     simulation = Simulation(scene)
     faults = list(unloadable_files(scene, simulation))
     seen: set[object] = set()
+    explained: dict[object, Fault | None] = {}
     for run in simulation.runs:
-        faults += (_excuse_if_optional(run, fault) for fault in _faults_of(scene, run, seen) if fault)
+        faults += (
+            _excuse_if_optional(scene, run.trace.entry, fault)
+            for fault in _faults_of(scene, run, seen, explained)
+            if fault
+        )
     faults += clashes_between_imports(scene, simulation)
     faults += duplicate_runtimes(scene, simulation)
     # A file can be reached in several ways, and fare differently in each. The worst counts.
@@ -38,8 +45,10 @@ def _joined(warning: Fault, error: Fault | None) -> Fault:
     return warning
 
 
-def _faults_of(scene: Scene, run: Run, seen: set[object]) -> Iterator[Fault | None]:
-    """`seen` spares the work of judging a shared library again for each module that links it."""
+def _faults_of(
+    scene: Scene, run: Run, seen: set[object], explained: dict[object, Fault | None]
+) -> Iterator[Fault | None]:
+    """`seen` and `explained` spare the work of judging a shared library again for each module that links it."""
 
     def is_new(*key: object) -> bool:
         count = len(seen)
@@ -47,10 +56,11 @@ def _faults_of(scene: Scene, run: Run, seen: set[object]) -> Iterator[Fault | No
         return len(seen) > count
 
     trace = run.trace
-    is_optional = trace.entry is not None and known_libraries.is_optional_part(trace.entry.path)
     for miss in trace.misses:
-        if is_new(miss.requester.path, miss.requester.origin, miss.requester.image.arch, miss.need, is_optional):
-            yield explain_miss(scene, miss)
+        key = miss.requester.path, miss.requester.origin, miss.requester.image.arch, miss.need
+        if key not in explained:
+            explained[key] = explain_miss(scene, miss)
+        yield explained[key]
     for miss in run.saved_by_order:
         yield explain_lucky_miss(scene, miss)
     for link in trace.links:
@@ -63,15 +73,30 @@ def _faults_of(scene: Scene, run: Run, seen: set[object]) -> Iterator[Fault | No
             yield from image_faults(scene, run, loaded)
 
 
-def _excuse_if_optional(run: Run, fault: Fault) -> Fault:
-    entry = run.trace.entry
-    if entry is None or fault.mendable or fault.kind not in ("missing-library", "wrong-version"):
+def _is_extra(scene: Scene, entry: Loaded) -> bool:
+    """Nothing that Python imports depends on such a file, and the order that it is loaded in can't be known."""
+    folder, lib = os.path.dirname(entry.path), f"{scene.layout.home}/lib/"
+    is_plugin = scene.python is not None and folder.startswith(lib) and not folder.startswith(f"{lib}python")
+    is_plugin = is_plugin and not entry.image.is_program and not module_name(entry.path)
+    return entry.path != scene.layout.target and (is_plugin or known_libraries.is_extra(entry.path))
+
+
+def _excuse_if_optional(scene: Scene, entry: Loaded | None, fault: Fault) -> Fault:
+    if entry is None or not fault.tried or fault.kind in ("damaged", "not-judged"):
         return fault
-    needs_hardware = known_libraries.is_driver(fault.library) and not module_name(entry.path)
-    if not (needs_hardware or known_libraries.is_optional_part(entry.path)):
-        return fault
-    remedy = f"That is an optional part, and the rest works without it. {fault.remedy}"
-    return fault._replace(severity="warning", remedy=remedy)
+    if _is_extra(scene, entry):
+        fault = fault._replace(
+            remedy=fault.remedy.replace("fixers fix", "fixers fix --allow optional"), opt_in="optional"
+        )
+    else:
+        needs_hardware = known_libraries.is_driver(fault.library) and not module_name(entry.path)
+        if fault.mendable or not (needs_hardware or known_libraries.is_optional_part(entry.path)):
+            return fault
+    return fault._replace(
+        severity="warning",
+        remedy=f"That is an optional part, and the rest works without it. {fault.remedy}",
+        cause=("optional", fault.cause if fault.mendable else (fault.kind, scene.layout.package_of(entry.path))),
+    )
 
 
 def report_on(scene: Scene, faults: list[Fault]) -> Report:

@@ -37,6 +37,7 @@ class Fault(NamedTuple):
     arch: str = ""
     tried: tuple[str, ...] = ()
     mendable: bool = False
+    opt_in: str = ""  # what has to be allowed before it is mended
     reach: Reach | None = None
 
 

@@ -73,8 +73,11 @@ _OPTIONAL_PART = re.compile(
     r"/(_tkinter\.[^/]*|libtk\d[^/]*|libtcl\dtk[^/]*|bin/wish[\d.]*"
     r"|libtbbbind[^/]*|numba/np/ufunc/(tbb|omp)pool\.[^/]*"
     r"|libonnxruntime_providers_[^/]*|lib(torio|torchcodec|torchaudio)_\w*(ffmpeg|core|ops|sox)[^/]*|_torio_ffmpeg[^/]*"
-    r"|[Qq]t\d?/(plugins|qml)/.*|nvshmem_(bootstrap|transport)_[^/]*|libcufile_rdma[^/]*)$"
+    r"|nvshmem_(bootstrap|transport)_[^/]*|libcufile_rdma[^/]*)$"
 )
+
+# Files that no import loads: plug-ins, whose host has loaded who knows what before them, and leftover tests.
+_EXTRA = re.compile(r"/([Qq]t\d?/(plugins|qml)/.*|torch/(test/.*|bin/(test_\w+|\w+Test)))$")
 
 _OPENMP = re.compile(r"lib(omp|iomp5|gomp)[.-]")
 
@@ -95,6 +98,10 @@ def is_driver(leaf: str) -> bool:
 
 def is_optional_part(path: str) -> bool:
     return _OPTIONAL_PART.search(path) is not None
+
+
+def is_extra(path: str) -> bool:
+    return _EXTRA.search(path) is not None
 
 
 def openmp_family(leaf: str) -> str | None:

@@ -29,7 +29,7 @@ def explain_miss(scene: Scene, miss: Miss) -> Fault | None:
         library=need.name,
         remedy="",
         arch=requester.image.arch,
-        tried=_tried(scene, miss),
+        tried=_tried(scene, miss) or (f"nothing: no rpath says what {need.name} means",),
     )
     if miss.copy:
         return _misdirected(scene, miss, miss.copy, fault)
@@ -55,8 +55,8 @@ def _is_spare_slice(scene: Scene, requester: Loaded) -> bool:
     """Wheels for one architecture often hold fat files, whose other slice has no libraries and no use."""
     if scene.platforms or len(requester.binary.images) == 1:
         return False
-    owners = scene.distributions.owners(requester.path)
-    return any(owner.platforms and requester.image.platform not in owner.platforms for owner in owners)
+    common = scene.distributions.common_platforms
+    return bool(common) and requester.image.platform not in common
 
 
 def _tried(scene: Scene, miss: Miss) -> tuple[str, ...]:
@@ -74,7 +74,8 @@ def _tried(scene: Scene, miss: Miss) -> tuple[str, ...]:
 def _misdirected(scene: Scene, miss: Miss, copy: str, fault: Fault) -> Fault:
     """There is a good copy, and nothing leads to it."""
     layout, requester, name = scene.layout, miss.requester, miss.need.name
-    folder = os.path.dirname(copy)
+    inner = name.removeprefix("@rpath")  # A framework's name has folders in it.
+    folder = copy.removesuffix(inner) if inner != name and copy.endswith(inner) else os.path.dirname(copy)
     shown = "the top folder" if layout.show(folder) == "." else f"{layout.show(folder)}/"
     mine, theirs = layout.package_of(requester.path), layout.package_of(copy)
     elsewhere = bool(mine and theirs and mine != theirs)

@@ -153,6 +153,7 @@ def _execstack(scene: Scene, run: Run, loaded: Loaded, fault: Fault) -> Iterator
         remedy="Run `python -m fixers fix --allow execstack`, which clears the flag. It is nearly always set by "
         "accident, but code that does run on the stack would then crash.",
         mendable=True,
+        opt_in="execstack",
     )
 
 

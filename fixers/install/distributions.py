@@ -86,6 +86,12 @@ class Distributions:
         return {distribution.name for distribution in self._all}
 
     @cached_property
+    def common_platforms(self) -> set[tuple[Format, str]]:
+        """What all the native packages were built for, and so what the folder was installed for."""
+        tagged = [set(distribution.platforms) for distribution in self._all if distribution.platforms]
+        return set.intersection(*tagged) if tagged else set()
+
+    @cached_property
     def _owners(self) -> dict[str, list[Distribution]]:
         owners: dict[str, list[Distribution]] = {}
         for distribution in self._all:

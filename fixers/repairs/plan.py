@@ -74,7 +74,7 @@ class Plan:
         self._publish()
 
     def _is_wanted(self, fault: Fault) -> bool:
-        is_allowed = fault.kind != "execstack" or "execstack" in self._allow
+        is_allowed = not fault.opt_in or fault.opt_in in self._allow
         return fault.mendable and is_allowed and fault.file not in self.refusals
 
     def _harmful_changes(self) -> dict[str, str]:
