@@ -7,6 +7,7 @@ from typing import Any
 
 from harness.environments.lock import Lock
 from harness.environments.recipe import Recipe
+from harness.environments.targets import Target
 from harness.hashing import hash_data
 from harness.locations import cache_root
 
@@ -31,7 +32,7 @@ class Environment:
 
 
 def folder_for(recipe: Recipe, lock: Lock) -> Path:
-    content = hash_data([_BUILD_REVISION, lock.sha256, recipe.module, recipe.allow_fixes])
+    content = hash_data([_BUILD_REVISION, lock.sha256, recipe.module, recipe.allow_fixes, str(Target.host())])
     return cache_root() / "environments" / f"{recipe.name}-{lock.version}-{lock.target}-{content[:10]}"
 
 

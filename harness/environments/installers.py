@@ -98,7 +98,7 @@ class Installers:
         return fill_once(cache_root() / "pythons" / f"{version}-{Target.host()}", install) / "prefix/bin/python"
 
     def _conda(self, action: str, file: Path, *arguments: str, doing: str) -> None:
-        command = [sys.executable, "-m", "harness.environments.conda_process", action, file]
+        command: list[str | Path] = [sys.executable, "-m", "harness.environments.conda_process", action, file]
         search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
         self._run([*command, self._target.conda_subdir, *arguments], {"PYTHONPATH": search_path}, doing)
 
@@ -116,8 +116,8 @@ class Installers:
                 constraints.flush()
                 arguments = [*arguments, "--build-constraints", constraints.name]
             platform = self._target.uv_platform(self._system_version)
-            command = [find_uv_bin(), "pip", *arguments, "--python", python, "--python-platform", platform]
-            self._run(command, variables, doing)
+            arguments = [*arguments, "--python", python, "--python-platform", platform]
+            self._run([find_uv_bin(), "pip", *arguments], variables, doing)
 
     def _run(self, command: Sequence[str | Path], variables: dict[str, str], doing: str) -> None:
         ending = run_tool(command, variables=os.environ | variables)

@@ -57,7 +57,7 @@ def _requested_bytes(text: str) -> int | None:
         return None
     unit = asked[2] or "bytes"
     try:
-        return math.ceil(float(asked[1]) * 1024 ** "bKMGTPE".index(unit[0]))
+        return math.ceil(math.ldexp(float(asked[1]), 10 * "bKMGTPE".index(unit[0])))
     except ValueError:
         return None
 

@@ -48,7 +48,7 @@ def execute(run: Run) -> str:
             input_shape=[run.spec.batch, *run.model.example_shape],
             parameter_count=run.model.parameter_count,
         ),
-        verification=run.environment and run.environment.verification,
+        verification=run.environment.verification if run.environment else None,
         environment=_environment_facts(run),
         host=describe_host(load, translated=run.target.translated),
         **findings,
@@ -115,12 +115,13 @@ def _with_log_named(verdict: Verdict) -> str | None:
 
 
 def _environment_facts(run: Run) -> EnvironmentFacts:
+    lock_sha256 = run.lock.sha256 if run.lock else None
     if not (environment := run.environment):
-        return EnvironmentFacts(lock_sha256=run.lock and run.lock.sha256)
+        return EnvironmentFacts(lock_sha256=lock_sha256)
     return EnvironmentFacts(
         path=str(environment.prefix),
         python=environment.python_version,
-        lock_sha256=run.lock and run.lock.sha256,
+        lock_sha256=lock_sha256,
         packages=environment.packages,
         fixes=environment.fixes,
         variables=masked(worker_variables(run)),

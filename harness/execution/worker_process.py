@@ -54,8 +54,8 @@ def make_job(run: Run, scratch: Path, converted: Path | None) -> Job:
         workload=spec.workload.name,
         workload_options=json.loads(json.dumps(dataclasses.asdict(spec.workload), default=str)),
         measure=dataclasses.asdict(spec.measure),
-        network_folder=run.network_folder and str(run.network_folder),
-        converted_folder=converted and str(converted),
+        network_folder=str(run.network_folder) if run.network_folder else None,
+        converted_folder=str(converted) if converted else None,
         convert_only=False,
         scratch_folder=str(scratch),
         events_pipe="",
@@ -71,7 +71,7 @@ def run_worker(run: Run, job: Job, limits: Limits) -> WorkerReport:
         os.mkfifo(pipe)
         dataclasses.replace(job, events_pipe=str(pipe)).write(job_file)
         # Open for writing too, or it would read as ended until the worker opens it.
-        with open(os.open(pipe, os.O_RDWR), "rb") as events:
+        with pipe.open("r+b", buffering=0) as events:
             ending = supervise(
                 [run.environment.python, _ENTRY_POINT, job_file],
                 limits=limits,

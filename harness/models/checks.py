@@ -25,8 +25,8 @@ class Verdict:
 def check_outputs(network: Network, order: list[int], outputs: Path, dtype: DtypeSpec, *, backward: bool) -> Verdict:
     expected, found = expected_logits(network)[order], load_logits(outputs).astype(np.float64)
     if found.shape != expected.shape:
-        reason = f"The output's shape is {list(found.shape)}, not {list(expected.shape)}. Check the adapter."
-        return Verdict(Correctness(passed=False, tolerance=dtype.logit_tolerance), reason)
+        misfit = f"The output's shape is {list(found.shape)}, not {list(expected.shape)}. Check the adapter."
+        return Verdict(Correctness(passed=False, tolerance=dtype.logit_tolerance), misfit)
     with np.errstate(all="ignore"):
         absolute = np.abs(expected - found)
         relative = absolute / (np.abs(found) + 1e-6 / _PRECISION)

@@ -1,4 +1,4 @@
-"""The graph's operators in NumPy. Each returns its output, and a function from that output's gradient to its inputs'."""
+"""The operators in NumPy. Each returns its output, and a function from that output's gradient to its inputs'."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-from typing import Any
+import time
+from typing import Any, Iterator
 
 
 class Events:
@@ -16,3 +18,11 @@ class Events:
         data = json.dumps(facts).encode() + b"\n"
         while data:
             data = data[os.write(self._descriptor, data) :]
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Tell the parent where we are, in case we die there, and afterwards how long it took."""
+        self.send(phase=name)
+        start = time.perf_counter()
+        yield
+        self.send(**{f"{name}_s": time.perf_counter() - start})

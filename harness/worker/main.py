@@ -27,18 +27,17 @@ def import_file(name: str, file: str) -> ModuleType:
 
 
 def _work(job: Job, events: Events) -> None:
-    events.send(phase="import")
-    # These load NumPy, which can fail like any other import.
-    from harness.worker.network import Network
-    from harness.worker.session import Session, phase
+    with events.phase("import"):
+        # These load NumPy, which counts as part of the framework's import.
+        from harness.worker.network import Network
+        from harness.worker.session import Session
 
-    with phase(events, "import"):
         adapter_class = import_file("rigbench_adapter", job.adapter_file).ADAPTER
-    with phase(events, "device"):
+    with events.phase("device"):
         adapter = adapter_class(job)
     if job.convert_only:
         assert job.network_folder and job.converted_folder
-        with phase(events, "convert"):
+        with events.phase("convert"):
             adapter.convert(Network(Path(job.network_folder)), Path(job.converted_folder))
     else:
         importlib.import_module(f"harness.worker.workloads.{job.workload}").run(Session(job, events, adapter))

@@ -21,14 +21,14 @@ def measure_network(session: Session, backward: bool) -> None:
     job = session.job
     assert job.network_folder
     network = Network(Path(job.network_folder))
-    with session.phase("load"):
+    with session.events.phase("load"):
         session.adapter.load(network)
-    with session.phase("compile"):
+    with session.events.phase("compile"):
         step = compile_step(session, network, job.batch, backward)
         # Most frameworks finish compiling in the first call.
         step.run()
     session.measure(step.run)
-    with session.phase("check"):
+    with session.events.phase("check"):
         # After the timed steps, so that state which leaks from step to step shows.
         outputs = step.read(step.run())
         save_outputs(Path(job.scratch_folder), outputs.logits, outputs.gradients)

@@ -1,0 +1,41 @@
+# Every target sets up what it needs in .venv, without root.
+PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$each -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$each && break; done)
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: run test test-system test-slow lint benchmark lock setup
+
+run: $(READY)
+	$(BIN)/python -m harness $(ARGS)
+
+test: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
+
+test-system: $(READY)
+	$(BIN)/python -m pytest -m 'system and not slow' $(ARGS)
+
+test-slow: $(READY)
+	$(BIN)/python -m pytest -m slow $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(READY)
+	for each in tests/benchmarks/*.py; do $(BIN)/python -m tests.benchmarks.$$(basename $$each .py) || exit; done
+
+lock: $(READY)
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group dev pyproject.toml --output-file requirements.lock $(ARGS)
+
+setup: $(READY)
+
+$(READY): pyproject.toml requirements.lock
+	@test -n "$(PYTHON)" || { echo "Rigbench needs Python 3.11 or newer. Install one, or name it: make PYTHON=..." >&2; exit 2; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet --constraint requirements.lock uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirements requirements.lock --editable .
+	touch $@

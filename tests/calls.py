@@ -1,0 +1,92 @@
+"""Calls the harness as a user does, and reads what it leaves."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parent.parent
+ADAPTERS = ROOT / "tests" / "adapters"
+BRIEF = ("measure.steps=2", "measure.warmup=0")
+
+
+@dataclass
+class Call:
+    status: int
+    stdout: str
+    stderr: str
+    store: Path
+
+    @property
+    def folders(self):
+        return sorted(file.parent for file in self.store.rglob("result.json"))
+
+    @property
+    def records(self):
+        return [json.loads((folder / "result.json").read_text()) for folder in self.folders]
+
+    @property
+    def record(self):
+        assert len(self.records) == 1, self.stderr
+        return self.records[0]
+
+    @property
+    def statuses(self):
+        return [record["status"] for record in self.records]
+
+    @property
+    def log(self):
+        return (self.folders[0] / "worker.log").read_text()
+
+
+class Harness:
+    """Works in one folder, so records go to its outputs/."""
+
+    def __init__(self, folder, python=sys.executable):
+        self.folder, self.python = folder, python
+
+    def start(self, *arguments, env=None, wrapper=()):
+        return subprocess.Popen(
+            [*wrapper, self.python, "-m", "harness", *map(str, arguments)],
+            cwd=self.folder,
+            env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+
+    def finish(self, process):
+        stdout, stderr = process.communicate()
+        assert "Traceback" not in stderr, stderr
+        return Call(process.returncode, stdout, stderr, self.folder / "outputs")
+
+    def __call__(self, *arguments, **options):
+        return self.finish(self.start(*arguments, **options))
+
+
+def wait_until(condition, seconds=600):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def write(file, text):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text)
+    return file

@@ -1,0 +1,29 @@
+import pytest
+
+from harness.config.composer import Composer
+from harness.config.overrides import read_arguments
+from harness.config.points import expand
+from tests.calls import Harness
+
+
+@pytest.fixture
+def harness(tmp_path):
+    return Harness(tmp_path)
+
+
+@pytest.fixture
+def points(tmp_path, monkeypatch):
+    """Expands a call in this process. Files under conf/ in the test's folder count as the user's own."""
+    monkeypatch.chdir(tmp_path)
+
+    def read(*arguments, multirun=True):
+        composer = Composer([tmp_path / "conf"] if (tmp_path / "conf").exists() else [])
+        return expand(composer, read_arguments(arguments, composer, multirun=multirun))
+
+    return read
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("RIGBENCH_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -1,0 +1,91 @@
+import pytest
+import yaml
+
+from harness.cli.main import main
+from tests.calls import write
+
+
+@pytest.fixture
+def call(capsys, tmp_path, monkeypatch, empty_cache):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(*arguments):
+        status = main(arguments)
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["framwork=theano"], "Did you mean 'framework'?"),
+        (["framework=teano"], "Did you mean 'theano'?"),
+        (["limits.memroy=2g"], "Did you mean 'limits.memory'?"),
+        (["steps=5"], "Did you mean 'measure.steps'?"),
+        (["algo=guess_onse"], "Did you mean 'guess_once'?"),
+        (["platform.arch=x86-65"], "Did you mean 'x86_64'?"),
+        (["fail_on=[rong]"], "Did you mean 'wrong'?"),
+        (["lst"], "Did you mean 'list'?"),
+        (["batch=0"], "batch=0 is not valid. Give a whole number, 1 or more."),
+        (["-m", "batch=1,2.5"], "batch=2.5 is not valid"),
+        (["batch="], "has no value"),
+        (["batch=range(1,"], "can't be read"),
+        (["batch=range(5,1)"], "no value at all"),
+        (["batch=range(1,1000)", "seed=range(1000)"], "more than 100,000 runs"),
+        (["batch=${nothing}"], "nothing"),
+        (["limits.memory=lots"], "such as 2GiB"),
+        (["limits.memory=512"], "512 bytes"),
+        (["limits.timeout=-1"], "such as 90s"),
+        (["framework.adapter=nowhere.py"], "can't be read"),
+        (["batch", "=", "1"], "no command 'batch'"),
+        (["--bogus"], "--bogus"),
+        (["--config-dir", "nowhere"], "no config folder"),
+        (["--config-name", "nothing"], "nothing"),
+        (["hydra/launcher=nothing"], "hydra/launcher/nothing"),
+        (["output=/dev/null/store"], "The store /dev/null/store can't be written"),
+    ],
+)
+def test_a_bad_call_gets_one_message_before_anything_is_built(call, empty_cache, arguments, words):
+    status, out, err = call(*arguments)
+    assert (status, out) == (2, "")
+    assert words in err
+    assert err.count("error:") == 1
+    assert not empty_cache.exists()
+
+
+def test_a_flag_between_keys_and_the_config_of_a_sweep(call):
+    status, out, _ = call("batch=3", "-m", "dtype=FP32,double", "--cfg", "job")
+    assert status == 0
+    assert [(each["batch"], each["dtype"]["name"]) for each in yaml.safe_load_all(out)] == [
+        (3, "float32"),
+        (3, "float64"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--help"], "limits.memory"),
+        (["framework=theano", "-h"], "googlenet"),
+        (["list"], "61,100,840"),
+        (["--version"], "Hydra 1.3"),
+        (["--hydra-help"], "--multirun"),
+        (["--cfg", "hydra"], "RigbenchSweeper"),
+        (["--cfg", "all", "--package", "limits"], "timeout: 600"),
+        (["--info", "model=vgg"], "model/vgg"),
+        (["--info", "searchpath"], "conf"),
+        (["-sc", "install=bash"], "COMP_LINE"),
+    ],
+)
+def test_what_can_be_shown(harness, arguments, words):
+    call = harness(*arguments)
+    assert call.status == 0
+    assert words in call.stdout
+
+
+def test_a_primary_config_of_ones_own(call, tmp_path):
+    write(tmp_path / "mine/daily.yaml", "defaults: [config, {override /model: vgg}]\nbatch: 5\n")
+    config = yaml.safe_load(call("-cd", "mine", "-cn", "daily", "--cfg", "job")[1])
+    assert (config["batch"], config["model"]["name"]) == (5, "vgg")

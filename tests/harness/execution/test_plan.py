@@ -1,0 +1,60 @@
+import pytest
+
+from harness import machine
+from harness.execution.plan import check_points, plan_runs
+
+
+@pytest.fixture
+def plan(points):
+    return lambda *arguments: plan_runs(check_points(points(*arguments), (), ["guess_once"]), "sweep", print)
+
+
+@pytest.fixture
+def apple_silicon(monkeypatch):
+    monkeypatch.setattr(machine, "host_platform", lambda: "mac")
+    monkeypatch.setattr(machine, "host_arch", lambda: "arm64")
+    monkeypatch.setattr("platform.mac_ver", lambda: ("14.5", ("", "", ""), "arm64"))
+
+
+def test_equal_points_collapse(plan):
+    runs = plan("dtype=fp32,float32", "limits.memory=1g,1024M", "framework.version=1.32,1.32.0", "platform=linux")
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize("axis", ["seed=0,1", "limits.memory=1g,2g", "measure.steps=1,2", "framework.env.A=1,2"])
+def test_what_can_change_a_result_changes_the_point(plan, axis):
+    assert len({run.point_id for run in plan(axis)}) == 2
+
+
+def test_a_users_file_counts_by_its_content(plan, tmp_path):
+    ids = []
+    for text in ("a", "bb"):
+        (tmp_path / "mine.py").write_text(text)
+        ids.append(plan("framework.adapter=mine.py")[0].point_id)
+    assert ids[0] != ids[1]
+
+
+def test_on_apple_silicon_a_recipe_without_arm64_runs_translated(plan, apple_silicon, monkeypatch):
+    monkeypatch.setattr(machine, "has_rosetta", lambda: True)
+    runs = plan("framework=onnxruntime,nnabla")
+    assert [(str(run.target), run.target.runs_here, run.target.translated, run.verdict) for run in runs] == [
+        ("mac-arm64", True, False, None),
+        ("mac-x86_64", True, True, None),
+    ]
+
+
+def test_without_rosetta_the_command_is_named(plan, apple_silicon, monkeypatch):
+    monkeypatch.setattr(machine, "has_rosetta", lambda: False)
+    verdict = plan("framework=nnabla")[0].verdict
+    assert verdict.status == "unsupported"
+    assert "softwareupdate --install-rosetta" in verdict.reason
+
+
+def test_a_mac_that_is_too_old(plan, apple_silicon, monkeypatch):
+    monkeypatch.setattr("platform.mac_ver", lambda: ("12.7", ("", "", ""), "arm64"))
+    assert "needs macOS 14.0, and this machine has 12.7" in plan()[0].verdict.reason
+
+
+def test_an_architecture_that_the_recipe_lacks(plan):
+    verdict = plan("framework=nnabla", "platform=mac", "platform.arch=arm64")[0].verdict
+    assert (verdict.status, "mac-x86_64" in verdict.reason) == ("unsupported", True)

@@ -1,0 +1,51 @@
+"""The distribution, away from the checkout."""
+
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from uv import find_uv_bin
+
+from tests.calls import BRIEF, ROOT, Harness
+
+SHIPPED = ("harness", "fixers", "hydra_plugins", "conf", "recipes", "pyproject.toml", "README.md", ".gitignore")
+
+
+def run(*command, cwd=None):
+    subprocess.run(command, check=True, cwd=cwd, capture_output=True)
+
+
+@pytest.fixture
+def source(tmp_path):
+    folder = tmp_path / "source"
+    folder.mkdir()
+    for name in SHIPPED:
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
+    return folder
+
+
+def runs_the_main_job(requirement, tmp_path):
+    place = tmp_path / "my café"
+    run(find_uv_bin(), "venv", "--python", sys.executable, place / "venv")
+    python = place / "venv" / "bin" / "python"
+    run(find_uv_bin(), "pip", "install", "--python", python, "--constraints", ROOT / "requirements.lock", requirement)
+    shutil.rmtree(tmp_path / "source")
+    return Harness(place, python)(*BRIEF).statuses == ["ok"]
+
+
+def test_from_a_wheel(source, tmp_path):
+    run(find_uv_bin(), "build", "--out-dir", tmp_path / "dist", source)
+    (wheel,) = (tmp_path / "dist").glob("*.whl")
+    names = zipfile.ZipFile(wheel).namelist()
+    assert {name.split("/")[0] for name in names if "dist-info" not in name} == {"harness", "fixers", "hydra_plugins"}
+    assert [name for name in names if name.startswith("hydra_")] == ["hydra_plugins/rigbench_sweeper/__init__.py"]
+    assert runs_the_main_job(wheel, tmp_path)
+
+
+def test_from_a_git_url(source, tmp_path):
+    run("git", "init", cwd=source)
+    run("git", "add", ".", cwd=source)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-m", "All", cwd=source)
+    assert runs_the_main_job(f"git+{source.as_uri()}", tmp_path)
