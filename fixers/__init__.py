@@ -9,10 +9,13 @@ TYPE_CHECKING = False  # Importing `typing` for this would be most of the cost o
 if TYPE_CHECKING:
     from fixers.checking import check
     from fixers.errors import FixersError, InputError, JournalError, MissingToolError, RepairError
+    from fixers.explaining import explain
     from fixers.fixing import fix, undo
-    from fixers.reports import Finding, FixResult, Import, Refusal, Repair, Report, UndoResult
+    from fixers.reports import Explanation, Finding, FixResult, Import, Refusal, Repair, Report, UndoResult, WheelResult
+    from fixers.wheels.repair import repair_wheel
 
 __all__ = [
+    "Explanation",
     "Finding",
     "FixResult",
     "FixersError",
@@ -25,12 +28,21 @@ __all__ = [
     "RepairError",
     "Report",
     "UndoResult",
+    "WheelResult",
     "check",
+    "explain",
     "fix",
+    "repair_wheel",
     "undo",
 ]
 
-_FUNCTIONS = {"check": "checking", "fix": "fixing", "undo": "fixing"}
+_FUNCTIONS = {
+    "check": "checking",
+    "fix": "fixing",
+    "undo": "fixing",
+    "explain": "explaining",
+    "repair_wheel": "wheels.repair",
+}
 
 
 def __dir__() -> list[str]:

@@ -33,8 +33,12 @@ def _folder(path: StrPath, what: str) -> str:
     return os.path.realpath(path)
 
 
+def words(values: Iterable[str]) -> list[str]:
+    return [str(value) for value in _several(values)]
+
+
 def allowed(kinds: Iterable[str]) -> frozenset[str]:
-    chosen = frozenset(map(str, _several(kinds)))
+    chosen = frozenset(words(kinds))
     if unknown := chosen.difference(ALLOWABLE):
         raise InputError(f"There is nothing called {min(unknown)!r} to allow. Choose from {', '.join(ALLOWABLE)}.")
     return chosen

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from fixers.cli import check, fix, undo
+from fixers.cli import check, explain, fix, undo, wheel
 from fixers.cli.output import complain
 from fixers.errors import FixersError, RepairError
 
-_COMMANDS = {"check": check, "fix": fix, "undo": undo}
+_COMMANDS = {"check": check, "fix": fix, "undo": undo, "explain": explain, "wheel": wheel}
 _EPILOG = "Exit status: 0 when nothing is broken, 1 when something is or remains broken, 2 for a bad call."
 
 

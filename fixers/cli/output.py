@@ -26,7 +26,7 @@ def _wrapped(text: str, first: str, indent: int, width: int) -> list[str]:
     lines = [first]
     for phrase in re.findall(r"\S*`[^`]*`\S*|\S+", text):
         for word in [phrase] if indent + len(phrase) <= width else phrase.split():
-            if len(lines[-1]) + len(word) > width and len(lines[-1]) > indent:
+            if len(lines[-1]) + len(word) > width and len(lines[-1]) > indent and lines != [first]:
                 lines.append(" " * indent)
             lines[-1] += f"{word} "
     return [line.rstrip() for line in lines]
@@ -90,7 +90,7 @@ def print_repairs(repairs: Iterable[Repair], label: str, *, verbose: bool) -> No
     for repair in repairs:
         groups.setdefault((repair.kind, repair.change), []).append(repair.file)
     for (kind, change), files in groups.items():
-        say(f"{change}.", f"{label} [{kind}]")
+        say(change, f"{label} [{kind}]")
         print_list("files", files, verbose=verbose)
         print()
 

@@ -8,7 +8,7 @@ from fixers.diagnosis.faults import Fault, merge
 from fixers.diagnosis.misses import explain_lucky_miss, explain_miss
 from fixers.diagnosis.simulation import Run, Simulation
 from fixers.diagnosis.single_files import image_faults, unloadable_files
-from fixers.diagnosis.wrong_copies import clashes_between_imports, duplicate_runtimes, link_fault
+from fixers.diagnosis.wrong_copies import clashes_between_imports, duplicate_runtimes, link_fault, outside_the_wheel
 from fixers.install.inventory import module_name
 from fixers.install.scene import Scene
 from fixers.loaders.filesystem import is_within
@@ -65,7 +65,7 @@ def _faults_of(
         yield explain_lucky_miss(scene, miss)
     for link in trace.links:
         if is_new(link.requester.path, link.requester.image.arch, link.provider.path, link.provider.via):
-            yield link_fault(scene, run, link)
+            yield link_fault(scene, run, link) or outside_the_wheel(scene, link)
     for loaded in trace.loaded:
         # The system's own libraries are its own affair, unless they make a load fail outright.
         is_ours = is_within(loaded.path, scene.layout.home) or loaded.image.execstack
@@ -82,7 +82,7 @@ def _is_extra(scene: Scene, entry: Loaded) -> bool:
 
 
 def _excuse_if_optional(scene: Scene, entry: Loaded | None, fault: Fault) -> Fault:
-    if entry is None or not fault.tried or fault.kind in ("damaged", "not-judged"):
+    if entry is None or not fault.is_miss or fault.kind == "not-judged":
         return fault
     if _is_extra(scene, entry):
         fault = fault._replace(

@@ -36,6 +36,7 @@ class Fault(NamedTuple):
     cause: object = None  # what faults of one finding share; by default their words
     arch: str = ""
     tried: tuple[str, ...] = ()
+    is_miss: bool = False  # the library was not found
     mendable: bool = False
     opt_in: str = ""  # what has to be allowed before it is mended
     reach: Reach | None = None

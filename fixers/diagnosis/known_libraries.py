@@ -92,6 +92,10 @@ def supplier(leaf: str) -> str:
     return origin.pattern if origin else leaf
 
 
+def is_known(leaf: str) -> bool:
+    return _origin_of(leaf) is not None or is_driver(leaf)
+
+
 def is_driver(leaf: str) -> bool:
     return _DRIVER.match(leaf) is not None
 

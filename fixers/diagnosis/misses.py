@@ -29,6 +29,7 @@ def explain_miss(scene: Scene, miss: Miss) -> Fault | None:
         library=need.name,
         remedy="",
         arch=requester.image.arch,
+        is_miss=True,
         tried=_tried(scene, miss) or (f"nothing: no rpath says what {need.name} means",),
     )
     if miss.copy:
@@ -78,7 +79,8 @@ def _misdirected(scene: Scene, miss: Miss, copy: str, fault: Fault) -> Fault:
     folder = copy.removesuffix(inner) if inner != name and copy.endswith(inner) else os.path.dirname(copy)
     shown = "the top folder" if layout.show(folder) == "." else f"{layout.show(folder)}/"
     mine, theirs = layout.package_of(requester.path), layout.package_of(copy)
-    elsewhere = bool(mine and theirs and mine != theirs)
+    holds_packages = scene.surroundings.metadata or scene.python or os.path.isfile(f"{mine}/__init__.py")
+    elsewhere = bool(holds_packages and mine and theirs and mine != theirs)
     dead = scene.loader(requester.image.platform).dead_rpaths(requester.image, requester.origin)
 
     if not is_within(copy, layout.home):

@@ -12,7 +12,7 @@ from fixers.formats.image import dotted
 from fixers.formats.symbols import exported_among, imported_symbols
 from fixers.install.inventory import module_name
 from fixers.install.scene import Scene
-from fixers.loaders.glibc import Glibc, glibc_release
+from fixers.loaders.glibc import MANYLINUX, Glibc, glibc_release
 from fixers.loaders.process import SYSTEM, Link, Loaded, Process
 
 _COMPILER_RUNTIMES = ("GLIBCXX_", "CXXABI_", "GCC_", "GOMP_", "OMP_", "GFORTRAN_")
@@ -41,6 +41,26 @@ def link_fault(scene: Scene, run: Run, link: Link) -> Fault | None:
         if lack := _lack(scene, link, better):
             return _shadowed(scene, link, better, lack, fault)
     return _too_old(scene, link, _newest(versions), fault) if versions else None
+
+
+def outside_the_wheel(scene: Scene, link: Link) -> Fault | None:
+    """A library that a wheel finds on this machine, and can't count on finding on another."""
+    requester, need, provider = link
+    if not scene.layout.unpacked_from or not scene.is_judged(requester.path) or scene.is_judged(provider.path):
+        return None
+    if provider.is_stand_in or MANYLINUX.fullmatch(need.name) or need.leaf.startswith("libpython3"):
+        return None
+    return Fault(
+        "missing-library",
+        requester.path,
+        "will fail on a machine without",
+        "Run `python -m fixers wheel` to vendor it, or have the wheel's users install it.",
+        need.name,
+        tail=", which the wheel doesn't hold",
+        severity="warning",
+        arch=requester.image.arch,
+        tried=(f"{provider.path} ({provider.via}): found, on this machine",),
+    )
 
 
 def _own_choices(scene: Scene, run: Run, link: Link) -> Iterator[Binary]:

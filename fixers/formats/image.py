@@ -48,7 +48,8 @@ class Image(NamedTuple):
     # Mach-O only
     offset: int = 0
     size: int = 0
-    room: int = 0  # free bytes between the load commands and the first section
+    content_at: int = 0  # where the first section starts, in the slice
+    room: int = 0  # free bytes between the load commands and that
     min_os: Version = ()
     sdk: Version = ()
     signature: tuple[int, int] | None = None  # offset in the slice, and size

@@ -122,6 +122,7 @@ def _read_slice(source: Source, offset: int, size: int) -> Image | None:
         rpaths=tuple(rpaths),
         offset=offset,
         size=size,
+        content_at=content_at,
         room=content_at - end_of_commands,
         min_os=_version(min_os),
         sdk=_version(sdk),
@@ -146,6 +147,8 @@ def _first_content(kind: int, command: bytes, slice_size: int) -> int:
     table = command[struct.calcsize(segment) :][: count * struct.calcsize(section)]
     for size, offset, flags in struct.iter_unpack(section, table):
         if size and offset and flags & 0xFF not in _ZERO_FILLED:
+            if offset + size > slice_size and length:
+                raise DamageError("a section lies outside the file")
             first = min(first, offset)
     return first
 

@@ -14,7 +14,7 @@ from fixers.loaders.process import SYSTEM, Loaded, Loader, Miss, Place, Process,
 _TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)(?!\w)|\{(ORIGIN|LIB|PLATFORM)\})")
 _TRIPLETS = {"i686": "i386-linux-gnu", "armv7l": "arm-linux-gnueabihf", "ppc64le": "powerpc64le-linux-gnu"}
 # What the manylinux standards let a wheel expect of any system.
-_MANYLINUX = re.compile(
+MANYLINUX = re.compile(
     r"(ld-linux[\w-]*|ld64|lib(c|m|mvec|dl|rt|pthread|util|nsl|anl|resolv|gcc_s|stdc\+\+|atomic|z|expat"
     r"|X11|Xext|Xrender|ICE|SM|GL|(glib|gobject|gthread)-2\.0))\.so\.\d+"
 )
@@ -123,7 +123,7 @@ class Glibc(Loader):
         return binary.identity
 
     def _is_assumed(self, place: Place) -> bool:
-        return place.via == SYSTEM and not self.release and bool(_MANYLINUX.fullmatch(os.path.basename(place.path)))
+        return place.via == SYSTEM and not self.release and bool(MANYLINUX.fullmatch(os.path.basename(place.path)))
 
     def _ends_search(self, unusable: Binary) -> bool:
         # ld.so passes over a file for another machine, and one that it may not open. Anything else is fatal.

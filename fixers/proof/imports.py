@@ -12,7 +12,10 @@ from importlib import resources
 from tempfile import TemporaryDirectory
 
 from fixers.errors import InputError
-from fixers.explanation.causes import findings_behind
+from fixers.explanation.causes import confirmed_causes
+from fixers.explanation.general import general_finding
+from fixers.explanation.symptoms import symptoms_in
+from fixers.formats.symbols import exported_among
 from fixers.install.inventory import is_tagged_extension, module_name
 from fixers.install.scene import Conditions, Scene
 from fixers.reports import Finding, Import, Report
@@ -124,8 +127,6 @@ def _native_modules(scene: Scene) -> dict[tuple[str, str], list[str]]:
 
 
 def _has_init(scene: Scene, path: str, name: str) -> bool:
-    from fixers.formats.symbols import exported_among
-
     binary = scene.files.binary(path)
     wanted = {f"PyInit_{name}", f"_PyInit_{name}"}
     return bool(binary and any(exported_among(binary.path, image, wanted) for image in binary.images))
@@ -146,8 +147,7 @@ def with_imports(scene: Scene, report: Report, imports: tuple[Import, ...]) -> R
     findings = [*report.errors, *report.warnings]
     for result in imports:
         if result.error:
-            causes = findings_behind(result.error, scene, report) or [_unexplained(result, result.error)]
-            findings += [cause for cause in causes if cause not in findings]
+            findings += [cause for cause in _causes(scene, report, result, result.error) if cause not in findings]
     return replace(
         report,
         errors=tuple(finding for finding in findings if finding.severity == "error"),
@@ -156,11 +156,20 @@ def with_imports(scene: Scene, report: Report, imports: tuple[Import, ...]) -> R
     )
 
 
-def _unexplained(result: Import, error: str) -> Finding:
-    return Finding(
+def _causes(scene: Scene, report: Report, result: Import, error: str) -> list[Finding]:
+    causes = [
+        cause
+        for symptom in symptoms_in(error)
+        for cause in confirmed_causes(symptom, scene, report) or [general_finding(symptom)]
+    ]
+    # Some inner modules are not meant to be imported by themselves. A package always is.
+    is_fatal = result.crashed or "." not in result.module
+    if causes and not (is_fatal and all(cause.severity == "warning" for cause in causes)):
+        return causes
+    unexplained = Finding(
         kind="import-failed",
-        # Some inner modules are not meant to be imported by themselves.
-        severity="warning" if "." in result.module and not result.crashed else "error",
+        severity="error" if is_fatal else "warning",
         message=f"`import {result.module}` failed: {' '.join(error.split())[:300].rstrip('.')}.",
-        remedy="No loader reported this. Run the import yourself to see the whole traceback.",
+        remedy="No file's headers account for that. Run the import yourself to see the whole traceback.",
     )
+    return [unexplained]

@@ -128,7 +128,10 @@ class Fix:
     def roll_back(self) -> tuple[list[str], dict[str, str]]:
         """Returns the files that were put back, and those that were not, with the reason. Safe to kill and repeat."""
         restored, refused = [], {}
-        for index, entry in reversed(list(enumerate(self.read()))):
+        entries = self.read()
+        with contextlib.suppress(OSError):  # If we die now, the next fix must see that this one is not whole.
+            os.mkdir(self.new)
+        for index, entry in reversed(list(enumerate(entries))):
             try:
                 if self._restore(entry, f"{self.old}/{index}"):
                     restored.append(entry.file)

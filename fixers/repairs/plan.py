@@ -16,6 +16,7 @@ from fixers.repairs.macho_writer import SIGNATURE_COMMAND_SIZE, with_room_update
 from fixers.reports import Repair
 
 _MOST_ROUNDS = 12
+_LOSES_IDENTITY = "An ad hoc signature replaces its developer's. `undo` brings that back."
 
 
 @dataclass
@@ -127,7 +128,8 @@ class Plan:
             raise RepairError("you may not write to its folder")
         original = self._scene.files.on_disk(path)
         assert original is not None
-        return FileChange(original, original.images, kind)
+        is_developers = any(is_signed_by_developer(path, image) for image in original.images)
+        return FileChange(original, original.images, kind, notes=[_LOSES_IDENTITY] if is_developers else [])
 
     def _mended(self, path: str, faults: list[Fault]) -> FileChange:
         change = self._change_for(path, faults[0].kind)
@@ -217,7 +219,4 @@ def _in_words(change: FileChange) -> str:
 
 
 def _warning(change: FileChange) -> str | None:
-    notes = list(dict.fromkeys(change.notes))
-    if any(is_signed_by_developer(change.original.path, image) for image in change.original.images):
-        notes.append("An ad hoc signature replaces its developer's. `undo` brings that back.")
-    return " ".join(notes) or None
+    return " ".join(dict.fromkeys(change.notes)) or None

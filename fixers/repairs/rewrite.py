@@ -1,5 +1,6 @@
 """Makes a scratch copy of a binary match its planned images, and reads it back to be sure."""
 
+import hashlib
 import sys
 
 from fixers.errors import RepairError
@@ -9,6 +10,8 @@ from fixers.formats.signature import needs_signature, signature_fault
 from fixers.repairs.macho_writer import write_load_commands
 from fixers.repairs.programs import patchelf, run_program
 
+_CHUNK = 1 << 20
+_IS_MAC = sys.platform == "darwin"
 _CODESIGN = "/usr/bin/codesign"
 
 
@@ -16,16 +19,38 @@ def rewrite(path: str, old: tuple[Image, ...], new: tuple[Image, ...]) -> None:
     """`path` is changed in place, so it must never be a user's file."""
     if old[0].format == "elf":
         _rewrite_elf(path, old[0], new[0])
-    else:
-        for before, after in zip(old, new, strict=True):
-            write_load_commands(path, before, after)
-        if any(map(needs_signature, new)):
-            _sign(path)
+        _read_back(path, new)
+        return
+    if any(image.signature and not 0 <= image.size - sum(image.signature) < 16 for image in old):
+        raise RepairError("its signature is not its last part, so a new one would overwrite something. Reinstall it")
+    contents = [_content_hash(path, image, image) for image in old]
+    for before, after in zip(old, new, strict=True):
+        write_load_commands(path, before, after)
+    if any(map(needs_signature, new)):
+        _sign(path)
+    for content, before, after in zip(contents, old, _read_back(path, new), strict=True):
+        if _content_hash(path, before, after) != content:
+            raise RepairError("signing would change more than its header and signature")
+        if signature_fault(path, after):
+            raise RepairError("the new signature did not verify")
+
+
+def _read_back(path: str, planned: tuple[Image, ...]) -> tuple[Image, ...]:
     written = read_binary(path)
-    if written is None or list(map(_meaning, written.images)) != list(map(_meaning, new)):
+    if written is None or list(map(_meaning, written.images)) != list(map(_meaning, planned)):
         raise RepairError("the edited copy did not read back as planned")
-    if written.content == "macho" and any(signature_fault(path, image) for image in written.images):
-        raise RepairError("the new signature did not verify")
+    return written.images
+
+
+def _content_hash(path: str, old: Image, now: Image) -> bytes:
+    """A hash of what lay between the header's padding and the signature in `old`, read from the slice `now`."""
+    end = old.signature[0] if old.signature else old.size
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        file.seek(now.offset + old.content_at)
+        for start in range(old.content_at, end, _CHUNK):
+            digest.update(file.read(min(_CHUNK, end - start)))
+    return digest.digest()
 
 
 def _meaning(image: Image) -> Image:
@@ -47,14 +72,14 @@ def _rewrite_elf(path: str, old: Image, new: Image) -> None:
 
 
 def _sign(path: str) -> None:
-    if sys.platform == "darwin":
+    if _IS_MAC:
         run_program("codesign", [_CODESIGN, "--force", "--sign", "-", "--preserve-metadata=entitlements", path])
     else:
         from repairwheel.macos.machosign import ad_hoc_sign
 
         try:
             ad_hoc_sign(path)
-        except OSError:
-            raise
         except Exception as error:  # It and macholib raise all sorts of things at a file that they don't follow.
+            if isinstance(error, OSError) and error.errno:
+                raise
             raise RepairError(f"signing failed ({error}); on a Mac, codesign may manage") from error

@@ -30,7 +30,7 @@ class Transaction:
         os.mkdir(folder)
         if os.path.lexists(path):
             self._originals[path] = _fingerprint(path)
-        self.staged[path] = f"{folder}/{os.path.basename(path)}"
+        self.staged[path] = f"{folder}/{os.path.basename(path).encode(errors='replace').decode()}"
         return self.staged[path]
 
     def commit(self) -> None:

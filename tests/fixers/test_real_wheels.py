@@ -1,12 +1,16 @@
 """Wheels from PyPI with known faults, and what `check`, `fix` and `undo` make of them."""
 
+import shutil
+
 import pytest
 
 import fixers
 from fixers.repairs.programs import patchelf
 from tests.support import apple
-from tests.support.binaries import run
+from tests.support.binaries import elf, run, versioned_elf
+from tests.support.faulty import extension, kinds
 from tests.support.installs import (
+    download_wheel,
     false_record_lines,
     install_for_mac,
     make_venv,
@@ -74,3 +78,87 @@ def test_nnablas_programs_reach_their_libraries(nnabla):
         assert apple.rpaths(path)[-1] == "@loader_path"  # the copy beside it, not the one in nnabla/
         assert apple.section_bytes(path) == sections[path]
     assert false_record_lines(nnabla) == []
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+def test_nnablas_extensions_without_rpaths(nnabla, absolute):
+    for path in nnabla.glob("nnabla/*.so"):
+        shutil.copy(path, scratch := nnabla / "scratch")  # The original is uv's too.
+        apple.run_apple_tool("install_name_tool", "-delete_rpath", "@loader_path/", scratch)
+        scratch.replace(path)
+    extensions = sorted(nnabla.glob("nnabla/**/*.so"))
+    sections = [apple.section_bytes(path) for path in extensions]
+    assert all(map(apple.unreached_libraries, extensions))
+
+    result = fixers.fix(nnabla, absolute=absolute, env={})
+
+    errors = {error.kind: error for error in result.found.errors}
+    assert len(result.found.errors) == 2
+    assert sorted(nnabla / file for file in errors["missing-rpath"].files) == extensions
+    assert all(file.startswith("nnabla/bin/") for file in errors["stale-path"].files)
+    assert result.remaining.ok
+    assert not any(map(apple.unreached_libraries, [*extensions, *(nnabla / "nnabla/bin").iterdir()]))
+    assert [apple.section_bytes(path) for path in extensions] == sections
+    library = nnabla / "nnabla/libnnabla.dylib"
+    name = str(library) if absolute else "@rpath/libnnabla.dylib"
+    assert apple.otool("-D", library).splitlines()[1] == name
+    assert name in apple.linked_libraries(nnabla / "nnabla/solver.cpython-310-darwin.so")
+
+
+def test_xgboost_needs_libomp_and_takes_scikit_learns(tmp_path):
+    install_for_mac(tmp_path, "arm64", "xgboost==3.2.0")
+    library = tmp_path / "xgboost/lib/libxgboost.dylib"
+    [error] = fixers.check(tmp_path, env={}).errors
+    assert (error.kind, "`brew install libomp`" in error.remedy) == ("missing-library", True)
+
+    install_for_mac(tmp_path, "arm64", "scikit-learn==1.7.2")
+    sections = apple.section_bytes(library)
+    result = fixers.fix(tmp_path, env={})
+    assert (result.remaining.errors, result.remaining.warnings) == ((), ())
+    assert apple.unreached_libraries(library) == []
+    assert (apple.section_bytes(library), apple.signature_states(library)) == (sections, ["valid"])
+
+
+def test_torchvisions_dead_rpath_is_swapped_within_eight_bytes_of_padding(tmp_path):
+    install_for_mac(tmp_path, "arm64", "torchvision==0.29.2")
+    report = fixers.check(tmp_path, env={})
+    assert (report.errors, kinds(report.warnings)) == ((), ["not-judged"])
+
+    install_for_mac(tmp_path, "arm64", "torch==2.9.1")
+    image = tmp_path / "torchvision/image_stable.so"
+    sections = apple.section_bytes(image)
+    result = fixers.fix(tmp_path, env={})
+    assert (result.found.errors, kinds(result.found.warnings)) == ((), ["stale-path"])
+    assert {repair.file for repair in result.repairs} == {"torchvision/_C_stable.so", "torchvision/image_stable.so"}
+    assert (apple.rpaths(image), apple.unreached_libraries(image)) == (["@loader_path/../torch/lib"], [])
+    assert (apple.section_bytes(image), apple.signature_states(image)) == (sections, ["valid"])
+
+
+def test_torchaudio_is_no_false_alarm(tmp_path):
+    """Its torch comes with gigabytes of CUDA, so small libraries with the same names and layout stand in."""
+    wheel = download_wheel("torchaudio==2.9.1", "manylinux_2_28_x86_64")
+    assert fixers.check(wheel, env={}).ok
+    shutil.unpack_archive(wheel, site := tmp_path, "zip")
+    names = ["torch", "torch_cpu", "torch_cuda", "torch_python", "c10", "c10_cuda"]
+    libraries = [elf(site / f"torch/lib/lib{name}.so") for name in names]
+    libraries.append(versioned_elf(site / "torch/lib/libcudart.so.12", "libcudart.so.12"))
+    extension(site, "torch._C", needs=libraries, runpath="$ORIGIN/lib")
+    assert kinds(fixers.check(site, env={}).errors) == ["sibling-package"]
+
+    (site / "torch/__init__.py").write_text("from torch._C import *\n")
+    result = fixers.fix(site, env={})
+    assert (result.found.errors, result.found.warnings, result.repairs) == ((), (), ())
+
+
+def test_a_healthy_fat_wheel_is_left_alone(tmp_path):
+    install_for_mac(tmp_path, "arm64", "onnxruntime==1.22.0")
+    before = snapshot(tmp_path)
+    result = fixers.fix(tmp_path, env={})
+    assert (result.found.files_checked, result.found.errors, result.found.warnings) == (2, (), ())
+    assert snapshot(tmp_path) == before
+
+
+def test_a_healthy_conda_prefix_is_left_alone():
+    result = fixers.fix(apple.toolchain().parent, dry_run=True, env={})
+    assert result.found.files_checked > 100
+    assert (result.found.errors, result.repairs) == ((), ())

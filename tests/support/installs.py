@@ -13,6 +13,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from tests.support.binaries import run
+from tests.support.conda_tools import cached_folder, digest
 
 MAC_PLATFORMS = {"arm64": "aarch64-apple-darwin", "x86_64": "x86_64-apple-darwin"}
 
@@ -94,4 +95,26 @@ def pack_wheel(site, name, platform, *, requires=()) -> Path:
         for path in sorted(Path(site).rglob("*")):
             if path.is_file():
                 archive.write(path, path.relative_to(site))
+    return wheel
+
+
+def download_wheel(requirement, platform, python="3.11") -> Path:
+    """A pinned wheel as its makers published it. Don't change it."""
+
+    def download(folder):
+        where = ["--dest", folder, "--platform", platform, "--python-version", python]
+        uv(
+            "tool",
+            "run",
+            "--python",
+            sys.executable,
+            "pip",
+            "download",
+            "--no-deps",
+            "--only-binary=:all:",
+            *where,
+            requirement,
+        )
+
+    [wheel] = cached_folder(f"wheel-{digest(requirement, platform, python)}", download).glob("*.whl")
     return wheel

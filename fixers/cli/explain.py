@@ -1,0 +1,40 @@
+"""Give the cause and remedy of an error message or traceback."""
+
+import argparse
+import sys
+
+import fixers
+from fixers.cli import options as shared
+from fixers.cli import output
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("text", nargs="*", metavar="TEXT", help="the error; without it, or with -, standard input")
+    parser.add_argument("--in", dest="path", metavar="PATH", help="look for the cause in this install")
+    shared.add_conditions(parser)
+
+
+def _text(words: list[str]) -> str:
+    if words and words != ["-"]:
+        return " ".join(words)
+    if sys.stdin is None:
+        return ""
+    if sys.stdin.isatty():
+        output.say("Paste the error, then press Ctrl-D.", stream=sys.stderr)
+    return sys.stdin.buffer.read().decode(errors="replace")
+
+
+def run(options: argparse.Namespace) -> int:
+    explanation = fixers.explain(_text(options.text), options.path, **shared.conditions(options))
+    if options.json:
+        output.print_json(explanation.to_json())
+    else:
+        output.print_findings(explanation.findings, verbose=options.verbose)
+        if options.path is None:
+            output.say("That is from the text alone. Add `--in PATH` for the exact cause in your install.")
+        elif not explanation.confirmed:
+            output.say(
+                f"That is from the text alone: {options.path} doesn't show this fault now. It may be mended, or come "
+                "from another environment, or from a variable that isn't set here."
+            )
+    return 1 if explanation.confirmed else 0

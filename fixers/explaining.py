@@ -1,0 +1,43 @@
+"""`explain`."""
+
+from collections.abc import Mapping
+
+from fixers import arguments
+from fixers.arguments import StrPath
+from fixers.diagnosis.diagnose import find_faults, report_on
+from fixers.errors import InputError
+from fixers.explanation.causes import confirmed_causes
+from fixers.explanation.general import general_finding
+from fixers.explanation.symptoms import symptoms_in
+from fixers.install.scene import Scene
+from fixers.reports import Explanation, Finding
+
+
+def explain(
+    text: str,
+    path: StrPath | None = None,
+    *,
+    env: Mapping[str, str] | None = None,
+    sysroot: StrPath | None = None,
+    macos: str | None = None,
+) -> Explanation:
+    """Give the cause and remedy of a loader's error or a traceback; with `path`, for that install.
+
+    The other arguments are those of `check`. Raises InputError if no loader's words are in `text`.
+    """
+    symptoms = symptoms_in(text)
+    if not symptoms:
+        raise InputError(
+            "That text holds no error from dyld or glibc that is known here. Paste the whole message, to its last "
+            "line, or run `python -m fixers check` in the environment."
+        )
+    causes: list[list[Finding]] = [[] for _ in symptoms]
+    if path is not None:
+        with arguments.opened(arguments.target_of(path), None) as (layout, _):
+            scene = Scene(layout, arguments.conditions(env, (), sysroot, macos))
+            report = report_on(scene, find_faults(scene))
+            causes = [confirmed_causes(symptom, scene, report) for symptom in symptoms]
+    findings = (
+        each for symptom, found in zip(symptoms, causes, strict=True) for each in found or [general_finding(symptom)]
+    )
+    return Explanation(findings=tuple(dict.fromkeys(findings)), confirmed=any(causes))

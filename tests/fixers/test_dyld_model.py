@@ -1,0 +1,163 @@
+"""Each of dyld's rules, on files from a real linker."""
+
+from pathlib import Path
+
+import pytest
+
+import fixers
+from fixers.loaders.dyld import Dyld
+from fixers.loaders.filesystem import FileSystem
+from tests.support.binaries import join_slices, macho
+from tests.support.faulty import kinds, with_duplicate_rpath
+
+
+def start(program, *opened, arch="arm64", **env):
+    """Leaf name -> the file that it led to, or for a miss the paths that were tried."""
+    files = FileSystem()
+    loader = Dyld(files, ("macho", arch), env)
+    process, trace = loader.start(files.binary(str(program)))
+    outcome = {}
+    for each in [trace, *(loader.dlopen(process, str(path)) for path in opened)]:
+        outcome |= {link.need.leaf: Path(link.provider.path) for link in each.links}
+        outcome |= {miss.need.leaf: [place.path for place in miss.tried] for miss in each.misses}
+    return outcome
+
+
+@pytest.fixture
+def copies(tmp_path):
+    return [macho(tmp_path / folder / "liba.dylib") for folder in ("first", "second", "third")]
+
+
+def program(tmp_path, **options):
+    return macho(tmp_path / "bin/main", "execute", **options)
+
+
+def test_rpaths_are_tried_in_order(tmp_path, copies):
+    main = program(tmp_path, needs=copies[:1], rpaths=["/gone", "@loader_path/../second", "@loader_path/../first"])
+    assert start(main) == {"liba.dylib": copies[1]}
+
+
+def test_a_loaded_image_with_that_install_name_wins(tmp_path, copies):
+    module = macho(tmp_path / "second/m.so", "bundle", needs=copies[:1], rpaths=["@loader_path"])
+    assert start(program(tmp_path), module) == {"liba.dylib": copies[1]}
+    assert start(program(tmp_path), copies[2], module) == {"liba.dylib": copies[2]}
+
+
+def test_a_name_relative_to_the_loader_is_never_matched_by_name(tmp_path):
+    libraries = [macho(tmp_path / folder / "liba.dylib", name="@loader_path/liba.dylib") for folder in "xy"]
+    module = macho(tmp_path / "y/m.so", "bundle", needs=libraries[:1])
+    assert start(program(tmp_path), libraries[0], module) == {"liba.dylib": libraries[1]}
+
+
+def test_dyld_library_path_comes_before_even_an_absolute_name(tmp_path, copies):
+    named = macho(tmp_path / "named/liba.dylib", name=str(tmp_path / "named/liba.dylib"))
+    main = program(tmp_path, needs=[named])
+    assert start(main) == {"liba.dylib": named}
+    assert start(main, DYLD_LIBRARY_PATH=f"/gone:{copies[2].parent}") == {"liba.dylib": copies[2]}
+
+
+def test_the_fallback_variable_comes_last(tmp_path, copies):
+    env = {"DYLD_FALLBACK_LIBRARY_PATH": str(copies[2].parent)}
+    assert start(program(tmp_path, needs=copies[:1]), **env) == {"liba.dylib": copies[2]}
+    assert start(program(tmp_path, needs=copies[:1], rpaths=["@loader_path/../first"]), **env) == {
+        "liba.dylib": copies[0]
+    }
+
+
+@pytest.mark.parametrize(
+    ("sdk", "tried"), [("13.3", ["/usr/local/lib/liba.dylib", "/usr/lib/liba.dylib"]), ("14.0", [])]
+)
+def test_the_default_fallback_ends_with_sdk_14(tmp_path, copies, sdk, tried):
+    assert start(program(tmp_path, needs=copies[:1], sdk=sdk)) == {"liba.dylib": tried}
+
+
+def test_system_libraries_are_assumed_but_a_search_finds_only_real_ones(tmp_path, copies):
+    names = ["/usr/lib/libodd.dylib", "/System/Library/Frameworks/X.framework/X", "@rpath/libc++.1.dylib"]
+    system = [macho(tmp_path / f"sdk/{index}.dylib", name=name) for index, name in enumerate(names)]
+    main = program(tmp_path, needs=[*system, copies[0]], rpaths=["/usr/lib"])
+    assert start(main) == {"liba.dylib": ["/usr/lib/liba.dylib"]}
+
+
+@pytest.mark.parametrize("having", [(0, 1, 2), (1, 2), (2,)])
+def test_rpaths_of_the_requester_then_its_ancestors_then_the_program(tmp_path, copies, having):
+    # Each rpath is relative to the file that has it, and those lie at different depths.
+    spellings = ["@loader_path/../../../first", "@loader_path/../../second", "@loader_path/../third"]
+    own, parents, programs = ([rpath] if index in having else [] for index, rpath in enumerate(spellings))
+    inner = macho(tmp_path / "p/q/r/libb.dylib", name="@loader_path/r/libb.dylib", needs=copies[:1], rpaths=own)
+    module = macho(tmp_path / "p/q/m.so", "bundle", needs=[inner], rpaths=parents)
+    assert start(program(tmp_path, rpaths=programs), module)["liba.dylib"] == copies[having[0]]
+
+
+def test_rpaths_are_inherited_along_the_chain_that_dyld_descends(tmp_path, copies):
+    late = macho(tmp_path / "bin/libc.dylib", needs=copies[:1])
+    early = macho(tmp_path / "bin/libb.dylib", needs=[late], rpaths=["@loader_path/../second"])
+    assert start(program(tmp_path, needs=[early, late], rpaths=["@loader_path"]))["liba.dylib"] == copies[1]
+
+
+def test_loader_path_and_executable_path_are_real_folders(tmp_path, copies):
+    module = macho(tmp_path / "second/m.so", "bundle", needs=copies[:1], rpaths=["@loader_path"])
+    (tmp_path / "first/m.so").symlink_to(module)
+    assert start(program(tmp_path), tmp_path / "first/m.so") == {"liba.dylib": copies[1]}
+
+    main = macho(tmp_path / "third/main", "execute", needs=copies[:1], rpaths=["@executable_path"])
+    (tmp_path / "first/main").symlink_to(main)
+    assert start(tmp_path / "first/main") == {"liba.dylib": copies[2]}
+
+
+def test_a_bare_name_gets_no_rpath_search(tmp_path):
+    bare = macho(tmp_path / "bin/liba.dylib", name="liba.dylib")
+    assert start(program(tmp_path, needs=[bare], rpaths=["@loader_path"])) == {"liba.dylib": ["liba.dylib"]}
+
+
+def test_a_weak_library_may_be_missing(tmp_path, copies):
+    assert start(program(tmp_path, weak=copies[:1])) == {}
+    assert start(program(tmp_path, weak=copies[:1], rpaths=["@loader_path/../first"])) == {"liba.dylib": copies[0]}
+
+
+def test_a_candidate_of_the_wrong_architecture_is_skipped(tmp_path, copies):
+    macho(tmp_path / "intel/liba.dylib", arch="x86_64")
+    main = program(tmp_path, needs=copies[:1], rpaths=["@loader_path/../intel", "@loader_path/../third"])
+    assert start(main) == {"liba.dylib": copies[2]}
+
+
+def test_inserted_libraries_are_loaded_first(tmp_path, copies):
+    main = program(tmp_path, needs=copies[:1], rpaths=["@loader_path/../first"])
+    assert start(main, DYLD_INSERT_LIBRARIES=str(copies[1])) == {"liba.dylib": copies[1]}
+
+
+def test_frameworks_have_variables_of_their_own(tmp_path):
+    inner = "Kit.framework/Versions/A/Kit"
+    framework = macho(tmp_path / "frameworks" / inner, name=f"/gone/{inner}")
+    main = program(tmp_path, needs=[framework])
+    assert start(main, DYLD_FRAMEWORK_PATH=str(tmp_path / "frameworks")) == {"Kit": framework}
+
+
+def test_libraries_may_link_each_other(tmp_path):
+    second = macho(tmp_path / "bin/libb.dylib", needs=[macho(tmp_path / "bin/liba.dylib")])
+    first = macho(tmp_path / "bin/liba.dylib", needs=[second])
+    assert start(program(tmp_path, needs=[first], rpaths=["@loader_path"])) == {
+        "liba.dylib": first,
+        "libb.dylib": second,
+    }
+
+
+def test_each_slice_of_a_fat_file_is_resolved_on_its_own(tmp_path):
+    library = macho(tmp_path / "lib/liba.dylib", arch=("arm64", "x86_64"))
+    good = macho(tmp_path / "good", "bundle", needs=[library], rpaths=["@loader_path/lib"])
+    bad = macho(tmp_path / "bad", "bundle", arch="x86_64", needs=[library])
+    join_slices(tmp_path / "m.so", good, bad)
+    [error] = fixers.check(tmp_path).errors
+    assert (error.kind, error.architectures) == ("missing-rpath", ("x86_64",))
+
+
+def test_duplicate_rpaths_are_flagged_whatever_the_sdk(tmp_path):
+    with_duplicate_rpath(tmp_path / "m.so", arch="x86_64", sdk="11.0")
+    assert kinds(fixers.check(tmp_path).errors) == ["duplicate-rpath"]
+
+
+@pytest.mark.parametrize(("sdk", "severity"), [("14.0", "warnings"), ("15.0", "errors")])
+def test_a_library_that_is_linked_twice_is_flagged(tmp_path, sdk, severity):
+    libraries = [macho(tmp_path / f"lib{name}.dylib") for name in "ab"]
+    module = macho(tmp_path / "m.so", "bundle", needs=libraries, rpaths=["@loader_path"], sdk=sdk)
+    module.write_bytes(module.read_bytes().replace(b"@rpath/libb", b"@rpath/liba"))
+    assert "duplicate-dylib" in kinds(getattr(fixers.check(tmp_path), severity))
