@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fixers.errors import InputError
@@ -94,4 +95,4 @@ def opened(target: str, python: str | None) -> Iterator[tuple[Layout, "UnpackedW
     from fixers.wheels.archive import unpacked
 
     with unpacked(target) as wheel:
-        yield wheel.layout, wheel
+        yield replace(wheel.layout, python=python), wheel

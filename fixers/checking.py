@@ -1,7 +1,6 @@
 """`check`."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 from fixers import arguments
 from fixers.arguments import StrPath
@@ -40,5 +39,5 @@ def check(
     interpreter = Interpreter(python, conditions)
     target = arguments.target_of(interpreter.environment if path is None else path)
     with arguments.opened(target, interpreter.executable) as (layout, _):
-        scene = Scene(replace(layout, python=interpreter.executable), conditions)
+        scene = Scene(layout, conditions)
         return with_imports(scene, report_on(scene, find_faults(scene)), interpreter.import_all(scene))

@@ -16,7 +16,7 @@ from fixers.repairs.apply import apply_plan
 from fixers.repairs.journal import exclusive, fixes_in, remove_if_empty
 from fixers.repairs.plan import Plan
 from fixers.repairs.transaction import roll_back_unfinished, transaction
-from fixers.reports import FixResult, Refusal, UndoResult
+from fixers.reports import Finding, FixResult, Refusal, UndoResult
 
 _MANAGED = "Homebrew or the system owns it. Use a virtual environment, or pass `--allow managed`"
 
@@ -55,7 +55,7 @@ def fix(
         if not dry_run:
             roll_back_unfinished(place.root)
         with arguments.opened(target, executable) as (layout, wheel):
-            scene = Scene(replace(layout, python=executable or layout.python), conditions)
+            scene = Scene(layout, conditions)
             result, changed = mend(scene, kinds, absolute=absolute, dry_run=dry_run, interpreter=interpreter)
             if wheel and changed:
                 with transaction(place.root) as changes:
@@ -94,12 +94,21 @@ def mend(
             if worse := worsened(found.imports, remaining.imports):
                 journal.roll_back()
                 plan.refuse_all(
-                    f"the repairs were taken back, as with them `import {worse.module}` gave: {worse.error}"
+                    f"the repairs did harm and were taken back. With them `import {worse.module}` gave: {worse.error}"
                 )
                 remaining = found
     refusals = tuple(Refusal(file=scene.layout.show(file), reason=why) for file, why in sorted(plan.refusals.items()))
+    remaining = replace(remaining, errors=tuple(_unless_refused(error, refusals) for error in remaining.errors))
     result = FixResult(dry_run=dry_run, found=found, repairs=plan.repairs(), refusals=refusals, remaining=remaining)
     return result, [] if dry_run else list(plan.changes)
+
+
+def _unless_refused(finding: Finding, refusals: tuple[Refusal, ...]) -> Finding:
+    """Advice to run `fix` is no use to somebody who just has."""
+    reason = next((refusal.reason for refusal in refusals if refusal.file in finding.files), None)
+    if not (reason and finding.mendable):
+        return finding
+    return replace(finding, mendable=False, remedy=f"`fix` had to leave it, as {reason.rstrip('.')}.")
 
 
 def undo(path: StrPath | None = None) -> UndoResult:

@@ -15,6 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.python:
+        output.progress("Importing the native modules...")
     report = fixers.check(options.path, python=options.python, search=options.search, **shared.conditions(options))
     if options.json:
         output.print_json(report.to_json())

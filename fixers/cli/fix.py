@@ -21,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     output.show_warnings()
+    if options.python:
+        output.progress("Importing the native modules, before and after...")
     result = fixers.fix(
         options.path,
         search=options.search,
@@ -46,7 +48,8 @@ def _print(result: FixResult, *, verbose: bool) -> None:
             print()
     output.print_repairs(result.repairs, "would mend" if result.dry_run else "mended", verbose=verbose)
     output.print_findings(remaining, verbose=verbose)
-    output.print_refusals(result.refusals, verbose=verbose)
+    advice = " ".join(finding.remedy for finding in remaining)
+    output.print_refusals((each for each in result.refusals if each.reason.rstrip(".") not in advice), verbose=verbose)
     for repair in result.repairs if result.dry_run else ():
         if repair.warning:
             output.say(f"{repair.file}: {repair.warning}", "warning")

@@ -48,6 +48,11 @@ def complain(text: str) -> None:
     say(text, "error", stream=sys.stderr)
 
 
+def progress(text: str) -> None:
+    if sys.stderr.isatty():
+        say(text, stream=sys.stderr)
+
+
 def show_warnings() -> None:
     """Print what a repair has to say before it changes a file."""
     import logging

@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     output.show_warnings()
+    output.progress("Mending and vendoring...")
     result = fixers.repair_wheel(
         options.wheel,
         options.wheel_dir,

@@ -56,7 +56,9 @@ def _subject(files: Sequence[str]) -> str:
     if len(files) == 1:
         return files[0]
     folder = "" if any(map(os.path.isabs, files)) else os.path.commonpath(files)
-    return f"{len(files)} files in {folder}/" if folder else f"{len(files)} files"
+    return (
+        f"{len(files)} files in {folder}/" if folder and not folder.endswith("site-packages") else f"{len(files)} files"
+    )
 
 
 def merge(faults: Iterable[Fault], layout: Layout) -> list[Finding]:

@@ -7,7 +7,7 @@ from fixers.diagnosis import known_libraries
 from fixers.diagnosis.faults import Fault, Reach
 from fixers.diagnosis.single_files import damaged
 from fixers.formats.binary import Binary, describe_platforms
-from fixers.install.copies import answers_to, stem_and_version
+from fixers.install.copies import answers_to, is_private_name, stem_and_version
 from fixers.install.scene import Scene
 from fixers.loaders.filesystem import is_within
 from fixers.loaders.process import SYSTEM, Loaded, Miss
@@ -87,7 +87,7 @@ def _misdirected(scene: Scene, miss: Miss, copy: str, fault: Fault) -> Fault:
         kind, why = "missing-library", f"it is not in the environment, but {shown} has a copy"
     elif os.path.basename(copy) != miss.need.leaf:
         kind, why = "missing-library", f"nothing has that name, but {layout.show(copy)} is the same library"
-    elif elsewhere and _VENDORED.search(folder) and not _is_private_name(miss.need.leaf):
+    elif elsewhere and _VENDORED.search(folder) and not is_private_name(miss.need.leaf):
         kind, why = "missing-library", f"it is not installed, but another package has a copy in {shown}"
     elif "/" in name and not name.startswith("@rpath/"):
         kind, why = "stale-path", f"that path leads to no usable file, but there is a copy in {shown}"
@@ -105,11 +105,6 @@ def _misdirected(scene: Scene, miss: Miss, copy: str, fault: Fault) -> Fault:
         mendable=True,
         reach=Reach(requester.image.arch, requester.origin, miss.need, copy),
     )
-
-
-def _is_private_name(leaf: str) -> bool:
-    """auditwheel puts a hash into the names of what it vendors, so only the package itself asks for them."""
-    return re.search(r"-[0-9a-f]{8}\.", leaf) is not None
 
 
 def _unusable(scene: Scene, miss: Miss, fault: Fault) -> Fault | None:
@@ -134,7 +129,7 @@ def _unusable(scene: Scene, miss: Miss, fault: Fault) -> Fault | None:
         image = binary.image_for(platform)
         if image is None or "/stubs/" in path or image.is_musl:
             continue
-        is_same = os.path.basename(path) == need.leaf or answers_to(binary, need)
+        is_same = answers_to(path, binary, need)
         lacking = sorted(set(need.versions) - image.versions)
         if is_same and not lacking:
             continue

@@ -12,6 +12,7 @@ from fixers.formats.image import dotted
 from fixers.formats.symbols import exported_among, imported_symbols
 from fixers.install.inventory import module_name
 from fixers.install.scene import Scene
+from fixers.loaders.filesystem import is_within
 from fixers.loaders.glibc import MANYLINUX, Glibc, glibc_release
 from fixers.loaders.process import SYSTEM, Link, Loaded, Process
 
@@ -181,32 +182,32 @@ def _clashes(scene: Scene, simulation: Simulation, run: Run, link: Link, rivals:
 
 def duplicate_runtimes(scene: Scene, simulation: Simulation) -> Iterator[Fault]:
     """More than one OpenMP runtime among what Python's packages link."""
-    by_arch: dict[str, dict[str, str]] = {}
+    by_arch: dict[str, dict[str, str]] = {}  # runtime -> the name under which a process would hold it
     for run in simulation.runs:
         entry = run.trace.entry
-        if (
-            run.before
-            and entry
-            and (scene.python is None or scene.layout.package_of(entry.path) or module_name(entry.path))
-        ):
-            for link in run.trace.links:
-                if "omp" in link.need.name and known_libraries.openmp_family(os.path.basename(link.provider.path)):
-                    # The loader takes one file for each name, so two copies under one name never meet.
-                    is_shared_name = link.need.name == link.provider.image.name
-                    key = link.need.name if is_shared_name else link.provider.path
-                    by_arch.setdefault(entry.image.arch, {}).setdefault(key, link.provider.path)
+        if entry is None or run.before is None:
+            continue
+        if scene.python is None or scene.layout.package_of(entry.path) or module_name(entry.path):
+            for _, need, provider in run.trace.links:
+                if "omp" in need.name and known_libraries.openmp_family(os.path.basename(provider.path)):
+                    name = need.name if need.name == provider.image.name else provider.path
+                    by_arch.setdefault(entry.image.arch, {})[provider.path] = name
     for arch, runtimes in by_arch.items():
-        paths = sorted(set(runtimes.values()))
-        families = [known_libraries.openmp_family(os.path.basename(path)) for path in paths]
-        harm = 'abort with "OMP: Error #15"' if families.count("llvm") > 1 else "each start a thread for every core"
-        for path in paths if len(paths) > 1 else ():
+        apart = {name: known_libraries.openmp_family(os.path.basename(path)) for path, name in runtimes.items()}
+        if list(apart.values()).count("llvm") > 1:
+            harm = 'in one process they abort with "OMP: Error #15"'
+        elif len(apart) > 1:
+            harm = "in one process each starts a thread for every core"
+        elif sum(is_within(path, scene.layout.home) for path in runtimes) > 1:
+            harm = "they have one name, so the order of imports decides which one all packages get"
+        else:
+            continue
+        remedy = (
+            "Keep the packages that use them in separate processes, or install builds that share one runtime, as "
+            "conda-forge's do. KMP_DUPLICATE_LIB_OK only hides a clash."
+        )
+        tail = f" ({listing(sorted(map(scene.layout.show, runtimes)), most=6)}): {harm}"
+        for path in runtimes:
             yield Fault(
-                "duplicate-runtime",
-                path,
-                "are OpenMP runtimes",
-                "Keep the packages that use them in separate processes, or install builds that share one runtime, as "
-                "conda-forge's do. KMP_DUPLICATE_LIB_OK only hides the clash.",
-                tail=f" ({listing([scene.layout.show(each) for each in paths], most=6)}), which in one process {harm}",
-                severity="warning",
-                arch=arch,
+                "duplicate-runtime", path, "are OpenMP runtimes", remedy, tail=tail, severity="warning", arch=arch
             )

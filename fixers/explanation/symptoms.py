@@ -15,6 +15,7 @@ _UUID = r"(?:<[^>]{0,40}> )?"
 _REFERENCE = rf"\s+Referenced from: {_UUID}'?{_USER}"
 _TRIED = rf"(?:{_LIBRARY}(?:' \(|: ))?"  # the file that dyld was trying, in its new and its old wording
 _NO_VERSION = rf"['\u2019`]? not found(?: \(required by {_USER})?"
+_OTHER_VERSION = r"(?:GLIBCXX|CXXABI)_\d[\d.]*|(?<=version .)(?!GLIBC_\d)[\w.]+"
 _NOT_MACHO = (
     r"not a mach-o file|slice is not valid mach-o file|unknown file type|(?:truncated|malformed) mach-o"
     r"|load command content extends beyond end of file"
@@ -55,7 +56,7 @@ _PATTERNS: tuple[tuple[str, Format, str], ...] = (
     (
         "old-copy",
         "elf",
-        rf"(?:{_LIBRARY}: version )?[`'\u2018]?\b(?P<detail>(?:GLIBCXX|CXXABI)_\d[\d.]*|(?<=version .)(?!GLIBC_\d)[\w.]+){_NO_VERSION}",
+        rf"(?:{_LIBRARY}: version )?[`'\u2018]?\b(?P<detail>{_OTHER_VERSION}){_NO_VERSION}",
     ),
     (
         "old-macos",

@@ -10,6 +10,8 @@ from fixers.loaders.process import Loaded
 
 # libfoo.so.1.2 or libfoo.1.2.dylib, with or without the hashes that auditwheel puts into a name
 _NAME = re.compile(r"(.+?)(?:-[0-9a-f]{8})*((?:\.\d+)*)\.(?:so((?:\.\w+)*)|dylib)")
+# Wheels that were built in conda ask for these by rpath. Since SDK 14, dyld no longer falls back on the system's.
+_ON_EVERY_MAC = ("@rpath/libc++.1.dylib", "@rpath/libz.1.dylib")
 
 
 def stem_and_version(leaf: str) -> tuple[str, str]:
@@ -17,15 +19,23 @@ def stem_and_version(leaf: str) -> tuple[str, str]:
     return (match[1], match[2] + (match[3] or "")) if match else (leaf, "")
 
 
-def answers_to(binary: Binary, need: Need) -> bool:
-    """Whether the file is the library that `need` means, under another name. Never another major version."""
-    wanted = stem_and_version(need.leaf)
-    for name in {os.path.basename(image.name) for image in binary.images if image.name}:
-        stem, version = stem_and_version(name)
-        # Vendoring tools name a library after its file, which has more digits than the name it was linked by.
-        if (stem, version) == wanted or (stem == wanted[0] and wanted[1] and version.startswith(f"{wanted[1]}.")):
-            return True
-    return False
+def answers_to(path: str, binary: Binary, need: Need) -> bool:
+    """Whether the file is the library that `need` means, by its file name or its own. Never another major version."""
+    wanted_stem, wanted = stem_and_version(need.leaf)
+    name = next((image.name for image in binary.images if image.name), "")
+    stem, version = stem_and_version(os.path.basename(name))
+    if os.path.basename(path) == need.leaf:  # Unless somebody has linked one version under another's name.
+        return not (stem == wanted_stem and version and wanted and version.split(".")[1] != wanted.split(".")[1])
+    # Vendoring tools name a library after its file, which has more digits than the name it was linked by.
+    is_vendored = is_private_name(name) or name.startswith("/DLC/")
+    return stem == wanted_stem and (
+        version == wanted or bool(is_vendored and wanted and version.startswith(f"{wanted}."))
+    )
+
+
+def is_private_name(name: str) -> bool:
+    """auditwheel puts a hash into the names of what it vendors, so only the package itself asks for them."""
+    return re.search(r"-[0-9a-f]{8}\.", name) is not None
 
 
 class Copies:
@@ -45,17 +55,17 @@ class Copies:
         key = requester.origin, requester.image.platform, need
         if key not in self._best:
             self._best[key] = min(
-                self.usable(requester, need), key=lambda path: self._rank(requester, need, path), default=None
+                self._usable(requester, need), key=lambda path: self._rank(requester, need, path), default=None
             )
         return self._best[key]
 
-    def usable(self, requester: Loaded, need: Need) -> list[str]:
-        found = []
+    def _usable(self, requester: Loaded, need: Need) -> list[str]:
+        found = [f"/usr/lib/{need.leaf}"] if need.name in _ON_EVERY_MAC else []
         for path, binary in self.relatives(need.leaf):
             image = binary.image_for(requester.image.platform)
             if (
                 image
-                and (os.path.basename(path) == need.leaf or answers_to(binary, need))
+                and answers_to(path, binary, need)
                 and image.versions.issuperset(need.versions)
                 and image.is_musl == requester.image.is_musl
                 and "/stubs/" not in path  # CUDA's stubs are for linking, and do nothing
@@ -68,4 +78,5 @@ class Copies:
         inside = is_within(path, self._home)
         steps = os.path.relpath(os.path.dirname(path), requester.origin).split("/")
         distance = (steps.count(".."), len(steps) - steps.count(".")) if inside else (0, 0)
-        return os.path.basename(path) != need.leaf, not inside, distance
+        kinship = len(os.path.commonprefix([path, requester.origin])) if inside else 0  # scipy.libs is scipy's
+        return os.path.basename(path) != need.leaf, not inside, distance, -kinship

@@ -1,5 +1,6 @@
 """Works out what a path is: the environment around it, its Python, and who owns it."""
 
+import contextlib
 import glob
 import os
 import re
@@ -13,8 +14,8 @@ from fixers.loaders.filesystem import is_within
 STATE_FOLDER = ".rigbench"
 SITE_NAMES = ("site-packages", "dist-packages")
 _MANAGED = re.compile(
-    r"/(usr(/local)?(/lib)?|(usr/)?(s?bin|lib\d*|libexec)(/.*)?|System/.*|Library/Developer/.*"
-    r"|(opt/homebrew|home/linuxbrew/\.linuxbrew)(/.*)?|(.*/)?Cellar/.*|usr/local/lib/python3.*)"
+    r"/(usr|(usr/)?(s?bin|lib\d*|libexec)(/.*)?|System/.*|Library/Developer/.*"
+    r"|(.*/)?(opt/homebrew|\.linuxbrew|Cellar|dist-packages)(/.*)?)"
 )
 
 
@@ -95,6 +96,9 @@ def _home_of(root: str) -> str:
     for folder in line:
         if os.path.basename(folder) in SITE_NAMES:
             return folder
+    for folder in line[1:]:
+        if _has_installed(folder, root):
+            return folder
     packages = [folder for folder in line[:4] if os.path.isfile(f"{folder}/__init__.py")]
     if not packages:
         return root
@@ -102,6 +106,16 @@ def _home_of(root: str) -> str:
     while os.path.isfile(f"{os.path.dirname(top)}/__init__.py") and top != "/":
         top = os.path.dirname(top)
     return os.path.dirname(top)
+
+
+def _has_installed(site: str, folder: str) -> bool:
+    """Whether `folder` is part of a package that `pip install --target` put into `site`."""
+    start = os.fsencode(f"\n{os.path.relpath(folder, site)}/")
+    for record in filter(os.path.isfile, glob.glob(f"{glob.escape(site)}/*.dist-info/RECORD")):
+        with contextlib.suppress(OSError), open(record, "rb") as file:
+            if start in b"\n" + file.read():
+                return True
+    return False
 
 
 def _python_of(home: str) -> str | None:
@@ -121,7 +135,8 @@ def is_managed(layout: Layout, sysroot: str | None) -> bool:
     if is_environment(layout.home) or layout.unpacked_from:
         return False
     inside = layout.root.removeprefix(sysroot) if sysroot and is_within(layout.root, sysroot) else layout.root
-    if _MANAGED.fullmatch(inside) or "dist-packages" in inside.split("/"):
+    # On Intel Macs /usr/local is Homebrew's. Elsewhere, as in Python's container images, it is the user's.
+    if _MANAGED.fullmatch(inside) or (is_within(inside, "/usr/local") and os.path.isdir("/usr/local/Cellar")):
         return True
     # PEP 668's marker lies beside the standard library.
     if os.path.basename(layout.home) in SITE_NAMES:

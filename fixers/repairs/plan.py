@@ -123,7 +123,10 @@ class Plan:
         if path in self.changes:
             return self.changes[path]
         if not self._scene.is_judged(path):
-            raise RepairError("it lies outside the path that was given; run `fix` on its own folder")
+            raise RepairError(
+                "it lies outside the path that was given. If it is an installer's cache that a symlink leads to, "
+                "reinstall with copies; otherwise run `fix` on its own folder"
+            )
         if not os.access(os.path.dirname(path), os.W_OK):
             raise RepairError("you may not write to its folder")
         original = self._scene.files.on_disk(path)

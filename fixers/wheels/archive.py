@@ -16,6 +16,7 @@ from fixers.install.layout import Layout
 
 LARGEST_UNPACKED = 16 << 30
 MOST_MEMBERS = 200_000
+_DEEPEST = 100
 _CHUNK = 1 << 20
 _DATA_FOLDERS = {"data": "", "scripts": "bin/", "headers": "include/"}
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, NotImplementedError, ValueError, OverflowError)
@@ -56,6 +57,11 @@ class UnpackedWheel:
         for member in members:
             if {"", ".."} & set(member.filename.replace("\\", "/").split("/")):
                 raise ValueError(f"the path {member.filename!r} leads out of it")
+            if member.filename.count("/") > _DEEPEST:
+                raise ValueError(f"its folders are more than {_DEEPEST} deep")
+            # The other methods unpack a whole block in memory at once, whatever size was declared.
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError(f"{member.filename!r} is neither stored nor deflated")
 
     def _extract(self, members: list[zipfile.ZipInfo]) -> None:
         with zipfile.ZipFile(self._wheel) as archive:

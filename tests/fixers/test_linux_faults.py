@@ -10,7 +10,7 @@ from fixers.repairs.programs import patchelf
 from tests.support import apple
 from tests.support.binaries import elf, run, versioned_elf
 from tests.support.faulty import extension, kinds, linux_package
-from tests.support.installs import make_venv, run_python, site_packages, snapshot, write_metadata
+from tests.support.installs import false_record_lines, make_venv, run_python, site_packages, snapshot, write_metadata
 
 
 @pytest.fixture
@@ -97,6 +97,11 @@ def test_the_nearest_copy_that_has_the_versions_is_chosen(env, site):
     assert mend(env) == ["add the rpath $ORIGIN/deep/er"]
 
 
+def test_of_two_copies_as_near_the_packages_own_is_chosen(env, site):
+    extension(site, "demo.core", needs=[elf(site / f"{owner}.libs/liba-0123abcd.so") for owner in ("another", "demo")])
+    assert mend(env) == ["add the rpath $ORIGIN/../demo.libs"]
+
+
 def test_a_sibling_package(env, site):
     extension(site, "demo.core", "f", needs=[elf(site / "nvidia/cudnn/lib/libcudnn.so.9")])
     assert the_error(env).kind == "sibling-package"
@@ -124,13 +129,19 @@ def test_an_absent_library_names_its_packages_and_is_taken_from_search(env, site
     assert mend(env, search=[tmp_path / "opt"]) == [f"add the rpath {tmp_path}/opt/lib"]
 
 
-@pytest.mark.parametrize("there", ["libwork.so.6", "libwork-0123abcd.so.6.1", "libwork.so.70"])
+@pytest.mark.parametrize("there", ["libwork.so.6", "libwork-0123abcd.so.6.1", "libwork.so.70", "libwork.so.7.1"])
 def test_one_major_version_never_stands_in_for_another(env, site, tmp_path, there):
     extension(site, "demo.core", needs=[elf(tmp_path / "libwork.so.7")], rpath="$ORIGIN")
     elf(site / "demo" / there)
     error = the_error(env)
     assert (error.kind, there in error.message) == ("wrong-version", True)
     assert_not_mendable(env, error)
+
+
+def test_a_copy_that_somebody_has_aliased_is_not_used(env, site, tmp_path):
+    extension(site, "demo.core", needs=[elf(tmp_path / "libwork.so.7")])
+    (site / "demo/libwork.so.7").symlink_to(elf(site / "demo/libwork.so.6"))
+    assert the_error(env).kind == "wrong-version"
 
 
 def for_another_cpu(path):
@@ -223,13 +234,16 @@ def test_a_repair_that_would_bring_a_wrong_copy_of_another_library_is_refused(en
     assert snapshot(env) == before
 
 
-def test_two_openmp_runtimes_are_both_named(env, site):
-    for package, name in (("first", "libomp.so"), ("second", "libiomp5.so")):
+@pytest.mark.parametrize(
+    ("other", "harm"), [("libiomp5.so", "Error #15"), ("libgomp.so.1", "every core"), ("libomp.so", "order of imports")]
+)
+def test_two_openmp_runtimes_are_both_named(env, site, other, harm):
+    for package, name in (("first", "libomp.so"), ("second", other)):
         extension(site, f"{package}.core", needs=[elf(site / package / name)], rpath="$ORIGIN")
     report = fixers.check(env)
     [warning] = report.warnings
-    assert (report.ok, warning.kind) == (True, "duplicate-runtime")
-    assert "first/libomp.so and second/libiomp5.so" in warning.message
+    assert (report.ok, warning.kind, harm in warning.message) == (True, "duplicate-runtime", True)
+    assert f"first/libomp.so and second/{other}" in warning.message
 
 
 def test_an_executable_stack_is_cleared_only_when_allowed(env, site):
@@ -324,6 +338,16 @@ def test_part_of_an_environment_is_mended_from_the_whole(env, site, part):
     assert run_python(env, "import demo.core").returncode == 1
 
 
+def test_one_file_of_a_target_folder_keeps_its_record_true(tmp_path):
+    library = elf(tmp_path / "space/a/lib/liba.so", needs=[elf(tmp_path / "space/b/lib/libb.so")])
+    write_metadata(tmp_path, "space")
+    before = snapshot(tmp_path)
+    assert [repair.file for repair in fixers.fix(library).repairs] == ["liba.so"]
+    assert false_record_lines(tmp_path) == []
+    fixers.undo(library)
+    assert snapshot(tmp_path) == before
+
+
 def test_a_plug_in_is_a_warning_and_mended_on_request(env, site):
     elf(site / "gui/Qt/plugins/libstyle.so", needs=[elf(site / "gui/Qt/lib/libQtMadeUp.so")])
     result = fixers.fix(env)
@@ -347,4 +371,5 @@ def test_a_managed_python_is_changed_only_when_allowed(tmp_path):
         result = fixers.fix(path)
         assert (result.repairs, result.remaining.ok, snapshot(tmp_path)) == ((), False, before)
         assert "--allow managed" in result.refusals[0].reason
+        assert "--allow managed" in result.remaining.errors[0].remedy
     assert fixers.fix(tmp_path / "prefix", allow=["managed"]).remaining.ok

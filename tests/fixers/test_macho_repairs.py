@@ -69,6 +69,12 @@ def test_a_framework_gets_the_rpath_of_its_bundle(site):
     assert apple.rpaths(core) == ["@loader_path/lib"]
 
 
+def test_the_systems_libcxx_serves_a_file_that_was_built_in_conda(site, tmp_path):
+    core = macho(site / "core.so", "bundle", needs=[macho(tmp_path / "libc++.1.dylib")], rpaths=["/conda/lib"])
+    assert fixers.fix(site).remaining.ok
+    assert apple.rpaths(core) == ["/conda/lib", "/usr/lib"]
+
+
 def test_slices_may_need_different_copies(site):
     core = mac_package(site, arch=FAT)
     (site / "demo/lib/libdemo.dylib").unlink()

@@ -188,6 +188,7 @@ def test_a_universal_wheel_with_a_thin_module(site):
         (["../../../../escaped"], "leads out"),
         (["{folder}/escaped"], "leads out"),
         (["x.data/data/../escaped"], "leads out"),
+        (["a/" * 1500 + "b"], "deep"),
         (["a", "a"], "one path"),
         (["a", "a/b"], "one path"),
     ],

@@ -19,7 +19,7 @@ MAC_PLATFORMS = {"arm64": "aarch64-apple-darwin", "x86_64": "x86_64-apple-darwin
 
 
 def uv(*arguments, **variables) -> str:
-    return run(find_uv_bin(), "--no-config", *arguments, env={**os.environ, **variables})
+    return run(find_uv_bin(), *arguments, env={**os.environ, **variables})
 
 
 def make_venv(path, *requirements) -> Path:
@@ -37,7 +37,7 @@ def site_packages(prefix) -> Path:
 def install_for_mac(folder, arch, *requirements, python="3.11", dependencies=False) -> Path:
     where = ["--target", folder, "--python-platform", MAC_PLATFORMS[arch], "--python-version", python]
     which = ["--only-binary", ":all:", *([] if dependencies else ["--no-deps"])]
-    uv("pip", "install", "--python", sys.executable, *where, *which, *requirements, MACOSX_DEPLOYMENT_TARGET="14.0")
+    uv("pip", "install", "--python", sys.executable, *where, *which, *requirements, MACOSX_DEPLOYMENT_TARGET="15.0")
     return Path(folder)
 
 
