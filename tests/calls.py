@@ -24,7 +24,9 @@ class Call:
 
     @property
     def folders(self):
-        return sorted(file.parent for file in self.store.rglob("result.json"))
+        """In the order in which the runs started, whichever call made them."""
+        files = self.store.rglob("result.json")
+        return [file.parent for file in sorted(files, key=lambda file: json.loads(file.read_text())["started_at"])]
 
     @property
     def records(self):

@@ -1,1 +1,2 @@
 name: forward
+batches: null

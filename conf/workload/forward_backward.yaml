@@ -1,1 +1,2 @@
 name: forward_backward
+batches: null

@@ -7,7 +7,8 @@ from harness.config.composer import Composer
 from harness.config.fields import build
 from harness.config.spec import FrameworkSpec, ModelSpec
 from harness.environments.recipe import Recipe, find_recipe
-from harness.models.model import Models
+from harness.execution.devices import found_devices
+from harness.models.catalogue import Models
 
 
 def recipes_by_framework(composer: Composer) -> dict[str, Recipe]:
@@ -41,18 +42,32 @@ def _print_releases(recipes: dict[str, Recipe]) -> None:
 
 def _print_support(recipes: dict[str, Recipe]) -> None:
     rows = [
-        [name, ", ".join(each.supports.devices), ", ".join(each.supports.dtypes), ", ".join(each.supports.workloads)]
+        [name, device, " ".join(dtypes), " ".join(each.supports.workloads)]
         for name, each in recipes.items()
+        for device, dtypes in each.supports.devices.items()
     ]
     print()
     print_table(["framework", "device", "dtype", "workload"], rows)
+    print()
+    print_table(
+        ["framework", "CPU kernels, for algo"],
+        [[name, " ".join(each.supports.kernels)] for name, each in recipes.items()],
+    )
+    print()
+    print_table(
+        ["device", "on this machine"], [[kind, ", ".join(names) or "none"] for kind, names in found_devices().items()]
+    )
 
 
 def _print_models(composer: Composer) -> None:
     rows = []
     for name in composer.options("model"):
-        model = Models().describe(build(ModelSpec, composer.tree({"model": name})["model"], "model."))
-        rows.append([name, "x".join(map(str, model.example_shape)), f"{model.parameter_count:,}"])
+        spec = build(ModelSpec, composer.tree({"model": name})["model"], "model.")
+        if spec.layers is None:
+            rows.append([name, "from model.path", "-"])
+        else:
+            model = Models().describe(spec)
+            rows.append([name, "x".join(map(str, model.example_shape)), f"{model.parameter_count:,}"])
     print()
     print_table(["model", "input", "parameters"], rows, numeric=["parameters"])
 

@@ -19,7 +19,11 @@ def print_summary(result: SweepResult) -> None:
         return
     requests = [flat_request(outcome.record["request"]) for outcome in outcomes]
     keys = varying_keys(requests)
-    constant = [name for name in _STATED_ONCE if len({request[name] for request in requests}) == 1]
+    constant = [
+        name
+        for name in _STATED_ONCE
+        if len({request[name] for request in requests}) == 1 and requests[0][name] is not None
+    ]
     print(textwrap.fill(" ".join(f"{name}={format_setting(name, requests[0][name])}" for name in constant), 79))
     print()
     rows = [

@@ -16,6 +16,9 @@ from harness.config.resolved import GROUPS_WITH_OWN_KEYS
 from harness.config.spec import VARIABLE_PREFIX, RunSpec
 from harness.errors import UsageError
 
+# Who gives only the key means the choice too.
+_IMPLIED_CHOICES = {"model.path": "onnx", "workload.path": "script"}
+
 
 @dataclass(frozen=True)
 class Point:
@@ -54,6 +57,7 @@ def _cases(composer: Composer, axes: Axes) -> Iterator[Case]:
 
 
 def _group_choices(composer: Composer, settings: dict[str, Any]) -> dict[str, str]:
+    settings = {key.partition(".")[0]: choice for key, choice in _IMPLIED_CHOICES.items() if key in settings} | settings
     return {key: value for key, value in settings.items() if key in GROUPS and value in composer.options(key)}
 
 

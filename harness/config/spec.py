@@ -6,8 +6,10 @@ from typing import Any
 
 from harness.config import values
 from harness.config.fields import key, keys_of, section
+from harness.errors import UsageError
 from harness.statuses import STATUSES
 
+WORKLOADS = ("forward", "forward_backward", "dataloader", "max_batch", "script")
 statuses = values.list_of(values.one_of(*STATUSES))
 
 
@@ -21,6 +23,7 @@ class PlatformSpec:
 class FrameworkSpec:
     name: str = key(values.name, "the framework's name")
     version: str | None = key(values.version, "a version such as 1.16; default: the recipe's first", None)
+    python: Path | None = key(values.interpreter, "measure this install of your own, and build nothing", None)
     recipe: str | None = key(values.text, "a recipe's name or folder; default: the framework's name", None)
     adapter: Path | None = key(values.existing_file, "your own adapter file, in place of the recipe's", None)
     env: dict[str, str] = key(values.variables, "variables for the worker, as framework.env.NAME=value", {})
@@ -43,10 +46,17 @@ class DeviceSpec:
     name: str = key(values.name, "the kind of device")
     index: int = key(values.whole_number(0), "which device of that kind, from 0", 0)
 
+    @property
+    def is_cpu(self) -> bool:
+        return self.name in ("cpu", "opencl_cpu")
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec:
     name: str = key(values.name, "the network's name")
+    path: Path | None = key(values.existing_file, "an ONNX file", None)
+    input: Path | None = key(values.existing_file, "examples for it, as .npy; default: seeded ones", None)
+    expected: Path | None = key(values.existing_file, "its outputs for them; default: the reference's", None)
     shape: tuple[int, ...] | None = key(values.list_of(values.whole_number(1)), "one example's shape", None)
     layers: Any = key(values.as_written, "the network's layers", None)
     blocks: Any = key(values.as_written, "named groups of layers", None)
@@ -54,7 +64,24 @@ class ModelSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class WorkloadSpec:
-    name: str = key(values.one_of("forward", "forward_backward"), "what a step does")
+    name: str = key(values.one_of(*WORKLOADS), "what a step does")
+    batches: tuple[int, ...] | None = key(values.list_of(values.whole_number(1)), "batches to cycle through", None)
+    workers: int | None = key(values.whole_number(0, 1024), "dataloader: its processes", None)
+    items: int | None = key(values.whole_number(1), "dataloader: the items in one pass", None)
+    item_cost: float | None = key(values.duration_or_zero, "dataloader: the time to fetch an item", None)
+    consumer_time: float | None = key(values.duration_or_zero, "dataloader: the time to use a batch", None)
+    step: str | None = key(values.one_of(*WORKLOADS[:2]), "max_batch: forward or forward_backward", None)
+    resolution: float | None = key(values.fraction, "max_batch: how closely to search, as a share of the batch", None)
+    path: Path | None = key(values.existing_file, "script: a Python file with setup and step", None)
+
+    @property
+    def in_worker(self) -> str:
+        """The workload that a worker carries out. `max_batch` is a search over workers that do another."""
+        return self.step or self.name
+
+    @property
+    def runs_a_network(self) -> bool:
+        return self.in_worker in WORKLOADS[:2]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +123,15 @@ class RunSpec:
     fail_on: tuple[str, ...] = key(statuses, "the statuses that make the exit status 1")
     output: Path = key(values.path, "the store: the folder that records go to")
 
+    def __post_init__(self) -> None:
+        workload = self.workload
+        if workload.name == "script" and not workload.path:
+            raise UsageError("workload=script needs a file. Name it with workload.path=FILE.py.")
+        if workload.name == "max_batch" and self.device.is_cpu and not self.limits.memory:
+            raise UsageError("On a CPU, workload=max_batch needs a limit to fill. Set one, as in limits.memory=2GiB.")
+        if self.framework.python and self.framework.version:
+            raise UsageError("framework.python measures the version that is installed there. Drop framework.version.")
+
     @property
     def timeout_s(self) -> float:
         return self.limits.timeout or (12 * 3600.0 if self.size == "full" else 600.0)
@@ -104,7 +140,9 @@ class RunSpec:
 KEYS = dict(keys_of(RunSpec))
 VARIABLE_PREFIX = "framework.env."
 # Hydra would read 1.20 as a number, and refuse much that paths and URLs hold.
-PATH_KEYS = frozenset({"output", "framework.recipe", "framework.adapter"})
+PATH_KEYS = frozenset(
+    {"framework.recipe", *(name for name, field in KEYS.items() if field.type in (Path, Path | None))}
+)
 TEXT_KEYS = PATH_KEYS | {"framework.version"}
 # For these a list is one value, and no sweep.
-LIST_KEYS = frozenset({"fail_on", "model.shape", "model.layers"})
+LIST_KEYS = frozenset({"fail_on", "model.shape", "model.layers", "workload.batches"})

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -106,6 +107,15 @@ def existing_file(value: Any) -> Path:
     except OSError as error:
         raise ValueError(f"{file} can't be read ({error.strerror}). Give the path of a file.") from None
     return file
+
+
+def interpreter(value: Any) -> Path:
+    """Links are kept, since a venv's Python finds its packages by the path that it was called by."""
+    given = path(value)
+    found = shutil.which(given / "bin" / "python" if given.is_dir() else given) or shutil.which(str(value))
+    if not found:
+        raise ValueError(f"{given} is no program. Give a Python, or the folder of a venv or conda environment.")
+    return Path(found).absolute()
 
 
 def one_of(*choices: str) -> Reader[str]:

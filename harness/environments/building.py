@@ -4,7 +4,6 @@ import json
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from harness.durable import fill_once, is_finished, write_atomically
 from harness.environments.environment import MANIFEST, Environment, folder_for, read_environment
@@ -12,10 +11,8 @@ from harness.environments.lock import Lock
 from harness.environments.recipe import Recipe
 from harness.environments.targets import Target
 from harness.environments.variables import chosen_variables, with_inherited
+from harness.environments.verification import passed_quickly, verify_import
 from harness.errors import BuildError, LoadError
-from harness.processes.supervise import run_tool
-
-_IMPORT_SECONDS = 600
 
 
 def obtain_environment(recipe: Recipe, lock: Lock, announce: Callable[[str], None]) -> Environment:
@@ -50,28 +47,12 @@ def _build(recipe: Recipe, lock: Lock, folder: Path) -> None:
     broken = [f"{finding.message} {finding.remedy}" for finding in mended.remaining.errors]
     log = installers.log + "== Mending\n" + "".join(f"{line}\n" for line in [*map(json.dumps, fixes), *broken])
     if target.runs_here:
-        verification = _verify_import(recipe, folder, broken, log)
+        variables = with_inherited(chosen_variables(recipe, prefix, folder / "compiled", 1, {}), prefix)
+        verification = verify_import(recipe, prefix / "bin" / "python", variables, broken, log)
     elif broken:
         raise LoadError(f"{recipe.title} would not load on {target}. {broken[0]}", log)
     else:
-        verification = _passed("check", "python -m fixers check", broken)
+        verification = passed_quickly("check", "python -m fixers check", broken)
     (folder / "build.log").write_text(log, encoding="utf-8")
     write_atomically(folder / "lock.json", lock.text)
     write_atomically(folder / MANIFEST, json.dumps({"fixes": fixes, "verification": verification}, indent=2))
-
-
-def _verify_import(recipe: Recipe, folder: Path, broken: list[str], log: str) -> dict[str, Any]:
-    """The import decides. What the fixers could not mend may lie in a part that no run loads."""
-    prefix, statement = folder / "prefix", f"import {recipe.module}"
-    variables = with_inherited(chosen_variables(recipe, prefix, folder / "compiled", 1, {}), prefix)
-    ending = run_tool([prefix / "bin" / "python", "-c", statement], variables=variables, seconds=_IMPORT_SECONDS)
-    if ending.returncode != 0:
-        said = (ending.output.strip().splitlines() or [f"it ended with status {ending.returncode}"])[-1]
-        remedy = broken[0] if broken else "Try another framework.version."
-        raise LoadError(f"`{statement}` failed in the new environment: {said}. {remedy}", log + ending.output)
-    return _passed("import", statement, broken)
-
-
-def _passed(method: str, command: str, unmended: list[str]) -> dict[str, Any]:
-    counts = {"passed": 1, "failed": 0, "skipped": 0}
-    return {"level": "quick", "method": method, "command": command, **counts, "failing": [], "unmended": unmended}

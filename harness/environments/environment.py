@@ -19,16 +19,14 @@ MANIFEST = "environment.json"
 @dataclass(frozen=True)
 class Environment:
     prefix: Path
+    python: Path
     compile_cache: Path
     python_version: str | None
+    # None for an install of the user's own.
     lock: Lock | None
     packages: dict[str, str]
     fixes: list[dict[str, Any]]
     verification: dict[str, Any]
-
-    @property
-    def python(self) -> Path:
-        return self.prefix / "bin" / "python"
 
 
 def folder_for(recipe: Recipe, lock: Lock) -> Path:
@@ -40,6 +38,7 @@ def read_environment(folder: Path, lock: Lock) -> Environment:
     manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
     return Environment(
         prefix=folder / "prefix",
+        python=folder / "prefix" / "bin" / "python",
         compile_cache=folder / "compiled",
         python_version=lock.packages["python"],
         lock=lock,

@@ -58,7 +58,7 @@ def _resolve_for(selection: Selection, python: str) -> Lock:
     versions = {each.name: each.version for each in conda} | {each.name: each.version for each in wheels}
     return Lock(
         recipe=recipe.name,
-        version=versions.get(re.sub(r"[-_.]+", "-", recipe.package.lower()), selection.version),
+        version=recipe.version_among(versions) or selection.version,
         target=str(selection.target),
         python=python,
         system_version=selection.system_version,

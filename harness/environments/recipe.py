@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,10 @@ _texts = values.list_of(values.text)
 _targets = values.list_of(values.one_of(*TARGET_NAMES))
 
 
+def _normal(package: str) -> str:
+    return re.sub(r"[-_.]+", "-", package.lower())
+
+
 def _minor_version(value: Any) -> str:
     if not re.fullmatch(r"\d+\.\d+", str(value)):
         raise ValueError("Give two numbers, such as 3.10.")
@@ -30,15 +35,25 @@ class Release:
     python: str = key(_minor_version, "the Python that it runs in, such as 3.10")
     targets: tuple[str, ...] = key(_targets, "the platforms that it exists for")
     wheels: tuple[str, ...] = key(_texts, "further requirements for this release", ())
+    conda: tuple[str, ...] = key(_texts, "further conda packages for this release", ())
     macos: str = key(_minor_version, "the oldest macOS that its packages must suit", "11.0")
     glibc: str = key(_minor_version, "the oldest glibc that its packages must suit", "2.28")
 
 
 @dataclass(frozen=True, kw_only=True)
+class Variant:
+    devices: tuple[str, ...] = key(_texts, "the devices that need it")
+    targets: tuple[str, ...] = key(_targets, "the platforms that need it")
+    wheels: tuple[str, ...] | None = key(_texts, "in place of the recipe's wheels", None)
+    conda: tuple[str, ...] | None = key(_texts, "in place of the recipe's and the release's conda packages", None)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Supports:
-    dtypes: tuple[str, ...] = key(_texts, "the dtypes that really run", ("float32",))
-    devices: tuple[str, ...] = key(_texts, "the devices that really run", ("cpu",))
-    workloads: tuple[str, ...] = key(_texts, "the workloads that really run", ("forward",))
+    devices: dict[str, tuple[str, ...]] = key(values.mapping_of(_texts), "each one's dtypes", {"cpu": ("float32",)})
+    workloads: tuple[str, ...] = key(_texts, "the workloads that really run", ("forward", "max_batch", "script"))
+    kernels: tuple[str, ...] = key(_texts, "the CPU's convolution kernels, which `algo` can name", ())
+    onnx_files: bool = key(values.boolean, "whether it runs a user's file that has no neutral graph", False)
     why_not: dict[str, str] = key(values.mapping_of(values.text), "a reason for each choice that is left out", {})
 
 
@@ -47,7 +62,7 @@ class Recipe:
     name: str = key(values.name, "the recipe's name; default: its folder's")
     folder: Path = key(values.path, "where it lies")
     title: str = key(values.text, "the framework's name in sentences")
-    package: str = key(values.name, "the package whose version is the framework's")
+    package: tuple[str, ...] = key(_texts, "the package whose version is the framework's, by any of its names")
     module: str = key(values.name, "the module whose import proves a build")
     adapter: str | None = key(values.text, "a file in the recipe's folder, or a built-in adapter's name", None)
     converts: bool = key(values.boolean, "whether the adapter first converts the network to a file", False)
@@ -55,10 +70,15 @@ class Recipe:
     conda: tuple[str, ...] = key(_texts, "packages from conda-forge; {version} is filled in", ())
     build_constraints: tuple[str, ...] = key(_texts, "pins for the tools that build an sdist", ())
     releases: tuple[Release, ...] = key(values.list_of(nested(Release)), "the locked versions, default first")
+    variants: dict[str, Variant] = key(values.mapping_of(nested(Variant)), "other builds, for some devices", {})
     variables: dict[str, str] = key(values.variables, "for the worker; {prefix} and {cache} are filled in", {})
     merged_variables: dict[str, str] = key(values.variables, "variables that hold lists, with their separator", {})
     allow_fixes: tuple[str, ...] = key(_texts, "opt-in repairs to make, such as execstack", ())
     supports: Supports = key(nested(Supports), "what runs", Supports())
+
+    def version_among(self, packages: Mapping[str, str]) -> str | None:
+        versions = {_normal(name): version for name, version in packages.items()}
+        return next(filter(None, (versions.get(_normal(name)) for name in self.package)), None)
 
     @property
     def adapter_file(self) -> Path:
@@ -80,6 +100,10 @@ def find_recipe(name: str, config_folders: tuple[Path, ...] = ()) -> Recipe:
             return _read(folder)
     known = [file.parent.name for place in places for file in place.glob("*/recipe.yaml")]
     raise UsageError(f"There is no recipe '{name}': {candidates[0] / 'recipe.yaml'} is missing. {suggest(name, known)}")
+
+
+def shipped_recipes() -> list[Recipe]:
+    return [find_recipe(file.parent.name) for file in sorted(RECIPES.glob("*/recipe.yaml"))]
 
 
 def _read(folder: Path) -> Recipe:

@@ -19,6 +19,7 @@ class Selection:
     version: str
     # For a version that the recipe doesn't list, the nearest release lends its pins.
     release: Release
+    variant: str | None
 
     @property
     def is_listed(self) -> bool:
@@ -30,15 +31,17 @@ class Selection:
 
     @property
     def wheels(self) -> list[str]:
-        return self._filled((*self.recipe.wheels, *self.release.wheels))
+        variants = self.recipe.variants[self.variant].wheels if self.variant else None
+        return self._filled((*(self.recipe.wheels if variants is None else variants), *self.release.wheels))
 
     @property
     def conda(self) -> list[str]:
-        return self._filled(self.recipe.conda)
+        variants = self.recipe.variants[self.variant].conda if self.variant else None
+        return self._filled((*self.recipe.conda, *self.release.conda) if variants is None else variants)
 
     @property
     def lock_name(self) -> str:
-        return f"{self.version}-{self.target}.lock"
+        return "-".join(filter(None, [self.version, str(self.target), self.variant])) + ".lock"
 
     @property
     def fingerprint(self) -> str:
@@ -60,24 +63,30 @@ def choose_target(recipe: Recipe, platform: str, arch: str, version: str | None)
     return native if any(str(native) in each.targets for each in releases) else Target(platform, "x86_64")
 
 
-def select(recipe: Recipe, target: Target, version: str | None) -> Selection:
+def select(recipe: Recipe, target: Target, version: str | None, device: str = "cpu") -> Selection:
     releases = tuple(release for release in recipe.releases if str(target) in release.targets)
     if not releases:
         known = sorted({name for release in recipe.releases for name in release.targets})
         raise UnsupportedError(
             f"{recipe.title} has no build for {target}. Set platform and platform.arch to one of: {', '.join(known)}."
         )
+    needed = (name for name, each in recipe.variants.items() if device in each.devices and str(target) in each.targets)
+    variant = next(needed, None)
     if listed := _matching(releases, version):
-        return Selection(recipe, str(recipe.folder), target, listed[0].version, listed[0])
+        return Selection(recipe, str(recipe.folder), target, listed[0].version, listed[0], variant)
     assert version
     ascending = sorted(releases, key=lambda release: release_of(release.version))
     nearest = next((each for each in ascending if release_of(each.version) >= release_of(version)), ascending[-1])
-    return Selection(recipe, str(recipe.folder), target, version, nearest)
+    return Selection(recipe, str(recipe.folder), target, version, nearest, variant)
 
 
 def listed_selections(recipe: Recipe) -> list[Selection]:
-    """One for each lock that the recipe should hold."""
-    return [select(recipe, Target.named(name), each.version) for each in recipe.releases for name in each.targets]
+    """One for each lock that the recipe should hold: every release, and each variant of the default one."""
+    plain = [select(recipe, Target.named(name), each.version) for each in recipe.releases for name in each.targets]
+    variants = recipe.variants.values()
+    return plain + [
+        select(recipe, Target.named(name), None, each.devices[0]) for each in variants for name in each.targets
+    ]
 
 
 def _matching(releases: tuple[Release, ...], version: str | None) -> tuple[Release, ...]:

@@ -12,11 +12,13 @@ _PARENTS_OWN = ("PYTHON", "VIRTUAL_ENV", "CONDA_", "__PYVENV_LAUNCHER__")
 
 
 def chosen_variables(
-    recipe: Recipe, prefix: Path, compile_cache: Path, threads: int, users: Mapping[str, str]
+    recipe: Recipe, prefix: Path, compile_cache: Path, threads: int, users: Mapping[str, str], *, managed: bool = True
 ) -> dict[str, str]:
     """What Rigbench sets: its own, then the recipe's, then the user's `framework.env`."""
     chosen = dict.fromkeys(_THREAD_VARIABLES, str(threads))
-    chosen |= {"PYTHONNOUSERSITE": "1", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", "PYTHONUTF8": "1"}
+    chosen |= {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", "PYTHONUTF8": "1"}
+    # An install of the user's own may lie in their home, and gets not even bytecode written to it.
+    chosen["PYTHONNOUSERSITE" if managed else "PYTHONDONTWRITEBYTECODE"] = "1"
     for name, template in recipe.variables.items():
         chosen[name] = template.replace("{prefix}", str(prefix)).replace("{cache}", str(compile_cache))
     for name, value in users.items():

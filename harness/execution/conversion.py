@@ -26,5 +26,5 @@ def converted_folder(run: Run, scratch: Path) -> Path | None:
         if not report.finished:
             raise ConversionFailedError(report)
 
-    made_by = hash_data([run.environment.packages, hash_file(adapter_file(run))])[:12]
+    made_by = hash_data([run.environment.packages, hash_file(adapter_file(run)), run.spec.device.name])[:12]
     return fill_once(run.network_folder / f"{run.recipe.name}-{run.spec.dtype.name}-{made_by}", fill)

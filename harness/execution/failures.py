@@ -1,5 +1,6 @@
 """Says why a worker did not finish."""
 
+import re
 import signal
 
 from harness.execution.out_of_memory import Shortage, read_shortage
@@ -12,7 +13,8 @@ _DURING = {
     "import": "while importing the framework",
     "device": "while opening the device",
     "convert": "while converting the model",
-    "load": "while loading the weights",
+    "load": "while loading",
+    "choose": "while choosing kernels",
     "compile": "while compiling or in the first step",
     "warmup": "during warm-up",
     "steps": "during the timed steps",
@@ -37,6 +39,8 @@ def explain_failure(run: Run, report: WorkerReport) -> tuple[Verdict, Shortage |
         limit = format_seconds(run.spec.timeout_s)
         return Verdict("timeout", f"It passed its limit of {limit} {during}. Raise limits.timeout, or do less."), None
     what = f"raised {_quoted(facts['error'])}" if "error" in facts else _death(ending.returncode)
+    if (script := run.spec.workload.path) and (lines := _lines_in(str(script), facts.get("traceback", ""))):
+        what += f" at {script.name}, {lines[-1]},"
     if phase in (None, "import") and ending.returncode != -signal.SIGKILL:
         assert run.environment
         remedy = f"Run `python -m fixers check {run.environment.prefix}`, and see {LOG}."
@@ -58,7 +62,7 @@ def _shortage(run: Run, report: WorkerReport) -> Shortage | None:
         return None
     else:
         said = ending.output[-_LAST_WORDS:]
-    return read_shortage(said, limited=limited, on_device=not run.spec.device.name.endswith("cpu"))
+    return read_shortage(said, limited=limited, on_device=not run.spec.device.is_cpu)
 
 
 def _shortage_reason(run: Run, shortage: Shortage, during: str) -> str:
@@ -71,6 +75,10 @@ def _shortage_reason(run: Run, shortage: Shortage, during: str) -> str:
     if limit:
         parts.append(f"under a limit of {format_bytes(limit)}")
     return f"{', '.join(parts)}. {'Raise limits.memory, or use' if limit else 'Use'} a smaller batch, dtype or model."
+
+
+def _lines_in(file: str, traceback: str) -> list[str]:
+    return re.findall(rf'File "{re.escape(file)}", (line .*)', traceback)
 
 
 def _quoted(error: str) -> str:

@@ -29,6 +29,10 @@ class _RunFromFile:
             raise KeyboardInterrupt
 
 
+def stays_here(config: DictConfig) -> bool:
+    return "slurm" not in config.hydra.launcher._target_.lower()
+
+
 def launch(
     runs: Sequence[Run],
     context: HydraContext,

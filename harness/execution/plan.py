@@ -10,13 +10,15 @@ from harness.config.spec import RunSpec
 from harness.environments.environment import Environment
 from harness.environments.lock import Lock
 from harness.environments.locking import obtain_lock
-from harness.environments.recipe import Recipe, find_recipe
+from harness.environments.recipe import Recipe, find_recipe, shipped_recipes
 from harness.environments.selection import Selection, choose_target, select
 from harness.environments.targets import Target
-from harness.errors import RunStoppedError, UsageError, suggest
+from harness.errors import RunStoppedError, UnsupportedError, UsageError, suggest
+from harness.execution.devices import require_device
 from harness.execution.request import make_request, point_id
 from harness.execution.support import require_support
-from harness.models.model import Model, Models
+from harness.models.catalogue import Models
+from harness.models.model import Model
 from harness.results.record import Request
 
 
@@ -37,7 +39,7 @@ class Verdict:
 class CheckedPoint:
     point: Point
     recipe: Recipe
-    model: Model
+    model: Model | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +47,7 @@ class Run:
     spec: RunSpec
     expect: tuple[str, ...] | None
     recipe: Recipe
-    model: Model
+    model: Model | None
     target: Target
     lock: Lock | None
     request: Request
@@ -66,62 +68,97 @@ def check_points(points: Sequence[Point], config_folders: tuple[Path, ...], poli
     for point in points:
         framework = point.spec.framework
         recipe = find_recipe(framework.recipe or framework.name, config_folders)
-        checked.append(CheckedPoint(point, recipe, models.describe(point.spec.model)))
-    for algo in {point.spec.algo.name for point in points} - set(policies):
-        raise UsageError(f"There is no algo '{algo}'. {suggest(algo, policies)}")
+        model = models.describe(point.spec.model) if point.spec.workload.runs_a_network else None
+        checked.append(CheckedPoint(point, recipe, model))
+    if named := {point.spec.algo.name for point in points} - set(policies):
+        recipes = [*(each.recipe for each in checked), *shipped_recipes()]
+        known = {*policies, *(kernel for recipe in recipes for kernel in recipe.supports.kernels)}
+        for algo in named - known:
+            raise UsageError(f"There is no algo '{algo}'. {suggest(algo, known)}")
     return checked
 
 
-def plan_runs(points: Sequence[CheckedPoint], sweep_id: str, announce: Callable[[str], None]) -> list[Run]:
+def plan_runs(
+    points: Sequence[CheckedPoint], sweep_id: str, announce: Callable[[str], None], *, on_this_host: bool = True
+) -> list[Run]:
     """Equal points collapse into one."""
-    locks = _Locks(announce)
+    installs = _Installs(announce, on_this_host=on_this_host)
     runs: dict[tuple[Path, str], Run] = {}
     for checked in points:
         spec, expect = checked.point.spec, checked.point.expect
         target = choose_target(checked.recipe, spec.platform.name, spec.platform.arch, spec.framework.version)
-        version, lock, verdict = locks.settle(checked.recipe, target, spec)
-        request = make_request(spec, target, version, checked.model)
+        if spec.framework.python and spec.platform.arch == "auto":
+            target = Target(target.platform, Target.host().arch)
+        install = installs.settle(checked, target)
+        request = make_request(spec, target, install.version, checked.model)
         identity = point_id(request)
         if earlier := runs.get((spec.output, identity)):
             runs[spec.output, identity] = dataclasses.replace(earlier, expect=earlier.expect or expect)
             continue
-        name = f"{len(runs) + 1:03}-{request.framework}-{request.model}-{request.dtype}-{request.workload}"
+        words = [f"{len(runs) + 1:03}", request.framework, request.model, request.dtype, request.workload]
         runs[spec.output, identity] = Run(
             spec=spec,
             expect=expect,
             recipe=checked.recipe,
             model=checked.model,
             target=target,
-            lock=lock,
+            lock=install.lock,
             request=request,
             point_id=identity,
             sweep_id=sweep_id,
-            folder=spec.output / sweep_id / name,
-            verdict=verdict,
+            folder=spec.output / sweep_id / "-".join(filter(None, words)),
+            verdict=install.verdict,
+            environment=install.environment,
         )
     return list(runs.values())
 
 
-class _Locks:
-    """Each lock is read or resolved once, and so is each failure to resolve one."""
+@dataclass(frozen=True)
+class _Install:
+    """What is known of a point's framework before anything is built."""
 
-    def __init__(self, announce: Callable[[str], None]) -> None:
-        self._announce = announce
-        self._known: dict[Selection, Lock | Verdict] = {}
+    version: str | None
+    lock: Lock | None = None
+    environment: Environment | None = None
+    verdict: Verdict | None = None
 
-    def settle(self, recipe: Recipe, target: Target, spec: RunSpec) -> tuple[str | None, Lock | None, Verdict | None]:
-        version = spec.framework.version
+
+class _Installs:
+    """Each lock is read or resolved once, each install of the user's is examined once, and so is each failure."""
+
+    def __init__(self, announce: Callable[[str], None], *, on_this_host: bool) -> None:
+        self._announce, self._on_this_host = announce, on_this_host
+        self._known: dict[object, _Install] = {}
+
+    def settle(self, checked: CheckedPoint, target: Target) -> _Install:
+        recipe, spec = checked.recipe, checked.point.spec
+        python, selection = spec.framework.python, None
         try:
-            selection = select(recipe, target, version)
-            version = selection.version
-            require_support(recipe, spec)
+            if not python:
+                selection = select(recipe, target, spec.framework.version, spec.device.name)
+            require_support(recipe, spec, checked.model)
+            require_device(spec.device, target, look_here=self._on_this_host and target.runs_here)
+            if python and not target.runs_here:
+                raise UnsupportedError(f"framework.python runs on this host, which is not {target}. Drop one of them.")
         except RunStoppedError as refusal:
-            return version, None, Verdict.of(refusal)
-        if selection not in self._known:
+            return _Install(selection.version if selection else spec.framework.version, verdict=Verdict.of(refusal))
+        identity = selection or (recipe.folder, python, *spec.framework.env.items())
+        if identity not in self._known:
             try:
-                target.require_host_support(selection.system_version, recipe.title)
-                self._known[selection] = obtain_lock(selection, self._announce)
+                self._known[identity] = self._locked(selection) if selection else _examined(recipe, spec)
             except RunStoppedError as failure:
-                self._known[selection] = Verdict.of(failure)
-        found = self._known[selection]
-        return (found.version, found, None) if isinstance(found, Lock) else (version, None, found)
+                self._known[identity] = _Install(selection.version if selection else None, verdict=Verdict.of(failure))
+        return self._known[identity]
+
+    def _locked(self, selection: Selection) -> _Install:
+        selection.target.require_host_support(selection.system_version, selection.recipe.title)
+        lock = obtain_lock(selection, self._announce)
+        return _Install(lock.version, lock)
+
+
+def _examined(recipe: Recipe, spec: RunSpec) -> _Install:
+    from harness.environments.own_install import examine_install
+
+    assert spec.framework.python
+    environment = examine_install(recipe, spec.framework.python, spec.framework.env)
+    return _Install(recipe.version_among(environment.packages), environment=environment)

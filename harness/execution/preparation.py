@@ -18,12 +18,12 @@ class Preparer:
     def prepare(self, run: Run) -> Run:
         if run.verdict:
             return run
-        built = self._environment(run)
+        built = run.environment or self._environment(run)
         if isinstance(built, Verdict):
             return dataclasses.replace(run, verdict=built)
         if not run.target.runs_here:
             return dataclasses.replace(run, environment=built, verdict=_prepared(run, built))
-        network = run.model.network_folder(run.spec.model.name, run.spec.seed, self._announce)
+        network = run.model.network_folder(run.spec.model.name, run.spec.seed, self._announce) if run.model else None
         return dataclasses.replace(run, environment=built, network_folder=network)
 
     def _environment(self, run: Run) -> Environment | Verdict:

@@ -14,7 +14,15 @@ from harness.results.host import is_secret
 from harness.results.record import Request
 
 _NAMED_IN_REQUEST = {"platform.arch", "framework.version", "batch", "threads", "seed"}
-_STATED_OTHERWISE = {"framework.env", "model.shape", "model.layers", "model.blocks", "limits.memory", "limits.timeout"}
+_STATED_OTHERWISE = {
+    "framework.env",
+    "framework.python",
+    "model.shape",
+    "model.layers",
+    "model.blocks",
+    "limits.memory",
+    "limits.timeout",
+}
 _WITHOUT_EFFECT = {"size", "fail_on", "output"}
 _PARAMETER_KEYS = [
     (name, name.split("."))
@@ -23,7 +31,7 @@ _PARAMETER_KEYS = [
 ]
 
 
-def make_request(spec: RunSpec, target: Target, version: str | None, model: Model) -> Request:
+def make_request(spec: RunSpec, target: Target, version: str | None, model: Model | None) -> Request:
     return Request(
         platform=target.platform,
         arch=target.arch,
@@ -32,7 +40,7 @@ def make_request(spec: RunSpec, target: Target, version: str | None, model: Mode
         dtype=spec.dtype.name,
         algo=spec.algo.name,
         device=spec.device.name,
-        model=spec.model.name,
+        model=spec.model.name if model else None,
         workload=spec.workload.name,
         runtime=spec.runtime.name,
         batch=spec.batch,
@@ -56,11 +64,14 @@ def without_secrets(spec: RunSpec) -> RunSpec:
     return dataclasses.replace(spec, framework=dataclasses.replace(spec.framework, env=masked(spec.framework.env)))
 
 
-def _params(spec: RunSpec, model: Model) -> Iterator[tuple[str, Any]]:
+def _params(spec: RunSpec, model: Model | None) -> Iterator[tuple[str, Any]]:
     """Unset keys are left out, so that a key added in a later release changes no point's id."""
     yield "limits.memory", spec.limits.memory
     yield "limits.timeout", spec.timeout_s
-    yield "model.sha256", model.sha256
+    if model:
+        yield "model.sha256", model.sha256
+    if spec.framework.python:
+        yield "framework.python", str(spec.framework.python)
     for name, setting in masked(spec.framework.env).items():
         yield VARIABLE_PREFIX + name, setting
     for name, path in _PARAMETER_KEYS:

@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 from harness.config.composer import Composer
 from harness.config.overrides import Axes
 from harness.config.points import expand
-from harness.execution.launching import launch
+from harness.execution.launching import launch, stays_here
 from harness.execution.plan import Run, check_points, plan_runs
 from harness.execution.preparation import Preparer
 from harness.execution.progress import Progress
@@ -75,7 +75,10 @@ def run_sweep(context: SweepContext, config: DictConfig) -> SweepResult:
     clear_abandoned_scratch()
     with contextlib.closing(Progress()) as progress:
         preparer = Preparer(progress.say)
-        runs = [preparer.prepare(run) for run in plan_runs(points, store.new_sweep_id(), progress.say)]
+        runs = [
+            preparer.prepare(run)
+            for run in plan_runs(points, store.new_sweep_id(), progress.say, on_this_host=stays_here(config))
+        ]
         interrupted = False
         try:
             _launch_with_progress(runs, context, config, progress)

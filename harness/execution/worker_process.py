@@ -37,7 +37,8 @@ def adapter_file(run: Run) -> Path:
 def worker_variables(run: Run) -> dict[str, str]:
     assert run.environment
     prefix, cache = run.environment.prefix, run.environment.compile_cache
-    return chosen_variables(run.recipe, prefix, cache, run.request.threads, run.spec.framework.env)
+    users, managed = run.spec.framework.env, run.environment.lock is not None
+    return chosen_variables(run.recipe, prefix, cache, run.request.threads, users, managed=managed)
 
 
 def make_job(run: Run, scratch: Path, converted: Path | None) -> Job:
@@ -51,7 +52,7 @@ def make_job(run: Run, scratch: Path, converted: Path | None) -> Job:
         threads=run.request.threads,
         batch=spec.batch,
         seed=spec.seed,
-        workload=spec.workload.name,
+        workload=spec.workload.in_worker,
         workload_options=json.loads(json.dumps(dataclasses.asdict(spec.workload), default=str)),
         measure=dataclasses.asdict(spec.measure),
         network_folder=str(run.network_folder) if run.network_folder else None,

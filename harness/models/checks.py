@@ -14,6 +14,8 @@ from harness.worker.network import Array, Network, load_gradient, load_logits
 # plaidbench's precision. Its three figures are kept as it defines them, but don't decide.
 _PRECISION = 5e-4
 _CHUNK = 2**20
+# Outputs that a user supplies were most likely computed in float32.
+_USERS_TRUTH_TOLERANCE = 2e-4
 
 
 @dataclass(frozen=True)
@@ -23,16 +25,22 @@ class Verdict:
 
 
 def check_outputs(network: Network, order: list[int], outputs: Path, dtype: DtypeSpec, *, backward: bool) -> Verdict:
-    expected, found = expected_logits(network)[order], load_logits(outputs).astype(np.float64)
-    if found.shape != expected.shape:
-        misfit = f"The output's shape is {list(found.shape)}, not {list(expected.shape)}. Check the adapter."
-        return Verdict(Correctness(passed=False, tolerance=dtype.logit_tolerance), misfit)
+    if (truth := expected_logits(network)) is None:
+        return Verdict(Correctness(), None)
+    from_user = network.expected_file.exists()
+    tolerance = max(dtype.logit_tolerance, _USERS_TRUTH_TOLERANCE) if from_user else dtype.logit_tolerance
+    against = "model.expected" if from_user else "reference"
+    expected, found = truth[order], load_logits(outputs).astype(np.float64)
+    if found.size != expected.size:
+        misfit = f"The output has {found.size:,} values, and the {against} {expected.size:,}. Check which is right."
+        return Verdict(Correctness(passed=False, against=against, tolerance=tolerance), misfit)
+    found = found.reshape(expected.shape)
     with np.errstate(all="ignore"):
         absolute = np.abs(expected - found)
         relative = absolute / (np.abs(found) + 1e-6 / _PRECISION)
-    # A single value has no spread, so its size stands in.
-    error = float(absolute.max() / (expected.std() or np.abs(expected).max() or 1.0))
-    reason = None if error <= dtype.logit_tolerance else _logit_reason(found, error, dtype)
+    # Outputs that hardly differ, such as one value or flat probabilities, can't be held to less than their rounding.
+    error = float(absolute.max() / (max(expected.std(), np.abs(expected).max() / 100) or 1.0))
+    reason = None if error <= tolerance else _logit_reason(found, error, dtype.name, tolerance)
     gradients = None
     if backward and dtype.gradient_tolerance:
         gradients = _compare(network, expected_gradients(network, order), outputs, dtype.gradient_tolerance)
@@ -44,7 +52,8 @@ def check_outputs(network: Network, order: list[int], outputs: Path, dtype: Dtyp
         max_abs_error=_finite(absolute.max()),
         fail_ratio=float(np.mean(~(relative <= _PRECISION))),
         logit_error=_finite(error),
-        tolerance=dtype.logit_tolerance,
+        tolerance=tolerance,
+        against=against,
         gradients=gradients,
     )
     return Verdict(correctness, reason)
@@ -54,13 +63,13 @@ def _finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def _logit_reason(found: Array, error: float, dtype: DtypeSpec) -> str:
+def _logit_reason(found: Array, error: float, dtype: str, tolerance: float) -> str:
     remedy = "Don't rely on these timings; try another framework.version, algo or device."
     if not_finite := int(np.sum(~np.isfinite(found))):
         return f"{not_finite:,} of {found.size:,} logits are NaN or infinite. {remedy}"
     return (
-        f"The logits are off by up to {error:.2g} of their standard deviation, and {dtype.name} allows "
-        f"{dtype.logit_tolerance:g}. {remedy}"
+        f"The logits are off by up to {error:.2g} of their standard deviation, and {dtype} allows "
+        f"{tolerance:g}. {remedy}"
     )
 
 

@@ -9,10 +9,11 @@ from harness.config import values
 from harness.config.fields import build, key
 from harness.config.spec import ModelSpec
 from harness.errors import UsageError, suggest
-from harness.worker.graph import INPUT, Graph, Node, Parameter
+from harness.models.graph_builder import GraphBuilder
+from harness.worker.graph import INPUT, Graph
 
 _count = values.whole_number(1)
-_activation = values.one_of("relu", "none")
+_activation = values.one_of("relu", "relu6", "none")
 _BIAS_SPREAD = 0.1
 _MAX_NODES = 20_000
 
@@ -31,6 +32,9 @@ class _Conv:
     kernel: int = key(_count, "their size", 1)
     stride: int = key(_count, "the stride", 1)
     padding: str | int = key(_padding, "same, valid or pixels", "same")
+    groups: int = key(_count, "groups of channels that are filtered apart", 1)
+    batch_norm: bool = key(values.boolean, "normalise, in place of a bias", False)
+    gain: float = key(values.fraction, "the mean of the normalisation's scale", 1.0)
     activation: str = key(_activation, "what follows", "relu")
 
 
@@ -68,19 +72,17 @@ def build_blueprint(model: ModelSpec) -> Blueprint:
         if not isinstance(model.blocks, dict | None):
             raise UsageError("'blocks' must give each block's name with its list of layers.")
         builder = _Builder([1, *model.shape], model.blocks or {})
-        if builder.sequence(model.layers, INPUT) == INPUT:
+        if (output := builder.sequence(model.layers, INPUT)) == INPUT:
             raise UsageError("'layers' is empty. List at least one.")
     except UsageError as error:
         raise UsageError(f"model {model.name}: {error}") from None
-    return Blueprint(Graph([1, *model.shape], builder.parameters, builder.nodes), builder.draws)
+    return Blueprint(builder.graph(output), builder.draws)
 
 
-class _Builder:
+class _Builder(GraphBuilder):
     def __init__(self, input_shape: list[int], blocks: dict[str, Any]) -> None:
-        self.nodes: list[Node] = []
-        self.parameters: list[Parameter] = []
+        super().__init__(input_shape)
         self.draws: dict[str, Draw] = {}
-        self._shapes = {INPUT: input_shape}
         self._blocks = blocks
         self._open_blocks: list[str] = []
         self._kinds = {
@@ -89,6 +91,7 @@ class _Builder:
             "max_pool": self._pool,
             "avg_pool": self._pool,
             "concat": self._concat,
+            "add": self._add,
         }
 
     def sequence(self, layers: Any, x: str) -> str:
@@ -110,6 +113,8 @@ class _Builder:
             raise UsageError(f"There is no layer '{next(iter(layer))}'. {suggest(str(next(iter(layer))), known)}")
         options = {name: value for name, value in layer.items() if name != "repeat"}
         for _ in range(_count(layer.get("repeat", 1))):
+            if len(self.nodes) >= _MAX_NODES:
+                raise UsageError(f"The network has more than {_MAX_NODES:,} operators. Lower a 'repeat'.")
             x = self._kinds.get(kind, self._block)(kind, options, x)
         return x
 
@@ -127,36 +132,48 @@ class _Builder:
     def _conv(self, _kind: str, options: dict[str, Any], x: str) -> str:
         conv = build(_Conv, options)
         window, size = self._window(x, conv.kernel, conv.stride, conv.padding)
-        name = self._next_name("Conv")
-        shape = [conv.conv, self._shapes[x][1], conv.kernel, conv.kernel]
-        inputs = [x, *self._weight_and_bias(name, shape, conv.activation)]
-        y = self._node("Conv", inputs, [1, conv.conv, *size], **window, dilations=[1, 1], group=1)
-        return self._activated(y, conv.activation)
+        channels = self.shapes[x][1]
+        if channels % conv.groups or conv.conv % conv.groups:
+            raise UsageError(f"{conv.groups} groups must divide its {channels} channels and its {conv.conv} filters.")
+        shape = [conv.conv, channels // conv.groups, conv.kernel, conv.kernel]
+        inputs = [x, self._weight("Conv", shape, conv.activation)]
+        if not conv.batch_norm:
+            inputs.append(self._bias("Conv", conv.conv))
+        y = self.node("Conv", inputs, [1, conv.conv, *size], **window, dilations=[1, 1], group=conv.groups)
+        return self._activated(self._normalised(y, conv.gain) if conv.batch_norm else y, conv.activation)
 
     def _dense(self, _kind: str, options: dict[str, Any], x: str) -> str:
         dense = build(_Dense, options)
-        features = math.prod(self._shapes[x])
-        if len(self._shapes[x]) != 2:
-            x = self._node("Reshape", [x], [1, features])
-        inputs = [x, *self._weight_and_bias(self._next_name("Gemm"), [dense.dense, features], dense.activation)]
-        return self._activated(self._node("Gemm", inputs, [1, dense.dense], transB=1), dense.activation)
+        features = math.prod(self.shapes[x])
+        if len(self.shapes[x]) != 2:
+            x = self.node("Reshape", [x], [1, features])
+        inputs = [x, self._weight("Gemm", [dense.dense, features], dense.activation), self._bias("Gemm", dense.dense)]
+        return self._activated(self.node("Gemm", inputs, [1, dense.dense], transB=1), dense.activation)
 
     def _pool(self, kind: str, options: dict[str, Any], x: str) -> str:
         pool = build(_Pool, {"size" if name == kind else name: value for name, value in options.items()})
         window, size = self._window(x, pool.size, pool.stride or pool.size, pool.padding)
         if window["pads"][0] > pool.size // 2:
             raise UsageError("A pool's padding can be half its size at most.")
-        shape = [*self._shapes[x][:2], *size]
+        shape = [*self.shapes[x][:2], *size]
         if kind == "max_pool":
-            return self._node("MaxPool", [x], shape, **window)
-        return self._node("AveragePool", [x], shape, **window, count_include_pad=1)
+            return self.node("MaxPool", [x], shape, **window)
+        return self.node("AveragePool", [x], shape, **window, count_include_pad=1)
 
     def _concat(self, kind: str, options: dict[str, Any], x: str) -> str:
         ends = self._branches(kind, options, x)
-        shapes = [self._shapes[end] for end in ends]
+        shapes = [self.shapes[end] for end in ends]
         if any(shape[2:] != shapes[0][2:] for shape in shapes):
             raise UsageError(f"Its branches must end in the same height and width, but their shapes are {shapes}.")
-        return self._node("Concat", ends, [1, sum(shape[1] for shape in shapes), *shapes[0][2:]], axis=1)
+        return self.node("Concat", ends, [1, sum(shape[1] for shape in shapes), *shapes[0][2:]], axis=1)
+
+    def _add(self, kind: str, options: dict[str, Any], x: str) -> str:
+        first, *others = self._branches(kind, {name: options[name] for name in options if name != "activation"}, x)
+        for other in others:
+            if self.shapes[other] != self.shapes[first]:
+                raise UsageError(f"Its branches end in two shapes, {self.shapes[first]} and {self.shapes[other]}.")
+            first = self.node("Add", [first, other], self.shapes[first])
+        return self._activated(first, _activation(options.get("activation", "relu")))
 
     def _branches(self, kind: str, options: dict[str, Any], x: str) -> list[str]:
         if len(options) > 1 or not isinstance(options[kind], list) or len(options[kind]) < 2:
@@ -164,40 +181,41 @@ class _Builder:
         return [self.sequence(branch, x) for branch in options[kind]]
 
     def _window(self, x: str, kernel: int, stride: int, padding: str | int) -> tuple[dict[str, Any], list[int]]:
-        if len(self._shapes[x]) != 4:
+        if len(self.shapes[x]) != 4:
             raise UsageError("It needs an image, but its input is flat. Put it before the dense layers.")
         pad = padding if isinstance(padding, int) else kernel // 2 if padding == "same" else 0
-        size = [(extent + 2 * pad - kernel) // stride + 1 for extent in self._shapes[x][2:]]
+        size = [(extent + 2 * pad - kernel) // stride + 1 for extent in self.shapes[x][2:]]
         if min(size) < 1:
-            raise UsageError(f"A window of {kernel} is too large for its input of {self._shapes[x][2:]}.")
+            raise UsageError(f"A window of {kernel} is too large for its input of {self.shapes[x][2:]}.")
         return {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [pad] * 4}, size
 
-    def _weight_and_bias(self, layer: str, shape: list[int], activation: str) -> list[str]:
+    def _weight(self, op: str, shape: list[int], activation: str) -> str:
         # He's scaling: a ReLU halves the signal's power, so the weights before it double it.
         spread = math.sqrt((1 if activation == "none" else 2) / math.prod(shape[1:]))
-        return [
-            self._parameter(f"{layer}.weight", shape, Draw(0, spread)),
-            self._parameter(f"{layer}.bias", shape[:1], Draw(0, _BIAS_SPREAD)),
+        return self._drawn(f"{self.next_name(op)}.weight", shape, Draw(0, spread))
+
+    def _bias(self, op: str, size: int) -> str:
+        return self._drawn(f"{self.next_name(op)}.bias", [size], Draw(0, _BIAS_SPREAD))
+
+    def _normalised(self, x: str, gain: float) -> str:
+        """With fixed statistics, as in inference, so that each example's result is its own."""
+        name, channels = self.next_name("BatchNormalization"), self.shapes[x][1:2]
+        inputs = [
+            self._drawn(f"{name}.scale", channels, Draw(gain, gain * _BIAS_SPREAD)),
+            self._drawn(f"{name}.bias", channels, Draw(0, _BIAS_SPREAD)),
+            self._drawn(f"{name}.mean", channels, Draw(0, _BIAS_SPREAD), trainable=False),
+            self._drawn(f"{name}.variance", channels, Draw(1, _BIAS_SPREAD), trainable=False),
         ]
+        return self.node("BatchNormalization", [x, *inputs], self.shapes[x], epsilon=2**-16)
 
     def _activated(self, x: str, activation: str) -> str:
-        return x if activation == "none" else self._node("Relu", [x], self._shapes[x])
+        if activation == "relu6":
+            return self.node("Clip", [x], self.shapes[x], min=0.0, max=6.0)
+        return x if activation == "none" else self.node("Relu", [x], self.shapes[x])
 
-    def _parameter(self, name: str, shape: list[int], draw: Draw, *, trainable: bool = True) -> str:
-        self.parameters.append(Parameter(name, shape, trainable))
+    def _drawn(self, name: str, shape: list[int], draw: Draw, *, trainable: bool = True) -> str:
         self.draws[name] = draw
-        return name
-
-    def _next_name(self, op: str) -> str:
-        return f"{op.lower()}{sum(node.op == op for node in self.nodes) + 1}"
-
-    def _node(self, op: str, inputs: list[str], shape: list[int], **attributes: Any) -> str:
-        if len(self.nodes) >= _MAX_NODES:
-            raise UsageError(f"The network has more than {_MAX_NODES:,} operators. Lower a 'repeat'.")
-        name = self._next_name(op)
-        self.nodes.append(Node(op, name, inputs, attributes, shape))
-        self._shapes[name] = shape
-        return name
+        return self.parameter(name, shape, trainable=trainable)
 
 
 def _substituted(tree: Any, arguments: list[Any]) -> Any:

@@ -1,5 +1,6 @@
 """The operators in NumPy. Each returns its output, and a function from that output's gradient to its inputs'."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from harness.worker.network import Array
 
 Backward = Callable[[Array], Sequence[Array | None]]
 Result = tuple[Array, Backward]
+Operator = Callable[..., Result]
 
 
 def _padded(node: Node, x: Array, value: float = 0.0) -> Array:
@@ -84,10 +86,6 @@ def gemm(node: Node, x: Array, weight: Array, bias: Array) -> Result:
     return x @ weight.T + bias, lambda gradient: [gradient @ weight, gradient.T @ x, gradient.sum(axis=0)]
 
 
-def relu(node: Node, x: Array) -> Result:
-    return np.maximum(x, 0), lambda gradient: [gradient * (x > 0)]
-
-
 def concat(node: Node, *parts: Array) -> Result:
     edges = np.cumsum([part.shape[node["axis"]] for part in parts])[:-1]
     return np.concatenate(parts, node["axis"]), lambda gradient: np.split(gradient, edges, node["axis"])
@@ -97,12 +95,99 @@ def reshape(node: Node, x: Array) -> Result:
     return x.reshape(-1, *node.shape[1:]), lambda gradient: [gradient.reshape(x.shape)]
 
 
-OPERATORS: dict[str, Callable[..., Result]] = {
+def batch_normalization(node: Node, x: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> Result:
+    spread = np.sqrt(variance + node["epsilon"])[:, None, None]
+    normal = (x - mean[:, None, None]) / spread
+
+    def backward(gradient: Array) -> list[Array]:
+        return [gradient * scale[:, None, None] / spread, (gradient * normal).sum((0, 2, 3)), gradient.sum((0, 2, 3))]
+
+    return normal * scale[:, None, None] + bias[:, None, None], backward
+
+
+def _unary(function: Callable[[Node, Array], Array], slope: Callable[[Node, Array, Array], Array]) -> Operator:
+    def operator(node: Node, x: Array) -> Result:
+        y = function(node, x)
+        return y, lambda gradient: [gradient * slope(node, x, y)]
+
+    return operator
+
+
+def _binary(function: Callable[[Array, Array], Array], slopes: Callable[[Array, Array], tuple[Any, Any]]) -> Operator:
+    def operator(node: Node, a: Array, b: Array) -> Result:
+        def backward(gradient: Array) -> list[Array]:
+            # An operand that was broadcast gets the sum over the axes that it was stretched along.
+            return [
+                (gradient * slope).sum(tuple(np.flatnonzero(np.array(operand.shape) == 1)), keepdims=True)
+                for operand, slope in zip((a, b), slopes(a, b), strict=True)
+            ]
+
+        return function(a, b), backward
+
+    return operator
+
+
+def log_softmax(node: Node, x: Array) -> Result:
+    shifted = x - x.max(axis=1, keepdims=True)
+    y = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+    return y, lambda gradient: [gradient - np.exp(y) * gradient.sum(axis=1, keepdims=True)]
+
+
+def softmax(node: Node, x: Array) -> Result:
+    logarithm, backward = log_softmax(node, x)
+    return np.exp(logarithm), lambda gradient: backward(gradient * np.exp(logarithm))
+
+
+def reduce_mean(node: Node, x: Array) -> Result:
+    y = x.mean(tuple(node["axes"]), keepdims=True)
+    return y, lambda gradient: [np.broadcast_to(gradient * y.size / x.size, x.shape)]
+
+
+def transpose(node: Node, x: Array) -> Result:
+    return x.transpose(node["perm"]), lambda gradient: [gradient.transpose(np.argsort(node["perm"]))]
+
+
+def pad(node: Node, x: Array) -> Result:
+    before, after = node["pads"][: x.ndim], node["pads"][x.ndim :]
+    inner = tuple(slice(start, start + size) for start, size in zip(before, x.shape, strict=True))
+    return np.pad(x, list(zip(before, after, strict=True)), constant_values=node["value"]), lambda g: [g[inner]]
+
+
+def slice_of(node: Node, x: Array) -> Result:
+    def backward(gradient: Array) -> list[Array]:
+        whole = np.zeros_like(x)
+        whole[node.slices()] = gradient
+        return [whole]
+
+    return x[node.slices()], backward
+
+
+OPERATORS: dict[str, Operator] = {
+    "Add": _binary(np.add, lambda a, b: (1, 1)),
     "AveragePool": average_pool,
+    "BatchNormalization": batch_normalization,
+    "Clip": _unary(lambda node, x: np.clip(x, node["min"], node["max"]), lambda node, x, y: x == y),
     "Concat": concat,
     "Conv": conv,
+    "Div": _binary(np.divide, lambda a, b: (1 / b, -a / b**2)),
+    "Erf": _unary(lambda node, x: np.vectorize(math.erf)(x), lambda node, x, y: np.exp(-x * x) * 2 / math.pi**0.5),
+    "Exp": _unary(lambda node, x: np.exp(x), lambda node, x, y: y),
     "Gemm": gemm,
+    "LogSoftmax": log_softmax,
+    "Max": _binary(np.maximum, lambda a, b: (a >= b, a < b)),
     "MaxPool": max_pool,
-    "Relu": relu,
+    "Mul": _binary(np.multiply, lambda a, b: (b, a)),
+    "Pad": pad,
+    "Pow": _unary(
+        lambda node, x: x ** node["exponent"], lambda node, x, y: node["exponent"] * x ** (node["exponent"] - 1)
+    ),
+    "ReduceMean": reduce_mean,
+    "Relu": _unary(lambda node, x: np.maximum(x, 0), lambda node, x, y: x > 0),
     "Reshape": reshape,
+    "Sigmoid": _unary(lambda node, x: np.exp(-np.logaddexp(0, -x)), lambda node, x, y: y * (1 - y)),
+    "Slice": slice_of,
+    "Softmax": softmax,
+    "Sub": _binary(np.subtract, lambda a, b: (1, -1)),
+    "Tanh": _unary(lambda node, x: np.tanh(x), lambda node, x, y: 1 - y * y),
+    "Transpose": transpose,
 }

@@ -55,12 +55,17 @@ def forward_backward(
     return logits, {name: gradients[name] for name in graph.trainable}
 
 
-def expected_logits(network: Network) -> Array:
-    """One row for each distinct example."""
+def expected_logits(network: Network) -> Array | None:
+    """One row for each distinct example: the user's own, else the reference's, else there is no truth."""
+    if network.expected_file.exists():
+        return np.load(network.expected_file)
+    if not network.graph_file.exists():
+        return None
 
     def fill(folder: Path) -> None:
-        logits = forward(network.graph, dict(network.weights("float64")), network.examples.astype(np.float64))
-        save_outputs(folder, logits, {})
+        weights = dict(network.weights("float64"))
+        rows = [forward(network.graph, weights, example[None].astype(np.float64)) for example in network.examples]
+        save_outputs(folder, np.concatenate(rows), {})
 
     return load_logits(fill_once(network.folder / "reference", fill))
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from harness.models.layers import Blueprint
-from harness.worker.network import Network
+from harness.worker.graph import Graph
+from harness.worker.network import Array, Network
 
 DISTINCT_EXAMPLES = 4
 
@@ -18,8 +19,14 @@ def write_seeded(blueprint: Blueprint, seed: int, folder: Path) -> None:
         weight *= draw.spread
         weight += draw.mean
         np.save(network.weight_file(parameter.name), weight)
+    write_examples(network, graph.input_shape[1:], graph, seed)
+
+
+def write_examples(network: Network, shape: list[int], graph: Graph | None, seed: int, given: Array = None) -> None:
+    """And with a graph, that and a label for each example."""
     generator = np.random.default_rng([seed, 0])
-    examples = generator.standard_normal([DISTINCT_EXAMPLES, *graph.input_shape[1:]], dtype=np.float32)
-    np.save(folder / "examples.npy", examples)
-    np.save(folder / "labels.npy", generator.integers(graph.nodes[-1].shape[-1], size=DISTINCT_EXAMPLES))
-    (folder / "graph.json").write_text(graph.to_json(), encoding="utf-8")
+    examples = generator.standard_normal([DISTINCT_EXAMPLES, *shape], dtype=np.float32) if given is None else given
+    np.save(network.folder / "examples.npy", examples)
+    if graph:
+        np.save(network.folder / "labels.npy", generator.integers(graph.nodes[-1].shape[-1], size=len(examples)))
+        network.graph_file.write_text(graph.to_json(), encoding="utf-8")

@@ -17,7 +17,8 @@ class Request:
     dtype: str
     algo: str
     device: str
-    model: str
+    # None where the workload runs no network.
+    model: str | None
     workload: str
     runtime: str
     batch: int
@@ -30,6 +31,8 @@ class Request:
 @dataclass(frozen=True, kw_only=True)
 class ModelFacts:
     source_format: str | None = None
+    opset: int | None = None
+    producer: str | None = None
     input_shape: list[int] | None = None
     parameter_count: int | None = None
 
@@ -59,6 +62,15 @@ class Timings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Kernels:
+    chosen_by: str
+    switches: dict[str, Any] | None = None
+    note: str | None = None
+    choose_s: float | None = None
+    choices: list[dict[str, Any]] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Memory:
     peak_rss_bytes: int | None = None
     limit_bytes: int | None = None
@@ -84,6 +96,7 @@ class GradientCheck:
 @dataclass(frozen=True, kw_only=True)
 class Correctness:
     passed: bool | None = None
+    against: str | None = None
     logit_error: float | None = None
     tolerance: float | None = None
     max_error: float | None = None
@@ -132,6 +145,7 @@ class Record:
     model: ModelFacts
     effective: Effective = Effective()
     timings: Timings | None = None
+    kernels: Kernels | None = None
     metrics: dict[str, Any] = field(default_factory=dict)
     memory: Memory
     correctness: Correctness = Correctness()

@@ -6,9 +6,10 @@ import dataclasses
 import json
 import math
 from dataclasses import dataclass
-from typing import Any, Callable, Mapping, TypeVar
+from typing import Any, Callable, Mapping
 
-Tensor = TypeVar("Tensor")
+# Whatever a framework computes with.
+Tensor = Any
 INPUT = "input"
 
 
@@ -25,9 +26,14 @@ class Node:
     attributes: dict[str, Any]
     # At batch 1. The first axis grows with the batch.
     shape: list[int]
+    input_shapes: list[list[int]]
 
     def __getitem__(self, attribute: str) -> Any:
         return self.attributes[attribute]
+
+    def slices(self) -> tuple[slice, ...]:
+        """A Slice's index. The first axis is always taken whole."""
+        return (slice(None), *map(slice, self["starts"], self["ends"], self["steps"]))
 
 
 @dataclass(frozen=True)
@@ -51,10 +57,6 @@ class Graph:
     @property
     def parameter_count(self) -> int:
         return sum(math.prod(parameter.shape) for parameter in self.parameters if parameter.trainable)
-
-    def shapes(self) -> dict[str, list[int]]:
-        shapes = {parameter.name: parameter.shape for parameter in self.parameters}
-        return {INPUT: self.input_shape, **shapes, **{node.name: node.shape for node in self.nodes}}
 
     def bind(self, operators: Mapping[str, Callable[..., Tensor]]) -> Callable[[Tensor, Mapping[str, Tensor]], Tensor]:
         """A function from the input and the parameters to the output. Each operator takes (node, *inputs)."""

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+POLICIES = ("guess_once", "guess_on_shape_change", "time_once", "time_on_shape_change")
+
 
 @dataclass(frozen=True)
 class Job:
@@ -29,6 +31,11 @@ class Job:
     convert_only: bool
     scratch_folder: str
     events_pipe: str
+
+    @property
+    def float_type(self) -> str:
+        """The type of the inputs and the stored weights. A quantised network takes floats."""
+        return "float32" if self.dtype == "int8" else self.dtype
 
     def write(self, file: Path) -> None:
         file.write_text(json.dumps(dataclasses.asdict(self)), encoding="utf-8")

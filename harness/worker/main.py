@@ -3,27 +3,16 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import os
-import sys
 import traceback
 from pathlib import Path
-from types import ModuleType
 
 from harness.worker.events import Events
 from harness.worker.graph import UnsupportedError
+from harness.worker.importing import import_file
 from harness.worker.job import Job
 
 _MESSAGE_LENGTH = 20_000
-
-
-def import_file(name: str, file: str) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(name, file)
-    if spec is None or spec.loader is None:
-        raise ImportError(f"{file} is not a Python file")
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def _work(job: Job, events: Events) -> None:
@@ -43,6 +32,16 @@ def _work(job: Job, events: Events) -> None:
         importlib.import_module(f"harness.worker.workloads.{job.workload}").run(Session(job, events, adapter))
 
 
+def _report(error: BaseException, events: Events) -> None:
+    """The traceback starts where Rigbench's own frames end, unless it has no others."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("harness.", "importlib")):
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames or error.__traceback__))
+    events.send(error=f"{type(error).__name__}: {error}"[:_MESSAGE_LENGTH], traceback=text[-_MESSAGE_LENGTH:])
+    print(text, end="", flush=True)
+
+
 def main(job_file: Path) -> None:
     job = Job.read(job_file)
     events = Events(job.events_pipe)
@@ -54,8 +53,7 @@ def main(job_file: Path) -> None:
     except UnsupportedError as refusal:
         events.send(unsupported=str(refusal))
     except BaseException as error:
-        events.send(error=f"{type(error).__name__}: {error}"[:_MESSAGE_LENGTH])
-        traceback.print_exc()
+        _report(error, events)
     finally:
         # A framework's exit handlers can take seconds, hang or crash, and all that matters has been sent.
         os._exit(status)

@@ -17,10 +17,15 @@ Array = Any
 class Network:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        # Absent for a user's file with operators that the neutral graph lacks.
+        self.graph_file = folder / "graph.json"
+        # These two exist only for a user's model: the file with its batch freed, and the outputs that the user expects.
+        self.onnx_file = folder / "model.onnx"
+        self.expected_file = folder / "expected.npy"
 
     @functools.cached_property
     def graph(self) -> Graph:
-        return Graph.from_json((self.folder / "graph.json").read_text(encoding="utf-8"))
+        return Graph.from_json(self.graph_file.read_text(encoding="utf-8"))
 
     @functools.cached_property
     def examples(self) -> Array:
@@ -40,6 +45,10 @@ class Network:
 
     def order(self, batch: int, seed: int) -> list[int]:
         return example_order(batch, len(self.examples), seed)
+
+
+def outputs_folder(scratch: Path, batch: int) -> Path:
+    return scratch / f"batch-{batch}"
 
 
 def save_outputs(folder: Path, logits: Array, gradients: Mapping[str, Array]) -> None:

@@ -6,30 +6,47 @@ import dataclasses
 from pathlib import Path
 
 from harness.worker.adapter import Step
-from harness.worker.network import Network, save_outputs
+from harness.worker.kernels import KernelChooser
+from harness.worker.network import Network, outputs_folder, save_outputs
 from harness.worker.session import Session
 
 
-def compile_step(session: Session, network: Network, batch: int, backward: bool) -> Step:
-    job = session.job
-    order = network.order(batch, job.seed)
-    inputs = network.examples.astype("float32" if job.dtype == "int8" else job.dtype)[order]
-    return session.adapter.compile(inputs, network.labels[order] if backward else None)
-
-
 def measure_network(session: Session, backward: bool) -> None:
-    job = session.job
+    job, adapter, events = session.job, session.adapter, session.events
     assert job.network_folder
     network = Network(Path(job.network_folder))
-    with session.events.phase("load"):
-        session.adapter.load(network)
-    with session.events.phase("compile"):
-        step = compile_step(session, network, job.batch, backward)
-        # Most frameworks finish compiling in the first call.
-        step.run()
-    session.measure(step.run)
-    with session.events.phase("check"):
+    cycle = job.workload_options["batches"] or [job.batch]
+    with events.phase("load"):
+        adapter.load(network)
+    with events.phase("choose"):
+        chooser = KernelChooser(adapter, network.graph if network.graph_file.exists() else None, backward)
+        kernels = {batch: chooser.for_batch(batch) for batch in dict.fromkeys(cycle)}
+    events.send(kernels=chooser.report())
+    with events.phase("compile"):
+        steps = {batch: _compiled(session, network, batch, kernels[batch], backward) for batch in kernels}
+    session.measure([steps[batch].run for batch in cycle])
+    with events.phase("check"):
         # After the timed steps, so that state which leaks from step to step shows.
-        outputs = step.read(step.run())
-        save_outputs(Path(job.scratch_folder), outputs.logits, outputs.gradients)
-    session.events.send(effective=dataclasses.asdict(session.adapter.effective()))
+        for batch, step in steps.items():
+            _hand_over(step, outputs_folder(Path(job.scratch_folder), batch))
+        events.send(
+            effective=dataclasses.asdict(adapter.effective()),
+            device_peak_bytes=adapter.device_peak_bytes(),
+            metrics=adapter.metrics(),
+        )
+
+
+def _compiled(session: Session, network: Network, batch: int, kernels: dict[str, str], backward: bool) -> Step:
+    job = session.job
+    order = network.order(batch, job.seed)
+    inputs = network.examples.astype(job.float_type)[order]
+    step = session.adapter.compile(inputs, network.labels[order] if backward else None, kernels)
+    # Most frameworks finish compiling in the first call.
+    step.run()
+    return step
+
+
+def _hand_over(step: Step, folder: Path) -> None:
+    outputs = step.read(step.run())
+    folder.mkdir(exist_ok=True)
+    save_outputs(folder, outputs.logits, outputs.gradients)

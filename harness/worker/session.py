@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from dataclasses import dataclass
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
 from harness.worker.adapter import Adapter
 from harness.worker.events import Events
@@ -18,11 +18,12 @@ class Session:
     events: Events
     adapter: Adapter
 
-    def measure(self, run: Callable[[], Any]) -> None:
+    def measure(self, cycle: Sequence[Callable[[], Any]]) -> list[float]:
         # What import and compile left behind is not the steps' garbage to collect.
         gc.collect()
         with self.events.phase("warmup"):
-            warmup = time_steps(run, self.job.measure["warmup"])
+            warmup = time_steps(cycle, self.job.measure["warmup"])
         with self.events.phase("steps"):
-            samples = time_steps(run, self.job.measure["steps"])
+            samples = time_steps(cycle, self.job.measure["steps"])
         self.events.send(warmup_samples_s=warmup, samples_s=samples)
+        return samples

@@ -5,8 +5,17 @@ releases:
   - {version: 1.39.0, python: "3.10", targets: [linux-x86_64]}
   # The last release for macOS.
   - {version: 1.35.1, python: "3.10", targets: [mac-x86_64]}
+variants:
+  cuda:
+    devices: [cuda]
+    targets: [linux-x86_64]
+    wheels: ["nnabla=={version}", "nnabla-ext-cuda116=={version}"]
+    conda: [cudatoolkit 11.6.*, cudnn 8.*]
 supports:
-  dtypes: [float32]
-  workloads: [forward, forward_backward]
+  devices:
+    cpu: [float32, float16]
+    cuda: [float32, float16]
+  workloads: [forward, forward_backward, max_batch, script]
+  kernels: [im2col]
   why_not:
     float64: It would silently compute in float32.

@@ -4,13 +4,23 @@ wheels: ["theano=={version}", numpy==1.23.5, scipy==1.11.4, setuptools==69.5.1]
 build_constraints: [setuptools==69.5.1]
 releases:
   - {version: 1.0.5, python: "3.10", targets: [linux-x86_64, mac-x86_64, mac-arm64], macos: "12.0"}
+variants:
+  cuda:
+    devices: [cuda]
+    targets: [linux-x86_64]
+    conda: [pygpu ==0.7.6, numpy ==1.23.5, setuptools ==69.5.1, cudnn 7.*, cudatoolkit 10.2.*]
 variables:
   # With no flags to link a BLAS, Theano calls NumPy's, which is as fast.
-  THEANO_FLAGS: "blas.ldflags=,base_compiledir=\"{cache}\""
+  THEANO_FLAGS: "blas.ldflags=,base_compiledir=\"{cache}\",dnn.base_path=\"{prefix}\""
   # The user's ~/.theanorc would change the run without a trace in the record.
   THEANORC: /dev/null
 merged_variables:
   THEANO_FLAGS: ","
 supports:
-  dtypes: [float32, float64]
-  workloads: [forward, forward_backward]
+  devices:
+    cpu: [float32, float64]
+    cuda: [float32, float64]
+  workloads: [forward, forward_backward, max_batch, script]
+  kernels: [gemm, legacy]
+  why_not:
+    float16: It only stores float16, and has no CPU kernels for it.

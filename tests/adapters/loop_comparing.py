@@ -21,7 +21,7 @@ def bare(run):
 def ours(run):
     """What the record would hold, and all the time that the loop took."""
     start = time.perf_counter()
-    samples = time_steps(run, BLOCK)
+    samples = time_steps([run], BLOCK)
     return sum(samples), time.perf_counter() - start
 
 

@@ -41,9 +41,7 @@ def main():
             ours.append(float(stamp.read_text()) - start)
             stamp.unlink()
     ratio = statistics.median(mine / other for mine, other in zip(ours, theirs, strict=True))
-    print(
-        f"to the worker's start: {statistics.median(ours):.3f} s; Hydra: {statistics.median(theirs):.3f} s; {ratio:.2f}x"
-    )
+    print(f"to the worker: {statistics.median(ours):.3f} s; Hydra: {statistics.median(theirs):.3f} s; {ratio:.2f}x")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ def recipe(tmp_path, empty_cache):
 @pytest.fixture(autouse=True)
 def named_as_the_original(recipe):
     file = recipe / "recipe.yaml"
-    file.write_text("package: onnxruntime\nmodule: onnxruntime\n" + file.read_text())
+    file.write_text("module: onnxruntime\n" + file.read_text())
 
 
 @pytest.fixture

@@ -92,10 +92,10 @@ def test_expectations_and_fail_on_decide_the_exit_status(harness, tmp_path):
 
 
 def test_variables_reach_the_worker_and_secrets_no_file(harness):
-    flags = "framework.env.THEANO_FLAGS=optimizer_excluding=conv_gemm:conv_grad,on_opt_error=raise"
+    flags = "framework.env.THEANO_FLAGS=print_active_device=False,cxx="
     secrets = {"MY_TOKEN": "hush-hush", "PYTHONPATH": "/nowhere"}
     call = harness("framework=theano", "model=tiny", flags, "framework.env.API_KEY=hush-hush", *BRIEF, env=secrets)
-    assert call.record["status"] != "ok" or "CorrMM" not in call.record["effective"]["algo"]
+    assert (call.record["status"], "no C++ compiler" in call.record["reason"]) == ("unsupported", True)
     assert call.record["environment"]["variables"]["THEANO_FLAGS"].startswith("blas.ldflags=,")
     assert not [file for file in call.folders[0].iterdir() if "hush-hush" in file.read_text()]
 

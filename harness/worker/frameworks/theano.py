@@ -2,18 +2,46 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+import functools
+from typing import Any, Callable, Mapping
 
+import numpy as np
 import theano
 import theano.tensor as tt
+from theano.tensor.nnet.conv import ConvOp
 from theano.tensor.signal.pool import pool_2d
 
-from harness.worker.adapter import Adapter, Array, Effective, Job, Network, Node, Outputs, Step, UnsupportedError
+from harness.worker.adapter import (
+    Adapter,
+    Array,
+    Convolution,
+    Effective,
+    Job,
+    Network,
+    Node,
+    Outputs,
+    Step,
+    UnsupportedError,
+)
 from harness.worker.thread_counts import blas_threads
 
+_CUDNN_FLAGS = ("algo_fwd", "algo_bwd_filter", "algo_bwd_data")
 
-def _conv(node: Node, x: Any, weight: Any, bias: Any = None) -> Any:
-    y = tt.nnet.conv2d(
+
+def _number(x: Any, value: float) -> Array:
+    """A bare Python float would make the graph float64."""
+    return np.asarray(value, x.dtype)
+
+
+def _padded(x: Any, pads: list[int], value: float = 0.0) -> Any:
+    sides = list(zip(range(x.ndim), pads[: x.ndim], pads[x.ndim :]))
+    whole = tt.alloc(_number(x, value), *(x.shape[axis] + before + after for axis, before, after in sides))
+    return tt.set_subtensor(whole[tuple(slice(before, before + x.shape[axis]) for axis, before, _ in sides)], x)
+
+
+def _gemm_kernel(node: Node, x: Any, weight: Any) -> Any:
+    """CorrMM on a CPU, and cuDNN on a GPU."""
+    return tt.nnet.conv2d(
         x,
         weight,
         border_mode=tuple(node["pads"][:2]),
@@ -22,7 +50,25 @@ def _conv(node: Node, x: Any, weight: Any, bias: Any = None) -> Any:
         num_groups=node["group"],
         filter_flip=False,
     )
-    return y if bias is None else y + bias.dimshuffle("x", 0, "x", "x")
+
+
+def _legacy_kernel(node: Node, x: Any, weight: Any) -> Any:
+    """ConvOp neither pads nor leaves its filters unflipped, so both are done around it."""
+    if any(node["pads"]):
+        x = _padded(x, [0, 0, *node["pads"][:2]] * 2)
+    return ConvOp(dx=node["strides"][0], dy=node["strides"][1], output_mode="valid")(x, weight[:, :, ::-1, ::-1])
+
+
+KERNELS: dict[str, Callable[[Node, Any, Any], Any]] = {"gemm": _gemm_kernel, "legacy": _legacy_kernel}
+
+
+def _per_channel(value: Any) -> Any:
+    return value.dimshuffle("x", 0, "x", "x")
+
+
+def _conv(kernels: Mapping[str, str], node: Node, x: Any, weight: Any, bias: Any = None) -> Any:
+    y = KERNELS[kernels.get(node.name, "gemm")](node, x, weight)
+    return y if bias is None else y + _per_channel(bias)
 
 
 def _pool(mode: str) -> Callable[..., Any]:
@@ -31,14 +77,48 @@ def _pool(mode: str) -> Callable[..., Any]:
     )
 
 
+def _broadcasting(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """Theano stretches only the axes that are marked so."""
+
+    def operator(node: Node, *operands: Any) -> Any:
+        stretched = [
+            [axis for axis, size in enumerate(shape) if size < node.shape[axis]] for shape in node.input_shapes
+        ]
+        return combine(*(tt.addbroadcast(operand, *axes) for operand, axes in zip(operands, stretched)))
+
+    return operator
+
+
+def _batch_normalization(node: Node, x: Any, *statistics: Any) -> Any:
+    scale, bias, mean, variance = map(_per_channel, statistics)
+    return (x - mean) * (scale / tt.sqrt(variance + _number(x, node["epsilon"]))) + bias
+
+
 OPERATORS: dict[str, Callable[..., Any]] = {
+    "Add": _broadcasting(tt.add),
     "AveragePool": _pool("average_inc_pad"),
+    "BatchNormalization": _batch_normalization,
+    "Clip": lambda node, x: tt.clip(x, _number(x, node["min"]), _number(x, node["max"])),
     "Concat": lambda node, *parts: tt.concatenate(parts, axis=node["axis"]),
-    "Conv": _conv,
+    "Div": _broadcasting(tt.true_div),
+    "Erf": lambda node, x: tt.erf(x),
+    "Exp": lambda node, x: tt.exp(x),
     "Gemm": lambda node, x, weight, bias: tt.dot(x, weight.T) + bias,
+    "LogSoftmax": lambda node, x: tt.nnet.logsoftmax(x),
+    "Max": _broadcasting(tt.maximum),
     "MaxPool": _pool("max"),
+    "Mul": _broadcasting(tt.mul),
+    "Pad": lambda node, x: _padded(x, node["pads"], node["value"]),
+    "Pow": lambda node, x: x ** _number(x, node["exponent"]),
+    "ReduceMean": lambda node, x: x.mean(node["axes"], keepdims=True),
     "Relu": lambda node, x: tt.nnet.relu(x),
     "Reshape": lambda node, x: x.reshape([-1, *node.shape[1:]]),
+    "Sigmoid": lambda node, x: tt.nnet.sigmoid(x),
+    "Slice": lambda node, x: x[node.slices()],
+    "Softmax": lambda node, x: tt.nnet.softmax(x),
+    "Sub": _broadcasting(tt.sub),
+    "Tanh": lambda node, x: tt.tanh(x),
+    "Transpose": lambda node, x: x.dimshuffle(node["perm"]),
 }
 
 
@@ -48,28 +128,96 @@ class TheanoAdapter(Adapter):
         if not theano.config.cxx:
             raise UnsupportedError("It found no C++ compiler, and would run in plain Python. Install g++ or clang++.")
         theano.config.floatX = job.dtype
+        self._gpu = _open_cuda(job) if job.device == "cuda" else None
+        self._trials: dict[str, Any] = {}
+
+    def synchronise(self) -> None:
+        if self._gpu:
+            self._gpu.sync()
+
+    def algo_switches(self) -> dict[str, Any] | None:
+        flags = theano.config.dnn.conv
+        return {f"dnn.conv.{name}": getattr(flags, name) for name in _CUDNN_FLAGS} if self._gpu else None
+
+    def kernels_for(self, convolution: Convolution) -> list[str]:
+        node = convolution.node
+        plain = (node["group"], node["dilations"]) == (1, [1, 1])
+        return ["gemm", "legacy"] if plain and (node["strides"] == [1, 1] or not convolution.backward) else ["gemm"]
+
+    def kernel_trial(self, convolution: Convolution, kernel: str) -> Callable[[], Any]:
+        node = convolution.node
+        form = repr((kernel, node["strides"], node["pads"], convolution.needs_input_gradient))
+        if form not in self._trials:
+            x, weight = tt.tensor4(), tt.tensor4()
+            results = [KERNELS[kernel](node, x, weight)]
+            if convolution.backward:
+                wanted = [x, weight] if convolution.needs_input_gradient else [weight]
+                results += theano.grad(None, wanted, known_grads={results[0]: results[0]})
+            self._trials[form] = theano.function([x, weight], results)
+        return functools.partial(
+            self._trials[form], *(np.ones(shape, self.job.dtype) for shape in convolution.shapes[:2])
+        )
 
     def load(self, network: Network) -> None:
         self._graph = network.graph
+        weighted = {name for node in self._graph.nodes if node.op == "Gemm" for name in node.inputs}
+        weighted.update(self._graph.trainable)
         self._weights = {
-            name: theano.shared(value, name, borrow=True) for name, value in network.weights(self.job.dtype)
+            name: theano.shared(
+                value, name, borrow=True, broadcastable=[size == 1 and name not in weighted for size in value.shape]
+            )
+            for name, value in network.weights(self.job.dtype)
         }
 
-    def compile(self, inputs: Array, labels: Array | None) -> Step:
-        logits = self._graph.bind(OPERATORS)(theano.shared(inputs, borrow=True), self._weights)
+    def compile(self, inputs: Array, labels: Array | None, kernels: Mapping[str, str]) -> Step:
+        evaluate = self._graph.bind(dict(OPERATORS, Conv=functools.partial(_conv, kernels)))
+        results = [evaluate(theano.shared(inputs, borrow=True), self._weights)]
         names = [] if labels is None else self._graph.trainable
-        gradients = []
         if labels is not None:
-            loss = tt.nnet.categorical_crossentropy(tt.nnet.softmax(logits), theano.shared(labels)).mean()
-            gradients = theano.grad(loss, [self._weights[name] for name in names])
-        self._function = theano.function([], [logits, *gradients])
-        return Step(self._function, lambda values: Outputs(values[0], dict(zip(names, values[1:]))))
+            loss = tt.nnet.categorical_crossentropy(tt.nnet.softmax(results[0]), theano.shared(labels)).mean()
+            results += theano.grad(loss, [self._weights[name] for name in names])
+        # Results stay on the GPU; by default Theano would copy them back within the step.
+        function = self._function = theano.function(
+            [], [each.transfer(None) if self._gpu else each for each in results]
+        )
+
+        def run_on_gpu() -> Any:
+            values = function()
+            for value in values:
+                value.sync()
+            return values
+
+        def read(values: list[Any]) -> Outputs:
+            arrays = [np.asarray(value) for value in values]
+            return Outputs(arrays[0], dict(zip(names, arrays[1:])))
+
+        return Step(run_on_gpu if self._gpu else function, read)
 
     def effective(self) -> Effective:
         graph = self._function.maker.fgraph
         operators = {type(node.op).__name__ for node in graph.apply_nodes}
         convolutions = sorted(name for name in operators if "Conv" in name or "Corr" in name)
-        return Effective(theano.config.device, graph.outputs[0].dtype, "+".join(convolutions) or None, blas_threads())
+        heavy = [name for name in operators if name in convolutions or "Dot" in name or "Gem" in name]
+        on_gpu = self._gpu is not None and all(name.startswith("Gpu") for name in heavy)
+        return Effective(
+            "cuda" if on_gpu else "cpu", graph.outputs[0].dtype, "+".join(convolutions) or None, blas_threads()
+        )
+
+
+def _open_cuda(job: Job) -> Any:
+    """With `device=cuda` among its flags Theano would log a failure and go on with the CPU. This way it raises."""
+    try:
+        from theano import gpuarray
+
+        theano.config.dnn.enabled = "True"
+        for name in _CUDNN_FLAGS:
+            setattr(theano.config.dnn.conv, name, job.algo)
+        gpuarray.use(f"cuda{job.device_index}", force=True)
+        return gpuarray.pygpu.zeros(1, context=gpuarray.get_context(None))
+    except Exception as error:
+        raise UnsupportedError(
+            f"It can't open the GPU ({error}). It needs pygpu, cuDNN 7 and CUDA's headers."
+        ) from None
 
 
 ADAPTER = TheanoAdapter

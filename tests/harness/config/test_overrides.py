@@ -13,6 +13,9 @@ import pytest
         ("platform=macOS", lambda spec: spec.platform.name, ["mac"]),
         ("platform.arch=aarch64", lambda spec: spec.platform.arch, ["arm64"]),
         ("framework=ORT", lambda spec: spec.framework.name, ["onnxruntime"]),
+        ("framework=PyTorch", lambda spec: spec.framework.name, ["torch"]),
+        ("workload.batches=1,8", lambda spec: spec.workload.batches, [(1, 8)]),
+        ("workload.batches=[1,2],[3]", lambda spec: spec.workload.batches, [(1, 2), (3,)]),
         ("workload=forward-backward", lambda spec: spec.workload.name, ["forward_backward"]),
         ("model=glob(*net,exclude=[mob*])", lambda spec: spec.model.name, ["alexnet", "googlenet"]),
         ("limits.memory=2g,512M,1.5GiB,1GB", lambda spec: spec.limits.memory, [2**31, 2**29, 3 * 2**29, 10**9]),
@@ -42,4 +45,4 @@ def test_without_multirun_a_variable_keeps_its_commas(points):
 @pytest.mark.parametrize("name", ["a (1).py", "café.py", "a,b.py", "it's #1=[x].py"])
 def test_any_file_name_can_be_given(points, tmp_path, name):
     (tmp_path / name).touch()
-    assert [point.spec.framework.adapter for point in points(f"framework.adapter={name}")] == [tmp_path / name]
+    assert [point.spec.model.path for point in points(f"model.path={name}")] == [tmp_path / name]

@@ -8,7 +8,14 @@ from tests.calls import write
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("alexnet", 61_100_840), ("overfeat", 145_920_872), ("vgg", 132_863_336), ("googlenet", 8_048_152)],
+    [
+        ("alexnet", 61_100_840),
+        ("overfeat", 145_920_872),
+        ("vgg", 132_863_336),
+        ("googlenet", 8_048_152),
+        ("mobilenet", 4_231_976),
+        ("resnet50", 25_557_032),
+    ],
 )
 def test_parameter_counts(points, name, count):
     graph = build_blueprint(points(f"model={name}")[0].spec.model).graph

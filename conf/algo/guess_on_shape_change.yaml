@@ -1,0 +1,1 @@
+name: guess_on_shape_change

@@ -1,0 +1,1 @@
+name: time_on_shape_change

@@ -1,0 +1,2 @@
+name: metal
+index: 0

@@ -1,0 +1,2 @@
+name: opencl_cpu
+index: 0

@@ -1,0 +1,2 @@
+name: opencl_gpu
+index: 0

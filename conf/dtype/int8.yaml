@@ -1,0 +1,2 @@
+name: int8
+logit_tolerance: 0.5

@@ -1,0 +1,3 @@
+name: plaidml
+version: null
+env: {}

@@ -1,0 +1,3 @@
+name: torch
+version: null
+env: {}

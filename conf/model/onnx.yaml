@@ -1,0 +1,4 @@
+path: null
+input: null
+expected: null
+shape: null

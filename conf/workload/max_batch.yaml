@@ -1,0 +1,3 @@
+name: max_batch
+step: forward
+resolution: 0.02

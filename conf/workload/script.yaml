@@ -1,0 +1,2 @@
+name: script
+path: null

@@ -1,0 +1,85 @@
+"""Carries out the algorithm policies where the framework has no switch for them, over the kernels that it has."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from typing import Any, Callable
+
+from harness.worker.adapter import Adapter, Convolution, UnsupportedError
+from harness.worker.graph import INPUT, Graph
+from harness.worker.job import POLICIES
+from harness.worker.timing import time_steps
+
+_MOST_ROUNDS = 9
+_LEAST_ROUNDS = 3
+_ENOUGH_S = 0.25
+# A kernel this many times slower than the best is not timed again.
+_HOPELESS = 3
+
+
+class KernelChooser:
+    def __init__(self, adapter: Adapter, graph: Graph | None, backward: bool) -> None:
+        self._adapter, self._algo, self._backward = adapter, adapter.job.algo, backward
+        self._switches = adapter.algo_switches()
+        self._nodes = [node for node in graph.nodes if node.op == "Conv"] if graph and not self._switches else []
+        self._choices: list[dict[str, Any]] = []
+        self._had_a_choice = False
+        self._seconds = 0.0
+
+    def for_batch(self, batch: int) -> dict[str, str]:
+        """The kernel for each convolution, by its node's name."""
+        if self._nodes and (not self._choices or self._algo.endswith("_on_shape_change")):
+            start = time.perf_counter()
+            self._choices.append({"batch": batch, "layers": self._choose(batch)})
+            self._seconds += time.perf_counter() - start
+        return {name: layer["kernel"] for name, layer in self._choices[-1]["layers"].items()} if self._nodes else {}
+
+    def report(self) -> dict[str, Any]:
+        if self._switches:
+            return {"chosen_by": "framework", "switches": self._switches}
+        note = None if self._had_a_choice else "There is only one kernel here, so the policy changes nothing."
+        return {"chosen_by": "rigbench", "note": note, "choose_s": self._seconds, "choices": self._choices}
+
+    def _choose(self, batch: int) -> dict[str, Any]:
+        layers: dict[str, Any] = {}
+        by_shape: dict[str, Any] = {}
+        for node in self._nodes:
+            convolution = Convolution(node, batch, self._backward, self._backward and node.inputs[0] != INPUT)
+            shape = repr((node.input_shapes, node.attributes, convolution.needs_input_gradient))
+            if shape not in by_shape:
+                by_shape[shape] = self._choose_one(convolution)
+            layers[node.name] = by_shape[shape]
+        return layers
+
+    def _choose_one(self, convolution: Convolution) -> dict[str, Any]:
+        candidates = self._adapter.kernels_for(convolution)
+        self._had_a_choice |= len(candidates) > 1
+        if self._algo not in POLICIES:
+            if self._algo not in candidates:
+                raise UnsupportedError(
+                    f"Its kernel {self._algo} can't do the layer {convolution.node.name} here. "
+                    f"Use algo={' or '.join(candidates)}, or a policy."
+                )
+            return {"kernel": self._algo, "candidates_s": None}
+        if self._algo.startswith("guess") or len(candidates) == 1:
+            return {"kernel": candidates[0], "candidates_s": None}
+        times = _race({kernel: self._adapter.kernel_trial(convolution, kernel) for kernel in candidates})
+        return {"kernel": min(times, key=times.__getitem__), "candidates_s": times}
+
+
+def _race(trials: dict[str, Callable[[], Any]]) -> dict[str, float]:
+    """Median times. The kernels take turns, so that a change in the machine's speed hits them alike."""
+    for trial in trials.values():
+        trial()
+    samples: dict[str, list[float]] = {kernel: [] for kernel in trials}
+    start = time.perf_counter()
+    running = list(trials)
+    for done in range(1, _MOST_ROUNDS + 1):
+        for kernel in running:
+            samples[kernel] += time_steps([trials[kernel]], 1)
+        best = min(min(each) for each in samples.values())
+        running = [kernel for kernel in running if min(samples[kernel]) < _HOPELESS * best]
+        if len(running) == 1 or (done >= _LEAST_ROUNDS and time.perf_counter() - start > _ENOUGH_S):
+            break
+    return {kernel: statistics.median(each) for kernel, each in samples.items()}

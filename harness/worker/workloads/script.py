@@ -1,0 +1,40 @@
+"""A step is a call of `step` in the user's own file, after one call of its `setup`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from pathlib import Path
+from typing import Any, Callable
+
+from harness.worker.importing import import_file
+from harness.worker.session import Session
+
+
+def _given(function: Callable[..., Any], argument: Any) -> Callable[[], Any]:
+    """The argument is passed only to a function that takes one."""
+    return functools.partial(function, argument) if inspect.signature(function).parameters else function
+
+
+def run(session: Session) -> None:
+    job, events = session.job, session.events
+    path = job.workload_options["path"]
+    sys.path.insert(0, str(Path(path).parent))
+    sys.argv = [path]
+    with events.phase("load"):
+        script = import_file("rigbench_script", path)
+        if not callable(getattr(script, "step", None)):
+            raise AttributeError(f"{path} defines no function step(). That is the one that is timed")
+        state = _given(script.setup, job)() if hasattr(script, "setup") else None
+    step, synchronise = _given(script.step, state), session.adapter.synchronise
+
+    def step_and_wait() -> None:
+        step()
+        synchronise()
+
+    timed = step if job.device == "cpu" else step_and_wait
+    with events.phase("compile"):
+        timed()
+    session.measure([timed])
+    events.send(device_peak_bytes=session.adapter.device_peak_bytes())

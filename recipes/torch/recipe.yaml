@@ -1,0 +1,20 @@
+title: PyTorch
+package: [pytorch, torch]
+adapter: torch
+releases:
+  # On Linux the wheel would bring gigabytes of CUDA, so the CPU build comes from conda-forge.
+  - {version: 2.13.0, python: "3.12", targets: [linux-x86_64], conda: ["pytorch-cpu =={version}", numpy]}
+  - {version: 2.13.0, python: "3.12", targets: [mac-arm64], wheels: ["torch=={version}", numpy], macos: "14.0"}
+  # The last release for Intel Macs.
+  - {version: 2.2.2, python: "3.12", targets: [mac-x86_64], wheels: ["torch=={version}", numpy<2]}
+variants:
+  cuda: {devices: [cuda], targets: [linux-x86_64], wheels: ["torch=={version}", numpy], conda: []}
+variables:
+  PYTORCH_ENABLE_MPS_FALLBACK: "0"
+supports:
+  devices:
+    cpu: [float32, float64, float16]
+    cuda: [float32, float64, float16]
+    metal: [float32, float16]
+  workloads: [forward, forward_backward, dataloader, max_batch, script]
+  kernels: [onednn, channels_last, nnpack, slow2d]

@@ -1,0 +1,43 @@
+import pytest
+
+from tests.calls import BRIEF
+
+FRAMEWORKS = ("nnabla", "onnxruntime", "plaidml", "theano", "torch")
+MODELS = "model=alexnet,overfeat,vgg,googlenet,mobilenet,resnet50"
+
+
+def test_mobilenet_on_plaidmls_two_cpu_devices(harness):
+    call = harness("framework=plaidml", "model=mobilenet", "device=cpu,opencl_cpu", *BRIEF)
+    assert call.statuses == ["ok", "ok"]
+    assert [record["metrics"]["device_name"][:6] for record in call.records] == ["llvm_c", "opencl"]
+    assert "\nCorrectness: PASS, max_error: " in call.log
+
+
+def test_old_onnx_runtimes_in_float32_and_int8(harness):
+    call = harness("framework.version=1.14,1.16", "dtype=float32,int8", "model=mobilenet", "batch=2", *BRIEF)
+    assert call.statuses == ["ok"] * 4
+    assert [record["environment"]["packages"]["onnxruntime"] for record in call.records[::2]] == ["1.14.1", "1.16.3"]
+    for record in call.records[1::2]:
+        assert record["metrics"]["integer_kernels"]["QLinearConv"] == 27
+    assert "execstack" in {fix["kind"] for fix in call.records[2]["environment"]["fixes"]}
+
+
+def test_a_version_without_a_lock_is_resolved_and_stored(harness):
+    calls = [harness("framework.version=1.20", "model=tiny", *BRIEF) for _ in range(2)]
+    assert [(record["status"], record["request"]["version"]) for record in calls[1].records] == [("ok", "1.20.1")] * 2
+    assert "Resolving" not in calls[1].stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_every_network_forward(harness, framework):
+    assert harness(f"framework={framework}", MODELS, *BRIEF).statuses == ["ok"] * 6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", sorted(set(FRAMEWORKS) - {"onnxruntime"}))
+def test_every_network_backward(harness, framework):
+    for record in harness(f"framework={framework}", MODELS, "workload=forward_backward", "size=full", *BRIEF).records:
+        ties = framework in ("theano", "plaidml") and record["request"]["model"] == "googlenet"
+        assert record["status"] == ("wrong" if ties else "ok")
+        assert ("pooling ties" in (record["reason"] or "")) == ties
