@@ -13,3 +13,5 @@ STATUSES = (
     "interrupted",
 )
 SUCCESSFUL = ("ok", "prepared")
+# These say nothing about the point itself, so `resume` tries them again.
+UNFINISHED = ("interrupted", "build_failed", "load_failed")

@@ -13,6 +13,8 @@ from harness.errors import RigbenchError, UsageError, suggest
 # By name: the module, and what it does.
 SUBCOMMANDS = {
     "list": ("listing", "what exists, and what is supported where"),
+    "report": ("report", "tables and pages from stores of records"),
+    "compare": ("compare", "whether one store or setting is faster than another"),
     "env": ("env", "manage the frameworks' environments and locks"),
 }
 
