@@ -97,7 +97,10 @@ def mend(
                     f"the repairs did harm and were taken back. With them `import {worse.module}` gave: {worse.error}"
                 )
                 remaining = found
-    refusals = tuple(Refusal(file=scene.layout.show(file), reason=why) for file, why in sorted(plan.refusals.items()))
+    # A file that was left alone may have come right through another's repair.
+    unwell = {file for finding in (*remaining.errors, *remaining.warnings) for file in finding.files}
+    reasons = sorted((scene.layout.show(path), reason) for path, reason in plan.refusals.items())
+    refusals = tuple(Refusal(file=file, reason=reason) for file, reason in reasons if file in unwell)
     remaining = replace(remaining, errors=tuple(_unless_refused(error, refusals) for error in remaining.errors))
     result = FixResult(dry_run=dry_run, found=found, repairs=plan.repairs(), refusals=refusals, remaining=remaining)
     return result, [] if dry_run else list(plan.changes)

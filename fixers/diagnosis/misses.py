@@ -10,7 +10,7 @@ from fixers.formats.binary import Binary, describe_platforms
 from fixers.install.copies import answers_to, is_private_name, stem_and_version
 from fixers.install.scene import Scene
 from fixers.loaders.filesystem import is_within
-from fixers.loaders.process import SYSTEM, Loaded, Miss
+from fixers.loaders.process import SYSTEM, Miss
 
 _PYTHON_ITSELF = re.compile(r"(^|/)libpython3[^/]*$|(^|/)Python3?\.framework/")
 _VENDORED = re.compile(r"[./](dy)?libs$")
@@ -20,8 +20,6 @@ def explain_miss(scene: Scene, miss: Miss) -> Fault | None:
     requester, need = miss.requester, miss.need
     if scene.python is None and not miss.copy and _PYTHON_ITSELF.search(need.name):
         return None  # The Python that imports the file brings this.
-    if _is_spare_slice(scene, requester):
-        return None
     fault = Fault(
         kind="missing-library",
         file=requester.path,
@@ -52,14 +50,6 @@ def explain_lucky_miss(scene: Scene, miss: Miss) -> Fault | None:
     )
 
 
-def _is_spare_slice(scene: Scene, requester: Loaded) -> bool:
-    """Wheels for one architecture often hold fat files, whose other slice has no libraries and no use."""
-    if scene.platforms or len(requester.binary.images) == 1:
-        return False
-    common = scene.distributions.common_platforms
-    return bool(common) and requester.image.platform not in common
-
-
 def _tried(scene: Scene, miss: Miss) -> tuple[str, ...]:
     lines = []
     for place in miss.tried:
@@ -67,9 +57,10 @@ def _tried(scene: Scene, miss: Miss) -> tuple[str, ...]:
         if binary := scene.files.binary(place.path):
             line += f": built for {binary.built_for}" if binary.images else f": {binary.damage or 'not a library'}"
         elif place.via == SYSTEM:
+            lines += [f"ld.so.cache ({place.via})"] if miss.requester.image.format == "elf" else []
             line = f"{os.path.dirname(place.path)}/ ({place.via})"
         lines.append(line)
-    return tuple(lines)
+    return tuple(dict.fromkeys(lines))
 
 
 def _misdirected(scene: Scene, miss: Miss, copy: str, fault: Fault) -> Fault:

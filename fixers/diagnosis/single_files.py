@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from fixers.diagnosis.faults import Fault
 from fixers.diagnosis.simulation import Run, Simulation
-from fixers.formats.binary import describe_platforms
+from fixers.formats.binary import Binary, describe_platforms
 from fixers.formats.image import dotted
 from fixers.formats.signature import is_signed_by_developer
 from fixers.install.inventory import has_library_name, is_tagged_extension, module_name
@@ -16,6 +16,11 @@ from fixers.loaders.process import Loaded
 
 _FIRST_GLIBC_WITHOUT_EXECSTACK = (2, 41)
 _FIRST_SDK_WITHOUT_DUPLICATE_DYLIBS = (15,)
+_NAME_ENDINGS = {
+    "-x86_64-linux-gnu.so": "Linux x86_64",
+    "-aarch64-linux-gnu.so": "Linux aarch64",
+    "-darwin.so": "macOS",
+}
 _REINSTALL = (
     "No path edit helps. Reinstall the package, past any cache: `pip install --force-reinstall --no-cache-dir`."
 )
@@ -34,6 +39,8 @@ def unloadable_files(scene: Scene, simulation: Simulation) -> Iterator[Fault]:
         # Text under a library's name is a linker script, and only harms what tries to load it.
         if binary and binary.damage and (binary.content != "text" or module_name(path)):
             yield damaged(path, binary.damage)
+        elif binary and binary.images and not scene.platforms:
+            yield from _belied_by_name(path, binary)
     for path in inventory.links:
         if files.real(path) is None:
             fault = damaged(path, "the symlink leads nowhere, or round in a circle")
@@ -56,6 +63,20 @@ def unloadable_files(scene: Scene, simulation: Simulation) -> Iterator[Fault]:
         yield unjudged._replace(file=path, lead="can't be listed", remedy="Run as a user who may read the folder.")
 
 
+def _belied_by_name(path: str, binary: Binary) -> Iterator[Fault]:
+    """With no Python and no tag to go by, an extension's name may still say what it should be built for."""
+    for ending, platform in _NAME_ENDINGS.items():
+        if path.endswith(ending) and not binary.built_for.startswith(platform):
+            remedy = f"No path edit helps. Install the package's build for {platform}."
+            yield Fault(
+                "wrong-arch",
+                path,
+                "can't be loaded",
+                remedy,
+                tail=f": built for {binary.built_for}, and named for {platform}",
+            )
+
+
 def _for_other_machines(scene: Scene, simulation: Simulation) -> Iterator[Fault]:
     if not simulation.foreign:
         return
@@ -76,7 +97,7 @@ def _for_other_machines(scene: Scene, simulation: Simulation) -> Iterator[Fault]
             is_translated = binary.content == scene.platforms[0][0] == "macho" and not has_library_name(path)
             is_spare = is_translated or (scene.layout.package_of(path) or os.path.dirname(path)) in served
         if not is_spare:
-            judge = "the wheel's tag promises" if scene.promised else "this Python is"
+            judge = "this Python is" if scene.python else "the wheel's tag promises"
             remedy = (
                 f"No path edit helps. Install the package's build for {wanted}, or use a Python for {binary.built_for}."
             )
@@ -102,7 +123,7 @@ def _macho_faults(scene: Scene, loaded: Loaded, fault: Fault) -> Iterator[Fault]
     for rpath in _repeated(list(image.rpaths)):
         yield fault._replace(
             kind="duplicate-rpath",
-            lead="will be refused by macOS 15.4 and later",
+            lead="can be refused by macOS 15.4 and later",
             tail=f": the rpath {rpath} is listed twice",
             remedy="Run `python -m fixers fix`, which keeps the first.",
             cause="duplicate-rpath",

@@ -135,6 +135,4 @@ def _refined(symptom: Symptom, text: str) -> Symptom:
         )
         if symptom.name == "not-opened" or re.search(call, text):
             return symptom._replace(name="by-name")
-    if symptom.name == "not-loaded" and "no LC_RPATH" in text:
-        return symptom._replace(detail="no rpath")
     return symptom

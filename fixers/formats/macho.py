@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fixers.formats.image import DamageError, Image, Need, Source, Version
 
 _HEADER_SIZES = {b"\xcf\xfa\xed\xfe": 32, b"\xce\xfa\xed\xfe": 28}
-_FAT_ENTRIES = {b"\xca\xfe\xba\xbe": ">8xII4x", b"\xca\xfe\xba\xbf": ">8xQQ8x"}
+_FAT_ENTRIES = {b"\xca\xfe\xba\xbe": ">8xIII", b"\xca\xfe\xba\xbf": ">8xQQI4x"}
 MAGICS = frozenset(_HEADER_SIZES | _FAT_ENTRIES)
 
 LC_SYMTAB, LC_ID_DYLIB, LC_RPATH = 0x2, 0xD, 0x8000001C
@@ -26,6 +26,7 @@ _ARCHITECTURES = {7: "i386", 0x1000007: "x86_64", 12: "arm", 0x100000C: "arm64"}
 _VARIANTS = {("x86_64", 8): "x86_64h", ("arm64", 2): "arm64e"}
 # Java's class files share the fat magic, and have their version, 45 or more, where the slice count is.
 _MOST_SLICES = 44
+_WIDEST_ALIGNMENT = 16  # as a power of two
 
 
 class Header(NamedTuple):
@@ -53,9 +54,11 @@ def _slices(source: Source) -> Iterator[tuple[int, int]]:
     [count] = source.unpack(">I", 4)
     if count > _MOST_SLICES:
         return
-    for offset, size in struct.iter_unpack(layout, source.read(8, count * struct.calcsize(layout))):
+    for offset, size, alignment in struct.iter_unpack(layout, source.read(8, count * struct.calcsize(layout))):
         if offset + size > source.size:
             raise DamageError("it is cut short")
+        if alignment > _WIDEST_ALIGNMENT or offset % (1 << alignment):
+            raise DamageError("one of its slices is not aligned")
         magic = source.read(offset, 4)
         if magic in _HEADER_SIZES:
             yield offset, size

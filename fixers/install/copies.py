@@ -78,5 +78,5 @@ class Copies:
         inside = is_within(path, self._home)
         steps = os.path.relpath(os.path.dirname(path), requester.origin).split("/")
         distance = (steps.count(".."), len(steps) - steps.count(".")) if inside else (0, 0)
-        kinship = len(os.path.commonprefix([path, requester.origin])) if inside else 0  # scipy.libs is scipy's
-        return os.path.basename(path) != need.leaf, not inside, distance, -kinship
+        is_own = is_within(requester.origin, os.path.dirname(path).removesuffix(".libs"))  # as scipy.libs is scipy's
+        return os.path.basename(path) != need.leaf, not inside, distance, not (inside and is_own)

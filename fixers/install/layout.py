@@ -14,7 +14,7 @@ from fixers.loaders.filesystem import is_within
 STATE_FOLDER = ".rigbench"
 SITE_NAMES = ("site-packages", "dist-packages")
 _MANAGED = re.compile(
-    r"/(usr|(usr/)?(s?bin|lib\d*|libexec)(/.*)?|System/.*|Library/Developer/.*"
+    r"/(|usr|(usr/)?(s?bin|lib\d*|libexec)(/.*)?|System/.*|Library/Developer/.*"
     r"|(.*/)?(opt/homebrew|\.linuxbrew|Cellar|dist-packages)(/.*)?)"
 )
 

@@ -1,5 +1,6 @@
 """One install under one set of conditions: all that diagnosis and repair look things up in."""
 
+import glob
 import os
 import sys
 from collections.abc import Mapping
@@ -35,7 +36,7 @@ class Scene:
     def __init__(self, layout: Layout, conditions: Conditions) -> None:
         self.layout, self.conditions = layout, conditions
         shared = [layout.home, *conditions.search]
-        if layout.python and not (base := os.path.realpath(layout.python)).startswith("/usr/bin/"):
+        if layout.python and not (base := os.path.realpath(layout.python)).startswith(("/usr/bin/", "/bin/")):
             shared.append(os.path.dirname(os.path.dirname(base)))  # a venv is useless without its base Python
         self.files = FileSystem(conditions.sysroot, shared)
         self._loaders: dict[tuple[Format, str], Loader] = {}
@@ -82,7 +83,8 @@ class Scene:
     def platforms(self) -> list[tuple[Format, str]]:
         """What the Python that imports these files runs as. Empty if that isn't known."""
         if self.python is None:
-            return list(self.promised)
+            installed = glob.glob(f"{glob.escape(self.layout.home)}/*.dist-info")
+            return list(self.promised) or sorted(Distributions(installed).common_platforms)
         platforms = [image.platform for image in self.python.images]
         native: tuple[Format, str] = ("macho", os.uname().machine)
         return [native] if sys.platform == "darwin" and native in platforms else platforms

@@ -201,16 +201,18 @@ def test_modes_owners_and_hard_links_are_respected(tmp_path):
 
 
 def test_a_folder_that_may_not_be_written_is_refused(tmp_path):
-    linux_package(tmp_path)
-    fixers.fix(tmp_path, dry_run=True)  # Import all that is needed, while we may still read it.
-    (tmp_path / "demo").chmod(0o555)
+    linux_package(site := tmp_path / "site")
+    fixers.fix(site, dry_run=True)  # Import all that is needed, while we may still read it.
+    (site / "demo").chmod(0o555)
 
     def as_ordinary_user():
+        path = site
         if os.geteuid() == 0:
-            os.chroot(tmp_path)  # pytest's folders are closed to other users.
-            Path("/").chmod(0o777)
+            tmp_path.chmod(0o755)
+            os.chroot(tmp_path)  # The folders above it are closed to other users.
             os.setuid(65534)
-        [refusal] = fixers.fix("/" if os.getuid() == 65534 else tmp_path).refusals
+            path = "/site"
+        [refusal] = fixers.fix(path).refusals
         assert "may not write" in refusal.reason
 
     assert os.waitpid(in_child(as_ordinary_user), 0)[1] == 0

@@ -129,6 +129,13 @@ def test_an_absent_library_names_its_packages_and_is_taken_from_search(env, site
     assert mend(env, search=[tmp_path / "opt"]) == [f"add the rpath {tmp_path}/opt/lib"]
 
 
+def test_a_searched_library_that_inherits_the_new_rpath_needs_no_change(env, site, tmp_path):
+    extension(site, "demo.core", needs=[elf(tmp_path / "opt/liba.so", needs=[elf(tmp_path / "opt/libb.so")])])
+    result = fixers.fix(env, search=[tmp_path / "opt"])
+    assert (len(result.repairs), result.refusals, result.remaining.ok) == (1, (), True)
+    assert run_python(env, "import demo.core").returncode == 0
+
+
 @pytest.mark.parametrize("there", ["libwork.so.6", "libwork-0123abcd.so.6.1", "libwork.so.70", "libwork.so.7.1"])
 def test_one_major_version_never_stands_in_for_another(env, site, tmp_path, there):
     extension(site, "demo.core", needs=[elf(tmp_path / "libwork.so.7")], rpath="$ORIGIN")
@@ -157,6 +164,16 @@ def test_wrong_architecture(env, site, victim):
     error = the_error(env)
     assert (error.kind, "ppc64le" in error.message) == ("wrong-arch", True)
     assert_not_mendable(env, error)
+
+
+@pytest.mark.parametrize("told_by", ["name", "tag"])
+def test_wrong_architecture_in_a_folder_without_a_python(tmp_path, told_by):
+    for_another_cpu(core := extension(tmp_path, "demo.core"))
+    if told_by == "name":
+        core.rename(core.with_name("core.cpython-311-x86_64-linux-gnu.so"))
+    else:
+        write_metadata(tmp_path, "demo", tag="cp311-abi3-linux_x86_64")
+    assert kinds(fixers.check(tmp_path).errors) == ["wrong-arch"]
 
 
 def test_spare_builds_for_other_machines_are_no_fault(env, site):

@@ -75,6 +75,14 @@ def test_the_systems_libcxx_serves_a_file_that_was_built_in_conda(site, tmp_path
     assert apple.rpaths(core) == ["/conda/lib", "/usr/lib"]
 
 
+def test_a_slice_that_the_install_is_not_for_may_lack_its_libraries(site):
+    mac_package(site, arch=FAT, rpaths=["@loader_path/lib"])
+    macho(site / "demo/lib/libdemo.dylib")
+    assert kinds(fixers.check(site).errors) == ["wrong-arch"]
+    write_metadata(site, "demo", tag="cp311-abi3-macosx_11_0_arm64")
+    assert fixers.check(site).ok
+
+
 def test_slices_may_need_different_copies(site):
     core = mac_package(site, arch=FAT)
     (site / "demo/lib/libdemo.dylib").unlink()

@@ -3,7 +3,9 @@
 import pytest
 
 import fixers
+from tests.support import apple
 from tests.support.conda_tools import install_conda_packages
+from tests.support.faulty import kinds
 from tests.support.installs import install_for_mac, snapshot, uv
 
 pytestmark = pytest.mark.slow
@@ -41,4 +43,12 @@ def test_on_apple_silicon(tmp_path):
 
 def test_on_intel_macs(tmp_path):
     pins = [pin for pin in PINS.split() if not pin.startswith(NOT_ON_INTEL)]
-    assert_healthy(install_for_mac(tmp_path, "x86_64", *pins, "torch==2.2.2"))
+    assert_healthy(install_for_mac(tmp_path, "x86_64", *pins))
+
+
+def test_the_last_torch_for_intel_macs_does_repeat_an_rpath(tmp_path):
+    install_for_mac(tmp_path, "x86_64", "torch==2.2.2")
+    core = tmp_path / "torch/_C.cpython-311-darwin.so"
+    before = apple.rpaths(core)
+    assert kinds(fixers.fix(tmp_path, env={}).found.errors) == ["duplicate-rpath"]
+    assert apple.rpaths(core) == list(dict.fromkeys(before)) != before

@@ -151,6 +151,15 @@ def test_a_misaligned_segment_is_damage_to_the_real_loader_too(tmp_path):
     assert "not page-aligned" in error.message
 
 
+def test_a_slice_with_an_absurd_alignment_is_damage(tmp_path):
+    # The signer would honour it, and write gigabytes.
+    library = macho(tmp_path / "liba.dylib", arch=("arm64", "x86_64"))
+    content = bytearray(library.read_bytes())
+    content[47] = 34
+    library.write_bytes(content)
+    assert kinds(fixers.check(library).errors) == ["damaged"]
+
+
 @pytest.mark.parametrize("rounds", [250, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_garbled_files_never_raise_or_hang(specimen, rounds):
     content, chance = specimen.read_bytes(), random.Random(rounds)
