@@ -69,7 +69,9 @@ class Distribution:
 
     @cached_property
     def requirements(self) -> set[str]:
-        return {normalise(re.split(r"[^\w.-]", line)[0]) for line in self._fields("METADATA", "Requires-Dist")}
+        """Without those of extras, which a plain install doesn't bring."""
+        lines = (line for line in self._fields("METADATA", "Requires-Dist") if "extra" not in line.partition(";")[2])
+        return {normalise(re.split(r"[^\w.-]", line)[0]) for line in lines}
 
     @cached_property
     def platforms(self) -> dict[tuple[Format, str], Version]:

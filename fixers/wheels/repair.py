@@ -7,7 +7,7 @@ import shutil
 import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 from fixers import arguments
 from fixers.arguments import StrPath
@@ -56,29 +56,23 @@ def repair_wheel(
         fixed, changed = mend(scene, kinds)
         scene = Scene(contents.layout, conditions)
         faults = _without_excluded(find_faults(scene), patterns)
-        # What lies outside the wheel is for the vendoring tool, which only has to be told where.
-        outside = {
-            fault: fault.reach.copy
-            for fault in faults
-            if fault.reach and not is_within(fault.reach.copy, scene.layout.home)
-        }
-        left = report_on(scene, [fault for fault in faults if fault not in outside])
+        left = report_on(scene, [fault for fault in faults if not _outside_folder(scene, fault)])
         result = WheelResult(wheel=None, repairs=fixed.repairs, refusals=fixed.refusals, vendored=(), remaining=left)
         if not left.ok:
             return result
 
         made = source
         if file_format:
-            mended = _without_manylinux(os.path.basename(source))
-            contents.pack(mended := f"{scratch}/{mended}", [*changed, *_drop_manylinux_tags(scene)])
-            os.mkdir(vendored := f"{scratch}/vendored")
-            unfound = {os.path.basename(fault.library) for fault in faults if fault.is_miss and not fault.reach}
+            mended = f"{scratch}/{_without_manylinux(os.path.basename(source))}"
+            contents.pack(mended, [*changed, *_drop_manylinux_tags(scene)])
+            # A library that is absent and no error is optional, or comes with a required package.
+            absent = {os.path.basename(fault.library) for fault in faults if fault.is_miss and not fault.reach}
             made = vendor(
                 mended,
-                vendored,
+                mkdtemp(dir=scratch),
                 file_format,
-                folders=dict.fromkeys(map(os.path.dirname, outside.values())),
-                excluded=[*patterns, *sorted(unfound - {""})],
+                folders=dict.fromkeys(filter(None, (_outside_folder(scene, fault) for fault in faults))),
+                excluded=[*patterns, *sorted(absent)],
                 platform_tag=platform_tag,
                 env=conditions.env,
             )
@@ -110,6 +104,12 @@ def _format_of(scene: Scene, platform_tag: str | None) -> Format | None:
         )
     require_tool(file_format)
     return file_format
+
+
+def _outside_folder(scene: Scene, fault: Fault) -> str | None:
+    """A library that lies outside the wheel is left to the vendoring tool, which only has to be told where."""
+    copy = fault.reach and fault.reach.copy
+    return os.path.dirname(copy) if copy and not is_within(copy, scene.layout.home) else None
 
 
 def _without_manylinux(text: str) -> str:

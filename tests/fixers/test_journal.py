@@ -70,14 +70,16 @@ def in_child(work):
 
 
 def test_killed_at_100_random_moments(broken):
-    started = time.monotonic()
-    os.waitpid(in_child(lambda: fixers.fix(broken.folder)), 0)
-    duration = time.monotonic() - started
-    broken.recover(fix_first=False)
+    durations = []
+    for _ in range(3):  # The shortest, as a kill that comes too late is a round wasted.
+        started = time.monotonic()
+        os.waitpid(in_child(lambda: fixers.fix(broken.folder)), 0)
+        durations.append(time.monotonic() - started)
+        broken.recover(fix_first=False)
     chance, outcomes = random.Random(5), []
     while len(outcomes) < 100:
         child = in_child(lambda: fixers.fix(broken.folder))
-        time.sleep(chance.uniform(0, duration))
+        time.sleep(chance.uniform(0, min(durations)))
         os.killpg(child, signal.SIGKILL)
         was_killed = os.WIFSIGNALED(os.waitpid(child, 0)[1])
         progress = broken.progress()

@@ -344,6 +344,8 @@ def test_a_requirement_is_expected_beside_a_folder_and_demanded_in_an_environmen
     assert "`pip install torch`" in the_error(env).remedy
     report = fixers.check(shutil.copytree(site, tmp_path / "target"))
     assert (report.errors, kinds(report.warnings)) == ((), ["not-judged"])
+    write_metadata(tmp_path / "target", "demo", requires=['torch; extra == "deep"'])
+    assert kinds(fixers.check(tmp_path / "target").errors) == ["missing-library"]
 
 
 @pytest.mark.parametrize("part", ["", "demo", "demo/core.abi3.so"])

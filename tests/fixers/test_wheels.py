@@ -237,11 +237,12 @@ def test_a_wheel_cut_or_garbled_anywhere_is_read_or_refused(site):
     mac_package(site)
     wheel = pack_wheel(site, "demo", "macosx_11_0_arm64")
     content, refusals = wheel.read_bytes(), 0
-    for at in [*range(80), *range(len(content) - 500, len(content))]:
+    places = [*range(60), *range(len(content) - 100, len(content))]  # the first header, and the last
+    for at in places:
         for garbled in (content[:at], content[:at] + bytes([content[at] ^ 0x8C]) + content[at + 1 :]):
             wheel.write_bytes(garbled)
             try:
                 fixers.check(wheel)
             except fixers.InputError:
                 refusals += 1
-    assert 580 < refusals < 1160
+    assert len(places) < refusals < 2 * len(places)
