@@ -14,6 +14,8 @@ defaults:
 batch: 1
 threads: null
 seed: 0
+rounds: 1
+resume: false
 verify: quick
 size: quick
 fail_on: [wrong, crashed, timeout, build_failed, load_failed, interrupted]
@@ -24,5 +26,7 @@ limits:
   timeout: null
 
 measure:
-  steps: 20
-  warmup: 3
+  steps: null
+  warmup: null
+  precision: 0.02
+  max_time: 20s

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import os
 import platform
@@ -46,3 +47,15 @@ def usable_cores() -> int:
             if quota > 0:
                 cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+@functools.cache
+def cpu_features() -> dict[str, str]:
+    """What Linux says of the first core: its model, and the instructions that it has."""
+    found = {}
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in itertools.takewhile(str.strip, lines):
+            name, _, value = (part.strip() for part in line.partition(":"))
+            if name in ("model name", "flags", "Features", "CPU part"):
+                found[name] = value
+    return found

@@ -57,16 +57,16 @@ def small_classifier(opset=17):
 
 def every_operator():
     """Reaches each operator of the neutral graph but Erf, with the attributes that adapters most easily get wrong."""
-    s = Sketch([1, 4, 13, 11])
+    s = Sketch([1, 4, 16, 14])
     y = s.Conv("x", s.drawn(6, 2, 3, 2), s.drawn(6), group=2, dilations=[2, 1], pads=[2, 1, 2, 1], strides=[1, 2])
-    y = s.BatchNormalization(y, s.drawn(6, mean=1), s.drawn(6), s.drawn(6), s.drawn(6, mean=1))
+    y = s.BatchNormalization(s.Relu(y), s.drawn(6, mean=1), s.drawn(6), s.drawn(6), s.drawn(6, mean=1))
     y = s.Conv(s.HardSwish(y), s.drawn(6, 1, 3, 3), group=6, auto_pad="SAME_UPPER", strides=[2, 1])
-    y = s.MaxPool(y, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)
+    y = s.MaxPool(y, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)
     gate = s.Gemm(s.Flatten(s.GlobalAveragePool(y)), s.drawn(6, 6), s.drawn(6))
     y = s.Mul(y, s.Sigmoid(s.Reshape(gate, [1, 6, 1, 1])))
     left, right = s.Split(y, axis=1, outputs=2)
     right = s.AveragePool(s.Elu(right), kernel_shape=[3, 3], pads=[1, 1, 1, 1])
     y = s.Concat(s.Max(left, s.Tanh(right)), s.LRN(s.LeakyRelu(right), size=3, alpha=0.5), axis=1)
-    y = s.Reshape(s.Transpose(s.Reshape(y, [1, 2, 3, 4, 3]), perm=[0, 2, 1, 3, 4]), [1, -1])
-    y = s.Softmax(s.Gemm(y, s.drawn(8, 72) * 9, s.drawn(8), transB=1))
-    return s, s.Reshape(s.LogSoftmax(s.MatMul(y, s.drawn(8, 6) * 9)), [1, 2, 3])
+    y = s.Reshape(s.Transpose(s.Reshape(y, [1, 2, 3, 4, 4]), perm=[0, 2, 1, 3, 4]), [1, -1])
+    y = s.Softmax(s.Gemm(y, s.drawn(32, 96) * 5, s.drawn(32), transB=1))
+    return s, s.Reshape(s.LogSoftmax(s.MatMul(y, s.drawn(32, 6) * 9)), [1, 2, 3])

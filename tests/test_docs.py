@@ -19,13 +19,14 @@ RECORD_FIELDS = {
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("running.md", {name.removesuffix(".name") for name in KEYS}),
+        ("running.md models-and-workloads.md", {name.removesuffix(".name") for name in KEYS}),
         ("record.md", RECORD_FIELDS | set(STATUSES)),
         ("extending.md", {field.name for field in RECIPE_KEYS}),
     ],
 )
 def test_every_name_is_documented(page, names):
-    assert names - set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / page).read_text())) == set()
+    text = "".join((ROOT / "docs" / name).read_text() for name in page.split())
+    assert names - set(re.findall(r"`([\w.]+)`", text)) == set()
 
 
 def yaml_examples(page):

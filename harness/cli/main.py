@@ -61,5 +61,5 @@ def _dispatch(arguments: list[str]) -> int:
 def _explained(error: OSError) -> str:
     where = f" at {error.filename}" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return f"The disk is full{where}. Earlier records are safe. Free some space, and run again."
+        return f"The disk is full{where}. Earlier records are safe. Free some space, and go on with resume=true."
     return f"{error.strerror or error}{where}. Check the store (output=) and the cache (RIGBENCH_CACHE), and run again."

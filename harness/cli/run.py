@@ -1,6 +1,7 @@
 """`python -m harness [-m] [key=value ...]`: tidies the arguments, then has Hydra compose and sweep."""
 
 import argparse
+import importlib.util
 import sys
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from harness.config.composer import Composer, plain_errors
 from harness.config.overrides import Axes, is_for_hydra, read_arguments
 from harness.config.points import first_choices
 from harness.errors import UsageError
-from harness.execution.sweep import SweepContext, SweepResult
+from harness.execution.outcomes import SweepResult
+from harness.execution.sweep import SweepContext
 
 _OUR_SWEEPER = "hydra_plugins.rigbench_sweeper.RigbenchSweeper"
 _HYDRAS_FOLDERS = ("hydra.run.dir", "hydra.sweep.dir")
@@ -74,7 +76,10 @@ def main(arguments: list[str]) -> int:
 
     print_summary(result)
     if result.interrupted:
-        print(f"Interrupted after {len(result.outcomes)} of {result.planned} runs.", file=sys.stderr)
+        print(
+            f"Interrupted after {len(result.outcomes)} of {result.planned} runs. Add resume=true to go on.",
+            file=sys.stderr,
+        )
     return result.exit_status
 
 
@@ -94,6 +99,10 @@ def _as_store(setting: str) -> str:
 def _sweep(composer: Composer, axes: Axes) -> SweepResult:
     from hydra._internal.callbacks import Callbacks
 
+    if any("launcher=submitit" in each for each in composer.hydra_overrides) and not importlib.util.find_spec(
+        "submitit"
+    ):
+        raise UsageError('Slurm needs an extra. In the checkout, install it with `pip install ".[slurm]"`.')
     config = composer.config(first_choices(composer, axes))
     if config.hydra.sweeper._target_ != _OUR_SWEEPER:
         raise UsageError("Rigbench plans its own sweeps, and can't use another sweeper. Leave hydra/sweeper out.")

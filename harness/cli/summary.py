@@ -1,57 +1,116 @@
-"""The table that closes a sweep."""
+"""The table that closes a sweep: a row for each point."""
 
 import collections
 import os
+import statistics
+import sys
 import textwrap
 from pathlib import Path
+from typing import Any
 
 from harness.cli.tables import print_table
-from harness.execution.sweep import Outcome, SweepResult
+from harness.execution.outcomes import Outcome, SweepResult
 from harness.results.axes import flat_request, format_setting, varying_keys
+from harness.results.rounds import across_rounds
 from harness.units import format_bytes
 
 _STATED_ONCE = ("framework", "version", "model", "workload", "dtype", "device", "batch", "threads")
-_FIGURES = ("median ms", "FPS", "peak")
+_METRICS = {"max_batch": ("largest batch", "{:,.0f}"), "waiting_share": ("waiting", "{:.0%}")}
+_MOST_ROWS = 200
 
 
 def print_summary(result: SweepResult) -> None:
-    if not (outcomes := result.outcomes):
+    if not result.outcomes:
         return
-    requests = [flat_request(outcome.record["request"]) for outcome in outcomes]
+    by_point: dict[str, list[Outcome]] = collections.defaultdict(list)
+    for outcome in result.outcomes:
+        by_point[outcome.record["point_id"]].append(outcome)
+    if len(by_point) <= _MOST_ROWS:
+        _print_points(list(by_point.values()))
+    else:
+        print(f"{len(by_point):,} points are too many to show here. `python -m harness report` filters them.")
+    counts = collections.Counter(outcome.status for outcome in result.outcomes)
+    print(", ".join(f"{count:,} {status}" for status, count in counts.items()), end=". ")
+    folders = [outcome.folder for outcome in result.outcomes]
+    sweeps = {folder.parent for folder in folders}
+    places = folders if len(folders) == 1 else sweeps if len(sweeps) == 1 else {sweep.parent for sweep in sweeps}
+    print(f"Record{'s' * (len(folders) > 1)}: {', '.join(sorted(map(_near, places)))}", flush=True)
+    _print_warnings(result.outcomes)
+
+
+def _print_points(points: list[list[Outcome]]) -> None:
+    requests = [flat_request(rounds[0].record["request"]) | {"round": None} for rounds in points]
     keys = varying_keys(requests)
-    constant = [
-        name
-        for name in _STATED_ONCE
-        if len({request[name] for request in requests}) == 1 and requests[0][name] is not None
-    ]
-    print(textwrap.fill(" ".join(f"{name}={format_setting(name, requests[0][name])}" for name in constant), 79))
-    print()
+    same = {name: requests[0][name] for name in _STATED_ONCE if len({request[name] for request in requests}) == 1}
+    print(
+        textwrap.fill(" ".join(f"{name}={value}" for name, value in same.items() if value is not None), 79), end="\n\n"
+    )
+    figures = [_figures(rounds) for rounds in points]
+    shown = list(dict.fromkeys(name for name in _figure_names() if any(name in each for each in figures)))
     rows = [
-        [*(format_setting(name, request.get(name)) for name in keys), *_cells(outcome)]
-        for request, outcome in zip(requests, outcomes, strict=True)
+        [
+            *(format_setting(name, request.get(name)) for name in keys),
+            _status(rounds),
+            *(found.get(name, "-") for name in shown),
+        ]
+        for request, rounds, found in zip(requests, points, figures, strict=True)
     ]
-    print_table([*keys, "status", *_FIGURES, "check"], rows, numeric=_FIGURES)
-    counts = collections.Counter(outcome.status for outcome in outcomes)
-    print("\n" + ", ".join(f"{count} {status}" for status, count in counts.items()), end=". ")
-    folders = [outcome.folder for outcome in outcomes]
-    places = {_near(folder if len(folders) == 1 else folder.parent): None for folder in folders}
-    print(f"Record{'s' * (len(folders) > 1)}: {', '.join(places)}")
+    print_table([*keys, "status", *shown], rows, numeric=set(shown) - {"check"})
+    if "95%" in shown:
+        several = any(len(rounds) > 1 for rounds in points)
+        print(
+            "\n95%: "
+            + ("across rounds." if several else "within one process; others differ more. Add rounds=6 to see."),
+            end="",
+        )
+    print()
+
+
+def _figure_names() -> list[str]:
+    return ["median ms", "95%", "FPS", *(heading for heading, _ in _METRICS.values()), "peak", "check"]
+
+
+def _status(rounds: list[Outcome]) -> str:
+    counts = collections.Counter(outcome.status for outcome in rounds)
+    text = ", ".join(status if len(rounds) == 1 else f"{count} {status}" for status, count in counts.items())
+    if expect := rounds[0].expect:
+        text += " (expected)" if all(each.succeeds for each in rounds) else f" (expected {' or '.join(expect)})"
+    return text
+
+
+def _figures(rounds: list[Outcome]) -> dict[str, str]:
+    records = [outcome.record for outcome in rounds]
+    found = {}
+    if peaks := [peak for record in records if (peak := record["memory"]["peak_rss_bytes"])]:
+        found["peak"] = format_bytes(max(peaks))
+    if not (timed := [record for record in records if record["timings"]]):
+        return found
+    summary = across_rounds([record["timings"]["median_s"] for record in timed])
+    found["median ms"] = _figure(summary.median_s * 1000)
+    found["FPS"] = _figure(statistics.median(record["timings"]["fps"] or 0 for record in timed))
+    if len(rounds) == 1 and (precision := timed[0]["timings"].get("precision")) is not None:
+        found["95%"] = f"±{precision:.1%}"
+    elif summary.ci95_s:
+        found["95%"] = f"±{(summary.ci95_s[1] - summary.ci95_s[0]) / 2 / summary.median_s:.1%}"
+    for name, (heading, form) in _METRICS.items():
+        if values := [value for record in timed if (value := record["metrics"].get(name)) is not None]:
+            found[heading] = form.format(statistics.median(values))
+    passed = {record["correctness"]["passed"] for record in timed}
+    return found | {"check": "FAIL" if False in passed else "unchecked" if None in passed else "pass"}
+
+
+def _print_warnings(outcomes: list[Outcome]) -> None:
+    by_kind: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
+    for warning in (warning for outcome in outcomes for warning in outcome.record.get("warnings", [])):
+        by_kind[warning["kind"]].append(warning)
+    for first, *others in by_kind.values():
+        more = f" ({len(others):,} more run{'s' * (len(others) > 1)} like it)" if others else ""
+        print(textwrap.fill(f"warning{more}: {first['message']} {first['remedy']}", 79), file=sys.stderr)
 
 
 def _near(folder: Path) -> str:
     return os.path.relpath(folder) if folder.is_relative_to(Path.cwd()) else str(folder)
 
 
-def _figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if value >= 999.5 else f"{value:#.3g}".rstrip(".")
-
-
-def _cells(outcome: Outcome) -> list[str]:
-    record = outcome.record
-    timings, peak = record["timings"], record["memory"]["peak_rss_bytes"]
-    status = outcome.status
-    if outcome.expect:
-        status += " (expected)" if outcome.succeeds else f" (expected {' or '.join(outcome.expect)})"
-    check = {True: "pass", False: "FAIL", None: "unchecked" if timings else "-"}[record["correctness"]["passed"]]
-    figures = [timings["median_s"] * 1000, timings["fps"]] if timings else [None, None]
-    return [status, *map(_figure, figures), format_bytes(peak) if peak else "-", check]
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 999.5 else f"{value:#.3g}".rstrip(".")

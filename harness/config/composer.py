@@ -23,6 +23,8 @@ from harness.locations import CONF
 
 GROUPS = ("platform", "framework", "dtype", "algo", "device", "model", "workload", "runtime", "experiment")
 Tree = dict[str, Any]
+# Up to this many combinations, composing each is as quick as composing their parts.
+_FEW = 4
 
 
 @contextlib.contextmanager
@@ -75,10 +77,30 @@ class Composer:
         """The job's part of that config, unresolved. It is shared: copy what you change."""
         overrides = self.overrides(choices)
         if overrides not in self._trees:
-            config = self.config(choices)
-            job = OmegaConf.masked_copy(config, [str(name) for name in config if name != "hydra"])
-            self._trees[overrides] = cast(Tree, OmegaConf.to_container(job))
+            known = overrides in self._configs or self.config_name != "config" or len(self._configs) < _FEW
+            self._trees[overrides] = (not known and self._assembled(choices)) or self._composed(choices)
         return self._trees[overrides]
+
+    def _composed(self, choices: dict[str, str]) -> Tree:
+        config = self.config(choices)
+        job = OmegaConf.masked_copy(config, [str(name) for name in config if name != "hydra"])
+        return cast(Tree, OmegaConf.to_container(job))
+
+    def _assembled(self, choices: dict[str, str]) -> Tree | None:
+        """From each choice composed alone, if no two touch the same key: axes then add their costs, not multiply."""
+        experiment = {name: choice for name, choice in choices.items() if name == "experiment"}
+        if len(choices) - len(experiment) < 2:
+            return None
+        base = self.tree(experiment)
+        changes: Tree = {}
+        for group in choices.keys() - experiment.keys():
+            alone = self.tree(experiment | {group: choices[group]})
+            # A choice that is the default changes nothing here, but it may undo what another choice changed.
+            touched = {group} | {name for name in alone if alone[name] != base.get(name)}
+            if touched & changes.keys():
+                return None
+            changes |= {name: alone[name] for name in touched}
+        return base | changes
 
     def overrides(self, choices: dict[str, str]) -> tuple[str, ...]:
         return (*self.hydra_overrides, *(f"{group}='{choices[group]}'" for group in sorted(choices)))

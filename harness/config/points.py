@@ -17,7 +17,7 @@ from harness.config.spec import VARIABLE_PREFIX, RunSpec
 from harness.errors import UsageError
 
 # Who gives only the key means the choice too.
-_IMPLIED_CHOICES = {"model.path": "onnx", "workload.path": "script"}
+_IMPLIED_CHOICES = {"model.path": "onnx", "workload.path": "script", "runtime.image": "container"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ def expand(composer: Composer, axes: Axes) -> list[Point]:
         for combination in itertools.product(*case.axes.values()):
             settings = dict(zip(case.axes, combination, strict=True))
             points.append(Point(build(RunSpec, _compose(composer, settings, unused)), case.expect))
+    if sum(point.spec.rounds for point in points) > MAX_POINTS:
+        raise too_many_points()
     for key in sorted(unused):
         group, _, name = key.partition(".")
         takers = [option for option in composer.options(group) if name in composer.tree({group: option})[group]]

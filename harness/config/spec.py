@@ -86,7 +86,13 @@ class WorkloadSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class RuntimeSpec:
-    name: str = key(values.one_of("host"), "where the worker runs")
+    name: str = key(values.one_of("host", "container"), "where the worker runs")
+    image: str | None = key(values.image, "container: an image's name, or a root file system's folder or tar", None)
+    engine: str | None = key(values.one_of("auto", "bubblewrap", "docker", "podman"), "container: what runs it", None)
+
+    @property
+    def local_image(self) -> Path | None:
+        return Path(self.image) if self.image and self.image.startswith("/") else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,8 +105,10 @@ class LimitsSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class MeasureSpec:
-    steps: int = key(values.whole_number(1, 10**7), "timed steps", 20)
-    warmup: int = key(values.whole_number(0, 10**7), "steps before the timed ones", 3)
+    steps: int | None = key(values.whole_number(1, 10**7), "a fixed count of timed steps; default: as needed", None)
+    warmup: int | None = key(values.whole_number(0, 10**7), "a fixed count before them; default: until steady", None)
+    precision: float = key(values.fraction, "stop when the median is known this well, within one process", 0.02)
+    max_time: float = key(values.duration, "or when the steps have taken this long", 20.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +126,8 @@ class RunSpec:
     batch: int = key(values.whole_number(1), "examples in a step", 1)
     threads: int | None = key(values.whole_number(1, 4096), "compute threads; default: the usable cores", None)
     seed: int = key(values.whole_number(0, 2**32 - 1), "seeds the weights and the examples", 0)
+    rounds: int = key(values.whole_number(1, 100_000), "fresh processes for each point, interleaved", 1)
+    resume: bool = key(values.boolean, "skip the runs that the store already has", False)
     verify: str = key(values.one_of("quick"), "how a build is proved: quick imports the framework", "quick")
     size: str = key(values.one_of("quick", "full"), "an experiment's size: quick or full", "quick")
     fail_on: tuple[str, ...] = key(statuses, "the statuses that make the exit status 1")
@@ -141,7 +151,7 @@ KEYS = dict(keys_of(RunSpec))
 VARIABLE_PREFIX = "framework.env."
 # Hydra would read 1.20 as a number, and refuse much that paths and URLs hold.
 PATH_KEYS = frozenset(
-    {"framework.recipe", *(name for name, field in KEYS.items() if field.type in (Path, Path | None))}
+    {"framework.recipe", "runtime.image", *(name for name, field in KEYS.items() if field.type in (Path, Path | None))}
 )
 TEXT_KEYS = PATH_KEYS | {"framework.version"}
 # For these a list is one value, and no sweep.

@@ -118,6 +118,15 @@ def interpreter(value: Any) -> Path:
     return Path(found).absolute()
 
 
+def image(value: Any) -> str:
+    """An image's name as it is, and a root file system by its absolute path."""
+    if path(value).exists():
+        return str(path(value))
+    if not re.fullmatch(r"[a-z0-9][\w./:@-]*", str(value)) or ".tar" in str(value):
+        raise ValueError("No such folder or archive exists, and it is no image's name, such as debian:trixie.")
+    return str(value)
+
+
 def one_of(*choices: str) -> Reader[str]:
     def read(value: Any) -> str:
         if (choice := usual_spelling(text(value), choices)) is None:

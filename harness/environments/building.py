@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+import fixers
 from harness.durable import fill_once, is_finished, write_atomically
 from harness.environments.environment import MANIFEST, Environment, folder_for, read_environment
 from harness.environments.lock import Lock
@@ -13,15 +14,39 @@ from harness.environments.targets import Target
 from harness.environments.variables import chosen_variables, with_inherited
 from harness.environments.verification import passed_quickly, verify_import
 from harness.errors import BuildError, LoadError
+from harness.hashing import hash_data
 
 
-def obtain_environment(recipe: Recipe, lock: Lock, announce: Callable[[str], None]) -> Environment:
-    folder = folder_for(recipe, lock)
+def obtain_environment(
+    recipe: Recipe, lock: Lock, announce: Callable[[str], None], system: tuple[str, Path] | None = None
+) -> Environment:
+    """`system` is a container's identity and root. It gets the host's environment, unless it needs more repairs."""
+    hosts = _obtain(recipe, lock, announce, folder_for(recipe, lock), None)
+    if system is None:
+        return hosts
+    identity, root = system
+    suits = hosts.prefix.parent / f"suits-{hash_data(identity)[:12]}"
+    own_folder = folder_for(recipe, lock, identity)
+    if not (suits.exists() or is_finished(own_folder) or _mend(recipe, hosts.prefix, root, dry_run=True).repairs):
+        suits.touch()
+    return hosts if suits.exists() else _obtain(recipe, lock, announce, own_folder, root)
+
+
+def _mend(recipe: Recipe, prefix: Path, root: Path | None, *, dry_run: bool = False) -> "fixers.FixResult":
+    try:
+        return fixers.fix(prefix, allow=recipe.allow_fixes, env={}, sysroot=root, dry_run=dry_run)
+    except fixers.FixersError as error:
+        raise BuildError(f"Mending {recipe.title} failed: {error}") from None
+
+
+def _obtain(
+    recipe: Recipe, lock: Lock, announce: Callable[[str], None], folder: Path, root: Path | None
+) -> Environment:
     what = f"{recipe.title} {lock.version} for {lock.target}"
 
     def fill(folder: Path) -> None:
         announce(f"Building {what}; later runs reuse it")
-        _build(recipe, lock, folder)
+        _build(recipe, lock, folder, root)
 
     if is_finished(folder) and not (folder / "prefix" / "bin" / "python").exists():
         # Someone cleaned the cache by hand, and only in part.
@@ -30,19 +55,15 @@ def obtain_environment(recipe: Recipe, lock: Lock, announce: Callable[[str], Non
     return read_environment(folder, lock)
 
 
-def _build(recipe: Recipe, lock: Lock, folder: Path) -> None:
-    # Neither is loaded by a run whose environment is already built.
-    import fixers
+def _build(recipe: Recipe, lock: Lock, folder: Path, root: Path | None) -> None:
+    # Not loaded by a run whose environment is already built.
     from harness.environments.installers import Installers
 
     target, prefix = Target.named(lock.target), folder / "prefix"
     installers = Installers(target, lock.system_version)
     installers.install_conda(lock.conda, prefix)
     installers.install_wheels(lock, prefix)
-    try:
-        mended = fixers.fix(prefix, allow=recipe.allow_fixes, env={})
-    except fixers.FixersError as error:
-        raise BuildError(f"Mending {recipe.title} failed: {error}", installers.log) from None
+    mended = _mend(recipe, prefix, root)
     fixes = [repair.to_json() for repair in mended.repairs]
     broken = [f"{finding.message} {finding.remedy}" for finding in mended.remaining.errors]
     log = installers.log + "== Mending\n" + "".join(f"{line}\n" for line in [*map(json.dumps, fixes), *broken])

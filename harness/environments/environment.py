@@ -29,8 +29,17 @@ class Environment:
     verification: dict[str, Any]
 
 
-def folder_for(recipe: Recipe, lock: Lock) -> Path:
-    content = hash_data([_BUILD_REVISION, lock.sha256, recipe.module, recipe.allow_fixes, str(Target.host())])
+def folder_for(recipe: Recipe, lock: Lock, mended_for: str | None = None) -> Path:
+    content = hash_data(
+        [
+            _BUILD_REVISION,
+            lock.sha256,
+            recipe.module,
+            recipe.allow_fixes,
+            str(Target.host()),
+            *filter(None, [mended_for]),
+        ]
+    )
     return cache_root() / "environments" / f"{recipe.name}-{lock.version}-{lock.target}-{content[:10]}"
 
 

@@ -14,6 +14,7 @@ from harness.durable import fill_once
 from harness.environments.lock import CondaPackage, Lock, Wheel
 from harness.environments.targets import Target
 from harness.errors import BuildError
+from harness.hashing import hash_data
 from harness.locations import PACKAGE, cache_root
 from harness.processes.supervise import run_tool
 
@@ -50,7 +51,7 @@ class Installers:
             wanted.write_text("\n".join(requirements))
             self._uv(
                 ["compile", "--quiet", wanted, "--output-file", result, "--python-version", python],
-                self._host_python(python),
+                _host_python(python),
                 build_constraints,
                 doing=f"Resolving {', '.join(requirements)} for Python {python} on {self._target}",
             )
@@ -75,7 +76,7 @@ class Installers:
             arguments += ["--compile-bytecode"]
         else:
             builds = any(wheel.sdist for wheel in lock.wheels)
-            python = self._host_python(lock.python) if builds else Path(sys.executable)
+            python = _host_python(lock.python) if builds else Path(sys.executable)
             site_packages = prefix / "lib" / f"python{lock.python}" / "site-packages"
             arguments += ["--target", site_packages, "--python-version", lock.python]
         with tempfile.TemporaryDirectory() as scratch:
@@ -87,15 +88,6 @@ class Installers:
                 lock.build_constraints,
                 doing="Installing wheels",
             )
-
-    def _host_python(self, version: str) -> Path:
-        """A Python of that version that runs here, for uv to build sdists with."""
-
-        def install(folder: Path) -> None:
-            host = Installers(Target.host(), "2.28" if Target.host().platform == "linux" else "11.0")
-            host.install_conda(host.solve_conda([f"python {version}.*"]), folder / "prefix")
-
-        return fill_once(cache_root() / "pythons" / f"{version}-{Target.host()}", install) / "prefix/bin/python"
 
     def _conda(self, action: str, file: Path, *arguments: str, doing: str) -> None:
         command: list[str | Path] = [sys.executable, "-m", "harness.environments.conda_process", action, file]
@@ -125,6 +117,22 @@ class Installers:
         self.log += f"== {doing}\n{output}"
         if ending.returncode != 0:
             raise BuildError(f"{doing} failed: {_complaint(output)}", self.log)
+
+
+def conda_tool(*specs: str) -> Path:
+    """The prefix of programs from conda-forge that run on this host."""
+
+    def install(folder: Path) -> None:
+        host = Installers(Target.host(), "2.28" if Target.host().platform == "linux" else "11.0")
+        host.install_conda(host.solve_conda(specs), folder / "prefix")
+
+    name = f"{specs[0].split()[0]}-{hash_data([specs, str(Target.host())])[:10]}"
+    return fill_once(cache_root() / "tools" / name, install) / "prefix"
+
+
+def _host_python(version: str) -> Path:
+    """For uv to build sdists with."""
+    return conda_tool(f"python {version}.*") / "bin" / "python"
 
 
 def _pinned(wheel: Wheel) -> str:

@@ -9,20 +9,24 @@ from harness.execution.worker_process import WorkerReport, adapter_file, make_jo
 from harness.hashing import hash_data, hash_file
 from harness.processes.supervise import Limits
 
+# The limits of a run are for its measured worker. This is only against a hang.
+_SECONDS = 3600
+
 
 class ConversionFailedError(Exception):
     def __init__(self, report: WorkerReport) -> None:
         self.report = report
 
 
-def converted_folder(run: Run, scratch: Path) -> Path | None:
+def converted_folder(run: Run, log_file: Path | None = None) -> Path | None:
     if not (run.recipe.converts and run.network_folder):
         return None
     assert run.environment
 
     def fill(folder: Path) -> None:
-        job = dataclasses.replace(make_job(run, scratch, folder), convert_only=True)
-        report = run_worker(run, job, Limits(run.spec.timeout_s))
+        job = dataclasses.replace(make_job(run, folder, folder), convert_only=True)
+        # On the host, so that a container runs the very same file.
+        report = run_worker(dataclasses.replace(run, container=None), job, Limits(_SECONDS), log_file)
         if not report.finished:
             raise ConversionFailedError(report)
 

@@ -1,11 +1,14 @@
 """Says why a worker did not finish."""
 
+import errno
+import os
 import re
 import signal
 
 from harness.execution.out_of_memory import Shortage, read_shortage
 from harness.execution.plan import Run, Verdict
 from harness.execution.worker_process import WorkerReport
+from harness.locations import cache_root
 from harness.results.store import LOG
 from harness.units import format_bytes, format_seconds
 
@@ -23,14 +26,20 @@ _DURING = {
 # Only the last words of a process can tell why it ended.
 _LAST_WORDS = 6000
 _QUOTE_LENGTH = 300
+_FULL_DISK = re.compile(
+    r"OSError: .*(No space left|Disk quota exceeded|requested and \d+ written|Not enough free space)"
+)
 
 
 def explain_failure(run: Run, report: WorkerReport) -> tuple[Verdict, Shortage | None]:
     facts, ending = report.facts, report.ending
     phase = facts.get("phase")
     during = _DURING.get(phase or "", "at its start")
-    if ending.stopped_for == "interrupt":
-        return Verdict("interrupted", f"It was interrupted {during}. Run it again."), None
+    if _FULL_DISK.search(facts.get("error", "")) and not run.spec.workload.path:
+        # That is no finding about this point, and the next would meet it too.
+        raise OSError(errno.ENOSPC, "", str(cache_root()))
+    if "SLURM_JOB_ID" in os.environ and ending.returncode == -signal.SIGTERM:
+        return Verdict("interrupted", f"Its job was cancelled {during}. Run it again with resume=true."), None
     if "unsupported" in facts:
         return Verdict("unsupported", f"{run.recipe.title} can't run this. {facts['unsupported']}"), None
     if shortage := _shortage(run, report):
@@ -50,7 +59,9 @@ def explain_failure(run: Run, report: WorkerReport) -> tuple[Verdict, Shortage |
 
 def _shortage(run: Run, report: WorkerReport) -> Shortage | None:
     ending = report.ending
-    if ending.stopped_for == "memory" or ending.killed_by_kernel:
+    if ending.stopped_for == "memory" or (
+        ending.kernel_ran_out and ending.returncode == -signal.SIGKILL and not ending.stopped_for
+    ):
         return Shortage("host")
     limited = run.spec.limits.memory is not None
     if "error" in report.facts:

@@ -1,77 +1,67 @@
-"""Hands prepared runs to a launcher: our own loop on this machine, or any of Hydra's."""
+"""Takes planned runs to their end: in our own loop on this machine, on Slurm, or by another of Hydra's launchers."""
 
 import dataclasses
-import pickle
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
+from typing import Protocol
 
-from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from harness.execution.plan import Run, Verdict
+from harness.execution.plan import Run
+from harness.execution.preparation import Preparer
 from harness.execution.running import execute
-from harness.results.store import load_record
 
 _BASIC_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
 
 
-@dataclass(frozen=True)
-class _RunFromFile:
-    """Hydra's task function. A job carries only a number, so no user's text has to survive Hydra's grammar."""
-
-    folder: Path
-
-    def __call__(self, config: DictConfig) -> None:
-        run = pickle.loads((self.folder / f"{config.planned_run}.pickle").read_bytes())
-        if execute(run) == "interrupted":
-            raise KeyboardInterrupt
+class Listener(Protocol):
+    def say(self, line: str) -> None: ...
+    def started(self, run: Run) -> None: ...
+    def ended(self, run: Run) -> None: ...
 
 
-def stays_here(config: DictConfig) -> bool:
-    return "slurm" not in config.hydra.launcher._target_.lower()
+def is_slurm(config: DictConfig) -> bool:
+    return str(config.hydra.launcher._target_).endswith("submitit_launcher.SlurmLauncher")
 
 
 def launch(
-    runs: Sequence[Run],
-    context: HydraContext,
-    config: DictConfig,
-    on_start: Callable[[Run], None],
-    on_end: Callable[[Run], None],
+    runs: Sequence[Run], preparer: Preparer, context: HydraContext, config: DictConfig, listener: Listener
 ) -> None:
     """Hydra's basic launcher composes again for each job, so it is used only where callbacks wait for its jobs."""
     local = config.hydra.launcher._target_ == _BASIC_LAUNCHER and not config.hydra.callbacks
-    here = runs if local else [run for run in runs if run.verdict]
-    for run in here:
-        on_start(run)
-        status = execute(run)
-        on_end(run)
-        if status == "interrupted":
-            raise KeyboardInterrupt
-    if not local and (elsewhere := [run for run in runs if not run.verdict]):
-        _through_hydra(elsewhere, context, config, on_end)
+    elsewhere = []
+    for run in runs:
+        if not run.job_id:
+            listener.started(run)
+            run = preparer.with_network(run) if local else preparer.with_everything(run)
+        if run.job_id or not (local or run.verdict):
+            elsewhere.append(run)
+            continue
+        try:
+            execute(run)
+        finally:
+            listener.ended(run)
+    if any(run.job_id for run in elsewhere) or (elsewhere and is_slurm(config)):
+        from harness.execution.slurm.queue import submit, wait_for
+
+        queued, new = [run for run in elsewhere if run.job_id], [run for run in elsewhere if not run.job_id]
+        ids = submit(new, context, config) if new else []
+        submitted = [dataclasses.replace(run, job_id=job_id) for run, job_id in zip(new, ids, strict=True)]
+        wait_for(queued + submitted, listener.say, listener.ended)
+    elif elsewhere:
+        _by_another_launcher(elsewhere, context, config, listener)
 
 
-def _through_hydra(
-    runs: Sequence[Run], context: HydraContext, config: DictConfig, on_end: Callable[[Run], None]
-) -> None:
-    folder = runs[0].folder.parent / ".launcher"
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, run in enumerate(runs):
-        (folder / f"{number}.pickle").write_bytes(pickle.dumps(run))
-    place = f"hydra.sweep.dir='{folder}'"
-    config.hydra.sweep.dir = str(folder)
-    config.hydra.overrides.hydra.append(place)
-    launcher = Plugins.instance().instantiate_launcher(context, _RunFromFile(folder), config)
-    trouble = ""
+def _by_another_launcher(runs: Sequence[Run], context: HydraContext, config: DictConfig, listener: Listener) -> None:
+    from harness.execution.handover import hand_over, record_if_vanished
+
+    launcher, jobs = hand_over(runs, context, config)
+    detail = ""
     try:
-        launcher.launch([[f"+planned_run={number}"] for number in range(len(runs))], initial_job_idx=0)
+        launcher.launch(jobs, initial_job_idx=0)
     except Exception as error:
         # A launcher raises when one job is lost. The store tells what became of each.
-        trouble = f" The launcher said: {str(error).strip().splitlines()[0] if str(error) else type(error).__name__}."
+        detail = f" The launcher said: {(str(error).strip().splitlines() or [type(error).__name__])[0]}"
     for run in runs:
-        if load_record(run.folder) is None:
-            verdict = Verdict("interrupted", f"Its job ended without a record.{trouble} Run it again.")
-            execute(dataclasses.replace(run, verdict=verdict))
-        on_end(run)
+        record_if_vanished(run, detail)
+        listener.ended(run)

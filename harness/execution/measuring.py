@@ -14,8 +14,9 @@ from harness.execution.worker_process import WorkerReport, make_job, run_worker
 from harness.processes.supervise import Limits
 from harness.results.record import Effective, Kernels, Memory
 from harness.results.statistics import summarise
+from harness.results.store import LOG
 
-# The parts of the record that a run fills in, by field name.
+# The parts of the record that a run fills in, by field name, and its "surroundings" for the field `host`.
 Findings = dict[str, Any]
 
 
@@ -23,9 +24,10 @@ def measure(run: Run, findings: Findings) -> Verdict:
     spec = run.spec
     # A GPU's driver maps far more than it uses, which a limit on allocations would count.
     limits = Limits(spec.timeout_s, spec.limits.memory, refuse_allocations=spec.device.is_cpu)
+    log = run.folder / LOG
     with scratch_folder() as scratch:
         try:
-            report = run_worker(run, make_job(run, scratch, converted_folder(run, scratch)), limits)
+            report = run_worker(run, make_job(run, scratch, converted_folder(run, log)), limits, log)
         except ConversionFailedError as failure:
             report = failure.report
         facts = report.facts
@@ -34,10 +36,13 @@ def measure(run: Run, findings: Findings) -> Verdict:
             limit_bytes=spec.limits.memory,
             device_peak_bytes=facts.get("device_peak_bytes"),
         )
+        findings["surroundings"] = {name: facts.get(name) for name in ("system", "other_load")}
         findings["effective"] = Effective(**facts.get("effective", {}))
         findings["kernels"] = Kernels(**facts["kernels"]) if "kernels" in facts else None
         findings["metrics"] = facts.get("metrics", {})
-        if not report.finished or report.ending.stopped_for == "interrupt":
+        if report.ending.stopped_for == "interrupt":
+            raise KeyboardInterrupt
+        if not report.finished:
             return _failed(run, report, findings)
         if fallback := _fallback(run, findings["effective"]):
             return fallback

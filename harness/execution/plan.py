@@ -1,6 +1,7 @@
 """From validated points to the list of runs: each with its recipe, lock, request and folder."""
 
 import dataclasses
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from harness.environments.targets import Target
 from harness.errors import RunStoppedError, UnsupportedError, UsageError, suggest
 from harness.execution.devices import require_device
 from harness.execution.request import make_request, point_id
+from harness.execution.runtimes.container import Container
 from harness.execution.support import require_support
 from harness.models.catalogue import Models
 from harness.models.model import Model
@@ -58,7 +60,19 @@ class Run:
     verdict: Verdict | None
     # Preparation fills in the rest.
     environment: Environment | None = None
+    container: Container | None = None
     network_folder: Path | None = None
+    # With `resume`: the store has its record already, or Slurm has its job.
+    resumed: bool = False
+    job_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Venue:
+    """Where the workers will run."""
+
+    default_threads: int
+    is_this_host: bool
 
 
 def check_points(points: Sequence[Point], config_folders: tuple[Path, ...], policies: list[str]) -> list[CheckedPoint]:
@@ -79,38 +93,48 @@ def check_points(points: Sequence[Point], config_folders: tuple[Path, ...], poli
 
 
 def plan_runs(
-    points: Sequence[CheckedPoint], sweep_id: str, announce: Callable[[str], None], *, on_this_host: bool = True
+    points: Sequence[CheckedPoint], sweep_id: str, announce: Callable[[str], None], venue: Venue
 ) -> list[Run]:
-    """Equal points collapse into one."""
-    installs = _Installs(announce, on_this_host=on_this_host)
-    runs: dict[tuple[Path, str], Run] = {}
+    """One run for each round of each point. Equal points collapse into one."""
+    installs = _Installs(announce, on_this_host=venue.is_this_host)
+    runs: dict[tuple[Path, str, int], Run] = {}
     for checked in points:
         spec, expect = checked.point.spec, checked.point.expect
         target = choose_target(checked.recipe, spec.platform.name, spec.platform.arch, spec.framework.version)
         if spec.framework.python and spec.platform.arch == "auto":
             target = Target(target.platform, Target.host().arch)
         install = installs.settle(checked, target)
-        request = make_request(spec, target, install.version, checked.model)
+        request = make_request(spec, target, install.version, checked.model, venue.default_threads)
         identity = point_id(request)
-        if earlier := runs.get((spec.output, identity)):
-            runs[spec.output, identity] = dataclasses.replace(earlier, expect=earlier.expect or expect)
-            continue
-        words = [f"{len(runs) + 1:03}", request.framework, request.model, request.dtype, request.workload]
-        runs[spec.output, identity] = Run(
-            spec=spec,
-            expect=expect,
-            recipe=checked.recipe,
-            model=checked.model,
-            target=target,
-            lock=install.lock,
-            request=request,
-            point_id=identity,
-            sweep_id=sweep_id,
-            folder=spec.output / sweep_id / "-".join(filter(None, words)),
-            verdict=install.verdict,
-            environment=install.environment,
-        )
+        name = "-".join(filter(None, [request.framework, request.model, request.dtype, request.workload]))
+        for number in range(spec.rounds):
+            slot = (spec.output, identity, number)
+            if earlier := runs.get(slot):
+                runs[slot] = dataclasses.replace(earlier, expect=earlier.expect or expect)
+                continue
+            runs[slot] = Run(
+                spec=spec,
+                expect=expect,
+                recipe=checked.recipe,
+                model=checked.model,
+                target=target,
+                lock=install.lock,
+                request=dataclasses.replace(request, round=number) if number else request,
+                point_id=identity,
+                sweep_id=sweep_id,
+                folder=spec.output / sweep_id / f"{len(runs) + 1:03}-{name}",
+                verdict=install.verdict,
+                environment=install.environment,
+            )
     return list(runs.values())
+
+
+def interleaved(runs: Sequence[Run]) -> list[Run]:
+    """Round after round, each in a seeded random order, so that the machine's drift hits every point alike."""
+    ordered = list(runs)
+    if any(run.request.round for run in runs):
+        random.Random(runs[0].spec.seed).shuffle(ordered)
+    return sorted(ordered, key=lambda run: run.request.round)
 
 
 @dataclass(frozen=True)

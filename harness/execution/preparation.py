@@ -1,40 +1,85 @@
-"""Builds what the runs need, each thing once, before the first is launched."""
+"""Builds what the runs need, each thing once."""
 
+import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 from harness.environments.building import obtain_environment
 from harness.environments.environment import Environment
 from harness.environments.targets import Target
-from harness.errors import RunStoppedError
+from harness.errors import RunStoppedError, UnsupportedError
+from harness.execution.conversion import ConversionFailedError, converted_folder
 from harness.execution.plan import Run, Verdict
+from harness.execution.runtimes.container import Container
+
+T = TypeVar("T")
 
 
 class Preparer:
     def __init__(self, announce: Callable[[str], None]) -> None:
         self._announce = announce
-        self._environments: dict[tuple[object, ...], Environment | Verdict] = {}
+        self._made: dict[object, Any] = {}
 
-    def prepare(self, run: Run) -> Run:
-        if run.verdict:
+    def with_environment(self, run: Run) -> Run:
+        """This is done for all runs before the first starts, so that no build disturbs a timing."""
+        if run.verdict or run.resumed or run.job_id:
             return run
-        built = run.environment or self._environment(run)
-        if isinstance(built, Verdict):
-            return dataclasses.replace(run, verdict=built)
-        if not run.target.runs_here:
-            return dataclasses.replace(run, environment=built, verdict=_prepared(run, built))
-        network = run.model.network_folder(run.spec.model.name, run.spec.seed, self._announce) if run.model else None
-        return dataclasses.replace(run, environment=built, network_folder=network)
+        try:
+            container = self._container(run) if run.spec.runtime.image and run.target.runs_here else None
+            environment = run.environment or self._environment(run, container)
+        except RunStoppedError as failure:
+            return dataclasses.replace(run, verdict=Verdict.of(failure))
+        verdict = None if run.target.runs_here else _prepared(run, environment)
+        return dataclasses.replace(run, environment=environment, container=container, verdict=verdict)
 
-    def _environment(self, run: Run) -> Environment | Verdict:
-        assert run.lock
-        identity = (run.recipe.folder, run.lock.sha256)
-        if identity not in self._environments:
+    def with_network(self, run: Run) -> Run:
+        if run.verdict or not run.model:
+            return run
+        folder = run.model.network_folder(run.spec.model.name, run.spec.seed, self._announce)
+        return dataclasses.replace(run, network_folder=folder)
+
+    def with_everything(self, run: Run) -> Run:
+        """For a job elsewhere, which should spend its allocation on nothing but its own run."""
+        run = self.with_network(run)
+        if run.network_folder:
+            from harness.models.reference import expected_gradients, expected_logits
+            from harness.worker.network import Network
+
+            network, spec = Network(run.network_folder), run.spec
+            expected_logits(network)
+            for batch in spec.workload.batches or [spec.batch] if spec.workload.name == "forward_backward" else []:
+                expected_gradients(network, network.order(batch, spec.seed))
+            # The job will try again, and record why it fails.
+            with contextlib.suppress(ConversionFailedError):
+                converted_folder(run)
+        return run
+
+    def _once(self, identity: object, make: Callable[[], T]) -> T:
+        if identity not in self._made:
             try:
-                self._environments[identity] = obtain_environment(run.recipe, run.lock, self._announce)
+                self._made[identity] = make()
             except RunStoppedError as failure:
-                self._environments[identity] = Verdict.of(failure)
-        return self._environments[identity]
+                self._made[identity] = failure
+        if isinstance(self._made[identity], RunStoppedError):
+            raise self._made[identity].with_traceback(None)
+        made: T = self._made[identity]
+        return made
+
+    def _container(self, run: Run) -> Container:
+        from harness.execution.runtimes.images import obtain_container
+
+        container = self._once(run.spec.runtime, functools.partial(obtain_container, run.spec.runtime, self._announce))
+        if not (run.spec.device.is_cpu or container.has_own_processes):
+            raise UnsupportedError("bubblewrap brings no GPU driver into a container. Use Docker, Podman or the host.")
+        return container
+
+    def _environment(self, run: Run, container: Container | None) -> Environment:
+        assert run.lock
+        system = (container.identity, container.root) if container else None
+        build = functools.partial(obtain_environment, run.recipe, run.lock, self._announce, system)
+        return self._once((run.recipe.folder, run.lock.sha256, system), build)
 
 
 def _prepared(run: Run, environment: Environment) -> Verdict:

@@ -8,7 +8,6 @@ from typing import Any
 from harness.config.spec import KEYS, VARIABLE_PREFIX, RunSpec
 from harness.environments.targets import Target
 from harness.hashing import hash_data, hash_file
-from harness.machine import usable_cores
 from harness.models.model import Model
 from harness.results.host import is_secret
 from harness.results.record import Request
@@ -23,7 +22,7 @@ _STATED_OTHERWISE = {
     "limits.memory",
     "limits.timeout",
 }
-_WITHOUT_EFFECT = {"size", "fail_on", "output"}
+_WITHOUT_EFFECT = {"size", "fail_on", "output", "rounds", "resume"}
 _PARAMETER_KEYS = [
     (name, name.split("."))
     for name in KEYS
@@ -31,7 +30,9 @@ _PARAMETER_KEYS = [
 ]
 
 
-def make_request(spec: RunSpec, target: Target, version: str | None, model: Model | None) -> Request:
+def make_request(
+    spec: RunSpec, target: Target, version: str | None, model: Model | None, default_threads: int
+) -> Request:
     return Request(
         platform=target.platform,
         arch=target.arch,
@@ -44,7 +45,7 @@ def make_request(spec: RunSpec, target: Target, version: str | None, model: Mode
         workload=spec.workload.name,
         runtime=spec.runtime.name,
         batch=spec.batch,
-        threads=spec.threads or usable_cores(),
+        threads=spec.threads or default_threads,
         seed=spec.seed,
         round=0,
         params=dict(sorted(_params(spec, model))),

@@ -13,19 +13,33 @@ from harness.execution.worker_process import worker_variables
 from harness.results import store
 from harness.results.host import describe_host
 from harness.results.log_lines import closing_lines
-from harness.results.record import EnvironmentFacts, Memory, ModelFacts, Record
+from harness.results.record import ContainerFacts, EnvironmentFacts, Host, Memory, ModelFacts, Record
+from harness.results.warnings import find_warnings
 
 
-def execute(run: Run) -> str:
-    """Returns the status. Ctrl-C makes that `interrupted`, and is not raised."""
-    started_at = datetime.now(UTC).isoformat(timespec="milliseconds")
+def execute(run: Run) -> None:
+    """Ctrl-C is raised again once its record is written."""
+    started_at = datetime.now(UTC).isoformat(timespec="microseconds")
     load = [round(average, 2) for average in os.getloadavg()]
     run.folder.mkdir(parents=True, exist_ok=True)
-    findings: Findings = {"memory": Memory(limit_bytes=run.spec.limits.memory)}
+    findings: Findings = {}
     try:
         verdict = run.verdict or (find_max_batch if run.spec.workload.name == "max_batch" else measure)(run, findings)
     except KeyboardInterrupt:
-        verdict = Verdict("interrupted", "It was interrupted. Run it again.")
+        _record(
+            run,
+            Verdict("interrupted", "It was stopped from outside. Run it again with resume=true."),
+            findings,
+            started_at,
+            load,
+        )
+        raise
+    _record(run, verdict, findings, started_at, load)
+
+
+def _record(run: Run, verdict: Verdict, findings: Findings, started_at: str, load: list[float]) -> None:
+    findings.setdefault("memory", Memory(limit_bytes=run.spec.limits.memory))
+    host = _host(run, findings.pop("surroundings", {}), load)
     record = Record(
         rigbench_version=__version__,
         started_at=started_at,
@@ -37,11 +51,19 @@ def execute(run: Run) -> str:
         model=_model_facts(run, findings),
         verification=run.environment.verification if run.environment else None,
         environment=_environment_facts(run),
-        host=describe_host(load, translated=run.target.translated),
+        host=host,
+        warnings=find_warnings(run.request, findings.get("timings"), host),
         **findings,
     )
     _save(run, record, verdict.log)
-    return record.status
+
+
+def _host(run: Run, surroundings: Findings, load: list[float]) -> Host:
+    container = None
+    if image := run.spec.runtime.image:
+        engine = run.container.engine if run.container else None
+        container = ContainerFacts(engine=engine, image=image, **(surroundings.get("system") or {}))
+    return describe_host(load, surroundings.get("other_load"), container, translated=run.target.translated)
 
 
 def _model_facts(run: Run, findings: Findings) -> ModelFacts:

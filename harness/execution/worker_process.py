@@ -4,16 +4,20 @@ import contextlib
 import dataclasses
 import json
 import os
+import signal
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness import machine
 from harness.environments.variables import chosen_variables, with_inherited
 from harness.execution.plan import Run
+from harness.execution.runtimes.container import Entry
+from harness.hashing import hash_data
 from harness.locations import PACKAGE
 from harness.processes.supervise import Ending, Limits, supervise
-from harness.results.store import LOG
+from harness.results.host import recorded_variables
 from harness.worker.job import Job
 
 _ENTRY_POINT = PACKAGE / "worker" / "__main__.py"
@@ -34,11 +38,19 @@ def adapter_file(run: Run) -> Path:
     return run.spec.framework.adapter or run.recipe.adapter_file
 
 
+def _compile_cache(run: Run) -> Path:
+    """Compiled code suits one kind of CPU and one libc, and a cluster's nodes share the cache."""
+    assert run.environment
+    return (
+        run.environment.compile_cache
+        / hash_data([machine.cpu_features(), run.container and run.container.identity])[:12]
+    )
+
+
 def worker_variables(run: Run) -> dict[str, str]:
     assert run.environment
-    prefix, cache = run.environment.prefix, run.environment.compile_cache
-    users, managed = run.spec.framework.env, run.environment.lock is not None
-    return chosen_variables(run.recipe, prefix, cache, run.request.threads, users, managed=managed)
+    prefix, users, managed = run.environment.prefix, run.spec.framework.env, run.environment.lock is not None
+    return chosen_variables(run.recipe, prefix, _compile_cache(run), run.request.threads, users, managed=managed)
 
 
 def make_job(run: Run, scratch: Path, converted: Path | None) -> Job:
@@ -63,26 +75,65 @@ def make_job(run: Run, scratch: Path, converted: Path | None) -> Job:
     )
 
 
-def run_worker(run: Run, job: Job, limits: Limits) -> WorkerReport:
+def run_worker(run: Run, job: Job, limits: Limits, log_file: Path | None) -> WorkerReport:
     assert run.environment
     received = bytearray()
     # The pipe is on the local disk, since shared ones may not have named pipes.
-    with tempfile.TemporaryDirectory(prefix="rigbench-") as local:
+    with tempfile.TemporaryDirectory(prefix="rigbench-") as local, contextlib.ExitStack() as clean_up:
         pipe, job_file = Path(local, "events"), Path(local, "job.json")
         os.mkfifo(pipe)
         dataclasses.replace(job, events_pipe=str(pipe)).write(job_file)
+        command: list[str | Path] = [run.environment.python, _ENTRY_POINT, job_file]
+        variables = with_inherited(worker_variables(run), run.environment.prefix)
+        if container := run.container:
+            entry = _entry(run, job, limits, Path(local))
+            command = container.command(command, entry)
+            clean_up.callback(container.remove, entry.name)
+            if container.has_own_processes:
+                # The engine applies the memory limit, and its client needs our own variables.
+                variables, limits = os.environ | dict(entry.variables), Limits(limits.seconds)
+            else:
+                variables = {**entry.variables, "PATH": f"{run.environment.prefix}/bin:/usr/local/bin:/usr/bin:/bin"}
+                variables["HOME"] = "/tmp"
         # Open for writing too, or it would read as ended until the worker opens it.
-        with pipe.open("r+b", buffering=0) as events:
-            ending = supervise(
-                [run.environment.python, _ENTRY_POINT, job_file],
-                limits=limits,
-                variables=with_inherited(worker_variables(run), run.environment.prefix),
-                log_file=run.folder / LOG,
-                listeners={events.fileno(): received.extend},
-            )
+        events = clean_up.enter_context(pipe.open("r+b", buffering=0))
+        listeners = {events.fileno(): received.extend}
+        ending = supervise(command, limits=limits, variables=variables, log_file=log_file, listeners=listeners)
     facts: dict[str, Any] = {}
     for line in received.splitlines():
         # A worker that is killed may leave half a line.
         with contextlib.suppress(ValueError, TypeError):
             facts |= json.loads(line)
-    return WorkerReport(facts, ending)
+    return WorkerReport(facts, _as_inside(run, ending, facts))
+
+
+def _entry(run: Run, job: Job, limits: Limits, local: Path) -> Entry:
+    assert run.environment
+    (compile_cache := _compile_cache(run)).mkdir(parents=True, exist_ok=True)
+    users_files = (run.spec.workload.path, adapter_file(run))
+    # A venv's Python is a link into the install that it was made from.
+    readable = [PACKAGE, run.environment.prefix, run.environment.python.resolve().parent.parent]
+    readable += [file.parent for file in users_files if file] + ([run.network_folder] if run.network_folder else [])
+    steering = {name: value for name, value in recorded_variables().items() if not name.startswith("LD_")}
+    return Entry(
+        readable=readable,
+        writable=[compile_cache, Path(job.scratch_folder), local],
+        # Libraries ask for the user's name, which the image doesn't know.
+        variables=steering | {"USER": "rigbench"} | worker_variables(run),
+        memory_bytes=limits.memory_bytes,
+        wants_gpu=not run.spec.device.is_cpu,
+        name=local.name.replace("_", "0"),
+    )
+
+
+def _as_inside(run: Run, ending: Ending, facts: dict[str, Any]) -> Ending:
+    """Every engine reports a death by signal as an exit status, and none has the worker's peak for its own."""
+    if not run.container:
+        return ending
+    signalled = 128 < ending.returncode <= 128 + signal.NSIG
+    seen = None if run.container.has_own_processes else ending.peak_bytes
+    return dataclasses.replace(
+        ending,
+        returncode=128 - ending.returncode if signalled else ending.returncode,
+        peak_bytes=max(seen or 0, facts.get("peak_rss_bytes") or 0) or None,
+    )

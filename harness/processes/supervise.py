@@ -18,6 +18,7 @@ from harness.processes.log import BoundedLog
 _WARDEN = Path(__file__).with_name("warden.py")
 _LOOK_WITH_LIMIT_S = 0.1
 _LOOK_WITHOUT_LIMIT_S = 1.0
+_SLEEP_PER_LOOK = 100
 
 StopCause = Literal["timeout", "memory", "interrupt"]
 
@@ -36,7 +37,8 @@ class Ending:
     output: str
     stopped_for: StopCause | None
     peak_bytes: int | None
-    killed_by_kernel: bool
+    # Whether the kernel killed any process for lack of memory meanwhile.
+    kernel_ran_out: bool
 
 
 def supervise(
@@ -111,8 +113,11 @@ class _Watch:
             try:
                 self._pump(max(0, next_look - time.monotonic()))
                 if (now := time.monotonic()) >= next_look:
+                    spent = time.process_time()
                     self._look(now)
-                    next_look = now + interval if self._stopped_for else min(now + interval, self._deadline)
+                    # Among thousands of processes a look takes long, and must stay a small share of the time.
+                    next_look = now + max(interval, (time.process_time() - spent) * _SLEEP_PER_LOOK)
+                    next_look = next_look if self._stopped_for else min(next_look, self._deadline)
             except KeyboardInterrupt:
                 self._stop("interrupt")
         self._warden.wait()
@@ -155,11 +160,10 @@ class _Watch:
         reported = [int(word) for word in self._report.split()]
         whole = len(reported) == 3
         returncode = os.waitstatus_to_exitcode(reported[1]) if whole else self._warden.returncode
-        killed = returncode == -signal.SIGKILL and self._stopped_for is None
         return Ending(
             returncode=returncode,
             output=output,
             stopped_for=self._stopped_for,
             peak_bytes=max(self._tree_peak, reported[2] if whole else 0) or None,
-            killed_by_kernel=killed and self._count_kills() > self._kills_before,
+            kernel_ran_out=self._count_kills() > self._kills_before,
         )

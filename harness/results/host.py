@@ -1,20 +1,18 @@
 """Describes the machine for the record."""
 
-import contextlib
 import functools
 import os
 import platform
 import re
 import shutil
-from pathlib import Path
 
 from harness import machine
-from harness.results.record import Host
+from harness.results.record import ContainerFacts, Host
 
 # Only these are copied from the shell, so that no secret is.
 _RECORDED_VARIABLES = re.compile(
     r"(OMP|KMP|GOMP|MKL|OPENBLAS|DNNL|ONEDNN|MALLOC)_\w+|(LD|DYLD)_(LIBRARY_PATH|PRELOAD|INSERT_LIBRARIES)"
-    r"|CUDA_VISIBLE_DEVICES|ATEN_CPU_CAPABILITY|GLIBC_TUNABLES|SLURM_(JOB_ID|JOB_PARTITION|CPUS_PER_TASK)"
+    r"|CUDA_VISIBLE_DEVICES|ATEN_CPU_CAPABILITY|GLIBC_TUNABLES|SLURM_(JOB_PARTITION|CPUS_PER_TASK)"
 )
 _SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
 
@@ -23,7 +21,14 @@ def is_secret(variable: str) -> bool:
     return bool(_SECRET.search(variable))
 
 
-def describe_host(load: list[float], *, translated: bool) -> Host:
+def recorded_variables() -> dict[str, str]:
+    names = sorted(name for name in os.environ if _RECORDED_VARIABLES.fullmatch(name) and not is_secret(name))
+    return {name: os.environ[name] for name in names}
+
+
+def describe_host(
+    load: list[float], other_load: float | None, container: ContainerFacts | None, *, translated: bool
+) -> Host:
     return Host(
         name=platform.node(),
         cpu=cpu_name(),
@@ -37,11 +42,10 @@ def describe_host(load: list[float], *, translated: bool) -> Host:
         gpu=gpu_names(),
         load=load,
         translated=translated,
-        variables={
-            name: value
-            for name, value in sorted(os.environ.items())
-            if _RECORDED_VARIABLES.fullmatch(name) and not is_secret(name)
-        },
+        other_load=other_load,
+        container=container,
+        slurm_job=os.environ.get("SLURM_JOB_ID"),
+        variables=recorded_variables(),
     )
 
 
@@ -49,11 +53,7 @@ def describe_host(load: list[float], *, translated: bool) -> Host:
 def cpu_name() -> str | None:
     if machine.host_platform() == "mac":
         return machine.output_of("/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string")
-    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
-        for line in lines:
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return None
+    return machine.cpu_features().get("model name")
 
 
 @functools.cache

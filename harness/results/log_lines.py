@@ -11,6 +11,7 @@ def _figure(value: float | None) -> str:
 
 def closing_lines(record: Record) -> list[str]:
     lines = [f"Status: {record.status}" + (f". {record.reason}" if record.reason else "")]
+    lines += [f"Warning: {warning.message} {warning.remedy}" for warning in record.warnings]
     if (check := record.correctness).passed is not None:
         lines.append(
             f"Correctness: {'PASS' if check.passed else 'FAIL'}, max_error: {_figure(check.max_error)}, "

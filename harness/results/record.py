@@ -53,6 +53,9 @@ class Timings:
     warmup_s: float
     median_s: float
     ci95_s: list[float] | None
+    # Like the interval, this holds within one process only.
+    precision: float | None
+    steady: bool | None
     mean_s: float
     sd_s: float
     fps: float | None
@@ -115,6 +118,21 @@ class EnvironmentFacts:
     variables: dict[str, str] | None = None
 
 
+@dataclass(frozen=True)
+class Caution:
+    kind: str
+    message: str
+    remedy: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContainerFacts:
+    engine: str | None
+    image: str
+    os: str | None = None
+    libc: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Host:
     name: str
@@ -128,7 +146,10 @@ class Host:
     libc: str | None
     gpu: list[str] | None
     load: list[float]
+    other_load: float | None
     translated: bool
+    container: ContainerFacts | None
+    slurm_job: str | None
     variables: dict[str, str]
 
 
@@ -141,6 +162,7 @@ class Record:
     point_id: str
     status: str
     reason: str | None
+    warnings: list[Caution] = field(default_factory=list)
     request: Request
     model: ModelFacts
     effective: Effective = Effective()

@@ -2,24 +2,11 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from harness.results.record import Timings
-
-
-def median_interval(samples: Sequence[float]) -> list[float] | None:
-    """A 95% interval of the median from order statistics, which assumes no distribution. It needs six samples."""
-    count = len(samples)
-    if count > 1000:
-        outside = math.floor((count - 1.96 * math.sqrt(count)) / 2)
-    else:
-        outside, tail = 0, 1
-        while 2 * tail / 2**count <= 0.05:
-            outside += 1
-            tail += math.comb(count, outside)
-    ordered = sorted(samples)
-    return [ordered[outside - 1], ordered[-outside]] if outside else None
+from harness.worker.sampling import median_interval
 
 
 def summarise(facts: Mapping[str, Any], examples_per_step: float | None) -> Timings:
@@ -32,6 +19,8 @@ def summarise(facts: Mapping[str, Any], examples_per_step: float | None) -> Timi
         warmup_s=math.fsum(warmup),
         median_s=median,
         ci95_s=median_interval(samples),
+        precision=facts.get("precision"),
+        steady=facts.get("steady"),
         mean_s=mean,
         sd_s=math.sqrt(statistics.fmean((sample - mean) ** 2 for sample in samples)),
         fps=examples_per_step / mean if examples_per_step and mean else None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import traceback
@@ -11,6 +12,7 @@ from harness.worker.events import Events
 from harness.worker.graph import UnsupportedError
 from harness.worker.importing import import_file
 from harness.worker.job import Job
+from harness.worker.self_report import peak_rss_bytes, system
 
 _MESSAGE_LENGTH = 20_000
 
@@ -45,6 +47,7 @@ def _report(error: BaseException, events: Events) -> None:
 def main(job_file: Path) -> None:
     job = Job.read(job_file)
     events = Events(job.events_pipe)
+    events.send(system=system())
     status = 1
     try:
         _work(job, events)
@@ -55,5 +58,7 @@ def main(job_file: Path) -> None:
     except BaseException as error:
         _report(error, events)
     finally:
+        with contextlib.suppress(BaseException):
+            events.send(peak_rss_bytes=peak_rss_bytes())
         # A framework's exit handlers can take seconds, hang or crash, and all that matters has been sent.
         os._exit(status)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 from dataclasses import dataclass
 from typing import Any, Callable, Sequence
@@ -9,6 +10,8 @@ from typing import Any, Callable, Sequence
 from harness.worker.adapter import Adapter
 from harness.worker.events import Events
 from harness.worker.job import Job
+from harness.worker.sampling import Sampler, per_cycle, precision_of
+from harness.worker.self_report import cpu_counters, other_load
 from harness.worker.timing import time_steps
 
 
@@ -19,11 +22,20 @@ class Session:
     adapter: Adapter
 
     def measure(self, cycle: Sequence[Callable[[], Any]]) -> list[float]:
-        # What import and compile left behind is not the steps' garbage to collect.
-        gc.collect()
+        sampler = Sampler(functools.partial(time_steps, cycle), len(cycle), self.job.measure)
+        # What import and compile left behind is not for the steps' collections to walk through.
+        gc.freeze()
         with self.events.phase("warmup"):
-            warmup = time_steps(cycle, self.job.measure["warmup"])
+            warmup, steady = sampler.warm_up()
         with self.events.phase("steps"):
-            samples = time_steps(cycle, self.job.measure["steps"])
-        self.events.send(warmup_samples_s=warmup, samples_s=samples)
+            before = cpu_counters()
+            samples = sampler.measure()
+            after = cpu_counters()
+        self.events.send(
+            warmup_samples_s=warmup,
+            steady=steady,
+            samples_s=samples,
+            precision=precision_of(per_cycle(samples, len(cycle))),
+            other_load=other_load(before, after),
+        )
         return samples

@@ -39,6 +39,10 @@ def _padded(x: Any, pads: list[int], value: float = 0.0) -> Any:
     return tt.set_subtensor(whole[tuple(slice(before, before + x.shape[axis]) for axis, before, _ in sides)], x)
 
 
+def _pad(node: Node, x: Any) -> Any:
+    return _padded(x, node["pads"], node["value"])
+
+
 def _gemm_kernel(node: Node, x: Any, weight: Any) -> Any:
     """CorrMM on a CPU, and cuDNN on a GPU."""
     return tt.nnet.conv2d(
@@ -89,9 +93,9 @@ def _broadcasting(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return operator
 
 
-def _batch_normalization(node: Node, x: Any, *statistics: Any) -> Any:
-    scale, bias, mean, variance = map(_per_channel, statistics)
-    return (x - mean) * (scale / tt.sqrt(variance + _number(x, node["epsilon"]))) + bias
+def _batch_normalization(node: Node, x: Any, scale: Any, bias: Any, mean: Any, variance: Any) -> Any:
+    factor = scale / tt.sqrt(variance + _number(x, node["epsilon"]))
+    return (x - _per_channel(mean)) * _per_channel(factor) + _per_channel(bias)
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
@@ -108,7 +112,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Max": _broadcasting(tt.maximum),
     "MaxPool": _pool("max"),
     "Mul": _broadcasting(tt.mul),
-    "Pad": lambda node, x: _padded(x, node["pads"], node["value"]),
+    "Pad": _pad,
     "Pow": lambda node, x: x ** _number(x, node["exponent"]),
     "ReduceMean": lambda node, x: x.mean(node["axes"], keepdims=True),
     "Relu": lambda node, x: tt.nnet.relu(x),

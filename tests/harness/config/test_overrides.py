@@ -1,3 +1,4 @@
+import itertools
 from pathlib import Path
 
 import pytest
@@ -46,3 +47,10 @@ def test_without_multirun_a_variable_keeps_its_commas(points):
 def test_any_file_name_can_be_given(points, tmp_path, name):
     (tmp_path / name).touch()
     assert [point.spec.model.path for point in points(f"model.path={name}")] == [tmp_path / name]
+
+
+def test_a_wide_sweep_is_assembled_as_hydra_would_compose_it(points):
+    axes = {"framework": ("torch", "theano"), "dtype": ("float32", "int8"), "workload": ("forward", "dataloader")}
+    swept = points(*(f"{group}={','.join(choices)}" for group, choices in axes.items()))
+    singly = [points(*map("{}={}".format, axes, choices))[0] for choices in itertools.product(*axes.values())]
+    assert swept == singly

@@ -1,12 +1,14 @@
 import pytest
 
 from harness import machine
-from harness.execution.plan import check_points, plan_runs
+from harness.execution.plan import Venue, check_points, interleaved, plan_runs
 
 
 @pytest.fixture
 def plan(points):
-    return lambda *arguments: plan_runs(check_points(points(*arguments), (), ["guess_once"]), "sweep", print)
+    return lambda *arguments: plan_runs(
+        check_points(points(*arguments), (), ["guess_once"]), "sweep", print, Venue(1, is_this_host=True)
+    )
 
 
 @pytest.fixture
@@ -58,3 +60,16 @@ def test_a_mac_that_is_too_old(plan, apple_silicon, monkeypatch):
 def test_an_architecture_that_the_recipe_lacks(plan):
     verdict = plan("framework=nnabla", "platform=mac", "platform.arch=arm64")[0].verdict
     assert (verdict.status, "mac-x86_64" in verdict.reason) == ("unsupported", True)
+
+
+def test_rounds_are_interleaved_in_a_seeded_order(plan):
+    def order(seed):
+        return [
+            (run.request.round, run.request.batch) for run in interleaved(plan("batch=range(1,9)", "rounds=3", seed))
+        ]
+
+    first = order("seed=0")
+    assert [number for number, _ in first] == [0] * 8 + [1] * 8 + [2] * 8
+    assert len({tuple(batch for _, batch in first[start : start + 8]) for start in (0, 8, 16)}) == 3
+    assert first == order("seed=0") != order("seed=1")
+    assert len({run.point_id for run in plan("rounds=3")}) == 1

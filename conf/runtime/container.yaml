@@ -1,0 +1,3 @@
+name: container
+image: debian:trixie
+engine: auto

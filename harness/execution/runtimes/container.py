@@ -1,0 +1,93 @@
+"""A container that is ready to be entered, and the command that enters it."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import machine
+
+_PROVIDED = ("/dev", "/proc", "/sys", "/tmp")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a worker needs inside. Each path is the same there as outside."""
+
+    readable: Sequence[Path]
+    writable: Sequence[Path]
+    variables: Mapping[str, str]
+    memory_bytes: int | None
+    wants_gpu: bool
+    name: str
+
+
+@dataclass(frozen=True)
+class Container:
+    engine: str
+    program: str
+    image: str
+    # The image's files, for the fixers to judge by, and for bubblewrap to run in.
+    root: Path
+    # Changes when the image's content does.
+    identity: str
+
+    @property
+    def has_own_processes(self) -> bool:
+        """A daemon starts them, so they are not our descendants."""
+        return self.engine != "bubblewrap"
+
+    def command(self, inner: Sequence[str | Path], entry: Entry) -> list[str | Path]:
+        enter = self._by_daemon if self.has_own_processes else self._by_bubblewrap
+        return [self.program, *enter(entry, inner[0]), *inner[1:]]
+
+    def remove(self, name: str) -> None:
+        if self.has_own_processes:
+            machine.output_of(self.program, "rm", "--force", name)
+
+    def _by_bubblewrap(self, entry: Entry, program: str | Path) -> list[str | Path]:
+        arguments: list[str | Path] = ["--unshare-net", "--unshare-pid", "--unshare-ipc", "--die-with-parent"]
+        arguments += _bound_root(self.root, Path("/"), [*entry.readable, *entry.writable])
+        arguments += ["--dev", "/dev", "--proc", "/proc", "--ro-bind", "/sys", "/sys", "--tmpfs", "/tmp"]
+        for path, writable in _mounts(entry):
+            arguments += ["--bind" if writable else "--ro-bind", path, path]
+        return [*arguments, "--chdir", "/tmp", program]
+
+    def _by_daemon(self, entry: Entry, program: str | Path) -> list[str | Path]:
+        arguments: list[str | Path] = ["run", "--rm", "--init", "--name", entry.name, "--network", "none"]
+        # Files that the worker writes must be ours. Rootless Podman's root is us already.
+        arguments += ["--user", f"{os.getuid()}:{os.getgid()}"] if self.engine == "docker" else []
+        arguments += ["--pull", "never", "--security-opt", "label=disable", "--shm-size", "1g", "--workdir", "/tmp"]
+        if entry.wants_gpu:
+            arguments += ["--gpus", "all"] if self.engine == "docker" else ["--device", "nvidia.com/gpu=all"]
+        if limit := entry.memory_bytes:
+            arguments += ["--memory", str(limit), "--memory-swap", str(limit)]
+            arguments += [] if entry.wants_gpu else ["--ulimit", f"data={limit}"]
+        for path, writable in _mounts(entry):
+            quoted = str(path).replace('"', '""')
+            arguments += [
+                "--mount",
+                f'type=bind,"source={quoted}","target={quoted}"' + ("" if writable else ",readonly"),
+            ]
+        # By name alone, so that no value shows in the list of processes.
+        arguments += [each for name in entry.variables for each in ("--env", name)]
+        return [*arguments, "--entrypoint", program, self.identity]
+
+
+def _mounts(entry: Entry) -> list[tuple[Path, bool]]:
+    """Outer folders first, so that they hide no inner one."""
+    return sorted((dict.fromkeys(entry.readable, False) | dict.fromkeys(entry.writable, True)).items())
+
+
+def _bound_root(root: Path, folder: Path, mounts: Sequence[Path]) -> Iterator[str | Path]:
+    """The image, read-only. A folder that something is mounted under is bound piece by piece, to leave room for it."""
+    for source in sorted((root / folder.relative_to("/")).iterdir()):
+        inside = folder / source.name
+        if str(inside) in _PROVIDED or inside in mounts:
+            continue
+        if source.is_symlink():
+            yield from ("--symlink", source.readlink(), inside)
+        elif any(mount.is_relative_to(inside) for mount in mounts):
+            yield from _bound_root(root, inside, mounts) if os.access(source, os.R_OK) else ()
+        else:
+            yield from ("--ro-bind", source, inside)

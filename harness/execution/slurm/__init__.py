@@ -1,0 +1,1 @@
+"""Sweeps on Slurm, through the submitit launcher of Hydra."""

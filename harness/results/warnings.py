@@ -1,0 +1,85 @@
+"""Signs that a run's timings can't be trusted, each with its remedy."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+
+from harness.results.record import Caution, Host, Request, Timings
+from harness.worker.sampling import median_interval, per_cycle
+
+_NOTABLE_CHANGE = 0.05
+_CROWDING_CORES = 0.3
+_FEWEST_FOR_SHAPE = 18
+_SMALLEST_HUMP = 0.2
+# Splitting an even spread in two puts its halves 3.5 deviations apart, and a bell curve 2.7.
+_HUMPS_APART = 5
+
+
+def find_warnings(request: Request, timings: Timings | None, host: Host) -> list[Caution]:
+    return [*_of_the_samples(request, timings), *_of_the_machine(request, host)] if timings else []
+
+
+def _of_the_samples(request: Request, timings: Timings) -> Iterator[Caution]:
+    wanted = request.params["measure.precision"]
+    if "measure.steps" not in request.params and (timings.precision is None or timings.precision > wanted):
+        reached = "too few steps for an interval" if timings.precision is None else f"{timings.precision:.1%}"
+        message = f"The precision of {wanted:.1%} within this process was not reached: {reached}."
+        yield Caution("imprecise", message, "Raise measure.max_time, or ask for a wider measure.precision.")
+    if timings.steady is False:
+        message = "The warm-up ran out of time before the steps were seen to be steady."
+        yield Caution("unsteady", message, "Raise measure.max_time, or set measure.warmup.")
+    turns = per_cycle(timings.samples_s, len(request.params.get("workload.batches") or [1]))
+    if len(turns) < _FEWEST_FOR_SHAPE or min(turns) <= 0:
+        return
+    if change := drift(turns):
+        message = (
+            f"The last third of the steps was {abs(change):.0%} {'slower' if change > 0 else 'faster'} than the first."
+        )
+        remedy = "Let the machine cool, and stop other work." if change > 0 else "Set a longer measure.warmup."
+        yield Caution("drift", message, remedy)
+    elif ratio := two_humps(turns):
+        message = f"The steps fall into two groups, one {ratio - 1:.0%} slower, so the median may jump between them."
+        yield Caution("two_humps", message, "Try threads=1 or pin the call with taskset, and compare by rounds.")
+
+
+def _of_the_machine(request: Request, host: Host) -> Iterator[Caution]:
+    others = host.other_load
+    if others is not None and min(others, others + request.threads - (host.cores or 1)) > _CROWDING_CORES:
+        message = f"Other work kept {others:.1f} of {host.cores} cores busy during the steps."
+        yield Caution("busy", message, "Stop it, or leave it room with fewer threads.")
+    if request.threads > host.usable_cores:
+        message = f"{request.threads} threads shared {host.usable_cores} cores."
+        yield Caution("too_many_threads", message, f"Use threads={host.usable_cores} or fewer.")
+    if host.translated or any(name in (host.cpu or "") for name in ("QEMU TCG", "VirtualApple")):
+        message = "The framework ran under emulation, so these are not this hardware's own timings."
+        yield Caution("emulated", message, "Use a build for this machine's architecture, or a machine of the build's.")
+
+
+def drift(samples: Sequence[float]) -> float | None:
+    """How much the last third differs from the first, if that is notable and beyond chance."""
+    third = len(samples) // 3
+    first, last = samples[:third], samples[-third:]
+    early, late = median_interval(first), median_interval(last)
+    change = statistics.median(last) / statistics.median(first) - 1
+    apart = early and late and (early[1] < late[0] or late[1] < early[0])
+    return change if apart and abs(change) > _NOTABLE_CHANGE else None
+
+
+def two_humps(samples: Sequence[float]) -> float | None:
+    """The slower group's time over the faster's, if there are two clear groups."""
+    logarithms = sorted(map(math.log, samples))
+    count, sums = len(logarithms), [0.0, *itertools.accumulate(logarithms)]
+    least = math.ceil(count * _SMALLEST_HUMP)
+    split = max(
+        range(least, count - least + 1), key=lambda at: (sums[-1] * at / count - sums[at]) ** 2 / (at * (count - at))
+    )
+    groups = logarithms[:split], logarithms[split:]
+    centres = [statistics.median(group) for group in groups]
+    # The median deviation, scaled to match a bell curve's, so that a few stray steps don't hide the humps.
+    spread = max(
+        1.4826 * statistics.median(abs(each - centre) for each in group)
+        for group, centre in zip(groups, centres, strict=True)
+    )
+    gap = centres[1] - centres[0]
+    return math.exp(gap) if gap > max(_HUMPS_APART * spread, _NOTABLE_CHANGE) else None

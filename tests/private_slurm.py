@@ -1,0 +1,81 @@
+"""A one-node Slurm from Debian's packages, in a network namespace of its own that has only loopback."""
+
+import contextlib
+import os
+import platform
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.calls import wait_until
+
+CONFIG = """\
+ClusterName=private
+SlurmctldHost={host}(127.0.0.1)
+AuthType=auth/munge
+AuthInfo=socket={folder}/munge.socket
+CredType=cred/munge
+SlurmUser=root
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+JobAcctGatherType=jobacct_gather/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+SlurmdParameters=config_overrides
+CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
+KillWait=20
+ReturnToService=2
+NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
+PartitionName=main Nodes=ALL Default=YES State=UP
+"""
+
+
+@dataclass
+class Slurm:
+    # Put before a command, to run it where the cluster is.
+    inside: list[str]
+    # The node has a disk of its own here.
+    unshared: Path
+
+    def __call__(self, *command):
+        return subprocess.run([*self.inside, *command], capture_output=True, text=True).stdout
+
+
+@contextlib.contextmanager
+def private_slurm(folder):
+    (folder / "slurm.conf").write_text(CONFIG.format(host=platform.node().partition(".")[0], folder=folder))
+    (key := folder / "munge.key").write_bytes(os.urandom(128))
+    key.chmod(0o600)
+    (unshared := folder / "unshared").mkdir()
+    with contextlib.ExitStack() as running, (folder / "daemons.log").open("w") as log:
+
+        def start(*command):
+            process = running.enter_context(subprocess.Popen(command, stdout=log, stderr=log))
+            running.callback(process.terminate)
+            return process
+
+        holder = start("unshare", "--net", "sleep", "infinity")
+        wait_until(lambda: Path(f"/proc/{holder.pid}/ns/net").readlink() != Path("/proc/self/ns/net").readlink(), 30)
+        slurm = Slurm(
+            ["nsenter", f"--net=/proc/{holder.pid}/ns/net", "env", f"SLURM_CONF={folder}/slurm.conf"], unshared
+        )
+        slurm("ip", "link", "set", "lo", "up")
+        # Slurm resolves no name on a host whose only address is 127.0.0.1.
+        slurm("ip", "address", "add", "127.0.0.2/8", "dev", "lo")
+        files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
+        start(*slurm.inside, "munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *files)
+        wait_until((folder / "munge.socket").exists, 30)
+        start(*slurm.inside, "slurmctld", "-D")
+        start(*slurm.inside, "unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec slurmd -D', unshared)
+        wait_until(lambda: "idle" in slurm("sinfo"), 90)
+        try:
+            yield slurm
+        finally:
+            slurm("scancel", "--me")
+            wait_until(lambda: not slurm("squeue", "--noheader"), 90)
