@@ -2,9 +2,11 @@
 
 import os
 import re
+from itertools import takewhile
 
 from fixers.formats.binary import Binary
 from fixers.formats.image import Need
+from fixers.install.layout import ancestors
 from fixers.loaders.filesystem import FileSystem, is_within
 from fixers.loaders.process import Loaded
 
@@ -42,8 +44,12 @@ class Copies:
     def __init__(self, files: FileSystem, home: str, paths: list[str]) -> None:
         self._files, self._home = files, home
         self._by_stem: dict[str, list[str]] = {}
+        self._below: dict[tuple[str, str], list[str]] = {}  # (folder of the environment, file name) -> paths
         for path in dict.fromkeys(paths):
-            self._by_stem.setdefault(stem_and_version(os.path.basename(path))[0], []).append(path)
+            leaf = os.path.basename(path)
+            self._by_stem.setdefault(stem_and_version(leaf)[0], []).append(path)
+            for folder in takewhile(lambda folder: is_within(folder, home), ancestors(path)):
+                self._below.setdefault((folder, leaf), []).append(path)
         self._best: dict[object, str | None] = {}
 
     def relatives(self, leaf: str) -> list[tuple[str, Binary]]:
@@ -54,24 +60,31 @@ class Copies:
     def best(self, requester: Loaded, need: Need) -> str | None:
         key = requester.origin, requester.image.platform, need
         if key not in self._best:
-            self._best[key] = min(
-                self._usable(requester, need), key=lambda path: self._rank(requester, need, path), default=None
-            )
+            usable = self._nearest_usable(requester, need)
+            self._best[key] = min(usable, key=lambda path: self._rank(requester, need, path), default=None)
         return self._best[key]
 
-    def _usable(self, requester: Loaded, need: Need) -> list[str]:
-        found = [f"/usr/lib/{need.leaf}"] if need.name in _ON_EVERY_MAC else []
-        for path, binary in self.relatives(need.leaf):
-            image = binary.image_for(requester.image.platform)
-            if (
-                image
-                and answers_to(path, binary, need)
-                and image.versions.issuperset(need.versions)
-                and image.is_musl == requester.image.is_musl
-                and "/stubs/" not in path  # CUDA's stubs are for linking, and do nothing
-            ):
-                found.append(path)
-        return found
+    def _nearest_usable(self, requester: Loaded, need: Need) -> list[str]:
+        """Widens the search a folder at a time, so that its cost doesn't grow with the number of far copies."""
+        for folder in (requester.origin, *ancestors(requester.origin)):
+            if near := [
+                path for path in self._below.get((folder, need.leaf), ()) if self._serves(path, requester, need)
+            ]:
+                return near
+        system = [f"/usr/lib/{need.leaf}"] if need.name in _ON_EVERY_MAC else []
+        return system + [path for path, _ in self.relatives(need.leaf) if self._serves(path, requester, need)]
+
+    def _serves(self, path: str, requester: Loaded, need: Need) -> bool:
+        binary = self._files.binary(path)
+        image = binary.image_for(requester.image.platform) if binary else None
+        return bool(
+            binary
+            and image
+            and answers_to(path, binary, need)
+            and image.versions.issuperset(need.versions)
+            and image.is_musl == requester.image.is_musl
+            and "/stubs/" not in path  # CUDA's stubs are for linking, and do nothing
+        )
 
     def _rank(self, requester: Loaded, need: Need, path: str) -> tuple[object, ...]:
         """The right name before another name, the environment before --search, then the nearest."""
