@@ -1,0 +1,94 @@
+"""`python -m harness compare`: whether one store or setting is faster than another."""
+
+import argparse
+import math
+
+from harness.cli.parser import Parser
+from harness.cli.report import add_filter_flag, print_problems, terminal_width
+from harness.errors import UsageError
+from harness.report.comparison import Comparison, Sides, two_stores, two_values
+from harness.report.comparison_output import comparison_json, comparison_text
+from harness.report.selection import names_in, read_choice
+from harness.report.verdicts import ALPHA, MIN_EFFECT
+from harness.results.reading import collector_paused
+
+
+def _number(written: str) -> float:
+    try:
+        return float(written)
+    except ValueError:
+        return math.nan
+
+
+def _percent(written: str) -> float:
+    if not 0 <= (percent := _number(written.removesuffix("%"))) < math.inf:
+        raise argparse.ArgumentTypeError(f"{written!r} is no percentage. Give one such as 5")
+    return percent
+
+
+def _alpha(written: str) -> float:
+    if not 1e-6 <= (alpha := _number(written)) <= 0.5:
+        raise argparse.ArgumentTypeError(f"{written!r} won't do. Give a chance from 0.000001 to 0.5, such as {ALPHA}")
+    return alpha
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        prog="python -m harness compare",
+        usage="%(prog)s BASE NEW [flags]\n       %(prog)s [STORE ...] --by KEY=A,B [flags]",
+        description="For each point on both sides: the ratio of the step times, its interval, and a verdict. "
+        "A verdict needs rounds: six a side for up to four points, eight for 64.",
+    )
+    add = parser.add_argument
+    add("stores", nargs="*", metavar="STORE", help="any folder with records under it")
+    add("--by", action="append", default=[], metavar="KEY=A,B", help="compare two values of a key; A is the base")
+    add_filter_flag(parser)
+    add("--ignore", action="append", metavar="KEYS", help="let partners differ in these keys too")
+    add(
+        "--fail-slower",
+        type=_percent,
+        metavar="PERCENT",
+        help="exit 1 on a larger slowdown, or a point that no longer runs; 2 with too little to judge",
+    )
+    add(
+        "--min-effect",
+        type=_percent,
+        metavar="PERCENT",
+        help=f"the least difference for a verdict; default: {MIN_EFFECT * 100:g}, or 0 if the sides were interleaved",
+    )
+    add("--alpha", type=_alpha, default=ALPHA, help=f"the chance of any false verdict; default: {ALPHA}")
+    add("--json", action="store_true", help="print the comparison as JSON")
+    return parser
+
+
+def _sides(flags: argparse.Namespace, problems: list[str]) -> Sides:
+    filters = [read_choice("--where", each) for each in flags.where]
+    if len(flags.by) > 1:
+        raise UsageError("One key is compared at a time. Give --by once, and fix other keys with --where.")
+    if flags.by:
+        return two_values(flags.stores, read_choice("--by", flags.by[0]), filters, problems)
+    if len(flags.stores) != 2:
+        raise UsageError(
+            "Give two stores, as in `compare BASE NEW`, or one with --by, as in `--by dtype=float32,int8`."
+        )
+    return two_stores(flags.stores[0], flags.stores[1], filters, problems)
+
+
+def main(arguments: list[str]) -> int:
+    flags = _parser().parse_intermixed_args(arguments)
+    problems: list[str] = []
+    with collector_paused():
+        try:
+            sides = _sides(flags, problems)
+        finally:
+            print_problems(problems)
+        min_effect = None if flags.min_effect is None else flags.min_effect / 100
+        comparison = Comparison(sides, names_in(flags.ignore), flags.alpha, min_effect)
+        gate = None if flags.fail_slower is None else comparison.gate(flags.fail_slower)
+        if flags.json:
+            print(comparison_json(comparison, gate, problems), end="", flush=True)
+        else:
+            print(comparison_text(comparison, gate, terminal_width()), end="", flush=True)
+    if not comparison.matches:
+        raise UsageError(f"No point has a partner. {comparison.how_to_pair()}")
+    return gate.exit_status if gate else 0

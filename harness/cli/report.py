@@ -1,0 +1,111 @@
+"""`python -m harness report`: tables and pages from stores of records."""
+
+import argparse
+import shutil
+import sys
+from collections.abc import Callable
+
+from harness.cli.parser import Parser
+from harness.report import exports
+from harness.report.figures import FIGURES
+from harness.report.files import STDOUT, check_targets, file_name, save
+from harness.report.markdown import report_markdown
+from harness.report.overview import Layout, Overview
+from harness.report.selection import names_in, read_choice
+from harness.report.terminal import report_text
+from harness.report.text import one_line
+from harness.results.reading import collector_paused
+
+_MOST_PROBLEMS = 50
+
+
+def _page(overview: Overview, title: str) -> str:
+    from harness.report.page import report_page
+
+    return report_page(overview, title)
+
+
+def _workbook(overview: Overview, _title: str) -> bytes:
+    from harness.report.workbook import report_workbook
+
+    return report_workbook(overview)
+
+
+# By flag: its help, and what makes the file.
+_FORMATS: dict[str, tuple[str, Callable[[Overview, str], str | bytes]]] = {
+    "--html": ("one page with the table, charts and every run", _page),
+    "--markdown": ("the table as Markdown", report_markdown),
+    "--csv": ("every key and figure; or the table, if you shape it", lambda view, _: exports.report_csv(view)),
+    "--dl-benchmark-csv": ("CSV with dl-benchmark's columns", lambda view, _: exports.dl_benchmark_csv(view)),
+    "--xlsx": ("a workbook with the table and all the data", _workbook),
+}
+
+
+def add_filter_flag(parser: Parser) -> None:
+    parser.add_argument(
+        "--where", action="append", default=[], metavar="KEY=A,B", help="keep only these values; may be repeated"
+    )
+
+
+def terminal_width() -> int | None:
+    return max(shutil.get_terminal_size().columns, 40) if sys.stdout.isatty() else None
+
+
+def print_problems(problems: list[str]) -> None:
+    for problem in problems[:_MOST_PROBLEMS]:
+        print(f"warning: {problem}", file=sys.stderr)
+    if len(problems) > _MOST_PROBLEMS:
+        print(f"warning: and {len(problems) - _MOST_PROBLEMS:,} more, which --json lists.", file=sys.stderr)
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        prog="python -m harness report",
+        description="Show the records of one store or several. Rounds of a point are combined, and nothing else is.",
+        epilog=f"Figures: {', '.join(FIGURES)}, and any metric, such as waiting_share or max_batch. "
+        "A FILE of - is standard output.",
+    )
+    add = parser.add_argument
+    add("stores", nargs="*", metavar="STORE", help="any folder with records under it; default: outputs")
+    add_filter_flag(parser)
+    add("--rows", action="append", metavar="KEYS", help="keys down the side; default: those that vary")
+    add("--columns", action="append", metavar="KEYS", help="keys across the top")
+    add("--values", action="append", metavar="NAMES", help="the figures in the cells")
+    add("--each-run", action="store_true", help="keep rounds apart")
+    add("--title", default="Rigbench report", metavar="TEXT", help="for the page and the Markdown")
+    for flag, (purpose, _) in _FORMATS.items():
+        add(flag, metavar="FILE", dest=flag, type=file_name, help=purpose)
+    add("--json", action="store_true", help="print every key and figure as JSON")
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    flags = _parser().parse_intermixed_args(arguments)
+    files = {flag: name for flag in _FORMATS if (name := getattr(flags, flag)) is not None}
+    check_targets(files | ({"--json": STDOUT} if flags.json else {}))
+    with collector_paused():
+        _report(flags, files)
+    return 0
+
+
+def _report(flags: argparse.Namespace, files: dict[str, str]) -> None:
+    filters = [read_choice("--where", each) for each in flags.where]
+    layout = Layout(names_in(flags.rows), names_in(flags.columns), names_in(flags.values))
+    problems: list[str] = []
+    try:
+        overview = Overview(flags.stores, filters, layout, problems, each_run=flags.each_run)
+    finally:
+        print_problems(problems)
+    if flags.json and not layout.is_chosen:
+        shown = exports.report_json(overview)
+    else:
+        # This finds a mistake in the layout before any file is written.
+        shown = report_text(overview, terminal_width())
+        shown = exports.report_json(overview) if flags.json else shown
+    # Files come first, since a reader such as `head` may close the pipe.
+    for flag, name in sorted(files.items(), key=lambda file: file[1] == STDOUT):
+        save(flag, name, _FORMATS[flag][1](overview, flags.title))
+    if STDOUT not in files.values():
+        print(shown, end="", flush=True)
+    if written := [name for name in files.values() if name != STDOUT]:
+        print(one_line(f"Wrote {', '.join(written)}"), file=sys.stderr)

@@ -1,0 +1,183 @@
+// The charts, as SVG. Lines differ in marker and dash as well as in colour, so they survive a grey print.
+
+const MOST_TIMES = 60;
+const MOST_SHORTAGES = 40;
+const COLOURS = ["#0b5cad", "#c2570c", "#13795b", "#8a3ea8", "#1b2430", "#a8231b", "#7a6a00", "#00798f"];
+const DASHES = ["none", "7 3", "2 3", "9 3 2 3"];
+const MARKERS = [
+  "M-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
+  "M-3.6-3.6h7.2v7.2h-7.2z",
+  "M0-5l4.8 8.5h-9.6z",
+  "M0-5.2l5.2 5.2-5.2 5.2-5.2-5.2z",
+  "M0 5l4.8-8.5h-9.6z",
+  "M-5 0l8.5 4.8v-9.6z",
+  "M5 0l-8.5 4.8v-9.6z",
+  "M-1.7-5h3.4v3.3h3.3v3.4h-3.3v3.3h-3.4v-3.3h-3.3v-3.4h3.3z",
+];
+const CROSS = "M-5-5l10 10M5-5l-10 10";
+
+const tickLabel = (value) => Number(value.toPrecision(3)).toLocaleString("en-US", { maximumFractionDigits: 9 });
+const label = (x, y, text, anchor, kind = "soft") => shape("text", { x, y, "text-anchor": anchor, class: kind }, text);
+const gridLine = (x1, y1, x2, y2) => shape("line", { x1, y1, x2, y2, class: "grid" });
+const canvas = (width, height, title, ...parts) =>
+  shape("svg", { viewBox: `0 0 ${width} ${height}`, width, height, role: "img", "aria-label": title }, ...parts);
+
+function marker(path, x, y, colour, hollow, title) {
+  const style = { d: path, transform: `translate(${x} ${y})`, stroke: colour, "stroke-width": path === CROSS ? 2.5 : 1.3 };
+  return shape("path", { ...style, fill: hollow ? "#fff" : colour }, title && shape("title", {}, title));
+}
+
+function logScale(values, from, to) {
+  const [low, high] = [Math.min(...values) / 1.15, Math.max(...values) * 1.15];
+  const scale = (value) => from + ((to - from) * Math.log(value / low)) / Math.log(high / low);
+  const steps = high / low > 3000 ? [1] : high / low > 5 ? [1, 2, 5] : [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8];
+  scale.ticks = [];
+  for (let power = Math.floor(Math.log10(low)); 10 ** power <= high; power++) {
+    scale.ticks.push(...steps.map((step) => step * 10 ** power).filter((tick) => tick >= low && tick <= high));
+  }
+  return scale;
+}
+
+// From zero, unless the values span so much that the small ones would vanish.
+function valueScale(values, from, to) {
+  const highest = Math.max(...values);
+  if (highest / Math.min(...values) > 40) return Object.assign(logScale(values, from, to), { isLog: true });
+  const power = 10 ** Math.floor(Math.log10(highest / 5));
+  const step = [1, 2, 5, 10].map((factor) => factor * power).find((size) => highest / size <= 5.001);
+  const count = Math.floor(highest / step) + 1;
+  const scale = (value) => from + ((to - from) * value) / (count * step);
+  scale.ticks = Array.from({ length: count + 1 }, (_, place) => place * step);
+  return scale;
+}
+
+const chapter = (id, title, hint, ...parts) =>
+  element("section", { id }, element("h2", {}, title), element("p", { class: "hint" }, hint), ...parts);
+const onlyFirst = (most, count, what) => (count > most ? ` These are the first ${most} of ${count.toLocaleString("en-US")} ${what}: filter or sort to see others.` : "");
+const timeOf = (point) => median(timedRuns(point).map((run) => runs.median[run]));
+
+function timesChart(visible) {
+  const timed = visible.filter((point) => points.timed[point]);
+  const drawn = timed.slice(0, MOST_TIMES).filter((point) => timeOf(point) > 0);
+  if (!drawn.length) return null;
+  const keys = namingKeys(keysThatVary(drawn), drawn);
+  const names = drawn.map((point) => nameOf(point, keys)).map((name) => (name.length > 70 ? `${name.slice(0, 30)}\u2026${name.slice(-39)}` : name));
+  const [left, step, top] = [20 + 7 * Math.max(...names.map((name) => name.length)), 21, 22];
+  const [right, bottom] = [Math.max(left + 420, 860), top + step * drawn.length];
+  const rounds = drawn.map((point) => timedRuns(point).map((run) => runs.median[run] * 1000).filter((time) => time > 0).slice(0, 200));
+  const x = logScale([...rounds.flat(), ...drawn.map((point) => timeOf(point) * 1000)], left, right);
+  const inside = (time) => Math.min(Math.max(x(time * 1000), left), right);
+  const bands = drawn.map((_, place) => place % 2 === 0 && shape("rect", { x: 0, y: top + step * place, width: right + 220, height: step, class: "band" }));
+  const rows = drawn.map((point, place) => {
+    const [y, time, single] = [top + step * (place + 0.5), timeOf(point), points.timed[point] === 1];
+    const wrong = points.status[point] === "wrong";
+    const colour = wrong ? "#a8231b" : COLOURS[0];
+    const [low, high] = [inside(points.low[point]), inside(points.high[point])];
+    const marks = points.marks[point].length ? ` (${points.marks[point].join(", ")})` : "";
+    return [
+      label(6, y + 4, names[place], "start", ""),
+      !single && shape("path", { d: rounds[place].map((each) => `M${x(each)} ${y - 7}v14`).join(""), stroke: "#8a94a0" }),
+      points.low[point] > 0 && shape("path", { d: `M${low} ${y}H${high}`, stroke: colour, "stroke-width": single ? 1.5 : 3, class: "interval" }),
+      marker(wrong ? CROSS : MARKERS[0], x(time * 1000), y, colour, single),
+      label(right + 10, y + 4, seconds(time) + marks, "start", ""),
+    ];
+  });
+  const axis = x.ticks.map((tick) => [gridLine(x(tick), top - 3, x(tick), bottom), label(x(tick), top - 8, tickLabel(tick), "middle")]);
+  const hint = [
+    "The median step with its 95% interval; further left is faster.",
+    drawn.some((point) => points.timed[point] > 1) && "Each grey tick is a round.",
+    drawn.some((point) => points.timed[point] === 1) && "A hollow dot is a single round, whose interval is too narrow to compare by.",
+  ];
+  return chapter("times", "Times", hint.filter(Boolean).join(" ") + onlyFirst(MOST_TIMES, timed.length, "points"),
+    canvas(right + 220, bottom + 4, "Median step times", bands, axis, label(right + 10, top - 8, "ms, logarithmic", "start"), rows));
+}
+
+// The points that differ in nothing but the batch. A search for the largest batch gives a line of its own.
+function batchLines(visible) {
+  const keys = keysThatVary(visible, ["batch", "found_batch"]);
+  const lines = new Map();
+  for (const point of visible) {
+    const id = keys.map((key) => key.places[point]).join();
+    if (!lines.has(id)) lines.set(id, []);
+    const line = lines.get(id);
+    const [timed, limit] = [timedRuns(point), points["limits.memory"][point] / 2 ** 20];
+    const fitted = { batch: points.found_batch[point] || points.batch[point], point, limit };
+    const probes = points.metrics[point]?.probes;
+    for (const probe of Array.isArray(probes) ? probes : []) {
+      if (probe?.status === "ok" && probe.batch < fitted.batch) line.push({ ...fitted, batch: probe.batch, memory: probe.peak_rss_bytes / 2 ** 20 });
+    }
+    if (timed.length) {
+      line.push({ ...fitted, fps: median(timed.map((run) => runs.fps[run])), memory: timed.reduce((most, run) => Math.max(most, runs.peak[run]), 0) / 2 ** 20 });
+    }
+    if (points.shortage[point]) line.push({ batch: points.shortage[point].batch, point, limit, ranOut: true });
+  }
+  return [...lines.values()]
+    .map((line) => line.filter((each) => each.batch > 0).sort((one, other) => one.batch - other.batch))
+    .filter((line) => new Set(line.map((each) => each.batch)).size > 1);
+}
+
+const lineStyle = (place) => ({ stroke: COLOURS[place], "stroke-dasharray": DASHES[place % DASHES.length], "stroke-width": 1.6, fill: "none" });
+
+function batchChart(lines, field, title) {
+  const [width, height, left, right, top, bottom] = [600, 290, 62, 585, 34, 250];
+  const all = lines.flat();
+  const limits = field === "memory" ? [...new Set(all.map((each) => each.limit).filter((limit) => limit > 0))] : [];
+  const values = all.map((each) => each[field]).filter((value) => value > 0 && Number.isFinite(value));
+  if (!values.length) return null;
+  const x = logScale(all.map((each) => each.batch), left, right);
+  const y = valueScale([...values, ...limits], bottom, top);
+  const batches = [];
+  for (const batch of [...new Set(all.map((each) => each.batch))].sort((one, other) => one - other)) {
+    if (!batches.length || x(batch) - x(batches.at(-1)) > 42) batches.push(batch);
+  }
+  const drawn = lines.map((line, place) => {
+    const known = line.filter((each) => each[field] > 0 && Number.isFinite(each[field]));
+    const offset = (place - (lines.length - 1) / 2) * 3;
+    return [
+      shape("polyline", { points: known.map((each) => `${x(each.batch)},${y(each[field])}`).join(" "), ...lineStyle(place) }),
+      known.map((each) => marker(MARKERS[place], x(each.batch), y(each[field]), COLOURS[place], points.status[each.point] === "wrong", `batch ${each.batch}: ${figure(each[field])}`)),
+      line.filter((each) => each.ranOut).map((each) => marker(CROSS, x(each.batch) + offset, limits.length && each.limit ? y(each.limit) : bottom, COLOURS[place], true, `batch ${each.batch}: out of memory`)),
+    ];
+  });
+  return element("figure", {}, element("figcaption", {}, title + (y.isLog ? ", logarithmic" : "")), canvas(width, height, title,
+    y.ticks.map((tick) => [gridLine(left, y(tick), right, y(tick)), label(left - 6, y(tick) + 4, tickLabel(tick), "end")]),
+    batches.map((batch) => [gridLine(x(batch), bottom, x(batch), bottom + 5), label(x(batch), bottom + 17, batch.toLocaleString("en-US"), "middle")]),
+    limits.map((limit) => [shape("path", { d: `M${left} ${y(limit)}H${right}`, stroke: "#56616f", "stroke-dasharray": "4 4" }), label(left + 4, y(limit) - 5, `limit: ${figure(limit)} MiB`, "start")]),
+    label((left + right) / 2, height - 5, "batch (examples)", "middle"), ...drawn));
+}
+
+function batchCharts(visible) {
+  const found = batchLines(visible);
+  const lines = found.slice(0, COLOURS.length);
+  if (!lines.length) return null;
+  const keys = namingKeys(keysThatVary(visible, ["batch", "found_batch"]), lines.map((line) => line[0].point));
+  const legend = lines.map((line, place) => {
+    const marks = new Set(line.flatMap((each) => points.marks[each.point]).filter((mark) => ["wrong", "unchecked", "emulated"].includes(mark)));
+    const sample = canvas(38, 14, "", shape("path", { d: "M0 7H38", ...lineStyle(place) }), marker(MARKERS[place], 19, 7, COLOURS[place], false));
+    return element("li", {}, sample, nameOf(line[0].point, keys) + (marks.size ? ` (${[...marks].join(", ")})` : ""));
+  });
+  const hint = [
+    "A line joins points that differ only in the batch.",
+    lines.flat().some((each) => each.ranOut) && "A cross is a batch at which memory ran out (the table below names each).",
+    lines.flat().some((each) => points.status[each.point] === "wrong") && "A hollow marker is a wrong answer.",
+  ];
+  return chapter("batch", "Throughput and memory against batch", hint.filter(Boolean).join(" ") + onlyFirst(COLOURS.length, found.length, "lines"),
+    element("ul", { class: "legend" }, legend),
+    element("div", { class: "pair" }, batchChart(lines, "fps", "FPS (examples/s)"), batchChart(lines, "memory", "Peak RSS (MiB)")));
+}
+
+function shortageTable(visible) {
+  const short = visible.filter((point) => points.shortage[point]);
+  if (!short.length) return null;
+  const keys = shownKeys.filter((key) => !["batch", "found_batch", "limits.memory"].includes(key.name));
+  const rows = short.slice(0, MOST_SHORTAGES).map((point) => {
+    const found = points.shortage[point];
+    return [nameOf(point, keys), inWords(found.batch), mebibytes(found.limit_bytes), mebibytes(found.requested_bytes), ...[found.where, found.phase, found.operator, found.shapes].map(inWords)];
+  });
+  const headings = ["point", "batch", "limit (MiB)", "asked for (MiB)", "memory", "phase", "operator", "shapes"];
+  return chapter("shortages", "Where memory ran out", "As far as each framework tells." + onlyFirst(MOST_SHORTAGES, short.length, "points"),
+    element("div", { class: "scrolls" }, smallTable(headings, rows, [0, 4, 5, 6, 7])));
+}
+
+function drawCharts(visible) {
+  document.getElementById("charts").replaceChildren(...[timesChart(visible), batchCharts(visible), shortageTable(visible)].filter(Boolean));
+}

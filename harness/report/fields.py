@@ -1,0 +1,27 @@
+"""Reads the parts of a record that no one has checked. What is absent or of the wrong kind is unknown."""
+
+from typing import Any
+
+_LARGEST = 1e100
+
+
+def number(value: Any) -> float | None:
+    kind = type(value)
+    return value if (kind is float or kind is int) and -_LARGEST < value < _LARGEST else None
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    return value if type(value) is dict else {}
+
+
+def sequence(value: Any) -> list[Any]:
+    return value if type(value) is list else []
+
+
+def plain(value: Any) -> str | float | None:
+    """A value that fits in one cell, and can be a dictionary's key."""
+    if value is None or type(value) is str or number(value) is not None:
+        return value  # type: ignore[no-any-return]
+    if type(value) is list:
+        return f"[{','.join(map(str, value))}]"
+    return str(value).lower() if type(value) is bool else str(value)

@@ -1,0 +1,99 @@
+"""Stores for cases that can't be measured on demand. They are written through the record's own classes."""
+
+import copy
+import dataclasses
+import itertools
+import json
+import random
+from datetime import UTC, datetime, timedelta
+
+from harness.hashing import hash_data
+from harness.results.record import Correctness, Effective, EnvironmentFacts, Memory, ModelFacts, Record, Request
+from harness.results.statistics import summarise
+
+REQUEST = {
+    "platform": "linux",
+    "arch": "x86_64",
+    "framework": "onnxruntime",
+    "version": "1.16.3",
+    "dtype": "float32",
+    "algo": "guess_once",
+    "device": "cpu",
+    "model": "alexnet",
+    "workload": "forward",
+    "runtime": "host",
+    "batch": 1,
+    "threads": 1,
+    "seed": 0,
+    "round": 0,
+}
+HOST = {"name": "bench", "cpu": "Some CPU", "arch": "x86_64", "cores": 4, "memory_bytes": 2**34, "os": "Linux"}
+AWKWARD = (
+    "<script>alert(1)</script>",
+    "</script><img src=x onerror=alert(1)>",
+    "=1+1",
+    "@SUM(1;1)",
+    'it\'s "quoted", with; separators | and\ttabs',
+    "two\nlines",
+    "**bold** [link](x) `code` \\| {{ 7*7 }} &amp; $(id)",
+    "<r><t>rich</t></r>",
+    "caf\u00e9 \u6a21\u578b",
+)
+_SECONDS = itertools.count()
+
+
+def record(time=0.01, *, status="ok", reason=None, samples=None, params=None, edits=None, **request):
+    """Each starts a second after the one before. `edits` sets further fields, as {"host.cpu": "Other"}."""
+    asked = Request(**REQUEST | request, params={"limits.memory": None, "limits.timeout": 600.0} | (params or {}))
+    timed = status in ("ok", "wrong")
+    facts = {"samples_s": samples or [time] * 6, "warmup_samples_s": [], "compile_s": 0.5}
+    made = dataclasses.asdict(
+        Record(
+            rigbench_version="0.1.0",
+            started_at=(datetime(2025, 1, 1, tzinfo=UTC) + timedelta(seconds=next(_SECONDS))).isoformat(),
+            sweep_id="sweep",
+            point_id=hash_data(vars(asked) | {"round": None})[:16],
+            status=status,
+            reason=reason or (None if status == "ok" else f"It ended {status}."),
+            request=asked,
+            model=ModelFacts(source_format="onnx", input_shape=[asked.batch, 3, 227, 227]),
+            effective=Effective(device=asked.device, dtype=asked.dtype, threads=asked.threads)
+            if timed
+            else Effective(),
+            timings=summarise(facts, asked.batch) if timed else None,
+            memory=Memory(peak_rss_bytes=2**28),
+            correctness=Correctness(passed=status == "ok", max_error=1e-5, fail_ratio=0.0) if timed else Correctness(),
+            environment=EnvironmentFacts(lock_sha256=hash_data([asked.framework, asked.version])),
+            host=HOST,
+        )
+    )
+    return edited(made, edits or {})
+
+
+def edited(original, edits):
+    made = copy.deepcopy(original)
+    for path, value in edits.items():
+        *sections, name = path.split(".")
+        holder = made
+        for section in sections:
+            holder = holder[section]
+        holder[name] = value
+    return made
+
+
+def rounds(count, time=0.01, **request):
+    """Lazy, so that `in_turn` can interleave several. They scatter by 0.3%."""
+    noise = random.Random(repr((time, request)))
+    return (record(time * noise.uniform(0.997, 1.003), round=turn, **request) for turn in range(count))
+
+
+def in_turn(*series):
+    return [each for turn in zip(*series, strict=True) for each in turn]
+
+
+def save(store, records):
+    for each in records:
+        folder = store / "sweep" / f"{next(_SECONDS):06}"
+        folder.mkdir(parents=True)
+        (folder / "result.json").write_text(json.dumps(each, indent=1))
+    return store
