@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 
 from harness.config.composer import Composer
@@ -27,3 +29,11 @@ def points(tmp_path, monkeypatch):
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RIGBENCH_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def closed_port():
+    """Ours, and refusing: it is bound and doesn't listen."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"

@@ -1,41 +1,178 @@
 """`python -m harness env`: the frameworks' environments and locks."""
 
 import argparse
+import shutil
 import sys
+import tempfile
+import time
+from datetime import datetime
+from pathlib import Path
 
 from harness.cli.listing import recipes_by_framework
 from harness.cli.parser import Parser
 from harness.cli.run import config_folders
+from harness.cli.tables import print_table
+from harness.config import values
 from harness.config.composer import Composer
 from harness.config.overrides import read_arguments
-from harness.durable import write_atomically
+from harness.config.points import expand
+from harness.durable import is_finished, write_atomically
+from harness.environments import housekeeping
+from harness.environments.export import export_environment
 from harness.environments.lock import read_lock
 from harness.environments.locking import committed_lock_file, resolve
 from harness.environments.selection import listed_selections
+from harness.errors import RigbenchError, UsageError, suggest
+from harness.execution.plan import Run, Venue, check_points, plan_runs
+from harness.execution.preparation import Preparer
+from harness.locations import cache_root
+from harness.results.store import require_writable
+from harness.units import format_bytes
+
+_LAST_LINES = 30
 
 
 def main(arguments: list[str]) -> int:
     parser = Parser(prog="python -m harness env", description="Manage the frameworks' environments and locks.")
-    actions = parser.add_subparsers(required=True, metavar="ACTION")
-    lock = actions.add_parser("lock", help="write the locks that a recipe lacks, beside it")
-    lock.add_argument("settings", nargs="*", metavar="framework=NAME", help="default: every framework")
-    lock.add_argument("--upgrade", action="store_true", help="resolve current locks anew too")
-    lock.add_argument("--config-dir", "-cd", action="append", default=[], metavar="DIR", help="your own configs too")
-    lock.set_defaults(action=_lock)
-    flags = parser.parse_args(arguments)
-    flags.action(flags)
+    actions = parser.add_subparsers(required=True, metavar="ACTION", dest="name")
+    made = {}
+    for action, purpose in (
+        (_list, "show the cache: sizes and last use"),
+        (_build, "build what a run with these keys needs, and run nothing"),
+        (_lock, "write the locks that a recipe lacks, beside it"),
+        (_export, "write an environment as wheels that install with no network"),
+        (_prune, "remove environments that are not in use"),
+    ):
+        made[action] = actions.add_parser(action.__name__[1:], help=purpose, description=purpose)
+        made[action].set_defaults(action=action)
+    for action in (_build, _lock, _export):
+        made[action].add_argument("settings", nargs="*", metavar="key=value", help="as for a run")
+        made[action].add_argument(
+            "--config-dir", "-cd", action="append", default=[], metavar="DIR", help="your configs"
+        )
+    made[_lock].add_argument("--upgrade", action="store_true", help="resolve current locks anew too")
+    made[_export].add_argument("--to", "-o", required=True, metavar="DIR", help="a new or empty folder")
+    made[_prune].add_argument("settings", nargs="*", metavar="NAME", help="only those whose names start so")
+    made[_prune].add_argument("--older-than", metavar="TIME", help="only those not used for this long, such as 30d")
+    made[_prune].add_argument("--all", action="store_true", help="weights, references, wheels, images and tools too")
+    made[_prune].add_argument("--dry-run", action="store_true", help="only show what would go")
+    # Keys may stand on both sides of a flag.
+    flags, later = parser.parse_known_args(arguments)
+    if unknown := [each for each in later if each.startswith("-") or "settings" not in flags]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    flags.settings = [*getattr(flags, "settings", []), *later]
+    return int(flags.action(flags))
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def _list(_: argparse.Namespace) -> int:
+    environments = housekeeping.cached_environments()
+    rows = [
+        [
+            each.folder.name if each in environments else f"({each.folder.name})",
+            format_bytes(each.size_bytes),
+            f"{datetime.fromtimestamp(each.last_use):%Y-%m-%d %H:%M}",
+            "in use" if each.in_use else "" if each not in environments or is_finished(each.folder) else "unfinished",
+        ]
+        for each in [*environments, *housekeeping.cached_shared_kinds()]
+    ]
+    if rows:
+        print_table(["name", "size", "last use", ""], rows, numeric=["size"])
+    print(f"\nThe cache is {cache_root()}." if rows else f"The cache {cache_root()} is empty. A run fills it.")
     return 0
 
 
-def _lock(flags: argparse.Namespace) -> None:
+def _prune(flags: argparse.Namespace) -> int:
+    try:
+        before = time.time() - (values.duration(flags.older_than) if flags.older_than else -1)
+    except ValueError as error:
+        raise UsageError(f"--older-than {flags.older_than} is not valid. {error}") from None
+    cached = housekeeping.cached_environments() + (housekeeping.cached_shared_kinds() if flags.all else [])
+    for start in flags.settings:
+        if not any(each.folder.name.startswith(start) for each in cached):
+            raise UsageError(
+                f"Nothing in the cache starts with '{start}'. {suggest(start, (each.folder.name for each in cached))}"
+            )
+    freed = 0
+    for each in cached:
+        if each.folder.name.startswith(tuple(flags.settings) or "") and each.last_use < before:
+            size = each.size_bytes
+            gone = not each.in_use if flags.dry_run else each.remove()
+            freed += size * gone
+            verb = "kept, as it is in use:" if not gone else "would remove" if flags.dry_run else "removed"
+            print(f"{verb} {each.folder.name} ({format_bytes(size)})")
+    print(f"{format_bytes(freed)} {'would go' if flags.dry_run else 'removed'}.")
+    return 0
+
+
+def _planned(flags: argparse.Namespace) -> list[Run]:
     composer = Composer(config_folders(flags.config_dir))
-    recipes = recipes_by_framework(composer)
-    for name in read_arguments(flags.settings, composer, multirun=True).get("framework", recipes):
-        for selection in listed_selections(recipes[name]):
+    points = expand(composer, read_arguments(flags.settings, composer, multirun=True))
+    checked = check_points(points, composer.folders, composer.options("algo"))
+    require_writable(cache_root(), "The cache", "Name another in the variable RIGBENCH_CACHE.")
+    # The device may be on another machine, as on a cluster.
+    return plan_runs(checked, "", _say, Venue(1, is_this_host=False))
+
+
+def _failure(run: Run) -> str | None:
+    if not run.verdict or run.verdict.status == "prepared":
+        return None
+    return "\n".join([*run.verdict.log.splitlines()[-_LAST_LINES:], f"{run.verdict.status}: {run.verdict.reason}"])
+
+
+def _build(flags: argparse.Namespace) -> int:
+    preparer = Preparer(_say)
+    runs = [preparer.with_environment(run) for run in _planned(flags)]
+    for failure in dict.fromkeys(filter(None, map(_failure, runs))):
+        _say(failure)
+    built = dict.fromkeys(run.environment.prefix for run in runs if run.environment and not _failure(run))
+    print("".join(f"{prefix}\n" for prefix in built), end="")
+    return int(not built or any(run.verdict.status.endswith("_failed") for run in runs if run.verdict))
+
+
+def _export(flags: argparse.Namespace) -> int:
+    folder = values.path(flags.to)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} is there already, and not an empty folder. Name a new one.")
+    run, *others = _planned(flags)
+    if run.spec.framework.python or any(each.lock != run.lock for each in others):
+        raise UsageError(
+            "An export holds one environment that Rigbench builds. Give one framework, version and platform."
+        )
+    if run.lock and not run.lock.source and not run.recipe.version_among({each.name: "-" for each in run.lock.wheels}):
+        raise UsageError(f"This build of {run.recipe.title} comes from conda-forge, so there are no wheels to export.")
+    require_writable(folder.parent, "The folder", "Name another with --to.")
+    run = Preparer(_say).with_environment(run)
+    if failure := _failure(run):
+        raise RigbenchError(failure)
+    assert run.environment
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
+        (draft := Path(scratch, "export")).mkdir()
+        export_environment(run.recipe, run.environment, draft)
+        folder.mkdir(exist_ok=True)
+        for entry in draft.iterdir():
+            shutil.move(entry, folder)
+    print(f"Exported to {folder}. Its README.txt says how to install it.")
+    return 0
+
+
+def _lock(flags: argparse.Namespace) -> int:
+    composer = Composer(config_folders(flags.config_dir))
+    recipes, axes = recipes_by_framework(composer), read_arguments(flags.settings, composer, multirun=True)
+    if axes.keys() - {"framework"}:
+        raise UsageError(
+            "`env lock` takes only framework=NAME. To lock another version, add it to the recipe's releases."
+        )
+    for name in axes.get("framework", recipes):
+        for selection in listed_selections(recipes[name]) if not recipes[name].source else []:
             file = committed_lock_file(selection)
             if flags.upgrade or not file.exists() or read_lock(file).fingerprint != selection.fingerprint:
-                print(f"Resolving {name} {selection.version} for {selection.target}", file=sys.stderr)
+                _say(f"Resolving {name} {file.stem}")
                 text = resolve(selection).text
                 file.parent.mkdir(exist_ok=True)
                 write_atomically(file, text)
                 print(file)
+    return 0

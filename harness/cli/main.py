@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from harness.credentials import without_credentials
 from harness.errors import RigbenchError, UsageError, suggest
 
 # By name: the module, and what it does.
@@ -15,6 +16,7 @@ SUBCOMMANDS = {
     "list": ("listing", "what exists, and what is supported where"),
     "report": ("report", "tables and pages from stores of records"),
     "compare": ("compare", "whether one store or setting is faster than another"),
+    "replay": ("replay", "run again from a run's folder, and say what differs"),
     "env": ("env", "manage the frameworks' environments and locks"),
 }
 
@@ -35,7 +37,7 @@ def main(arguments: Sequence[str]) -> int:
         print("Interrupted.", file=sys.stderr)
         return 130
     except RigbenchError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {without_credentials(str(error))}", file=sys.stderr)
         return error.exit_status
     except BrokenPipeError:
         # The reader has what it wanted, as with `| head`. This keeps the last flush from failing too.

@@ -9,8 +9,8 @@ from hydra.core.plugins import Plugins
 
 from harness.cli.parser import Parser
 from harness.config.composer import Composer, plain_errors
-from harness.config.overrides import Axes, is_for_hydra, read_arguments
-from harness.config.points import first_choices
+from harness.config.overrides import is_for_hydra, read_arguments
+from harness.config.points import Point, expand, first_choices
 from harness.errors import UsageError
 from harness.execution.outcomes import SweepResult
 from harness.execution.sweep import SweepContext
@@ -54,13 +54,17 @@ def main(arguments: list[str]) -> int:
     parser = build_parser()
     flags = parser.parse_intermixed_args(_with_info_topic(arguments))
     if flags.experimental_rerun:
-        raise UsageError("Rigbench keeps no pickled configs. A run's folder holds its config.yaml and lock.json.")
+        raise UsageError("Rigbench keeps no pickled configs. Use `python -m harness replay RUN_DIR`.")
     settings = [_as_store(each) for each in flags.overrides]
     composer = Composer(
         config_folders(flags.config_dir + flags.config_path),
         flags.config_name.removesuffix(".yaml"),
         [each for each in settings if is_for_hydra(each) and each != "hydra/sweeper=basic"],
     )
+    if any("launcher=submitit" in each for each in composer.hydra_overrides) and not importlib.util.find_spec(
+        "submitit"
+    ):
+        raise UsageError('Slurm needs an extra. In the checkout, install it with `pip install ".[slurm]"`.')
     ours = [] if flags.shell_completion else [each for each in settings if not is_for_hydra(each)]
     axes = read_arguments(ours, composer, multirun=flags.multirun)
     if flags.help or flags.hydra_help or flags.version or flags.cfg or flags.info or flags.shell_completion:
@@ -70,8 +74,10 @@ def main(arguments: list[str]) -> int:
         return 0
     if flags.resolve or flags.package:
         raise UsageError("--resolve and --package go with --cfg. Add `--cfg job`, or leave them out.")
-    result = _sweep(composer, axes)
+    return conclude(sweep(composer, first_choices(composer, axes), expand(composer, axes)))
 
+
+def conclude(result: SweepResult) -> int:
     from harness.cli.summary import print_summary
 
     print_summary(result)
@@ -96,19 +102,15 @@ def _as_store(setting: str) -> str:
     return f"output={value}" if key in _HYDRAS_FOLDERS else setting
 
 
-def _sweep(composer: Composer, axes: Axes) -> SweepResult:
+def sweep(composer: Composer, choices: dict[str, str], points: list[Point]) -> SweepResult:
     from hydra._internal.callbacks import Callbacks
 
-    if any("launcher=submitit" in each for each in composer.hydra_overrides) and not importlib.util.find_spec(
-        "submitit"
-    ):
-        raise UsageError('Slurm needs an extra. In the checkout, install it with `pip install ".[slurm]"`.')
-    config = composer.config(first_choices(composer, axes))
+    config = composer.config(choices)
     if config.hydra.sweeper._target_ != _OUR_SWEEPER:
         raise UsageError("Rigbench plans its own sweeps, and can't use another sweeper. Leave hydra/sweeper out.")
     with plain_errors():
         callbacks = Callbacks(config)
-        context = SweepContext(composer.hydra.config_loader, callbacks, composer, axes)
+        context = SweepContext(composer.hydra.config_loader, callbacks, composer, points)
         sweeper = Plugins.instance().instantiate_sweeper(hydra_context=context, task_function=print, config=config)
     callbacks.on_multirun_start(config=config, config_name=composer.config_name)
     result: SweepResult = sweeper.sweep([])

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, cast
 
 from omegaconf import OmegaConf
@@ -24,6 +25,8 @@ _IMPLIED_CHOICES = {"model.path": "onnx", "workload.path": "script", "runtime.im
 class Point:
     spec: RunSpec
     expect: tuple[str, ...] | None
+    # A replay brings its own.
+    lock_file: Path | None = None
 
 
 def first_choices(composer: Composer, axes: Axes) -> dict[str, str]:
@@ -74,12 +77,16 @@ def _compose(composer: Composer, settings: dict[str, Any], unused: set[str]) -> 
         if key in GROUPS or (group in GROUPS_WITH_OWN_KEYS and name not in tree[group]):
             continue
         unused.discard(key)
-        path = ["framework", "env", key.removeprefix(VARIABLE_PREFIX)] if key.startswith(VARIABLE_PREFIX) else None
-        tree = _with_value(tree, path or key.split("."), value)
+        tree = with_setting(tree, key, value)
     if "${" in repr(tree):
         with plain_errors():
             return cast(Tree, OmegaConf.to_container(OmegaConf.create(tree), resolve=True))
     return tree
+
+
+def with_setting(tree: Tree, key: str, value: Any) -> Tree:
+    """A copy that shares all that is unchanged."""
+    return _with_value(tree, key.split(".", 2 if key.startswith(VARIABLE_PREFIX) else -1), value)
 
 
 def _with_value(tree: Tree, path: list[str], value: Any) -> Tree:

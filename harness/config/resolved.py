@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from harness.config.spec import RunSpec
+from harness.credentials import masked, without_credentials
 
 _Dumper: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 # Each choice of these groups takes only some of the group's keys.
@@ -25,6 +26,9 @@ def resolved_tree(spec: RunSpec) -> dict[str, Any]:
     tree: dict[str, Any] = _plain(dataclasses.asdict(spec))
     for group in GROUPS_WITH_OWN_KEYS:
         tree[group] = {name: value for name, value in tree[group].items() if value is not None}
+    tree["framework"] |= {"env": masked(spec.framework.env)}
+    if spec.framework.source:
+        tree["framework"]["source"] = without_credentials(spec.framework.source)
     tree["limits"]["timeout"] = spec.timeout_s
     return tree
 

@@ -1,5 +1,6 @@
 """The typed schema of a run. Past this point nothing sees a Hydra config."""
 
+import operator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ class FrameworkSpec:
     name: str = key(values.name, "the framework's name")
     version: str | None = key(values.version, "a version such as 1.16; default: the recipe's first", None)
     python: Path | None = key(values.interpreter, "measure this install of your own, and build nothing", None)
+    source: str | None = key(values.source, "build from a git URL with @REF, a folder, an sdist or a wheel", None)
     recipe: str | None = key(values.text, "a recipe's name or folder; default: the framework's name", None)
     adapter: Path | None = key(values.existing_file, "your own adapter file, in place of the recipe's", None)
     env: dict[str, str] = key(values.variables, "variables for the worker, as framework.env.NAME=value", {})
@@ -128,7 +130,9 @@ class RunSpec:
     seed: int = key(values.whole_number(0, 2**32 - 1), "seeds the weights and the examples", 0)
     rounds: int = key(values.whole_number(1, 100_000), "fresh processes for each point, interleaved", 1)
     resume: bool = key(values.boolean, "skip the runs that the store already has", False)
-    verify: str = key(values.one_of("quick"), "how a build is proved: quick imports the framework", "quick")
+    verify: str = key(
+        values.one_of("quick", "full"), "how a build is proved: quick, or full with a test suite", "quick"
+    )
     size: str = key(values.one_of("quick", "full"), "an experiment's size: quick or full", "quick")
     fail_on: tuple[str, ...] = key(statuses, "the statuses that make the exit status 1")
     output: Path = key(values.path, "the store: the folder that records go to")
@@ -139,8 +143,17 @@ class RunSpec:
             raise UsageError("workload=script needs a file. Name it with workload.path=FILE.py.")
         if workload.name == "max_batch" and self.device.is_cpu and not self.limits.memory:
             raise UsageError("On a CPU, workload=max_batch needs a limit to fill. Set one, as in limits.memory=2GiB.")
-        if self.framework.python and self.framework.version:
-            raise UsageError("framework.python measures the version that is installed there. Drop framework.version.")
+        given = [f"framework.{name}" for name in ("python", "source", "version") if getattr(self.framework, name)]
+        if len(given) > 1:
+            raise UsageError(f"{' and '.join(given)} each say which build to measure. Keep one.")
+
+    def setting(self, dotted: str) -> Any:
+        return operator.attrgetter(dotted)(self)
+
+    def users_files(self) -> dict[str, Path]:
+        """By key, the files whose content decides the result."""
+        keys = (name for name, field in KEYS.items() if field.metadata["read"] is values.existing_file)
+        return {name: path for name in keys if (path := self.setting(name))}
 
     @property
     def timeout_s(self) -> float:
@@ -151,7 +164,12 @@ KEYS = dict(keys_of(RunSpec))
 VARIABLE_PREFIX = "framework.env."
 # Hydra would read 1.20 as a number, and refuse much that paths and URLs hold.
 PATH_KEYS = frozenset(
-    {"framework.recipe", "runtime.image", *(name for name, field in KEYS.items() if field.type in (Path, Path | None))}
+    {
+        "framework.source",
+        "framework.recipe",
+        "runtime.image",
+        *(name for name, field in KEYS.items() if field.type in (Path, Path | None)),
+    }
 )
 TEXT_KEYS = PATH_KEYS | {"framework.version"}
 # For these a list is one value, and no sweep.

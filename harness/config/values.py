@@ -118,6 +118,19 @@ def interpreter(value: Any) -> Path:
     return Path(found).absolute()
 
 
+def source(value: Any) -> str:
+    """A git URL as it is, and anything on this machine by its absolute path."""
+    written = text(value)
+    if re.match(r"(git\+)?(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:", written):
+        if re.search(r"\.(whl|zip|tar\.\w+|tgz)$", written):
+            raise ValueError("A URL must be a git repository's. Download that file, and give its path.")
+        return written
+    local = written.removeprefix("git+")
+    if not (path(local).exists() or ("@" in local and path(local.partition("@")[0]).is_dir())):
+        raise ValueError("No such file or folder exists. Give a folder, an sdist, a wheel, or a git URL with @REF.")
+    return str(path(local))
+
+
 def image(value: Any) -> str:
     """An image's name as it is, and a root file system by its absolute path."""
     if path(value).exists():

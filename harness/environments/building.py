@@ -8,8 +8,10 @@ from pathlib import Path
 import fixers
 from harness.durable import fill_once, is_finished, write_atomically
 from harness.environments.environment import MANIFEST, Environment, folder_for, read_environment
+from harness.environments.housekeeping import hold
 from harness.environments.lock import Lock
 from harness.environments.recipe import Recipe
+from harness.environments.source_wheel import FACTS, wheel_folder, wheel_in
 from harness.environments.targets import Target
 from harness.environments.variables import chosen_variables, with_inherited
 from harness.environments.verification import passed_quickly, verify_import
@@ -48,6 +50,7 @@ def _obtain(
         announce(f"Building {what}; later runs reuse it")
         _build(recipe, lock, folder, root)
 
+    hold(folder)
     if is_finished(folder) and not (folder / "prefix" / "bin" / "python").exists():
         # Someone cleaned the cache by hand, and only in part.
         shutil.rmtree(folder, ignore_errors=True)
@@ -62,9 +65,11 @@ def _build(recipe: Recipe, lock: Lock, folder: Path, root: Path | None) -> None:
     target, prefix = Target.named(lock.target), folder / "prefix"
     installers = Installers(target, lock.system_version)
     installers.install_conda(lock.conda, prefix)
-    installers.install_wheels(lock, prefix)
+    built = wheel_folder(lock.source["build"]) if lock.source else None
+    installers.install_wheels(lock, prefix, wheel_in(built) if built else None)
     mended = _mend(recipe, prefix, root)
-    fixes = [repair.to_json() for repair in mended.repairs]
+    fixes = json.loads((built / FACTS).read_text())["fixes"] if built else []
+    fixes += [repair.to_json() for repair in mended.repairs]
     broken = [f"{finding.message} {finding.remedy}" for finding in mended.remaining.errors]
     log = installers.log + "== Mending\n" + "".join(f"{line}\n" for line in [*map(json.dumps, fixes), *broken])
     if target.runs_here:

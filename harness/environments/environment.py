@@ -10,6 +10,7 @@ from harness.environments.recipe import Recipe
 from harness.environments.targets import Target
 from harness.hashing import hash_data
 from harness.locations import cache_root
+from harness.machine import cpu_features
 
 # Raise this when the same lock would now be built or mended differently.
 _BUILD_REVISION = 1
@@ -28,13 +29,17 @@ class Environment:
     fixes: list[dict[str, Any]]
     verification: dict[str, Any]
 
+    def compiled_for(self, system: str | None) -> Path:
+        """Compiled code suits one kind of CPU and one libc, and a cluster's nodes share the cache."""
+        return self.compile_cache / hash_data([cpu_features(), system])[:12]
+
 
 def folder_for(recipe: Recipe, lock: Lock, mended_for: str | None = None) -> Path:
     content = hash_data(
         [
             _BUILD_REVISION,
             lock.sha256,
-            recipe.module,
+            recipe.verify.quick or recipe.module,
             recipe.allow_fixes,
             str(Target.host()),
             *filter(None, [mended_for]),

@@ -10,20 +10,17 @@ import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.credentials import without_credentials
 from harness.durable import fill_once
 from harness.environments.lock import CondaPackage, Lock, Wheel
-from harness.environments.targets import Target
+from harness.environments.targets import Target, host_system_version, release_of
 from harness.errors import BuildError
-from harness.hashing import hash_data
+from harness.hashing import hash_data, hash_file
 from harness.locations import PACKAGE, cache_root
 from harness.processes.supervise import run_tool
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@|(?<=/t/)[\w-]{8,}(?=/)")
 _REASON_LENGTH = 400
-
-
-def without_credentials(text: str) -> str:
-    return _CREDENTIALS.sub(lambda found: "****@" if found[0].endswith("@") else "****", text)
+_NEWEST_GLIBC_UV_KNOWS = (2, 40)
 
 
 class Installers:
@@ -43,17 +40,22 @@ class Installers:
             listing.write_text(json.dumps([dataclasses.asdict(package) for package in packages]))
             self._conda("install", listing, str(prefix), doing="Installing from conda-forge")
 
-    def solve_wheels(self, requirements: Sequence[str], python: str, build_constraints: Sequence[str]) -> list[Wheel]:
+    def solve_wheels(
+        self, requirements: Sequence[str], python: str, build_constraints: Sequence[str], *, own: bool = False
+    ) -> list[Wheel]:
+        """With `own`, one requirement is a wheel that was built here. Only what it needs is listed."""
         if not requirements:
             return []
         with tempfile.TemporaryDirectory() as scratch:
             wanted, result = Path(scratch, "wanted.in"), Path(scratch, "pylock.toml")
             wanted.write_text("\n".join(requirements))
+            named = ", ".join(each.rpartition("/")[2] for each in requirements)
             self._uv(
                 ["compile", "--quiet", wanted, "--output-file", result, "--python-version", python],
                 _host_python(python),
                 build_constraints,
-                doing=f"Resolving {', '.join(requirements)} for Python {python} on {self._target}",
+                doing=f"Resolving {named} for Python {python} on {self._target}",
+                system_version=_hosts_version(self._target) if own else None,
             )
             packages = tomllib.loads(result.read_text()).get("packages", [])
         return [
@@ -64,10 +66,33 @@ class Installers:
                 sdist=not package.get("wheels"),
             )
             for package in packages
+            if "archive" not in package
         ]
 
-    def install_wheels(self, lock: Lock, prefix: Path) -> None:
-        if not lock.wheels:
+    def add_wheels(self, wanted: Sequence[str], python: Path, pins: Sequence[str], target: Path | None = None) -> None:
+        """Tools for a build or a test suite, which no lock holds."""
+        from uv import find_uv_bin
+
+        with tempfile.NamedTemporaryFile("w", suffix=".txt") as constraints:
+            constraints.write("\n".join(pins))
+            constraints.flush()
+            options: list[str | Path] = [
+                "--python",
+                python,
+                "--constraints",
+                constraints.name,
+                *(["--target", target] if target else []),
+            ]
+            if wanted:
+                self._run(
+                    [find_uv_bin(), "pip", "install", *options, "--", *wanted],
+                    _uv_variables(),
+                    f"Installing {', '.join(wanted)}",
+                )
+
+    def install_wheels(self, lock: Lock, prefix: Path, own: Path | None = None) -> None:
+        """`own` is the wheel that was built from the lock's source."""
+        if not (lock.wheels or own):
             return
         # Copies, since an edit to a hard link would reach uv's cache and every later environment.
         arguments: list[str | Path] = ["--link-mode", "clone" if sys.platform == "darwin" else "copy"]
@@ -81,12 +106,14 @@ class Installers:
             arguments += ["--target", site_packages, "--python-version", lock.python]
         with tempfile.TemporaryDirectory() as scratch:
             pinned = Path(scratch, "pinned.txt")
-            pinned.write_text("".join(_pinned(wheel) for wheel in lock.wheels))
+            built = f"{own.name.partition('-')[0]} @ {own.as_uri()} --hash=sha256:{hash_file(own)}" if own else ""
+            pinned.write_text("".join(_pinned(wheel) for wheel in lock.wheels) + built)
             self._uv(
                 ["install", "--no-deps", "--require-hashes", "--requirements", pinned, *arguments],
                 python,
                 lock.build_constraints,
                 doing="Installing wheels",
+                system_version=_hosts_version(self._target) if own else None,
             )
 
     def _conda(self, action: str, file: Path, *arguments: str, doing: str) -> None:
@@ -94,20 +121,25 @@ class Installers:
         search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
         self._run([*command, self._target.conda_subdir, *arguments], {"PYTHONPATH": search_path}, doing)
 
-    def _uv(self, arguments: list[str | Path], python: Path, build_constraints: Sequence[str], doing: str) -> None:
+    def _uv(
+        self,
+        arguments: list[str | Path],
+        python: Path,
+        build_constraints: Sequence[str],
+        doing: str,
+        system_version: str | None,
+    ) -> None:
         from uv import find_uv_bin
 
-        variables = {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+        variables, system_version = _uv_variables(), system_version or self._system_version
         if self._target.platform == "mac":
-            variables["MACOSX_DEPLOYMENT_TARGET"] = self._system_version
-        if "PIP_INDEX_URL" in os.environ and not {"UV_INDEX_URL", "UV_DEFAULT_INDEX"} & os.environ.keys():
-            variables["UV_DEFAULT_INDEX"] = os.environ["PIP_INDEX_URL"]
+            variables["MACOSX_DEPLOYMENT_TARGET"] = system_version
         with tempfile.NamedTemporaryFile("w", suffix=".txt") as constraints:
             if build_constraints:
                 constraints.write("\n".join(build_constraints))
                 constraints.flush()
                 arguments = [*arguments, "--build-constraints", constraints.name]
-            platform = self._target.uv_platform(self._system_version)
+            platform = self._target.uv_platform(system_version)
             arguments = [*arguments, "--python", python, "--python-platform", platform]
             self._run([find_uv_bin(), "pip", *arguments], variables, doing)
 
@@ -117,6 +149,21 @@ class Installers:
         self.log += f"== {doing}\n{output}"
         if ending.returncode != 0:
             raise BuildError(f"{doing} failed: {_complaint(output)}", self.log)
+
+
+def _uv_variables() -> dict[str, str]:
+    variables = {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+    if "PIP_INDEX_URL" in os.environ and not {"UV_INDEX_URL", "UV_DEFAULT_INDEX"} & os.environ.keys():
+        variables["UV_DEFAULT_INDEX"] = os.environ["PIP_INDEX_URL"]
+    return variables
+
+
+def _hosts_version(target: Target) -> str | None:
+    """A wheel that was built here may need all that this host has."""
+    release = release_of(host_system_version())
+    if not (target.runs_here and release):
+        return None
+    return ".".join(map(str, (min(release, _NEWEST_GLIBC_UV_KNOWS) if target.platform == "linux" else release)[:2]))
 
 
 def conda_tool(*specs: str) -> Path:

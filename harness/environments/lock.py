@@ -4,9 +4,11 @@ import dataclasses
 import functools
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.environments.targets import TARGET_NAMES
 from harness.errors import UsageError
 
 LOCK_VERSION = 1
@@ -42,6 +44,8 @@ class Lock:
     build_constraints: list[str]
     conda: list[CondaPackage]
     wheels: list[Wheel]
+    # For a framework that is built from source: its kind, its identity, and the build's key.
+    source: dict[str, str] | None = None
 
     @functools.cached_property
     def text(self) -> str:
@@ -51,7 +55,7 @@ class Lock:
             if name in ("conda", "wheels") and value:
                 packages = ",\n".join(f"    {json.dumps(package)}" for package in value)
                 lines.append(f'  "{name}": [\n{packages}\n  ]')
-            else:
+            elif value is not None:
                 lines.append(f'  "{name}": {json.dumps(value)}')
         return "{\n" + ",\n".join(lines) + "\n}\n"
 
@@ -61,7 +65,8 @@ class Lock:
 
     @property
     def packages(self) -> dict[str, str]:
-        return {each.name: each.version for each in self.conda} | {each.name: each.version for each in self.wheels}
+        locked = {each.name: each.version for each in self.conda} | {each.name: each.version for each in self.wheels}
+        return locked | ({self.recipe: self.version} if self.source else {})
 
 
 def read_lock(file: Path) -> Lock:
@@ -71,7 +76,17 @@ def read_lock(file: Path) -> Lock:
             raise UsageError(f"{file} was written by a newer Rigbench. Upgrade to use it.")
         conda = [CondaPackage(**package) for package in tree.pop("conda")]
         wheels = [Wheel(**package) for package in tree.pop("wheels")]
-        return Lock(**tree, conda=conda, wheels=wheels)
+        lock = Lock(**tree, conda=conda, wheels=wheels)
+        # These become parts of paths and of a requirements file.
+        words = [lock.recipe, lock.version, lock.python, lock.system_version, *(lock.source or {}).values()]
+        words += [word for each in wheels for word in (each.name, each.version, *each.sha256)]
+        words += [word for each in conda for word in (each.name, each.version, each.build, each.subdir, each.file)]
+        for word in [
+            *(word for word in words if not re.fullmatch(r"\w[\w.+!-]*", word)),
+            *{lock.target} - {*TARGET_NAMES},
+        ]:
+            raise ValueError(f"it can't hold {word!r}")
+        return lock
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(
             f"{file} is not a readable lock ({error}). Restore it, or delete it to resolve anew."

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from harness.config.fields import build, key, nested
 from harness.config.yaml_files import read_mapping
 from harness.environments.targets import TARGET_NAMES
 from harness.errors import UsageError, suggest
+from harness.hashing import hash_data, hash_file
 from harness.locations import PACKAGE, RECIPES
 
 _texts = values.list_of(values.text)
@@ -57,6 +59,37 @@ class Supports:
     why_not: dict[str, str] = key(values.mapping_of(values.text), "a reason for each choice that is left out", {})
 
 
+def _command(value: Any) -> tuple[str, ...]:
+    """Split as a shell would, but no shell runs it."""
+    if not (words := _texts(value) if isinstance(value, list) else tuple(shlex.split(values.text(value)))):
+        raise ValueError("A step is empty. Give a command.")
+    return words
+
+
+@dataclass(frozen=True, kw_only=True)
+class Build:
+    tools: tuple[str, ...] = key(_texts, "conda-forge's packages for the build", ())
+    wheels: tuple[str, ...] = key(_texts, "Python packages for the build, its backend among them", ())
+    variables: dict[str, str] = key(values.variables, "for the steps", {})
+    steps: tuple[tuple[str, ...], ...] = key(values.list_of(_command), "commands, run in the source's folder", ())
+    makes: tuple[str, ...] = key(_texts, "where the steps leave a wheel, such as build/dist/*.whl", ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suite:
+    pytest: tuple[str, ...] = key(_command, "pytest's arguments")
+    wheels: tuple[str, ...] = key(_texts, "pytest, and what else the tests need", ("pytest",))
+    known_failures: tuple[str, ...] = key(_texts, "tests that may fail", ())
+    timeout: float = key(values.duration, "for the whole suite", 3600.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verify:
+    quick: str | None = key(values.text, "Python code that proves a build; default: the import", None)
+    suite: Suite | None = key(nested(Suite), "for verify=full", None)
+    source_suite: Suite | None = key(nested(Suite), "in its place, in the source's folder, after a source build", None)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     name: str = key(values.name, "the recipe's name; default: its folder's")
@@ -74,7 +107,22 @@ class Recipe:
     variables: dict[str, str] = key(values.variables, "for the worker; {prefix} and {cache} are filled in", {})
     merged_variables: dict[str, str] = key(values.variables, "variables that hold lists, with their separator", {})
     allow_fixes: tuple[str, ...] = key(_texts, "opt-in repairs to make, such as execstack", ())
+    source: str | None = key(values.text, "a default for framework.source, from the recipe's folder", None)
+    build: Build = key(nested(Build), "how a source becomes a wheel", Build())
+    verify: Verify = key(nested(Verify), "how a build is proved", Verify())
     supports: Supports = key(nested(Supports), "what runs", Supports())
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.folder.parent == RECIPES
+
+    @property
+    def content_sha256(self) -> str:
+        return hash_data([hash_file(self.folder / "recipe.yaml"), hash_file(self.adapter_file)])
+
+    @property
+    def quick_check(self) -> str:
+        return self.verify.quick or f"import {self.module}"
 
     def version_among(self, packages: Mapping[str, str]) -> str | None:
         versions = {_normal(name): version for name, version in packages.items()}
@@ -114,6 +162,13 @@ def _read(folder: Path) -> Recipe:
         recipe = build(Recipe, {"name": name, "title": name, "package": name, "module": name, **tree, "folder": folder})
     except UsageError as error:
         raise UsageError(f"{file}: {error}") from None
+    if recipe.source:
+        try:
+            is_path = not re.match(r"[\w.+-]+(://|@[\w.-]+:)", recipe.source)
+            source = values.source(folder / Path(recipe.source).expanduser() if is_path else recipe.source)
+        except ValueError as error:
+            raise UsageError(f"{file}: source={recipe.source} is not valid. {error}") from None
+        recipe = dataclasses.replace(recipe, source=source)
     if not recipe.releases:
         raise UsageError(f"{file}: releases is empty. List a version with its python and targets.")
     if not recipe.adapter_file.is_file():

@@ -20,6 +20,7 @@ class Selection:
     # For a version that the recipe doesn't list, the nearest release lends its pins.
     release: Release
     variant: str | None
+    from_source: bool = False
 
     @property
     def is_listed(self) -> bool:
@@ -50,6 +51,8 @@ class Selection:
         return hash_data(asked)[:16]
 
     def _filled(self, requirements: tuple[str, ...]) -> list[str]:
+        if self.from_source:
+            return [each for each in requirements if "{version}" not in each]
         exact = self.is_listed or len(release_of(self.version)) > 2
         return [each.replace("{version}", self.version if exact else f"{self.version}.*") for each in requirements]
 

@@ -50,13 +50,17 @@ class Target:
                 f"This build of {framework} is for Intel Macs, and this Mac lacks Rosetta. "
                 "Install it with `softwareupdate --install-rosetta`."
             )
-        system, has = ("macOS", platform.mac_ver()[0]) if self.platform == "mac" else ("glibc", platform.libc_ver()[1])
+        system, has = "macOS" if self.platform == "mac" else "glibc", host_system_version()
         # Pythons built with an old SDK see every newer macOS as 10.16.
         if self.runs_here and has not in ("", "10.16") and release_of(has) < release_of(system_version):
             raise UnsupportedError(
                 f"This build of {framework} needs {system} {system_version}, and this machine has {has}. "
                 "Choose an older framework.version."
             )
+
+
+def host_system_version() -> str:
+    return platform.mac_ver()[0] if machine.host_platform() == "mac" else platform.libc_ver()[1]
 
 
 def release_of(version: str) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ def verify_import(
     recipe: Recipe, python: Path, variables: Mapping[str, str], broken: list[str], log: str = ""
 ) -> dict[str, Any]:
     """The import decides. What the fixers find `broken` may lie in a part that no run loads."""
-    statement = f"import {recipe.module}"
+    statement = recipe.quick_check
     ending = run_tool([python, "-c", statement], variables=variables, seconds=_IMPORT_SECONDS)
     if ending.returncode != 0:
         said = (ending.output.strip().splitlines() or [f"it ended with status {ending.returncode}"])[-1]
@@ -26,4 +26,13 @@ def verify_import(
 
 def passed_quickly(method: str, command: str, unmended: list[str]) -> dict[str, Any]:
     counts = {"passed": 1, "failed": 0, "skipped": 0}
-    return {"level": "quick", "method": method, "command": command, **counts, "failing": [], "unmended": unmended}
+    return {
+        "level": "quick",
+        "method": method,
+        "command": command,
+        **counts,
+        "failing": [],
+        "known_failures": [],
+        "log": None,
+        "unmended": unmended,
+    }

@@ -6,7 +6,8 @@ import re
 import signal
 
 from harness.execution.out_of_memory import Shortage, read_shortage
-from harness.execution.plan import Run, Verdict
+from harness.execution.plan import Run
+from harness.execution.verdict import Verdict
 from harness.execution.worker_process import WorkerReport
 from harness.locations import cache_root
 from harness.results.store import LOG

@@ -13,8 +13,10 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from harness.execution.plan import Run, Verdict
+from harness.environments.housekeeping import hold, hold_shared_kinds
+from harness.execution.plan import Run
 from harness.execution.running import execute
+from harness.execution.verdict import Verdict
 from harness.results.store import load_record
 
 FOLDER = ".launcher"
@@ -31,7 +33,11 @@ class _RunFromFile:
         # submitit ignores the signal that cancels a job, which would leave the run without a record.
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            execute(pickle.loads(file.read_bytes()))
+            run = pickle.loads(file.read_bytes())
+            hold_shared_kinds()
+            if run.lock:
+                hold(run.environment.prefix.parent)
+            execute(run)
         finally:
             signal.signal(signal.SIGTERM, before)
             file.unlink(missing_ok=True)
@@ -44,12 +50,20 @@ def hand_over(runs: Sequence[Run], context: HydraContext, config: DictConfig) ->
     for number, run in enumerate(runs):
         # Only ours to read, since framework.env may hold a secret.
         with os.fdopen(os.open(folder / f"{number}.pickle", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-            pickle.dump(run, file)
+            pickle.dump(_without_source_credentials(run), file)
     config.hydra.sweep.dir = str(folder).replace("${", r"\${")
     escaped = config.hydra.sweep._get_node("dir")._value().replace("'", r"\'")
     config.hydra.overrides.hydra.append(f"hydra.sweep.dir='{escaped}'")
     launcher = Plugins.instance().instantiate_launcher(context, _RunFromFile(folder), config)
     return launcher, [[f"+planned_run={number}"] for number in range(len(runs))]
+
+
+def _without_source_credentials(run: Run) -> Run:
+    """The source is built by now."""
+    if not run.source:
+        return run
+    spec = dataclasses.replace(run.spec, framework=dataclasses.replace(run.spec.framework, source=run.source.pinned))
+    return dataclasses.replace(run, spec=spec, source=dataclasses.replace(run.source, location=run.source.shown))
 
 
 def record_if_vanished(run: Run, detail: str = "") -> None:

@@ -5,7 +5,8 @@ from typing import Any
 
 from harness.config.spec import MeasureSpec
 from harness.execution.measuring import Findings, measure
-from harness.execution.plan import Run, Verdict
+from harness.execution.plan import Run
+from harness.execution.verdict import Verdict
 
 # Allocators settle within their first few steps.
 _PROBE = MeasureSpec(steps=2, warmup=0)

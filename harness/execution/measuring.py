@@ -8,8 +8,9 @@ from typing import Any
 
 from harness.execution.conversion import ConversionFailedError, converted_folder
 from harness.execution.failures import explain_failure
-from harness.execution.plan import Run, Verdict
+from harness.execution.plan import Run
 from harness.execution.scratch import scratch_folder
+from harness.execution.verdict import Verdict
 from harness.execution.worker_process import WorkerReport, make_job, run_worker
 from harness.processes.supervise import Limits
 from harness.results.record import Effective, Kernels, Memory

@@ -11,8 +11,9 @@ from harness.environments.environment import Environment
 from harness.environments.targets import Target
 from harness.errors import RunStoppedError, UnsupportedError
 from harness.execution.conversion import ConversionFailedError, converted_folder
-from harness.execution.plan import Run, Verdict
+from harness.execution.plan import Run
 from harness.execution.runtimes.container import Container
+from harness.execution.verdict import Verdict
 
 T = TypeVar("T")
 
@@ -32,7 +33,28 @@ class Preparer:
         except RunStoppedError as failure:
             return dataclasses.replace(run, verdict=Verdict.of(failure))
         verdict = None if run.target.runs_here else _prepared(run, environment)
-        return dataclasses.replace(run, environment=environment, container=container, verdict=verdict)
+        run = dataclasses.replace(run, environment=environment, container=container, verdict=verdict)
+        return self._verified(run, environment) if run.spec.verify == "full" and not verdict else run
+
+    def _verified(self, run: Run, environment: Environment) -> Run:
+        from harness.environments.suite import SuiteResult, run_suite
+
+        def verify() -> SuiteResult:
+            self._announce(f"Running the test suite of {run.recipe.title} {run.request.version}")
+            return run_suite(run.recipe, environment, run.spec.framework.env)
+
+        try:
+            result = self._once(
+                ("suite", run.recipe.folder, environment.python, *run.spec.framework.env.items()), verify
+            )
+        except RunStoppedError as failure:
+            return dataclasses.replace(run, verdict=Verdict.of(failure))
+        return dataclasses.replace(
+            run,
+            environment=dataclasses.replace(environment, verification=result.verification),
+            suite_log=result.log,
+            verdict=Verdict("build_failed", result.complaint) if result.complaint else None,
+        )
 
     def with_network(self, run: Run) -> Run:
         if run.verdict or not run.model:
@@ -88,5 +110,6 @@ def _prepared(run: Run, environment: Environment) -> Verdict:
         "prepared",
         f"{run.recipe.title} {run.request.version} was built for {run.target}, mended ({count} "
         f"fix{'' if count == 1 else 'es'}) and checked, but this {Target.host()} host can't run it. "
-        f"Run the same command on {'a Mac' if run.target.platform == 'mac' else run.target} for timings.",
+        f"Run the same command on {'a Mac' if run.target.platform == 'mac' else run.target} for "
+        f"{'its test suite and ' * (run.spec.verify == 'full')}timings.",
     )

@@ -1,21 +1,24 @@
 """What was asked for, as the record states it, and the identity of a point."""
 
-import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from harness.config.spec import KEYS, VARIABLE_PREFIX, RunSpec
+from harness.credentials import masked
+from harness.environments.recipe import Recipe
+from harness.environments.sources import Source
 from harness.environments.targets import Target
 from harness.hashing import hash_data, hash_file
 from harness.models.model import Model
-from harness.results.host import is_secret
 from harness.results.record import Request
 
 _NAMED_IN_REQUEST = {"platform.arch", "framework.version", "batch", "threads", "seed"}
 _STATED_OTHERWISE = {
     "framework.env",
     "framework.python",
+    "framework.recipe",
+    "framework.source",
     "model.shape",
     "model.layers",
     "model.blocks",
@@ -24,14 +27,19 @@ _STATED_OTHERWISE = {
 }
 _WITHOUT_EFFECT = {"size", "fail_on", "output", "rounds", "resume"}
 _PARAMETER_KEYS = [
-    (name, name.split("."))
+    name
     for name in KEYS
     if not name.endswith(".name") and name not in _NAMED_IN_REQUEST | _STATED_OTHERWISE | _WITHOUT_EFFECT
 ]
 
 
 def make_request(
-    spec: RunSpec, target: Target, version: str | None, model: Model | None, default_threads: int
+    spec: RunSpec,
+    target: Target,
+    version: str | None,
+    model: Model | None,
+    default_threads: int,
+    origin: dict[str, str],
 ) -> Request:
     return Request(
         platform=target.platform,
@@ -48,21 +56,20 @@ def make_request(
         threads=spec.threads or default_threads,
         seed=spec.seed,
         round=0,
-        params=dict(sorted(_params(spec, model))),
+        params=dict(sorted([*_params(spec, model), *origin.items()])),
     )
+
+
+def origin_params(recipe: Recipe, source: Source | None) -> dict[str, str]:
+    """Of a framework that doesn't come from one of our recipes and locks."""
+    params = (
+        {} if recipe.is_shipped else {"framework.recipe": recipe.name, "framework.recipe.sha256": recipe.content_sha256}
+    )
+    return params | ({"framework.source": source.label, "framework.source.identity": source.identity} if source else {})
 
 
 def point_id(request: Request) -> str:
     return hash_data({name: value for name, value in vars(request).items() if name != "round"})[:16]
-
-
-def masked(variables: dict[str, str]) -> dict[str, str]:
-    """A secret may change the result, so it stays distinguishable, but not readable."""
-    return {name: f"sha256:{hash_data(value)[:8]}" if is_secret(name) else value for name, value in variables.items()}
-
-
-def without_secrets(spec: RunSpec) -> RunSpec:
-    return dataclasses.replace(spec, framework=dataclasses.replace(spec.framework, env=masked(spec.framework.env)))
 
 
 def _params(spec: RunSpec, model: Model | None) -> Iterator[tuple[str, Any]]:
@@ -75,10 +82,8 @@ def _params(spec: RunSpec, model: Model | None) -> Iterator[tuple[str, Any]]:
         yield "framework.python", str(spec.framework.python)
     for name, setting in masked(spec.framework.env).items():
         yield VARIABLE_PREFIX + name, setting
-    for name, path in _PARAMETER_KEYS:
-        value: Any = spec
-        for part in path:
-            value = getattr(value, part)
+    for name in _PARAMETER_KEYS:
+        value = spec.setting(name)
         if isinstance(value, Path):
             # A file is known by its name and content, so that a point is the same on every machine.
             yield name, value.name

@@ -5,10 +5,11 @@ from datetime import UTC, datetime
 
 from harness import __version__
 from harness.config.resolved import resolved_tree, to_yaml
+from harness.credentials import masked
 from harness.execution.max_batch import find_max_batch
 from harness.execution.measuring import Findings, measure
-from harness.execution.plan import Run, Verdict
-from harness.execution.request import masked, without_secrets
+from harness.execution.plan import Run
+from harness.execution.verdict import Verdict
 from harness.execution.worker_process import worker_variables
 from harness.results import store
 from harness.results.host import describe_host
@@ -80,30 +81,39 @@ def _model_facts(run: Run, findings: Findings) -> ModelFacts:
 
 
 def _with_log_named(verdict: Verdict) -> str | None:
-    return f"{verdict.reason} The whole output is in {store.LOG}." if verdict.log else verdict.reason
+    return f"{str(verdict.reason).rstrip('.')}. The whole output is in {store.LOG}." if verdict.log else verdict.reason
 
 
 def _environment_facts(run: Run) -> EnvironmentFacts:
     lock_sha256 = run.lock.sha256 if run.lock else None
+    source = None
+    if built := run.source:
+        pin = "commit" if built.kind == "git" else "sha256"
+        source = {"kind": built.kind, "location": built.shown, "ref": built.ref, pin: built.identity}
     if not (environment := run.environment):
-        return EnvironmentFacts(lock_sha256=lock_sha256)
+        return EnvironmentFacts(lock_sha256=lock_sha256, source=source)
     return EnvironmentFacts(
         path=str(environment.prefix),
         python=environment.python_version,
         lock_sha256=lock_sha256,
         packages=environment.packages,
         fixes=environment.fixes,
+        source=source,
         variables=masked(worker_variables(run)),
     )
 
 
 def _save(run: Run, record: Record, installers_log: str) -> None:
     """The record goes last: a folder that has one is whole."""
-    config = resolved_tree(without_secrets(run.spec))
+    config = resolved_tree(run.spec)
     config["platform"] = {"name": run.target.platform, "arch": run.target.arch}
-    config["framework"]["version"] = None if run.spec.framework.python else run.request.version
+    config["framework"]["version"] = None if run.spec.framework.python or run.source else run.request.version
+    config["framework"]["source"] = run.source.pinned if run.source else None
+    config["framework"]["recipe"] = run.recipe.name if run.recipe.is_shipped else str(run.recipe.folder)
     config["threads"] = run.request.threads
     (run.folder / store.CONFIG).write_text(to_yaml(config), encoding="utf-8", errors="backslashreplace")
+    if run.suite_log is not None:
+        (run.folder / store.SUITE_LOG).write_text(run.suite_log, encoding="utf-8")
     if run.lock:
         (run.folder / store.LOCK).write_text(run.lock.text, encoding="utf-8")
     with (run.folder / store.LOG).open("a", encoding="utf-8", errors="backslashreplace") as log:

@@ -20,6 +20,8 @@ def require_support(recipe: Recipe, spec: RunSpec, model: Model | None) -> None:
     )
     if spec.dtype.name == "int8" and not model:
         raise UnsupportedError(f"int8 quantises a network, and workload={spec.workload.name} has none. Use float32.")
+    if spec.verify == "full" and not recipe.verify.suite:
+        raise UnsupportedError(f"The recipe of {recipe.title} names no test suite. Use verify=quick, or add one to it.")
     if model and model.lacking and not supports.onnx_files:
         raise UnsupportedError(
             f"This model uses {model.lacking}, which Rigbench can't translate for {recipe.title}. "

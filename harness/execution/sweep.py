@@ -7,8 +7,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from harness.config.composer import Composer
-from harness.config.overrides import Axes
-from harness.config.points import expand
+from harness.config.points import Point
 from harness.execution.launching import is_slurm, launch
 from harness.execution.outcomes import Outcome, SweepResult
 from harness.execution.plan import CheckedPoint, Run, Venue, check_points, interleaved, plan_runs
@@ -26,12 +25,12 @@ class SweepContext(HydraContext):
     """Hydra's context, with the call as the front end has already read it."""
 
     composer: Composer
-    axes: Axes
+    points: list[Point]
 
 
 def run_sweep(context: SweepContext, config: DictConfig) -> SweepResult:
     composer = context.composer
-    points = check_points(expand(composer, context.axes), composer.folders, composer.options("algo"))
+    points = check_points(context.points, composer.folders, composer.options("algo"))
     venue = _ready_venue(points, config)
     clear_abandoned_scratch()
     interrupted = False

@@ -10,11 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness import machine
 from harness.environments.variables import chosen_variables, with_inherited
 from harness.execution.plan import Run
 from harness.execution.runtimes.container import Entry
-from harness.hashing import hash_data
 from harness.locations import PACKAGE
 from harness.processes.supervise import Ending, Limits, supervise
 from harness.results.host import recorded_variables
@@ -39,12 +37,8 @@ def adapter_file(run: Run) -> Path:
 
 
 def _compile_cache(run: Run) -> Path:
-    """Compiled code suits one kind of CPU and one libc, and a cluster's nodes share the cache."""
     assert run.environment
-    return (
-        run.environment.compile_cache
-        / hash_data([machine.cpu_features(), run.container and run.container.identity])[:12]
-    )
+    return run.environment.compiled_for(run.container.identity if run.container else None)
 
 
 def worker_variables(run: Run) -> dict[str, str]:

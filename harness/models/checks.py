@@ -1,5 +1,6 @@
 """Holds a run's outputs against the reference."""
 
+import hashlib
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,12 +26,14 @@ class Verdict:
 
 
 def check_outputs(network: Network, order: list[int], outputs: Path, dtype: DtypeSpec, *, backward: bool) -> Verdict:
+    found = load_logits(outputs).astype(np.float64)
+    content = hashlib.sha256(found.tobytes()).hexdigest()
     if (truth := expected_logits(network)) is None:
-        return Verdict(Correctness(), None)
+        return Verdict(Correctness(output_sha256=content), None)
     from_user = network.expected_file.exists()
     tolerance = max(dtype.logit_tolerance, _USERS_TRUTH_TOLERANCE) if from_user else dtype.logit_tolerance
     against = "model.expected" if from_user else "reference"
-    expected, found = truth[order], load_logits(outputs).astype(np.float64)
+    expected = truth[order]
     if found.size != expected.size:
         misfit = f"The output has {found.size:,} values, and the {against} {expected.size:,}. Check which is right."
         return Verdict(Correctness(passed=False, against=against, tolerance=tolerance), misfit)
@@ -55,6 +58,7 @@ def check_outputs(network: Network, order: list[int], outputs: Path, dtype: Dtyp
         tolerance=tolerance,
         against=against,
         gradients=gradients,
+        output_sha256=content,
     )
     return Verdict(correctness, reason)
 

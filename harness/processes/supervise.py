@@ -75,11 +75,15 @@ def supervise(
 
 
 def run_tool(
-    command: Sequence[str | Path], *, variables: Mapping[str, str] | None = None, seconds: float | None = None
+    command: Sequence[str | Path],
+    *,
+    variables: Mapping[str, str] | None = None,
+    seconds: float | None = None,
+    folder: Path = Path("/"),
 ) -> Ending:
     """For installers and probes, where Ctrl-C ends the whole call."""
-    # From the root, so that no file in the user's folder shadows a module or configures the tool.
-    ending = supervise(command, limits=Limits(seconds), variables=variables, folder=Path("/"))
+    # By default from the root, so that no file in the user's folder shadows a module or configures the tool.
+    ending = supervise(command, limits=Limits(seconds), variables=variables, folder=folder)
     if ending.stopped_for == "interrupt":
         raise KeyboardInterrupt
     return ending

@@ -29,7 +29,7 @@ def varying_keys(requests: Sequence[Mapping[str, Any]]) -> list[str]:
         if distinct([name]) == 1:
             continue
         # A hash, or a choice's own default, adds nothing once the keys before it tell the runs apart.
-        minor = name.endswith("sha256") or (name.partition(".")[0] in varying and "." in name)
+        minor = name.endswith(("sha256", "identity")) or (name.partition(".")[0] in varying and "." in name)
         causes = _IMPLIED_BY.get(name, varying if minor else None)
         if causes is None or distinct([*causes, name]) > distinct(causes):
             varying.append(name)
@@ -43,4 +43,4 @@ def format_setting(name: str, value: Any) -> str:
         return format_bytes(value).replace(" ", "").replace(",", "")
     if name == "limits.timeout":
         return format_seconds(value).replace(" ", "").replace(",", "")
-    return str(value)[:8] if name.endswith("sha256") else str(value)
+    return str(value)[:8] if name.endswith(("sha256", "identity")) else str(value)

@@ -7,6 +7,7 @@ import re
 import shutil
 
 from harness import machine
+from harness.credentials import is_secret
 from harness.results.record import ContainerFacts, Host
 
 # Only these are copied from the shell, so that no secret is.
@@ -14,11 +15,6 @@ _RECORDED_VARIABLES = re.compile(
     r"(OMP|KMP|GOMP|MKL|OPENBLAS|DNNL|ONEDNN|MALLOC)_\w+|(LD|DYLD)_(LIBRARY_PATH|PRELOAD|INSERT_LIBRARIES)"
     r"|CUDA_VISIBLE_DEVICES|ATEN_CPU_CAPABILITY|GLIBC_TUNABLES|SLURM_(JOB_PARTITION|CPUS_PER_TASK)"
 )
-_SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
-
-
-def is_secret(variable: str) -> bool:
-    return bool(_SECRET.search(variable))
 
 
 def recorded_variables() -> dict[str, str]:

@@ -106,6 +106,7 @@ class Correctness:
     max_abs_error: float | None = None
     fail_ratio: float | None = None
     gradients: GradientCheck | None = None
+    output_sha256: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +117,7 @@ class EnvironmentFacts:
     packages: dict[str, str] | None = None
     fixes: list[dict[str, Any]] = field(default_factory=list)
     variables: dict[str, str] | None = None
+    source: dict[str, str | None] | None = None
 
 
 @dataclass(frozen=True)

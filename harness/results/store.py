@@ -11,6 +11,7 @@ from harness.errors import UsageError
 from harness.results.record import Record
 
 RESULT, CONFIG, LOCK, LOG = "result.json", "config.yaml", "lock.json", "worker.log"
+SUITE_LOG = "verify.log"
 RecordData = dict[str, Any]
 
 

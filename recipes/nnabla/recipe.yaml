@@ -19,3 +19,19 @@ supports:
   kernels: [im2col]
   why_not:
     float64: It would silently compute in float32.
+build:
+  tools: [cmake <4, make, libprotobuf 3.20.*]
+  steps:
+    - "{python} -m ensurepip"
+    - "{python} -m pip install -r python/setup_requirements.txt -r python/requirements.txt"
+    - cmake -S {source} -B {build} -DPYTHON_COMMAND_NAME=python
+    - cmake --build {build} --parallel {jobs}
+  makes: [build/dist/nnabla-*.whl]
+verify:
+  suite:
+    wheels: [pytest==8.3.5]
+    pytest: ["{recipe}/gradient_checks.py"]
+  source_suite:
+    wheels: [pytest==8.3.5]
+    pytest: [python/test/function]
+    timeout: 12h

@@ -24,3 +24,7 @@ supports:
   kernels: [gemm, legacy]
   why_not:
     float16: It only stores float16, and has no CPU kernels for it.
+verify:
+  suite:
+    wheels: [pytest==7.4.4, nose==1.3.7, parameterized==0.9.0]
+    pytest: [--pyargs, theano.tests.test_gradient]

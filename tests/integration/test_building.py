@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import socket
 
 import pytest
 
@@ -23,14 +22,6 @@ def recipe(tmp_path, empty_cache):
 def named_as_the_original(recipe):
     file = recipe / "recipe.yaml"
     file.write_text("module: onnxruntime\n" + file.read_text())
-
-
-@pytest.fixture
-def closed_port():
-    """Ours, and refusing: it is bound and doesn't listen."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{held.getsockname()[1]}"
 
 
 def test_a_killed_build_is_redone_once_by_two_at_a_time_and_then_needs_no_network(harness, empty_cache, closed_port):

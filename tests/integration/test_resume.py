@@ -15,13 +15,17 @@ JOB = ("model=tiny", "resume=true", *BRIEF)
 def test_a_sweep_killed_twenty_times_ends_with_one_record_a_point(harness, tmp_path):
     assert harness(*JOB, f"output={tmp_path / 'warm'}").status == 0
     sweep, draw, mark = (*JOB, "batch=range(1,31)"), random.Random(0), {"KILLED_BY": str(tmp_path)}
+
+    def count(pattern):
+        return len(list(tmp_path.glob(pattern)))
+
     for _ in range(20):
-        before = len(list(tmp_path.glob("outputs/*/*")))
+        # The moments fall while it starts, within a run, and around the writing of a record.
+        sign = draw.choice(["", "outputs/*/*", "outputs/*/*", "outputs/*/*/lock.json", "outputs/*/*/result.json"])
+        before = count(sign) if sign else -1
         process = harness.start(*sweep, env=mark)
-        # Most moments fall among the runs, and some while it starts.
-        if draw.random() < 0.8:
-            wait_until(lambda: len(list(tmp_path.glob("outputs/*/*"))) > before or process.poll() is not None)  # noqa: B023
-        time.sleep(draw.uniform(0, 0.35))
+        wait_until(lambda: not sign or count(sign) > before or process.poll() is not None)  # noqa: B023
+        time.sleep(draw.uniform(0, 0.1 if sign else 0.5) * draw.choice([0, 1, 1]))
         process.kill()
         unfinished = harness.finish(process)
     assert 0 < len(unfinished.records) < 30, "the kills must fall within the sweep"

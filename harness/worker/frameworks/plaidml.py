@@ -80,15 +80,6 @@ def _window(node: Node) -> list[str]:
     ]
 
 
-def _stretched(x: Any, shape: Sequence[int]) -> Any:
-    """Broadcasts by a contraction. Left to itself, the LLVM device reads garbage when it broadcasts the last axis."""
-    if list(x.shape.dims) == list(shape):
-        return x
-    axes = [f"i{axis}" for axis in range(len(shape))]
-    source = [name if size > 1 else "0" for name, size in zip(axes[-x.shape.ndims :], x.shape.dims)]
-    return _tile(f"O[{_listed(axes)}: {_listed(shape)}] = +(A[{_listed(source)}]);", shape, x)
-
-
 def _reshape(node: Node, x: Any) -> Any:
     shape = _batched(node, x)
     return _tile(f"O = reshape(A, {_listed(shape)});", shape, x)
@@ -102,7 +93,7 @@ def _conv(node: Node, x: Any, weight: Any, bias: Any = None) -> Any:
         target, source, limits = f"{filters} * g + f", f"{channels} * g + c", f", g < {groups}, f < {filters}"
     product = f"A[n, {source}, {_listed(_window(node))}] * B[{target}, c, j, k]"
     y = _tile(f"O[n, {target}, y, x: {_listed(shape)}] = +({product}){limits};", shape, x, weight)
-    return y if bias is None else _tile("O = A + B;", shape, y, _stretched(bias, shape))
+    return y if bias is None else _tile("O = A + B;", shape, y, bias)
 
 
 def _pool(node: Node, x: Any, combine: str) -> Any:
@@ -138,21 +129,13 @@ def _slice(node: Node, x: Any) -> Any:
 
 
 def _elementwise(expression: str) -> Callable[..., Any]:
-    def operator(node: Node, *inputs: Any) -> Any:
-        shape = _batched(node, *inputs)
-        return _tile(f"O = {expression};", shape, *(_stretched(each, shape) for each in inputs))
-
-    return operator
+    return lambda node, *inputs: _tile(f"O = {expression};", _batched(node, *inputs), *inputs)
 
 
 def _log_softmax(node: Node | None, x: Any) -> Any:
-    shape = x.shape.dims
-
-    def over_each_row(combine: str, y: Any) -> Any:
-        return _stretched(_tile(f"O[n, 0: {shape[0]}, 1] = {combine}(A[n, c]);", [shape[0], 1], y), shape)
-
-    shifted = _tile("O = A - B;", shape, x, over_each_row(">", x))
-    return _tile("O = A - log(B);", shape, shifted, over_each_row("+", _tile("O = exp(A);", shape, shifted)))
+    rows = x.shape.dims[0]
+    code = f"M[n, 0: {rows}, 1] = >(A[n, c]); D = A - M; E = exp(D); S[n, 0: {rows}, 1] = +(E[n, c]); O = D - log(S);"
+    return _tile(code, x.shape.dims, x)
 
 
 def _gemm(node: Node, x: Any, weight: Any, bias: Any) -> Any:
@@ -168,7 +151,12 @@ class PlaidMLAdapter(Adapter):
             os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: job.threads])
         os.environ.setdefault("POCL_CPU_MAX_CU_COUNT", str(job.threads))
         settings = json.loads(Path(plaidml.settings.experimental_config).read_text())
-        settings["platform"]["hardware_configs"].append(_POCL)
+        known = settings["platform"]["hardware_configs"]
+        for each in known:
+            if "LLVM" in each["description"]:
+                # With its shipped vectors of 32, this device reads garbage wherever it broadcasts.
+                each["settings"]["vec_size"] = 1
+        known.append(_POCL)
         plaidml.settings.config = json.dumps(settings)
         # A choice that plaidml-setup once saved would hide the other devices.
         os.environ.pop("PLAIDML_DEVICE_IDS", None)
@@ -200,9 +188,7 @@ class PlaidMLAdapter(Adapter):
 
         def normalised(node: Node, x: Any, scale: Any, bias: Any, mean: Any, variance: Any) -> Any:
             factor = _tile("O = A / sqrt(B + C);", scale.shape.dims, scale, variance, number(node["epsilon"]))
-            shift = _tile("O = A - B * C;", bias.shape.dims, bias, mean, factor)
-            shape = x.shape.dims
-            return _tile("O = A * B + C;", shape, x, _stretched(factor, shape), _stretched(shift, shape))
+            return _tile("O = (A - B) * C + D;", x.shape.dims, x, mean, factor, bias)
 
         def padded(node: Node, x: Any) -> Any:
             y = _placed(node, x, node["pads"])

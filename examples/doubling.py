@@ -1,0 +1,6 @@
+import scaler
+
+
+def step():
+    for number in range(10_000):
+        scaler.doubled(number)

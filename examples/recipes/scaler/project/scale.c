@@ -1,0 +1,1 @@
+double doubled(double value) { return 2 * value; }

@@ -1,0 +1,3 @@
+from scaler._native import doubled
+
+__all__ = ["doubled"]

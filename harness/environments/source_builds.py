@@ -1,0 +1,151 @@
+"""From a pinned source to a repaired wheel and its lock. The build has tools of its own, apart from the environment."""
+
+import dataclasses
+import json
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import fixers
+from harness.credentials import without_credentials
+from harness.durable import fill_once, write_atomically
+from harness.environments.installers import Installers
+from harness.environments.lock import Lock, read_lock
+from harness.environments.selection import Selection
+from harness.environments.source_wheel import FACTS, SOURCE_TREE, wheel_folder, wheel_in
+from harness.environments.sources import Source
+from harness.environments.variables import with_inherited
+from harness.errors import BuildError, UnsupportedError
+from harness.hashing import hash_data
+from harness.machine import usable_cores
+from harness.processes.supervise import run_tool
+
+_COMPLAINT = re.compile(r"^.*(?:: (?:fatal )?error\b|undefined reference|CMake Error|^\s*\w*Error:).*$", re.MULTILINE)
+
+
+def obtain_source_lock(
+    selection: Selection, source: Source, announce: Callable[[str], None], key: str | None = None
+) -> Lock:
+    """`key` names the build that an earlier lock asks for."""
+    recipe, target = selection.recipe, selection.target
+    if source.kind != "wheel" and not target.runs_here:
+        raise UnsupportedError(
+            f"A source can be built for {target} only on such a machine. Run it there, or give a wheel."
+        )
+    key = key or hash_data([source.identity, selection.fingerprint, str(target), recipe.build, recipe.allow_fixes])[:16]
+
+    def fill(folder: Path) -> None:
+        announce(f"Building {recipe.title} from {source.label} ({source.identity[:12]})")
+        _Build(selection, source, folder).run(key)
+
+    waiting = f"Waiting for another process that is building {source.label}"
+    return read_lock(fill_once(wheel_folder(key), fill, lambda: announce(waiting)) / "lock.json")
+
+
+class _Build:
+    def __init__(self, selection: Selection, source: Source, folder: Path) -> None:
+        self._selection, self._recipe, self._source, self._folder = selection, selection.recipe, source, folder
+        self._installers = Installers(selection.target, selection.system_version)
+        self._work = folder / "work"
+        self._tools, self._tree = self._work / "tools", self._work / "source"
+
+    def run(self, key: str) -> None:
+        unmended = self._folder / "unmended"
+        unmended.mkdir()
+        if self._source.kind == "wheel":
+            shutil.copy(self._source.location, unmended)
+        else:
+            self._work.mkdir()
+            self._source.copy_to(self._tree)
+            if self._recipe.verify.source_suite:
+                shutil.copytree(
+                    self._tree, self._folder / SOURCE_TREE, symlinks=True, ignore=shutil.ignore_patterns(".git")
+                )
+            self._compile(unmended)
+        fixes = self._repair(wheel_in(unmended))
+        shutil.rmtree(self._work, ignore_errors=True)
+        write_atomically(self._folder / "lock.json", self._lock(key).text)
+        write_atomically(self._folder / FACTS, json.dumps({"fixes": fixes}))
+        (self._folder / "build.log").write_text(self._installers.log, encoding="utf-8")
+
+    def _compile(self, out: Path) -> None:
+        from uv import find_uv_bin
+
+        build, installers, python = self._recipe.build, self._installers, self._tools / "bin" / "python"
+        installers.install_conda(
+            installers.solve_conda([f"python {self._selection.release.python}.*", *build.tools]), self._tools
+        )
+        installers.add_wheels(build.wheels, python, self._recipe.build_constraints)
+        places = {"python": python, "tools": self._tools, "source": self._tree, "build": self._work / "build"}
+        words = {f"{{{name}}}": str(value) for name, value in (places | {"out": out, "jobs": usable_cores()}).items()}
+
+        def filled(text: str) -> str:
+            return re.sub(r"\{\w+\}", lambda found: words.get(found[0], found[0]), text)
+
+        places["build"].mkdir()
+        variables = with_inherited({name: filled(value) for name, value in build.variables.items()}, self._tools)
+        for step in build.steps:
+            self._step([filled(word) for word in step], variables)
+        if made := [file for pattern in build.makes for file in self._work.glob(pattern)]:
+            shutil.copy(made[0], out)
+        if not any(out.glob("*.whl")):
+            (pins := self._work / "pins.txt").write_text("\n".join(self._recipe.build_constraints))
+            # With the recipe's own build wheels installed, the backend is one of them.
+            isolation = ["--no-build-isolation"] if build.wheels else ["--build-constraints", pins.as_uri()]
+            self._step(
+                [find_uv_bin(), "build", "--wheel", "--python", str(python), "--out-dir", str(out), *isolation],
+                variables,
+            )
+
+    def _step(self, command: list[str], variables: dict[str, str]) -> None:
+        ending = run_tool(command, variables=variables | {"NO_COLOR": "1"}, folder=self._tree)
+        output = without_credentials(ending.output)
+        self._installers.log += f"== {shlex.join(command)}\n{output}"
+        if ending.returncode != 0:
+            lines = _COMPLAINT.findall(output)[:3] or output.strip().splitlines()[-1:]
+            said = " | ".join(line.strip().replace(f"{self._tree}{os.sep}", "")[:300] for line in lines)
+            program = shlex.join([Path(command[0]).name, *command[1:2]])
+            raise BuildError(f"`{program}` failed for {self._source.label}: {said}", self._installers.log)
+
+    def _repair(self, wheel: Path) -> list[dict[str, object]]:
+        if wheel.name.endswith("-any.whl"):
+            shutil.copy(wheel, self._folder)
+            return []
+        search = [folder for folder in (self._work / "build", self._tree, self._tools / "lib") if folder.is_dir()]
+        try:
+            result = fixers.repair_wheel(wheel, self._folder, search=search, allow=self._recipe.allow_fixes, env={})
+        except fixers.FixersError as error:
+            raise BuildError(f"Repairing {wheel.name} failed: {error}", self._installers.log) from None
+        if result.wheel is None:
+            first = result.remaining.errors[0]
+            raise BuildError(
+                f"{wheel.name} can't be made to load. {first.message} {first.remedy}", self._installers.log
+            )
+        vendored = [{"kind": "vendored", "file": name, "change": "copy into the wheel"} for name in result.vendored]
+        return [*(repair.to_json() for repair in result.repairs), *vendored]
+
+    def _lock(self, key: str) -> Lock:
+        selection, wheel = self._selection, wheel_in(self._folder)
+        name, version = wheel.name.split("-")[:2]
+        if not self._recipe.version_among({name: version}):
+            raise BuildError(
+                f"{self._source.label} gives the package {name}, not {self._recipe.title}. Check framework.source."
+            )
+        # The wheel takes the place of the framework's own release.
+        selection = dataclasses.replace(selection, from_source=True)
+        python, constraints = selection.release.python, self._recipe.build_constraints
+        return Lock(
+            recipe=self._recipe.name,
+            version=version,
+            target=str(selection.target),
+            python=python,
+            system_version=selection.system_version,
+            fingerprint=selection.fingerprint,
+            build_constraints=list(constraints),
+            conda=self._installers.solve_conda([f"python {python}.*", *selection.conda]),
+            wheels=self._installers.solve_wheels([*selection.wheels, wheel.as_uri()], python, constraints, own=True),
+            source={"kind": self._source.kind, "identity": self._source.identity, "build": key},
+        )

@@ -1,0 +1,144 @@
+"""A framework's source: pinned to its content, and copied out for a build."""
+
+import os
+import re
+import shutil
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.credentials import without_credentials
+from harness.errors import BuildError
+from harness.hashing import hash_data, hash_file
+from harness.processes.supervise import run_tool
+
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_NOT_SOURCE = (".git", "__pycache__", ".venv", ".tox")
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: str
+    # A URL may hold credentials, so this is never shown as it is.
+    location: str = field(repr=False)
+    ref: str | None
+    # The commit, or a hash of the content.
+    identity: str
+
+    @property
+    def shown(self) -> str:
+        return without_credentials(self.location)
+
+    @property
+    def label(self) -> str:
+        """Short, and the same on every machine."""
+        return re.split(r"[/:]", self.shown.rstrip("/"))[-1] + (f"@{self.ref}" if self.ref else "")
+
+    @property
+    def pinned(self) -> str:
+        """As a value of framework.source that gives this very content again."""
+        if self.kind != "git":
+            return self.shown
+        return f"{'git+' if '://' in self.shown else ''}{self.shown}@{self.identity}"
+
+    def copy_to(self, folder: Path) -> None:
+        if self.kind == "git":
+            _git("clone", "--quiet", "--no-checkout", "--", self.location, folder)
+            _git("-C", folder, "fetch", "--quiet", "origin", self.identity, optional=True)
+            _git("-C", folder, "checkout", "--quiet", "--detach", self.identity)
+            _git("-C", folder, "submodule", "update", "--quiet", "--init", "--recursive")
+            _git("-C", folder, "remote", "set-url", "origin", self.shown)
+        elif self.kind == "folder":
+            for file in _source_files(Path(self.location)):
+                (folder / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(Path(self.location, file), folder / file, follow_symlinks=False)
+        else:
+            _unpack(Path(self.location), folder)
+
+
+def pin_source(written: str) -> Source:
+    """`written` is as `values.source` leaves it."""
+    if written.startswith("/") and (path := Path(written)).exists():
+        if path.is_dir():
+            return Source("folder", written, None, _hash_folder(path))
+        return Source("wheel" if path.suffix == ".whl" else "sdist", written, None, hash_file(path))
+    url, _, fragment = written.removeprefix("git+").partition("#")
+    # The ref follows an @ in the path. An @ before that ends the credentials.
+    path_start = url.find("/", url.index("://") + 3) if "://" in url else url.find(":")
+    place, _, ref = url[max(path_start, 0) :].partition("@")
+    url, chosen = url[: max(path_start, 0)] + place, ref or (fragment if "=" not in fragment else "") or None
+    return Source("git", url, chosen, _commit_of(url, chosen or "HEAD"))
+
+
+def _commit_of(url: str, ref: str) -> str:
+    if _COMMIT.fullmatch(ref):
+        return ref
+    listed = _git("ls-remote", "--", url, ref, f"{ref}^{{}}")
+    commits = {name: commit for commit, name in re.findall(r"^([0-9a-f]{40})\t(.*)$", listed, re.MULTILINE)}
+    for name in (f"refs/heads/{ref}", f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"{ref}^{{}}", ref):
+        if name in commits:
+            return str(commits[name])
+    if re.fullmatch(r"[0-9a-f]{4,39}", ref):
+        with tempfile.TemporaryDirectory() as scratch:
+            _git("clone", "--quiet", "--bare", "--", url, scratch)
+            if commit := _git("-C", scratch, "rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}", optional=True):
+                return commit
+    raise BuildError(f"{without_credentials(url)} has no branch, tag or commit '{ref}'. Correct framework.source.")
+
+
+def _git(*arguments: str | Path, optional: bool = False) -> str:
+    ending = run_tool(["git", *arguments], variables=os.environ | {"GIT_TERMINAL_PROMPT": "0"})
+    output = without_credentials(ending.output)
+    if ending.returncode != 0 and not optional:
+        said = " ".join(output.split())[:300].rstrip(".")
+        raise BuildError(f"git failed ({said}). Check framework.source, and your access to it.", output)
+    return ending.output.strip() if ending.returncode == 0 else ""
+
+
+def _source_files(folder: Path) -> list[Path]:
+    """In a git checkout, what git ignores is no source, so that an old build there changes nothing."""
+    ignored: set[Path] = set()
+    if (folder / ".git").exists():
+        listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        ignored = {folder / name.strip() for name in _git("-C", folder, *listing, optional=True).split("\0")}
+
+    def walk(inside: Path) -> Iterator[Path]:
+        for entry in sorted(inside.iterdir()):
+            if entry.name in _NOT_SOURCE or entry in ignored:
+                continue
+            if entry.is_symlink() or entry.is_file():
+                yield entry.relative_to(folder)
+            elif entry.is_dir() and not _holds_records(entry):
+                yield from walk(entry)
+
+    return list(walk(folder))
+
+
+def _holds_records(folder: Path) -> bool:
+    """Who runs from inside the source has the default store there."""
+    return folder.name == "outputs" and not any(each.is_file() for each in folder.iterdir())
+
+
+def _hash_folder(folder: Path) -> str:
+    def content(file: Path) -> object:
+        return str(file.readlink()) if file.is_symlink() else (hash_file(file), bool(file.stat().st_mode & 0o100))
+
+    return hash_data([(str(file), content(folder / file)) for file in _source_files(folder)])
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    unpacked = folder.with_name("unpacked")
+    try:
+        if zipfile.is_zipfile(archive):
+            shutil.unpack_archive(archive, unpacked, "zip")
+        else:
+            with tarfile.open(archive) as contents:
+                contents.extractall(unpacked, filter="data")
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        cause = str(error).splitlines()[0].rstrip(":")
+        raise BuildError(f"{archive} is no sound sdist ({cause}). Give a .tar.gz, .zip or .whl file.") from None
+    entries = list(unpacked.iterdir())
+    (entries[0] if len(entries) == 1 and entries[0].is_dir() else unpacked).rename(folder)

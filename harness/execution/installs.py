@@ -1,0 +1,90 @@
+"""Settles which build of a framework each point gets. Each lock, source and failure is worked out once."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from harness.config.points import Point
+from harness.environments.environment import Environment
+from harness.environments.housekeeping import hold_shared_kinds
+from harness.environments.lock import Lock, read_lock
+from harness.environments.locking import obtain_lock
+from harness.environments.recipe import Recipe
+from harness.environments.selection import Selection, select
+from harness.environments.sources import Source, pin_source
+from harness.environments.targets import Target
+from harness.errors import RunStoppedError, UnsupportedError
+from harness.execution.devices import require_device
+from harness.execution.support import require_support
+from harness.execution.verdict import Verdict
+from harness.models.model import Model
+
+
+@dataclass(frozen=True)
+class Install:
+    version: str | None
+    lock: Lock | None = None
+    source: Source | None = None
+    # Only for an install of the user's own. The others are built later, from the lock.
+    environment: Environment | None = None
+    verdict: Verdict | None = None
+
+
+class Installs:
+    def __init__(self, announce: Callable[[str], None], *, on_this_host: bool) -> None:
+        self._announce, self._on_this_host = announce, on_this_host
+        self._known: dict[object, Install] = {}
+        self._pinned = functools.cache(pin_source)
+        hold_shared_kinds()
+
+    def settle(self, point: Point, recipe: Recipe, model: Model | None, target: Target) -> Install:
+        spec, framework = point.spec, point.spec.framework
+        written = None if framework.python or framework.version else framework.source or recipe.source
+        known = Install(framework.version)
+        try:
+            selection = None if framework.python else select(recipe, target, framework.version, spec.device.name)
+            if written:
+                # Until it is pinned, it still tells this point from others.
+                known = Install(None, source=Source("unknown", written, None, "unknown"))
+            elif selection:
+                known = Install(selection.version)
+            require_support(recipe, spec, model)
+            require_device(spec.device, target, look_here=self._on_this_host and target.runs_here)
+            if framework.python and not target.runs_here:
+                raise UnsupportedError(f"framework.python runs on this host, which is not {target}. Drop one of them.")
+        except RunStoppedError as refusal:
+            return dataclasses.replace(known, verdict=Verdict.of(refusal))
+        identity = (selection, written) if selection else (recipe.folder, framework.python, *framework.env.items())
+        if identity not in self._known:
+            try:
+                known = Install(None, source=self._pinned(written)) if written else known
+                self._known[identity] = (
+                    self._locked(point, selection, known.source) if selection else _own(point, recipe)
+                )
+            except RunStoppedError as failure:
+                self._known[identity] = dataclasses.replace(known, verdict=Verdict.of(failure))
+        return self._known[identity]
+
+    def _locked(self, point: Point, selection: Selection, source: Source | None) -> Install:
+        given = read_lock(point.lock_file) if point.lock_file else None
+        selection.target.require_host_support((given or selection).system_version, selection.recipe.title)
+        if not source:
+            lock = given or obtain_lock(selection, self._announce)
+            return Install(lock.version, lock)
+        from harness.environments.source_builds import obtain_source_lock
+
+        # A replay keeps its lock while the source is the same, though it may have to build the wheel again.
+        built = given.source if given and given.source and given.source["identity"] == source.identity else None
+        fresh = obtain_source_lock(selection, source, self._announce, built["build"] if built else None)
+        lock = given if given and built else fresh
+        return Install(lock.version, lock, source)
+
+
+def _own(point: Point, recipe: Recipe) -> Install:
+    from harness.environments.own_install import examine_install
+
+    framework = point.spec.framework
+    assert framework.python
+    environment = examine_install(recipe, framework.python, framework.env)
+    return Install(recipe.version_among(environment.packages), environment=environment)
