@@ -35,7 +35,7 @@ def yaml_examples(page):
 
 def test_the_example_experiment(points, tmp_path):
     write(tmp_path / "conf/experiment/shown.yaml", yaml_examples("running.md")[0])
-    assert [point.expect for point in points("experiment=shown")] == [None, None, ("oom",)]
+    assert [point.expect and point.expect.statuses for point in points("experiment=shown")] == [None, None, ("oom",)]
 
 
 def test_the_example_network(harness, tmp_path):

@@ -78,9 +78,9 @@ def main(arguments: list[str]) -> int:
 
 
 def conclude(result: SweepResult) -> int:
-    from harness.cli.summary import print_summary
+    from harness.cli.closing import print_closing
 
-    print_summary(result)
+    print_closing(result)
     if result.interrupted:
         print(
             f"Interrupted after {len(result.outcomes)} of {result.planned} runs. Add resume=true to go on.",

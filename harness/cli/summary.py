@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.cli.tables import print_table
-from harness.execution.outcomes import Outcome, SweepResult
+from harness.execution.outcomes import Outcome
 from harness.results.axes import flat_request, format_setting, varying_keys
 from harness.results.rounds import across_rounds
 from harness.units import format_bytes
@@ -19,23 +19,24 @@ _METRICS = {"max_batch": ("largest batch", "{:,.0f}"), "waiting_share": ("waitin
 _MOST_ROWS = 200
 
 
-def print_summary(result: SweepResult) -> None:
-    if not result.outcomes:
-        return
+def print_points(outcomes: list[Outcome]) -> None:
     by_point: dict[str, list[Outcome]] = collections.defaultdict(list)
-    for outcome in result.outcomes:
+    for outcome in outcomes:
         by_point[outcome.record["point_id"]].append(outcome)
     if len(by_point) <= _MOST_ROWS:
         _print_points(list(by_point.values()))
     else:
         print(f"{len(by_point):,} points are too many to show here. `python -m harness report` filters them.")
-    counts = collections.Counter(outcome.status for outcome in result.outcomes)
+
+
+def print_totals(outcomes: list[Outcome]) -> None:
+    counts = collections.Counter(outcome.status for outcome in outcomes)
     print(", ".join(f"{count:,} {status}" for status, count in counts.items()), end=". ")
-    folders = [outcome.folder for outcome in result.outcomes]
+    folders = [outcome.folder for outcome in outcomes]
     sweeps = {folder.parent for folder in folders}
     places = folders if len(folders) == 1 else sweeps if len(sweeps) == 1 else {sweep.parent for sweep in sweeps}
     print(f"Record{'s' * (len(folders) > 1)}: {', '.join(sorted(map(_near, places)))}", flush=True)
-    _print_warnings(result.outcomes)
+    _print_warnings(outcomes)
 
 
 def _print_points(points: list[list[Outcome]]) -> None:
@@ -60,7 +61,7 @@ def _print_points(points: list[list[Outcome]]) -> None:
         several = any(len(rounds) > 1 for rounds in points)
         print(
             "\n95%: "
-            + ("across rounds." if several else "within one process; others differ more. Add rounds=6 to see."),
+            + ("across rounds." if several else "within one process. Processes differ more: rounds=6 shows how much."),
             end="",
         )
     print()
@@ -74,7 +75,9 @@ def _status(rounds: list[Outcome]) -> str:
     counts = collections.Counter(outcome.status for outcome in rounds)
     text = ", ".join(status if len(rounds) == 1 else f"{count} {status}" for status, count in counts.items())
     if expect := rounds[0].expect:
-        text += " (expected)" if all(each.succeeds for each in rounds) else f" (expected {' or '.join(expect)})"
+        text += (
+            " (expected)" if all(each.succeeds for each in rounds) else f" (expected {' or '.join(expect.statuses)})"
+        )
     return text
 
 

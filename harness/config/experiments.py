@@ -5,18 +5,33 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from harness.config import values
 from harness.config.composer import Composer
 from harness.config.overrides import Axes, read_arguments, read_mapping
 from harness.config.spec import statuses
-from harness.errors import UsageError
+from harness.errors import UsageError, suggest
 
 _SIZES = ("quick", "full")
+_ENDINGS = ("summary", "repairs", "report", "compare")
+# The commands that close an experiment, each with its arguments.
+Ending = tuple[tuple[str, ...], ...]
+
+
+@dataclass(frozen=True)
+class Expectation:
+    statuses: tuple[str, ...]
+    # A status other than `ok` counts only if its reason says this.
+    because: str | None = None
+
+    def is_met(self, status: str, reason: str | None) -> bool:
+        return status in self.statuses and (status == "ok" or (self.because or "") in (reason or ""))
 
 
 @dataclass(frozen=True)
 class Case:
     axes: Axes
-    expect: tuple[str, ...] | None = None
+    expect: Expectation | None = None
+    ending: Ending = ()
 
 
 def read_cases(composer: Composer, choices: dict[str, str], size: str | None) -> list[Case]:
@@ -35,12 +50,13 @@ def read_cases(composer: Composer, choices: dict[str, str], size: str | None) ->
     try:
         if not isinstance(listed, list) or not listed:
             raise UsageError("'cases' must be a list, with a '- ' before each case.")
+        ending = _read_ending(shared.pop("ends_with", None))
         common = _read_case(shared, composer, size)
         cases = []
         for number, written in enumerate(listed, start=1):
             where = f"{experiment['file']}, case {number}"
             case = _read_case(written, composer, size)
-            cases.append(Case(hydras_own | common.axes | case.axes, case.expect or common.expect))
+            cases.append(Case(hydras_own | common.axes | case.axes, case.expect or common.expect, ending))
     except UsageError as error:
         raise UsageError(f"{where}: {error}") from None
     return cases
@@ -52,9 +68,10 @@ def _read_case(written: Any, composer: Composer, size: str) -> Case:
     written = dict(written)
     sized = {name: written.pop(name, None) for name in _SIZES}.get(size)
     try:
-        expect = statuses(_as_list(written.pop("expect", None))) or None
+        expected, because = statuses(_as_list(written.pop("expect", None))), written.pop("because", None)
     except ValueError as error:
         raise UsageError(f"'expect' must list statuses. {error}") from None
+    expect = Expectation(expected, None if because is None else str(because)) if expected else None
     lines = written.pop("overrides", None) or []
     if isinstance(lines, dict):
         axes = read_mapping(lines, composer)
@@ -68,6 +85,16 @@ def _read_case(written: Any, composer: Composer, size: str) -> Case:
         return Case(axes, expect)
     for_size = _read_case(sized, composer, size)
     return Case(axes | for_size.axes, for_size.expect or expect)
+
+
+def _read_ending(written: Any) -> Ending:
+    try:
+        ending = values.list_of(values.command)(written or [])
+    except ValueError as error:
+        raise UsageError(f"'ends_with' must list commands. {error}") from None
+    for unknown in {command[0] for command in ending} - set(_ENDINGS):
+        raise UsageError(f"An experiment can't end with '{unknown}'. {suggest(unknown, _ENDINGS)}")
+    return ending
 
 
 def _as_list(value: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, cast
 from omegaconf import OmegaConf
 
 from harness.config.composer import GROUPS, Composer, Tree, plain_errors
-from harness.config.experiments import Case, read_cases
+from harness.config.experiments import Case, Ending, Expectation, read_cases
 from harness.config.fields import build
 from harness.config.overrides import MAX_POINTS, Axes, too_many_points
 from harness.config.resolved import GROUPS_WITH_OWN_KEYS
@@ -24,7 +24,8 @@ _IMPLIED_CHOICES = {"model.path": "onnx", "workload.path": "script", "runtime.im
 @dataclass(frozen=True)
 class Point:
     spec: RunSpec
-    expect: tuple[str, ...] | None
+    expect: Expectation | None = None
+    ending: Ending = ()
     # A replay brings its own.
     lock_file: Path | None = None
 
@@ -43,7 +44,7 @@ def expand(composer: Composer, axes: Axes) -> list[Point]:
     for case in cases:
         for combination in itertools.product(*case.axes.values()):
             settings = dict(zip(case.axes, combination, strict=True))
-            points.append(Point(build(RunSpec, _compose(composer, settings, unused)), case.expect))
+            points.append(Point(build(RunSpec, _compose(composer, settings, unused)), case.expect, case.ending))
     if sum(point.spec.rounds for point in points) > MAX_POINTS:
         raise too_many_points()
     for key in sorted(unused):
@@ -58,7 +59,7 @@ def _cases(composer: Composer, axes: Axes) -> Iterator[Case]:
     for experiment, size in itertools.product(axes.get("experiment", [None]), axes.get("size", [None])):
         fixed = axes | {"experiment": [experiment]} | ({"size": [size]} if size else {})
         for case in read_cases(composer, first_choices(composer, fixed), size and str(size).lower()):
-            yield Case(case.axes | fixed, case.expect)
+            yield Case(case.axes | fixed, case.expect, case.ending)
 
 
 def _group_choices(composer: Composer, settings: dict[str, Any]) -> dict[str, str]:

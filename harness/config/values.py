@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -171,6 +172,13 @@ def variables(value: Any) -> dict[str, str]:
         if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
             raise ValueError(f"'{variable}' can't be a variable's name. Use letters, digits and '_'.")
     return found
+
+
+def command(value: Any) -> tuple[str, ...]:
+    """A list of words, or a line that is split as a shell would. No shell runs it."""
+    if not (words := list_of(text)(value) if isinstance(value, list) else tuple(shlex.split(text(value)))):
+        raise ValueError("A command is empty. Give one.")
+    return words
 
 
 def as_written(value: Any) -> Any:

@@ -67,6 +67,7 @@ def _build(recipe: Recipe, lock: Lock, folder: Path, root: Path | None) -> None:
     installers.install_conda(lock.conda, prefix)
     built = wheel_folder(lock.source["build"]) if lock.source else None
     installers.install_wheels(lock, prefix, wheel_in(built) if built else None)
+    found = [finding.message for finding in fixers.check(prefix, env={}, sysroot=root).errors]
     mended = _mend(recipe, prefix, root)
     fixes = json.loads((built / FACTS).read_text())["fixes"] if built else []
     fixes += [repair.to_json() for repair in mended.repairs]
@@ -81,4 +82,6 @@ def _build(recipe: Recipe, lock: Lock, folder: Path, root: Path | None) -> None:
         verification = passed_quickly("check", "python -m fixers check", broken)
     (folder / "build.log").write_text(log, encoding="utf-8")
     write_atomically(folder / "lock.json", lock.text)
-    write_atomically(folder / MANIFEST, json.dumps({"fixes": fixes, "verification": verification}, indent=2))
+    write_atomically(
+        folder / MANIFEST, json.dumps({"fixes": fixes, "verification": verification | {"broken": found}}, indent=2)
+    )

@@ -81,8 +81,8 @@ class Installers:
                 python,
                 "--constraints",
                 constraints.name,
-                *(["--target", target] if target else []),
             ]
+            options += ["--target", target] if target else []
             if wanted:
                 self._run(
                     [find_uv_bin(), "pip", "install", *options, "--", *wanted],

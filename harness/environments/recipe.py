@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import re
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,25 +58,18 @@ class Supports:
     why_not: dict[str, str] = key(values.mapping_of(values.text), "a reason for each choice that is left out", {})
 
 
-def _command(value: Any) -> tuple[str, ...]:
-    """Split as a shell would, but no shell runs it."""
-    if not (words := _texts(value) if isinstance(value, list) else tuple(shlex.split(values.text(value)))):
-        raise ValueError("A step is empty. Give a command.")
-    return words
-
-
 @dataclass(frozen=True, kw_only=True)
 class Build:
     tools: tuple[str, ...] = key(_texts, "conda-forge's packages for the build", ())
     wheels: tuple[str, ...] = key(_texts, "Python packages for the build, its backend among them", ())
     variables: dict[str, str] = key(values.variables, "for the steps", {})
-    steps: tuple[tuple[str, ...], ...] = key(values.list_of(_command), "commands, run in the source's folder", ())
+    steps: tuple[tuple[str, ...], ...] = key(values.list_of(values.command), "commands, run in the source's folder", ())
     makes: tuple[str, ...] = key(_texts, "where the steps leave a wheel, such as build/dist/*.whl", ())
 
 
 @dataclass(frozen=True, kw_only=True)
 class Suite:
-    pytest: tuple[str, ...] = key(_command, "pytest's arguments")
+    pytest: tuple[str, ...] = key(values.command, "pytest's arguments")
     wheels: tuple[str, ...] = key(_texts, "pytest, and what else the tests need", ("pytest",))
     known_failures: tuple[str, ...] = key(_texts, "tests that may fail", ())
     timeout: float = key(values.duration, "for the whole suite", 3600.0)

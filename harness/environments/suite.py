@@ -49,13 +49,8 @@ def run_suite(recipe: Recipe, environment: Environment, users: dict[str, str]) -
         arguments = [word.replace("{recipe}", str(recipe.folder)) for word in suite.pytest]
         # No settings of a folder above the tests apply.
         (settings := Path(scratch, "pytest.ini")).touch()
-        apart: list[str | Path] = [
-            "-q",
-            "-p",
-            "no:cacheprovider",
-            f"--junitxml={report}",
-            *([] if in_source else ["-c", settings, "--noconftest"]),
-        ]
+        apart = ["-q", "-p", "no:cacheprovider", f"--junitxml={report}"]
+        apart += [] if in_source else ["-c", str(settings), "--noconftest"]
         command: list[str | Path] = [environment.python, "-m", "pytest", *apart, *arguments]
         ending = run_tool(command, variables=with_inherited(chosen, prefix), seconds=suite.timeout, folder=work)
         results = _results(report)

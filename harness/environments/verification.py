@@ -34,5 +34,6 @@ def passed_quickly(method: str, command: str, unmended: list[str]) -> dict[str, 
         "failing": [],
         "known_failures": [],
         "log": None,
+        "broken": unmended,
         "unmended": unmended,
     }

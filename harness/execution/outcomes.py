@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.config.experiments import Ending, Expectation
 from harness.execution.plan import Run
 from harness.results.store import RecordData, load_record
 from harness.statuses import SUCCESSFUL
@@ -12,13 +13,14 @@ from harness.statuses import SUCCESSFUL
 class Outcome:
     record: RecordData
     folder: Path
-    expect: tuple[str, ...] | None
+    expect: Expectation | None
+    endings: frozenset[Ending]
     fail_on: tuple[str, ...]
 
     @classmethod
     def of(cls, run: Run) -> "Outcome | None":
         record = load_record(run.folder)
-        return cls(record, run.folder, run.expect, run.spec.fail_on) if record else None
+        return cls(record, run.folder, run.expect, run.endings, run.spec.fail_on) if record else None
 
     @property
     def status(self) -> str:
@@ -26,11 +28,11 @@ class Outcome:
 
     @property
     def fails(self) -> bool:
-        return self.status not in self.expect if self.expect else self.status in self.fail_on
+        return not self.succeeds if self.expect else self.status in self.fail_on
 
     @property
     def succeeds(self) -> bool:
-        return self.status in (self.expect or SUCCESSFUL)
+        return self.expect.is_met(self.status, self.record["reason"]) if self.expect else self.status in SUCCESSFUL
 
 
 @dataclass(frozen=True)

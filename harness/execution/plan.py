@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.config.experiments import Ending, Expectation
 from harness.config.points import Point
 from harness.config.spec import RunSpec
 from harness.environments.environment import Environment
@@ -34,7 +35,9 @@ class CheckedPoint:
 @dataclass(frozen=True, kw_only=True)
 class Run:
     spec: RunSpec
-    expect: tuple[str, ...] | None
+    expect: Expectation | None
+    # One for each experiment that has this point.
+    endings: frozenset[Ending]
     recipe: Recipe
     model: Model | None
     target: Target
@@ -88,7 +91,7 @@ def plan_runs(
     installs = Installs(announce, on_this_host=venue.is_this_host)
     runs: dict[tuple[Path, str, int], Run] = {}
     for checked in points:
-        spec, expect = checked.point.spec, checked.point.expect
+        spec, expect, endings = checked.point.spec, checked.point.expect, frozenset([checked.point.ending])
         target = choose_target(checked.recipe, spec.platform.name, spec.platform.arch, spec.framework.version)
         if spec.framework.python and spec.platform.arch == "auto":
             target = Target(target.platform, Target.host().arch)
@@ -100,11 +103,14 @@ def plan_runs(
         for number in range(spec.rounds):
             slot = (spec.output, identity, number)
             if earlier := runs.get(slot):
-                runs[slot] = dataclasses.replace(earlier, expect=earlier.expect or expect)
+                runs[slot] = dataclasses.replace(
+                    earlier, expect=earlier.expect or expect, endings=earlier.endings | endings
+                )
                 continue
             runs[slot] = Run(
                 spec=spec,
                 expect=expect,
+                endings=endings,
                 recipe=checked.recipe,
                 model=checked.model,
                 target=target,

@@ -68,7 +68,7 @@ class Progress:
 
 def _in_brief(outcome: Outcome) -> str:
     record = outcome.record
-    text = outcome.status + (" (as expected)" if outcome.expect and outcome.succeeds else "")
+    text = outcome.status + (" (as expected)" if outcome.expect and outcome.succeeds and outcome.status != "ok" else "")
     if timings := record["timings"]:
         text += f", {format_seconds(timings['median_s'])} a step"
     if largest := record["metrics"].get("max_batch"):

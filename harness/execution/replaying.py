@@ -37,10 +37,10 @@ def replayed_point(folder: Path, earlier: RecordData, settings: dict[str, Any], 
     if (folder / LOCK).exists():
         if read_lock(folder / LOCK).sha256 != earlier["environment"].get("lock_sha256"):
             say(f"{folder / LOCK} has been edited since that run.")
-        return Point(spec, None, folder / LOCK)
+        return Point(spec, lock_file=folder / LOCK)
     if earlier["environment"].get("lock_sha256"):
         raise UsageError(f"{folder / LOCK} is missing. Copy the run's whole folder.")
-    return Point(spec, None)
+    return Point(spec)
 
 
 def _changed_files(spec: RunSpec, earlier: RecordData) -> Iterator[tuple[str, object]]:

@@ -86,7 +86,7 @@ def test_expectations_and_fail_on_decide_the_exit_status(harness, tmp_path):
     sweep = ("model=tiny", "dtype=float32,float64", *BRIEF)
     assert harness(*sweep, "fail_on=[unsupported]").status == 1
     (tmp_path / "conf" / "experiment").mkdir(parents=True)
-    for expected, status in (("unsupported", 0), ("[ok, oom]", 1)):
+    for expected, status in (("unsupported", 0), ("[ok, oom]", 1), ("unsupported, because: the weather", 1)):
         (tmp_path / "conf/experiment/mine.yaml").write_text(f"cases:\n- {{dtype: float64, expect: {expected}}}")
         assert harness("--config-dir", "conf", "experiment=mine").status == status
 

@@ -23,7 +23,10 @@ def experiment(tmp_path):
 
 
 def summary(points):
-    return [(each.spec.framework.name, each.spec.dtype.name, each.spec.batch, each.expect) for each in points]
+    return [
+        (each.spec.framework.name, each.spec.dtype.name, each.spec.batch, each.expect and each.expect.statuses)
+        for each in points
+    ]
 
 
 def test_cases_sweep_without_multirun(points, experiment):
@@ -73,6 +76,7 @@ def test_as_windows_saves_it(points, experiment, encoding):
         ("cases:\n- batch: 1\n  batch: 2\n", "line 3: not valid YAML: the key 'batch' stands twice"),
         ("cases:\n- batch: 1\n- bacth: 2\n", "case 2: There is no key 'bacth'. Did you mean 'batch'"),
         ("cases:\n- expect: omm\n", "Did you mean 'oom'"),
+        ("ends_with: [reprot --json]\n", "Did you mean 'report'"),
         ("cases: {batch: 1}\n", "must be a list"),
         ("- batch: 1\n", "must hold keys"),
     ],

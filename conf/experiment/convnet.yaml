@@ -1,0 +1,23 @@
+description: Theano's four convolution policies on four networks.
+framework: theano
+workload: forward_backward
+algo: [guess_once, guess_on_shape_change, time_once, time_on_shape_change]
+quick: {batch: 1, measure.warmup: 1, measure.steps: 5}
+full: {batch: 128, measure.warmup: 10, measure.steps: 100}
+cases:
+  - model: [alexnet, overfeat]
+  - model: vgg
+    full: {batch: 64}
+  - model: googlenet
+    expect: [ok, wrong]
+    because: pooling ties
+  # At batch 1 float32 fits under this limit, and float64 doesn't.
+  - model: vgg
+    dtype: float64
+    algo: guess_once
+    limits.memory: 1792MiB
+    full: {batch: 64}
+    expect: oom
+ends_with:
+  - report --where dtype=float32 --rows model --columns algo --values mean
+  - report --where dtype=float64 --values mean,peak_memory

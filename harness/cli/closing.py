@@ -1,0 +1,74 @@
+"""What a sweep ends with: the usual table, or what its experiment lists under `ends_with`."""
+
+import collections
+import importlib
+import sys
+import textwrap
+
+from harness.cli.summary import print_points, print_totals
+from harness.errors import UsageError
+from harness.execution.outcomes import Outcome, SweepResult
+from harness.results.store import RecordData
+
+_FILES_NAMED = 3
+
+
+def print_closing(result: SweepResult) -> None:
+    if not result.outcomes:
+        return
+    by_ending: dict[tuple[tuple[str, ...], ...], list[Outcome]] = collections.defaultdict(list)
+    for outcome in result.outcomes:
+        for ending in outcome.endings:
+            by_ending[() if result.interrupted else ending].append(outcome)
+    for ending, outcomes in by_ending.items():
+        for command, *arguments in ending or [("summary",)]:
+            _show(command, arguments, outcomes)
+    print_totals(result.outcomes)
+
+
+def _show(command: str, arguments: list[str], outcomes: list[Outcome]) -> None:
+    if command == "summary":
+        print_points(outcomes)
+    elif command == "repairs":
+        for record in {str(each.record["environment"]["path"]): each.record for each in outcomes}.values():
+            _print_repairs(record)
+    else:
+        sweep = str(outcomes[-1].folder.parent)
+        stores = [str(outcome.folder) for outcome in outcomes]
+        try:
+            importlib.import_module(f"harness.cli.{command}").main(
+                [*stores, *(each.replace("{sweep}", sweep) for each in arguments)]
+            )
+        except UsageError as error:
+            # A key on the command line can take away what this table shows. The runs are good all the same.
+            print(f"This experiment's `{command}` is left out: {error}", file=sys.stderr)
+        print()
+
+
+def _print_repairs(record: RecordData) -> None:
+    verification, request = record["verification"], record["request"]
+    if not verification:
+        return
+    changes = collections.defaultdict(list)
+    for fix in record["environment"]["fixes"]:
+        changes[fix["change"]].append(fix["file"].rpartition("site-packages/")[2])
+    proved = [f"`{verification['command']}`: {verification['passed']} passed, {verification['failed']} failed."]
+    if record["status"] == "prepared":
+        proved = [f"`{verification['command']}` finds every library that dyld would look for. Nothing was run."]
+    sections = {
+        "What was broken": verification.get("broken") or ["Nothing."],
+        "What was changed": [f"{change}, in {_some(files)}." for change, files in changes.items()] or ["Nothing."],
+        "What was proved": proved + [f"Failed: {name}" for name in verification["failing"]],
+    }
+    print(f"{request['framework']} {request['version']} for {request['platform']}-{request['arch']}\n")
+    for heading, lines in sections.items():
+        print(heading)
+        print(
+            "\n".join(textwrap.fill(line, 79, initial_indent="  ", subsequent_indent="    ") for line in lines),
+            end="\n\n",
+        )
+
+
+def _some(files: list[str]) -> str:
+    more = len(files) - _FILES_NAMED
+    return ", ".join(files[:_FILES_NAMED]) + (f" and {more} more files" if more > 0 else "")
