@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import shlex
 
 import pytest
 
@@ -9,7 +10,7 @@ from harness.config.spec import KEYS
 from harness.environments.recipe import RECIPE_KEYS
 from harness.results import record
 from harness.statuses import STATUSES
-from tests.calls import ROOT, write
+from tests.calls import BRIEF, ROOT, write
 
 RECORD_FIELDS = {
     field.name for each in vars(record).values() if dataclasses.is_dataclass(each) for field in dataclasses.fields(each)
@@ -36,6 +37,53 @@ def yaml_examples(page):
 def test_the_example_experiment(points, tmp_path):
     write(tmp_path / "conf/experiment/shown.yaml", yaml_examples("running.md")[0])
     assert [point.expect and point.expect.statuses for point in points("experiment=shown")] == [None, None, ("oom",)]
+
+
+COMMANDS = {
+    f"{page.relative_to(ROOT)}: {line}": line
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+    for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+    for line in (each.partition(" #")[0].strip() for each in block.splitlines())
+    if re.match(r"python -m harness( |$)(?!report|compare|replay|\[)", line)
+}
+# These name a file, a repository or a cluster of the reader's. Their own tests make those, and run the experiments.
+NEEDS_THE_READERS = ("model.path=", "framework.source=", "hydra/launcher=")
+
+
+@pytest.mark.parametrize("line", COMMANDS.values(), ids=COMMANDS)
+def test_every_command_composes(harness, tmp_path, line):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "resnet18.onnx").touch()
+    call = harness(*shlex.split(line)[3:], *([] if re.search(r"harness (list|env|--help)", line) else ["--cfg", "job"]))
+    assert call.status == 0, call.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "line",
+    sorted({line for line in COMMANDS.values() if not any(map(line.count, (*NEEDS_THE_READERS, "experiment=")))}),
+)
+def test_every_command_runs(harness, tmp_path, line):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    call = harness(*shlex.split(line)[3:])
+    assert call.status == 0, call.stderr
+
+
+def test_every_link_leads_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+        for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], page
+
+
+def test_the_example_script(harness, tmp_path):
+    (script,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/models-and-workloads.md").read_text(), re.DOTALL)
+    assert harness("framework=torch", f"workload.path={write(tmp_path / 'shown.py', script)}", *BRIEF).statuses == [
+        "ok"
+    ]
 
 
 def test_the_example_network(harness, tmp_path):

@@ -8,6 +8,7 @@ import zipfile
 import pytest
 from uv import find_uv_bin
 
+from harness.environments.installers import conda_tool
 from tests.calls import BRIEF, ROOT, Harness
 
 SHIPPED = ("harness", "fixers", "hydra_plugins", "conf", "recipes", "pyproject.toml", "README.md", ".gitignore")
@@ -26,22 +27,33 @@ def source(tmp_path):
     return folder
 
 
-def runs_the_main_job(requirement, tmp_path):
+def runs_the_main_job(requirement, tmp_path, base=sys.executable):
     place = tmp_path / "my café"
-    run(find_uv_bin(), "venv", "--python", sys.executable, place / "venv")
+    run(find_uv_bin(), "venv", "--python", base, place / "venv")
     python = place / "venv" / "bin" / "python"
     run(find_uv_bin(), "pip", "install", "--python", python, "--constraints", ROOT / "requirements.lock", requirement)
     shutil.rmtree(tmp_path / "source")
-    return Harness(place, python)(*BRIEF).statuses == ["ok"]
+    # Root could write all the same, so the files are counted too. Only bytecode may come.
+    run("chmod", "-R", "a-w", place / "venv")
+    before = {file for file in (place / "venv").rglob("*") if "__pycache__" not in file.parts}
+    harness = Harness(place, python)
+    try:
+        statuses = harness(*BRIEF).statuses
+        assert (harness("--help").status, harness("report").status) == (0, 0)
+        assert before == {file for file in (place / "venv").rglob("*") if "__pycache__" not in file.parts}
+    finally:
+        run("chmod", "-R", "u+w", place / "venv")
+    return statuses == ["ok"]
 
 
-def test_from_a_wheel(source, tmp_path):
+@pytest.mark.parametrize("version", ["3.11", "3.14"])
+def test_from_a_wheel(source, tmp_path, version):
     run(find_uv_bin(), "build", "--out-dir", tmp_path / "dist", source)
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.split("/")[0] for name in names if "dist-info" not in name} == {"harness", "fixers", "hydra_plugins"}
     assert [name for name in names if name.startswith("hydra_")] == ["hydra_plugins/rigbench_sweeper/__init__.py"]
-    assert runs_the_main_job(wheel, tmp_path)
+    assert runs_the_main_job(wheel, tmp_path, conda_tool(f"python {version}.*") / "bin" / "python")
 
 
 def test_from_a_git_url(source, tmp_path):
