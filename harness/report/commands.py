@@ -1,6 +1,7 @@
 """The command that repeats a run."""
 
 import functools
+import operator
 import re
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,10 @@ from harness.results.store import CONFIG
 
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _USUAL = {"algo": "guess_once", "runtime": "host", "limits.timeout": 600} | {
-    key: KEYS[key].default for key in ("seed", "device.index", "verify", "measure.precision", "measure.max_time")
+    key: KEYS[key].default for key in ("device.index", "verify", "measure.precision", "measure.max_time")
 }
-_NAMED = ("workload", "device", "dtype", "algo", "runtime", "batch", "threads", "seed")
+_NAMED = ("workload", "device", "dtype", "algo", "runtime")
+_KIND = operator.itemgetter("framework", "version", "platform", "arch", "model", *_NAMED)
 _HIDDEN_SECRET = re.compile(r"sha256:[0-9a-f]{8}")
 
 
@@ -74,30 +76,46 @@ class Commands:
 
     def __init__(self) -> None:
         self._from_config: dict[tuple[Any, ...], str] = {}
+        # Most runs differ from an earlier one in a number or two, and share the rest of its command.
+        self._latest: dict[tuple[Any, ...], tuple[dict[str, Any], str, str]] = {}
 
     def repeating(self, run: StoredRun) -> str:
-        request, host = run.record["request"], run.record["host"]
-        params, dtype = request["params"], request["dtype"]
-        words = ["python -m harness"]
+        request = run.record["request"]
         if request["framework"] not in _built_in("framework"):
-            words.append('--config-dir "${YOUR_CONFIGS:?}"')
-        words.append(_argument("framework", request["framework"]))
+            # Only the user knows where the config of a framework of their own lies.
+            return f"python -m harness replay {shell_word(run.place)}"
+        elsewhere = not run.record["timings"] or request["arch"] != run.record["host"].get("arch")
+        kind = (elsewhere, *_KIND(request))
+        latest = self._latest.get(kind)
+        if latest is None or latest[0] != request["params"]:
+            latest = self._latest[kind] = (request["params"], self._choices(run, elsewhere), self._parameters(run))
+        seed = f" seed={request['seed']}" if request["seed"] else ""
+        return f"{latest[1]} batch={request['batch']} threads={request['threads']}{seed}{latest[2]}"
+
+    def _choices(self, run: StoredRun, elsewhere: bool) -> str:
+        request = run.record["request"]
+        params = request["params"]
+        words = ["python -m harness", _argument("framework", request["framework"])]
         if "framework.python" not in params and "framework.source" not in params:
             words.append(_argument("framework.version", request["version"]))
-        if not run.record["timings"] or request["arch"] != host.get("arch"):
+        if elsewhere:
             words += [_argument("platform", request["platform"]), _argument("platform.arch", request["arch"])]
         if request["model"]:
             words.append(self._once(run, "model", request["model"], plain(params.get("model.sha256"))))
-        words += [_argument(key, request[key]) for key in _NAMED]
+        return " ".join(filter(None, [*words, *(_argument(key, request[key]) for key in _NAMED)]))
+
+    def _parameters(self, run: StoredRun) -> str:
+        request = run.record["request"]
+        params, words = request["params"], []
         for key, value in params.items():
-            if f"{key}.sha256" in params and key in PATH_KEYS:
-                words.append(self._once(run, key, plain(value), plain(params[f"{key}.sha256"])))
+            if key in PATH_KEYS and (content := params.get(f"{key}.sha256") or params.get(f"{key}.identity")):
+                words.append(self._once(run, key, plain(value), plain(content)))
             elif key in KEYS or key.startswith(VARIABLE_PREFIX):
-                words.append(_argument(key, plain(value), dtype))
+                words.append(_argument(key, plain(value), request["dtype"]))
         # A workload may set what this run left open.
         preset = mapping(_choice("workload", request["workload"]).get("measure"))
         words += [f"measure.{name}=null" for name in preset if f"measure.{name}" not in params]
-        return " ".join(filter(None, words))
+        return "".join(f" {word}" for word in words if word)
 
     def adding_a_round(self, run: StoredRun) -> str:
         folder = run.folder

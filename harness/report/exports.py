@@ -1,12 +1,13 @@
 """The report as data for other programs: CSV, dl-benchmark's CSV and JSON."""
 
 import dataclasses
+import itertools
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from harness.report.fields import plain, sequence
-from harness.report.figures import FIGURES, every_figure
+from harness.report.figures import FIGURES, every_figure, interval_columns
 from harness.report.keys import assignments
 from harness.report.overview import Overview
 from harness.report.points import Point
@@ -40,18 +41,23 @@ def _as_text(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _csv(rows: Iterable[Sequence[Any]], delimiter: str = ",", *, quote_all: bool = False) -> str:
-    """Text is always quoted, so that no separator in it splits a field, whichever a spreadsheet guesses."""
+def _csv(columns: Iterable[tuple[str, Sequence[Any]]], delimiter: str = ",", *, quote_all: bool = False) -> str:
+    """Text is always quoted, so that no separator in it splits a field, whichever a spreadsheet guesses.
+
+    The csv module can't do that and leave the unknown empty before Python 3.12.
+    """
 
     def field(value: Any) -> str:
-        if type(value) is not str:
-            return '""' * quote_all if value is None else f'"{value}"' if quote_all else str(value)
-        if (quoted := known.get(value)) is None:
-            quoted = known[value] = '"' + _as_text(value).replace('"', '""') + '"'
-        return quoted
+        if type(value) is str:
+            return '"' + _as_text(value).replace('"', '""') + '"'
+        text = "" if value is None else str(value)
+        return f'"{text}"' if quote_all else text
 
-    known: dict[str, str] = {}
-    return "".join(delimiter.join(map(field, row)) + "\n" for row in rows)
+    def fields(heading: str, values: Sequence[Any]) -> list[str]:
+        written = {value: field(value) for value in set(values)}
+        return [field(heading), *map(written.__getitem__, values)]
+
+    return "".join(delimiter.join(row) + "\n" for row in zip(*itertools.starmap(fields, columns), strict=True))
 
 
 def table_columns(table: Table) -> dict[tuple[int, str], list[Any]]:
@@ -62,8 +68,7 @@ def table_columns(table: Table) -> dict[tuple[int, str], list[Any]]:
         for measure in table.measures:
             values = [None if place is None else measure.values[place] for place in places]
             if measure.figure.name == "interval":
-                columns[group, "interval_low_s"] = [ends and ends[0] for ends in values]
-                columns[group, "interval_high_s"] = [ends and ends[1] for ends in values]
+                columns |= {(group, name): ends for name, ends in interval_columns(values).items()}
             else:
                 columns[group, measure.figure.column] = values
         statuses = [None if place is None else table.points[place].explained for place in places]
@@ -75,24 +80,23 @@ def table_columns(table: Table) -> dict[tuple[int, str], list[Any]]:
 def report_csv(overview: Overview) -> str:
     """Every key and figure, unless a layout was asked for."""
     if not overview.layout.is_chosen:
-        tidy = overview.tidy
-        return _csv([list(tidy), *zip(*tidy.values(), strict=True)])
+        return _csv(overview.tidy.items())
     table = overview.table
-    columns, titles = table_columns(table), table.group_titles()
-    headings = [*table.row_keys, *(f"{titles[group]}: {name}" if titles[group] else name for group, name in columns)]
-    cells = zip(*columns.values(), strict=True)
-    return _csv([headings, *([*names, *row] for (names, _), row in zip(table.rows, cells, strict=True))])
+    titles = [f"{title}: " if title else "" for title in table.group_titles()]
+    labels = zip(table.row_keys, zip(*(names for names, _ in table.rows), strict=True), strict=True)
+    return _csv([*labels, *((titles[group] + name, values) for (group, name), values in table_columns(table).items())])
 
 
 def dl_benchmark_csv(overview: Overview) -> str:
     further = [key for key in overview.keys.shown if key not in _IN_OWN_COLUMN]
     table = overview.table
     points = (table.points[place] for _, cells in table.rows for place in cells if place is not None)
-    return _csv([_DL_BENCHMARK_COLUMNS, *(_dl_benchmark_row(point, further) for point in points)], ";", quote_all=True)
+    columns = zip(*(_dl_benchmark_row(point, further) for point in points), strict=True)
+    return _csv(zip(_DL_BENCHMARK_COLUMNS, columns, strict=True), ";", quote_all=True)
 
 
 def _dl_benchmark_row(point: Point, further: list[str]) -> list[Any]:
-    settings, model = point.settings, (point.timed or point.runs)[-1].record["model"]
+    settings, model = point.settings, point.records[-1]["model"]
     parameters = assignments(settings, ["workload", "device", "threads", "runtime", *further])
     container = f"; container: {settings['container']}" if settings["container"] else ""
     return [

@@ -14,6 +14,9 @@ from harness.report.text import one_line
 from harness.results.store import RecordData
 
 
+_Combine = Callable[[list[float]], float]
+
+
 @dataclass(frozen=True)
 class Figure:
     name: str
@@ -36,23 +39,22 @@ def _median_rate(rates: list[float]) -> float:
     )
 
 
-def _combined(
-    read: Callable[[RecordData], Any], combine: Callable[[list[float]], float] = statistics.median
-) -> Callable[[Point], float | None]:
+def _combined(read: Callable[[RecordData], Any], combine: _Combine = statistics.median) -> Callable[[Point], Any]:
     def of(point: Point) -> float | None:
-        runs = point.timed or [run for run in point.runs if run.record["status"] == point.status]
-        if len(runs) == 1:
-            return number(read(runs[0].record))
-        values = [value for run in runs if (value := number(read(run.record))) is not None]
-        return combine(values) if values else None
+        values = [value for value in map(number, map(read, point.records)) if value is not None]
+        return combine(values) if len(values) > 1 else values[0] if values else None
 
     return of
 
 
-def _field(
-    section: str, name: str, combine: Callable[[list[float]], float] = statistics.median
-) -> Callable[[Point], float | None]:
-    return _combined(lambda record: (record[section] or {}).get(name), combine)
+def _field(section: str, name: str, combine: _Combine = statistics.median) -> Callable[[Point], Any]:
+    of_rounds = _combined(lambda record: (record[section] or {}).get(name), combine)
+
+    def of(point: Point) -> Any:
+        # The shortcut halves the time for a large store of single rounds.
+        return of_rounds(point) if len(point.records) > 1 else number((point.records[0][section] or {}).get(name))
+
+    return of
 
 
 def _total(record: RecordData) -> float | None:
@@ -74,7 +76,7 @@ def _correctness(point: Point) -> str | None:
 
 
 def _metric(name: str, point: Point) -> Any:
-    latest = mapping((point.timed or point.runs)[-1].record["metrics"]).get(name)
+    latest = mapping(point.records[-1]["metrics"]).get(name)
     return plain(latest) if number(latest) is None else _field("metrics", name)(point)
 
 
@@ -179,7 +181,7 @@ def metric_names(points: Iterable[Point]) -> dict[str, bool]:
     """Each finding that fits in a cell, and whether it is a number."""
     found: dict[str, bool] = {}
     for point in points:
-        for name, value in ((point.timed or point.runs)[-1].record["metrics"] or {}).items():
+        for name, value in (point.records[-1]["metrics"] or {}).items():
             if value is not None and not isinstance(value, list | dict) and name != "traceback":
                 found[name] = found.get(name, True) and number(value) is not None
     return found
@@ -212,6 +214,12 @@ def find_figures(names: Iterable[str], points: Sequence[Point]) -> list[Figure]:
             raise UsageError(one_line(f"There is no figure '{written}'. {suggest(written, [*FIGURES, *metrics])}"))
         figures[figure.name] = figure
     return list(figures.values())
+
+
+def interval_columns(intervals: Sequence[Any]) -> dict[str, list[Any]]:
+    return {
+        f"interval_{end}_s": [ends and ends[side] for ends in intervals] for side, end in enumerate(("low", "high"))
+    }
 
 
 def round_counts(points: Iterable[Point]) -> set[int]:

@@ -14,13 +14,14 @@ _LEADING = (
     *("batch", "threads", "seed"),
 )
 _TRAILING = (*CONDITIONS, *OUTCOMES, "round", "started_at")
-_INSTALL = ("framework", "version", "platform", "arch", "device", "framework.python", "framework.source")
+_INSTALL = ("framework", "version", "platform", "arch", "device", "framework.python", "framework.source.identity")
 # A condition is left out of a table where these keys account for it.
 _CAUSES = {
     "usable_cores": ("machine", "runtime"),
     "emulated": ("machine", "platform", "arch"),
     "container": ("runtime", "runtime.image"),
-    "lock": (*_INSTALL, "framework.recipe", "runtime"),
+    "framework.source.identity": ("framework.source",),
+    "lock": (*_INSTALL, "framework.recipe", "framework.recipe.sha256", "runtime"),
     "build": _INSTALL,
 }
 # These are shown only where nothing else tells two points apart.
@@ -42,7 +43,7 @@ def setting_text(name: str, value: Any) -> str:
     try:
         if name in _DURATIONS and value is not None:
             return f"{value * 1000:g}ms" if 0 < value < 1 else f"{value:g}s"
-        return format_setting(name, value)
+        return format_setting(name, value)[: 12 if name == "framework.source.identity" else None]
     except (TypeError, ValueError, OverflowError):
         return str(value)
 
@@ -83,8 +84,10 @@ class Keys:
 
 def find_keys(points: Sequence[Settings]) -> Keys:
     columns, varying = {}, []
-    for name in in_order(set().union(*points)):
-        column = [settings.get(name) for settings in points]
+    names = in_order(set().union(*points))
+    # Visiting each point once is several times quicker than visiting all of them for each key.
+    rows = [list(map(settings.get, names)) for settings in points]
+    for name, column in zip(names, map(list, zip(*rows, strict=True)), strict=True):
         if column.count(column[0]) < len(column):
             varying.append(name)
         if name in varying or column[0] is not None:
@@ -96,9 +99,9 @@ def find_keys(points: Sequence[Settings]) -> Keys:
 def _needed(keys: Keys) -> list[str]:
     asked = [name for name in keys.varying if name not in _CAUSES and name not in _LAST_RESORT]
     # Only a key with a dot, or the version, can follow from another, and the search for those is slow.
+    shown = asked
     if any("." in name or name == "version" for name in asked):
-        asked = varying_keys([dict(zip(asked, values, strict=True)) for values in set(keys.tuples(asked))])
-    shown = list(asked)
+        shown = varying_keys([dict(zip(asked, values, strict=True)) for values in set(keys.tuples(asked))])
     for name, causes in _CAUSES.items():
         if name in keys.varying:
             # A run that never got an environment has no lock, which says nothing new.

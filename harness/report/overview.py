@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.report.commands import Commands
-from harness.report.figures import every_figure, find_figures, round_counts, usual_figures
+from harness.report.figures import every_figure, find_figures, interval_columns, round_counts, usual_figures
 from harness.report.findings import MARKS, Outlier, find_outliers, warnings_of
 from harness.report.keys import Keys, assignments, find_keys
 from harness.report.points import Point, gather
@@ -106,28 +106,27 @@ class Overview:
 
     @functools.cached_property
     def tidy(self) -> dict[str, list[Any]]:
-        """By column: every key and figure, with a row for each point in the default table's order."""
-        points = self.points
-        columns: dict[str, list[Any]] = dict(self.keys.columns)
-        columns["machine_description"] = [self.machines[point.settings["machine"]] for point in points]
+        """By column: every key and figure, with a row for each point, sorted by the keys that vary."""
+        rows = list(self.keys.tuples(self.keys.shown))
+        rank = order_of(rows)
+        order = sorted(range(len(rows)), key=lambda place: rank(rows[place]))
+        points = list(map(self.points.__getitem__, order))
+        columns = {name: list(map(column.__getitem__, order)) for name, column in self.keys.columns.items()}
+        columns["machine_description"] = list(map(self.machines.__getitem__, columns["machine"]))
         columns["status"] = [point.status for point in points]
         columns["marks"] = [", ".join(point.marks) or None for point in points]
         columns["reason"] = [point.reason for point in points]
-        for figure in every_figure(points):
-            values = list(map(figure.of, points))
+        figures = every_figure(points)
+        readers = [figure.of for figure in figures]
+        found = [[read(point) for read in readers] for point in points]
+        for figure, values in zip(figures, map(list, zip(*found, strict=True)), strict=True):
             if figure.name == "interval":
-                columns["interval_low_s"] = [ends and ends[0] for ends in values]
-                columns["interval_high_s"] = [ends and ends[1] for ends in values]
-                columns["interval_across"] = [
-                    p.interval and ("rounds" if len(p.times) > 1 else "steps") for p in points
-                ]
+                columns |= interval_columns(values)
+                columns["interval_across"] = [p.interval and ("rounds" if p.times[1:] else "steps") for p in points]
             else:
                 columns[f"metrics.{figure.column}" if figure.column in columns else figure.column] = values
         if self.each_run:
             columns["sweep_id"] = [point.runs[0].record["sweep_id"] for point in points]
             columns["folder"] = [point.runs[0].place for point in points]
         columns["command"] = [self.commands.repeating(point.runs[-1]) for point in points]
-        rows = list(self.keys.tuples(self.keys.shown))
-        rank = order_of(rows)
-        order = sorted(range(len(points)), key=lambda place: rank(rows[place]))
-        return {name: [column[place] for place in order] for name, column in columns.items()}
+        return columns

@@ -19,6 +19,7 @@ _FOLLOWERS = {
     "version": _INSTALL,
     "framework.python": ("version", *_INSTALL),
     "framework.source": ("version", *_INSTALL),
+    "framework.source.identity": ("framework.source", "version", *_INSTALL),
     "platform": ("version", "arch", "emulated", "machine", "usable_cores", *_INSTALL),
     "arch": ("version", "emulated", *_INSTALL),
     "device": ("effective.device", "effective.threads", "lock"),

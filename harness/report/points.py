@@ -38,6 +38,8 @@ class Point:
         self.status: str = "wrong" if "wrong" in statuses else "ok" if "ok" in statuses else statuses[-1]
         # Right and wrong answers are different work, so their times are not mixed either.
         self.timed = [run for run in runs if run.record["status"] == self.status and run.record["timings"]]
+        # What the figures come from.
+        self.records = [run.record for run in self.timed or runs if run.record["status"] == self.status]
         self.times: list[float] = [max(run.record["timings"]["median_s"], _SHORTEST_S) for run in self.timed]
         self.median_s = self.times[0] if len(self.times) == 1 else statistics.median(self.times) if self.times else None
         self.interval = self._interval()

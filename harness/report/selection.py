@@ -67,7 +67,7 @@ def meant_values(key: str, written: str, present: Collection[Any]) -> set[Any]:
     if key in ("version", "rigbench"):
         start = re.escape(written.lower().removeprefix("v"))
         return {word for word in words if re.match(rf"{start}(?!\d)", word)}
-    if key in ("lock", "build") or key.endswith("sha256"):
+    if key in ("lock", "build") or key.endswith(("sha256", ".identity")):
         return {word for word in words if word.startswith(written) or written.startswith(word)}
     if key == "machine":
         return {word for word in words if word.startswith(f"{written} (")}

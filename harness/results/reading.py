@@ -75,6 +75,7 @@ def read_stores(stores: Iterable[Path], *, per_machine: bool = False) -> Content
     """
     distinct: dict[tuple[Any, ...], StoredRun] = {}
     problems: list[str] = []
+    environments: dict[str, RecordData] = {}
     with collector_paused():
         for folder in _run_folders(stores, problems):
             try:
@@ -85,7 +86,16 @@ def read_stores(stores: Iterable[Path], *, per_machine: bool = False) -> Content
             identity = (record["started_at"], record["sweep_id"], *_slot(record), str(record["host"].get("name")))
             if identity not in distinct:
                 distinct[identity] = StoredRun(folder, record)
+                _share_environment(record, environments)
         return Contents(_not_made_good([distinct[identity] for identity in sorted(distinct)], per_machine), problems)
+
+
+def _share_environment(record: RecordData, latest: dict[str, RecordData]) -> None:
+    """It is half of a record, and the same in most. Keeping one copy saves that memory, and the time to fill it."""
+    own = record["environment"]
+    if latest.get(path := str(own.get("path"))) != own:
+        latest[path] = own
+    record["environment"] = latest[path]
 
 
 def _slot(record: RecordData) -> tuple[str, int]:

@@ -167,7 +167,7 @@ def test_a_larger_found_batch_is_no_slowdown(compared, stores):
         (lambda: [*rounds(6), record(status="interrupted", round=6)], 0, "Passed"),
         (lambda: rounds(3, 0.02), 2, "with too few rounds"),
         (lambda: [record(status="interrupted")], 2, "without timings in NEW"),
-        (lambda: [], 2, "only in BASE"),
+        (list, 2, "only in BASE"),
     ],
 )
 def test_the_gate(compared, stores, new, status, message):

@@ -83,6 +83,13 @@ def test_the_command_spells_out_a_users_network_and_keeps_secrets(harness, tmp_p
     assert list(load(store).rounds) == [2]
 
 
+def test_the_command_for_a_framework_of_the_users_own(harness, tmp_path):
+    write(tmp_path / "conf/framework/mine.yaml", "name: mine\nrecipe: onnxruntime\nversion: null\nenv: {}\n")
+    store = harness("--config-dir", "conf", "framework=mine", "model=tiny", *BRIEF).store
+    in_a_shell(load(store).command[0], tmp_path)
+    assert list(load(store).rounds) == [2]
+
+
 def test_an_outliers_command_adds_a_round_to_its_store(harness, reported, tmp_path):
     call = harness("model=tiny", "threads=1", "rounds=3", "output=my store", *BRIEF)
     for folder, fps in zip(Call(0, "", "", tmp_path / "my store").folders, (156, 91, 156), strict=True):
