@@ -13,7 +13,7 @@ test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
 test-system: $(READY)
-	$(BIN)/python -m pytest -m 'system and not slow' $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m 'system and not slow' $(ARGS)
 
 test-slow: $(READY)
 	$(BIN)/python -m pytest -m slow $(ARGS)

@@ -1,4 +1,5 @@
 import socket
+import sys
 
 import pytest
 
@@ -37,3 +38,8 @@ def closed_port():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("linux") and sys.platform != "linux":
+        pytest.skip("it is about Linux itself")

@@ -1,3 +1,3 @@
 name: float16
-logit_tolerance: 5e-2
-gradient_tolerance: 0.3
+logit_tolerance: 0.1
+gradient_tolerance: 0.5

@@ -1,2 +1,2 @@
 name: int8
-logit_tolerance: 0.5
+logit_tolerance: 0.3

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import fixers
 from harness.durable import fill_once, is_finished, write_atomically
-from harness.environments.environment import MANIFEST, Environment, folder_for, read_environment
+from harness.environments.environment import COMPILED, MANIFEST, Environment, compiled_for, folder_for, read_environment
 from harness.environments.housekeeping import hold
 from harness.environments.lock import Lock
 from harness.environments.recipe import Recipe
@@ -74,7 +74,9 @@ def _build(recipe: Recipe, lock: Lock, folder: Path, root: Path | None) -> None:
     broken = [f"{finding.message} {finding.remedy}" for finding in mended.remaining.errors]
     log = installers.log + "== Mending\n" + "".join(f"{line}\n" for line in [*map(json.dumps, fixes), *broken])
     if target.runs_here:
-        variables = with_inherited(chosen_variables(recipe, prefix, folder / "compiled", 1, {}), prefix)
+        variables = with_inherited(
+            chosen_variables(recipe, prefix, compiled_for(folder / COMPILED, None), 1, {}), prefix
+        )
         verification = verify_import(recipe, prefix / "bin" / "python", variables, broken, log)
     elif broken:
         raise LoadError(f"{recipe.title} would not load on {target}. {broken[0]}", log)

@@ -14,7 +14,7 @@ from harness.machine import cpu_features
 
 # Raise this when the same lock would now be built or mended differently.
 _BUILD_REVISION = 1
-MANIFEST = "environment.json"
+MANIFEST, COMPILED = "environment.json", "compiled"
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,12 @@ class Environment:
     verification: dict[str, Any]
 
     def compiled_for(self, system: str | None) -> Path:
-        """Compiled code suits one kind of CPU and one libc, and a cluster's nodes share the cache."""
-        return self.compile_cache / hash_data([cpu_features(), system])[:12]
+        return compiled_for(self.compile_cache, system)
+
+
+def compiled_for(compile_cache: Path, system: str | None) -> Path:
+    """Compiled code suits one kind of CPU and one libc, and a cluster's nodes share the cache."""
+    return compile_cache / hash_data([cpu_features(), system])[:12]
 
 
 def folder_for(recipe: Recipe, lock: Lock, mended_for: str | None = None) -> Path:
@@ -53,7 +57,7 @@ def read_environment(folder: Path, lock: Lock) -> Environment:
     return Environment(
         prefix=folder / "prefix",
         python=folder / "prefix" / "bin" / "python",
-        compile_cache=folder / "compiled",
+        compile_cache=folder / COMPILED,
         python_version=lock.packages["python"],
         lock=lock,
         packages=lock.packages,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import fixers
-from harness.environments.environment import Environment
+from harness.environments.environment import Environment, compiled_for
 from harness.environments.recipe import Recipe
 from harness.environments.targets import release_of
 from harness.environments.variables import chosen_variables, with_inherited
@@ -35,7 +35,9 @@ def examine_install(recipe: Recipe, python: Path, users: Mapping[str, str]) -> E
     prefix = Path(facts["prefix"])
     packages = {name.lower(): version for name, version in sorted(facts["packages"].items())}
     compile_cache = cache_root() / "compiled" / hash_data([python, packages])[:12]
-    variables = with_inherited(chosen_variables(recipe, prefix, compile_cache, 1, users, managed=False), prefix)
+    variables = with_inherited(
+        chosen_variables(recipe, prefix, compiled_for(compile_cache, None), 1, users, managed=False), prefix
+    )
     if not facts["module"]:
         raise LoadError(f"{python} has no module {recipe.module}. Install it there, or drop framework.python.")
     # A system's prefix is all of /usr, so there only the framework's own folder is checked.

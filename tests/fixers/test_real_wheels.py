@@ -27,6 +27,7 @@ def nnabla(tmp_path):
     return install_for_mac(tmp_path / "site", "x86_64", "nnabla==1.35.1", python="3.10")
 
 
+@pytest.mark.linux
 def test_a_spoiled_environment_is_mended_and_restored_and_uvs_cache_is_untouched(tmp_path, monkeypatch):
     # A cache of its own, on the same file system, so that the environment's files are hard links into it.
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache"))

@@ -3,6 +3,7 @@ import pytest
 from tests.calls import BRIEF
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(
     ("framework", "kernels"),
     [
@@ -35,6 +36,7 @@ def test_timing_keeps_the_fastest_and_only_on_shape_change_chooses_again(harness
     assert again["timings"]["fps"] == pytest.approx(68 / sum(again["timings"]["samples_s"]))
 
 
+@pytest.mark.linux
 def test_a_guess_follows_the_shapes(harness):
     varying = ("framework=torch", "model=tiny", "workload.batches=[1,32]", *BRIEF)
     once, again = harness(*varying, "algo=guess_once,guess_on_shape_change").records

@@ -96,6 +96,7 @@ def test_an_archive_as_the_image_and_the_calls_to_docker(harness, tmp_path):
     assert removal == ["rm", "--force", options["--name"]]
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(
     ("settings", "words"),
     [

@@ -55,6 +55,7 @@ def test_the_log_ends_with_the_convnet_line(harness):
     assert call.record["correctness"]["gradients"]["checked"] == 8
 
 
+@pytest.mark.linux
 def test_one_memory_limit_parts_float32_from_float64(harness):
     vgg = ("framework=theano", "model=vgg", "workload=forward_backward", "limits.memory=1792MiB", "threads=2")
     call = harness("-m", *vgg, "dtype=float64,float32", "measure.steps=1", "measure.warmup=0")
@@ -64,12 +65,14 @@ def test_one_memory_limit_parts_float32_from_float64(harness):
     assert memory["shapes"]
 
 
+@pytest.mark.linux
 def test_theano_names_the_operator_that_ran_out(harness):
     memory = harness("framework=theano", "batch=768", "limits.memory=1200M", "threads=1", *BRIEF).record["memory"]
     assert memory["operator"] == "CorrMM"
     assert memory["shapes"][0] == [768, 3, 227, 227]
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("framework", ["nnabla", "onnxruntime"])
 def test_other_frameworks_run_out_of_memory_too(harness, framework):
     call = harness(f"framework={framework}", "model=tiny", "batch=30000", "limits.memory=1g", "threads=1", *BRIEF)
@@ -77,6 +80,7 @@ def test_other_frameworks_run_out_of_memory_too(harness, framework):
     assert call.status == 1, "no run ended well"
 
 
+@pytest.mark.linux
 def test_a_limit_too_tight_for_the_import_is_oom(harness):
     call = harness("framework=nnabla,theano,onnxruntime", "model=tiny", "limits.memory=40M", "limits.timeout=60")
     assert call.statuses == ["oom"] * 3

@@ -34,7 +34,7 @@ def survivors(pids):
         ("raises", "seed=0", "crashed", "ValueError: the step's own words"),
         ("hangs", "limits.timeout=6s", "timeout", "6 s during the timed steps"),
         ("floods_forever", "limits.timeout=6s", "timeout", "limits.timeout"),
-        ("allocates", "limits.memory=1g", "oom", "1,024 MiB"),
+        pytest.param("allocates", "limits.memory=1g", "oom", "1,024 MiB", marks=pytest.mark.linux),
         ("gluttons", "limits.memory=1g", "oom", "during the timed steps"),
         ("floods", "limits.memory=2g", "ok", ""),
         ("leaves_children", "seed=0", "ok", ""),

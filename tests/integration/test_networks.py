@@ -6,6 +6,7 @@ FRAMEWORKS = ("nnabla", "onnxruntime", "plaidml", "theano", "torch")
 MODELS = "model=alexnet,overfeat,vgg,googlenet,mobilenet,resnet50"
 
 
+@pytest.mark.linux
 def test_mobilenet_on_plaidmls_two_cpu_devices(harness):
     call = harness("framework=plaidml", "model=mobilenet", "device=cpu,opencl_cpu", *BRIEF)
     assert call.statuses == ["ok", "ok"]
@@ -13,6 +14,7 @@ def test_mobilenet_on_plaidmls_two_cpu_devices(harness):
     assert "\nCorrectness: PASS, max_error: " in call.log
 
 
+@pytest.mark.linux
 def test_old_onnx_runtimes_in_float32_and_int8(harness):
     call = harness("framework.version=1.14,1.16", "dtype=float32,int8", "model=mobilenet", "batch=2", *BRIEF)
     assert call.statuses == ["ok"] * 4

@@ -3,7 +3,7 @@ import pytest
 from tests.calls import BRIEF, wait_until, write
 from tests.private_slurm import private_slurm
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.xdist_group("slurm")]
 LAUNCHER = "hydra/launcher=submitit_slurm"
 # Seed 1 waits until it is let go.
 SCRIPT = """

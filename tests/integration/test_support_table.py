@@ -26,6 +26,7 @@ def listed_cells(text, framework):
     }
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_every_cell_runs_as_asked_or_is_unsupported(harness, tmp_path, framework):
     listed = listed_cells(harness("list").stdout, framework)
@@ -46,6 +47,7 @@ def test_every_cell_runs_as_asked_or_is_unsupported(harness, tmp_path, framework
             assert record["correctness"]["passed"] is True
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("framework", ["nnabla", "onnxruntime", "theano", "torch"])
 def test_a_cpu_build_asked_for_cuda_does_not_fall_back(harness, tmp_path, framework):
     """The driver is a stand-in that reports a GPU, so that the run gets as far as the adapter."""

@@ -14,6 +14,7 @@ def test_the_dataloader_uses_its_workers_and_reports_the_wait(harness):
     assert alone["timings"]["batch_fps"] == pytest.approx(16 / alone["timings"]["median_s"])
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("framework", ["nnabla", "onnxruntime"])
 def test_the_largest_batch_fits_and_the_next_does_not(harness, framework):
     job = (f"framework={framework}", "model=tiny", "limits.memory=300M", "threads=1", *BRIEF)
@@ -24,6 +25,7 @@ def test_the_largest_batch_fits_and_the_next_does_not(harness, framework):
     assert harness(*job, f"batch={largest},{too_large}").statuses[1:] == ["ok", "oom"]
 
 
+@pytest.mark.linux
 def test_when_not_even_one_example_fits(harness):
     record = harness("workload=max_batch", "limits.memory=150M", "batch=2").record
     assert (record["status"], record["metrics"]["max_batch"], record["metrics"]["smallest_too_large"]) == (

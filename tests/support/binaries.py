@@ -1,7 +1,10 @@
 """Builds real ELF and Mach-O files from a line or two of C."""
 
 import subprocess
+import sys
 from pathlib import Path
+
+import pytest
 
 from tests.support.apple import run_apple_tool, toolchain
 
@@ -25,6 +28,8 @@ def run(*command, **options) -> str:
 
 def elf(path, source="int f(void) { return 1; }", *, needs=(), soname=True, rpath=None, runpath=None, flags=()) -> Path:
     """A shared library, or a program if `source` has a main. `needs` are the files to link against."""
+    if sys.platform != "linux":
+        pytest.skip("ELF files are built and loaded on Linux alone")
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     linker = ["--no-as-needed", "--allow-shlib-undefined"]
