@@ -38,7 +38,9 @@ class Selection:
     @property
     def conda(self) -> list[str]:
         variants = self.recipe.variants[self.variant].conda if self.variant else None
-        return self._filled((*self.recipe.conda, *self.release.conda) if variants is None else variants)
+        specs = self._filled((*self.recipe.conda, *self.release.conda) if variants is None else variants)
+        # conda takes no == before a wildcard.
+        return [spec.replace("==", "=") if spec.endswith("*") else spec for spec in specs]
 
     @property
     def lock_name(self) -> str:

@@ -1,4 +1,4 @@
-"""One more point of a sweep, against optimum-benchmark's, on the same PyTorch. Each has a tiny network and five steps."""
+"""One more point of a sweep, against optimum-benchmark's, on the same PyTorch. Both time a tiny network."""
 
 import os
 import statistics
@@ -21,7 +21,11 @@ defaults: [benchmark, {scenario: inference}, {launcher: process}, {backend: pyto
 name: tiny
 backend: {model: model, device: cpu, task: image-classification, library: transformers, intra_op_num_threads: 1}
 scenario:
-  {energy: false, iterations: 5, duration: 0, warmup_runs: 1, input_shapes: {batch_size: 1, num_channels: 3, height: 32, width: 32}}
+  energy: false
+  iterations: 5
+  duration: 0
+  warmup_runs: 1
+  input_shapes: {batch_size: 1, num_channels: 3, height: 32, width: 32}
 """
 
 

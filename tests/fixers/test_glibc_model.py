@@ -14,6 +14,8 @@ from fixers.loaders.filesystem import FileSystem
 from fixers.loaders.glibc import Glibc
 from tests.support.binaries import run
 
+pytestmark = pytest.mark.linux
+
 NAMES = "abcde"
 FOLDERS = ["bin", "one", "one/deep", "two", "three", "three/x/y"]
 HOST = r"""

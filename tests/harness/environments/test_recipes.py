@@ -3,7 +3,8 @@ import pytest
 from harness.environments.lock import read_lock
 from harness.environments.locking import committed_lock_file
 from harness.environments.recipe import find_recipe
-from harness.environments.selection import listed_selections
+from harness.environments.selection import listed_selections, select
+from harness.environments.targets import Target
 from harness.errors import UsageError
 from harness.locations import RECIPES
 from tests.calls import write
@@ -42,3 +43,8 @@ def test_versions_need_no_quotes(tmp_path):
 def test_a_mistake_is_named_with_its_file_and_key(tmp_path, text, words):
     with pytest.raises(UsageError, match=rf"recipe\.yaml: .*{words}"):
         find_recipe(str(write(tmp_path / "recipe.yaml", text).parent))
+
+
+def test_a_short_version_is_a_wildcard_in_each_installers_words():
+    linux, mac = (select(find_recipe("torch"), Target.named(name), "2.9") for name in ("linux-x86_64", "mac-arm64"))
+    assert (linux.conda[0], mac.wheels[0]) == ("pytorch-cpu =2.9.*", "torch==2.9.*")
