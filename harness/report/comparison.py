@@ -1,6 +1,7 @@
 """Compares two sets of points: verdicts, what else differs, and whether a gate opens."""
 
 import collections
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,7 @@ from harness.errors import UsageError
 from harness.report.commands import Commands
 from harness.report.fields import number
 from harness.report.findings import Outlier, find_outliers
-from harness.report.keys import Keys, find_keys, in_order, setting_text
+from harness.report.keys import find_keys, in_order, setting_text
 from harness.report.pairing import Pair, follows_from, may_differ, pair_up
 from harness.report.points import Point, gather
 from harness.report.selection import Filters, find_key, keys_in, meant_values, no_such_value, select
@@ -108,6 +109,12 @@ def _times(point: Point) -> list[float]:
     return [time / batch for time in point.times] if batch > 0 else point.times
 
 
+def _telling_keys(*sides: Sequence[Point]) -> list[str]:
+    """What tells the points of one side apart."""
+    found = (find_keys([point.settings for point in dict.fromkeys(side)]) for side in sides if side)
+    return in_order({key for keys in found for key in keys.shown})
+
+
 @dataclass(frozen=True)
 class Gate:
     percent: float
@@ -126,10 +133,11 @@ class Comparison:
         present = keys_in(everything)
         pairs = pair_up(sides.base, sides.new, [*self._compared, *(find_key(key, present) for key in ignored)])
         self.judged = sum(map(_can_be_judged, pairs))
-        self.keys = find_keys([point.settings for point in everything])
-        self.label_keys = self._label_keys()
+        self.paired = list(dict.fromkeys(point for pair in pairs for point in pair))
+        self.keys = find_keys([point.settings for point in self.paired or everything])
+        self.label_keys = _telling_keys(*zip(*pairs, strict=True))
         self.matches = self._sorted([self._match(pair) for pair in pairs])
-        paired = {point for pair in pairs for point in pair}
+        paired = set(self.paired)
         self.only_in_base = [point for point in sides.base if point not in paired]
         self.only_in_new = [point for point in sides.new if point not in paired]
 
@@ -138,12 +146,10 @@ class Comparison:
         """Bonferroni's correction, which keeps every interval in step with its verdict."""
         return self.alpha / max(self.judged, 1)
 
-    def _label_keys(self) -> list[str]:
-        """What tells the points of one side apart."""
-        found: list[Keys] = [
-            find_keys([p.settings for p in side]) for side in (self.sides.base, self.sides.new) if side
-        ]
-        return in_order({key for keys in found for key in keys.shown})
+    @functools.cached_property
+    def naming_keys(self) -> list[str]:
+        """Enough for the points without a partner too."""
+        return _telling_keys(self.sides.base, self.sides.new)
 
     def _sorted(self, matches: list[Match]) -> list[Match]:
         def values(match: Match) -> tuple[Any, ...]:

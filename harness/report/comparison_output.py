@@ -7,12 +7,12 @@ from typing import Any
 from harness.report.comparison import Comparison, Gate, Match
 from harness.report.exports import as_json
 from harness.report.figures import FIGURES
+from harness.report.findings import warnings_of
 from harness.report.grid import Grid
 from harness.report.keys import assignments, setting_text
 from harness.report.points import Point
 from harness.report.terminal import draw, outlier_section, paragraph, section
 from harness.report.text import counted, format_number
-from harness.report.verdicts import TOO_FEW
 
 NOT_COMPARED = "not compared"
 _MOST_LISTED = 30
@@ -36,31 +36,37 @@ def _time(point: Point, factor: float) -> str:
 def _row(match: Match, keys: list[str], factor: float) -> list[str]:
     pair = (match.base, match.new)
     labels = [" -> ".join(dict.fromkeys(setting_text(key, point.settings.get(key)) for point in pair)) for key in keys]
-    ratio, interval, verdict = "-", "-", _verdict(match)
+    ratio, interval = "-", "-"
     if judgement := match.judgement:
         ratio = _ratio(judgement.ratio)
         interval = "-".join(map(_ratio, judgement.interval or ())) or "-"
-        verdict += f" (need {judgement.rounds_needed})" if verdict == TOO_FEW else ""
-    return [*labels, ratio, interval, verdict, *(_time(point, factor) for point in pair), _rounds(match)]
+    return [*labels, ratio, interval, _verdict(match), *(_time(point, factor) for point in pair)]
 
 
 def _rounds(match: Match) -> str:
-    return f"{len(match.base.times)}, {len(match.new.times)}"
+    return " and ".join(dict.fromkeys(str(len(point.times)) for point in (match.base, match.new)))
+
+
+def _round_counts(comparison: Comparison) -> set[str]:
+    return {_rounds(match) for match in comparison.matches if match.judgement}
 
 
 def _table(comparison: Comparison, width: int | None) -> str:
     keys, matches = comparison.label_keys, comparison.matches
     quickest = min((time for match in matches for time in match.base.times + match.new.times), default=0)
     unit, factor = ("(ms)", 1000) if quickest < 0.1 else ("(s)", 1)
-    headings = [["ratio"], ["interval"], ["verdict"], ["base", unit], ["new", unit], ["rounds"]]
-    numeric = [*[False] * len(keys), True, True, False, True, True, True]
+    headings = [["ratio"], ["interval"], ["verdict"], ["base", unit], ["new", unit]]
+    numeric = [*[False] * len(keys), True, True, False, True, True]
     rows = [_row(match, keys, factor) for match in matches]
+    if len(_round_counts(comparison)) > 1:
+        headings.append(["rounds"])
+        numeric.append(True)
+        rows = [[*row, _rounds(match)] for row, match in zip(rows, matches, strict=True)]
     return draw(Grid([*([key] for key in keys), *headings], rows, numeric, len(keys)), width)
 
 
-def _name(comparison: Comparison, point: Point) -> str:
-    keys = comparison.label_keys or ["model", "workload", "framework", "dtype", "batch"]
-    return assignments(point.settings, keys)
+def _name(point: Point, keys: list[str]) -> str:
+    return assignments(point.settings, keys or ["model", "workload", "framework", "dtype", "batch"])
 
 
 def _listing(title: str, lines: list[str]) -> str:
@@ -83,16 +89,18 @@ def _differences(comparison: Comparison) -> list[str]:
 
 def _method(comparison: Comparison) -> str:
     many = f" for all {comparison.judged:,} points together" if comparison.judged > 1 else ""
+    counts = _round_counts(comparison)
+    rounds = f" Rounds a side: {counts.pop()}." if len(counts) == 1 else ""
     return (
         "The ratio is the new step time over the base's, so above 1 is slower. "
-        f"The confidence is {(1 - comparison.alpha) * 100:g}%{many}."
+        f"The confidence is {(1 - comparison.alpha) * 100:g}%{many}.{rounds}"
     )
 
 
 def comparison_text(comparison: Comparison, gate: Gate | None, width: int | None) -> str:
     sides, stated = comparison.sides, comparison.keys.stated
     changes = [
-        f"{_name(comparison, match.new)}: {match.base.outcome} -> {match.new.explained}"
+        f"{_name(match.new, comparison.label_keys)}: {match.base.outcome} -> {match.new.explained}"
         for match in comparison.matches
         if match.status_changed
     ]
@@ -106,10 +114,14 @@ def comparison_text(comparison: Comparison, gate: Gate | None, width: int | None
         _listing("What else differs:", _differences(comparison)),
         _listing("Changes of status:", changes),
         *(
-            _listing(f"Without a partner, only in {side}:", [f"{_name(comparison, p)} ({p.status})" for p in points])
+            _listing(
+                f"Without a partner, only in {side}:",
+                [f"{_name(p, comparison.naming_keys)} ({p.status})" for p in points],
+            )
             for side, points in lonely.items()
         ),
         outlier_section(comparison.outliers()),
+        _listing("Warnings:", warnings_of(comparison.paired)),
         "\n".join(
             paragraph(note, hanging="") for note in [_method(comparison), *comparison.notes()] if comparison.judged
         ),
@@ -157,6 +169,7 @@ def comparison_json(comparison: Comparison, gate: Gate | None, problems: list[st
             "only_in_base": list(map(_described, comparison.only_in_base)),
             "only_in_new": list(map(_described, comparison.only_in_new)),
             "outliers": list(map(dataclasses.asdict, comparison.outliers())),
+            "warnings": warnings_of(comparison.paired),
             "notes": comparison.notes(),
             "skipped": problems,
             "gate": gate and dataclasses.asdict(gate),

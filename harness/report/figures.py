@@ -13,7 +13,6 @@ from harness.report.points import Point
 from harness.report.text import one_line
 from harness.results.store import RecordData
 
-
 _Combine = Callable[[list[float]], float]
 
 

@@ -67,7 +67,7 @@ def warnings_of(points: Iterable[Point]) -> list[str]:
             counts[kind] = counts.get(kind, 0) + 1
             examples[kind] = warning
     return [
-        f"{kind} ({counted(count, 'run')}{', the latest' * (count > 1)}): {warning_text(examples[kind])}"
+        f"{kind}, in {counted(count, 'run')}{', for example' * (count > 1)}: {warning_text(examples[kind])}"
         for kind, count in counts.items()
     ]
 

@@ -110,7 +110,9 @@ def test_by_ignores_what_follows_and_shows_a_single_rounds_ratio(compared, tmp_p
     data = compared(tmp_path, "--by", by, "--json").json
     assert [each["point"] for each in data["points"]] == [{"batch": 1}, {"batch": 8}]
     assert data["differences"] == data["only_in_base"] == data["only_in_new"] == []
-    assert "8 1.500 - too few rounds (need 6) 10.0 15.0" in compared(tmp_path, "--by", by).words
+    text = compared(tmp_path, "--by", by).words
+    assert "8 1.500 - too few rounds 10.0 15.0" in text
+    assert "Rounds a side: 1. For a verdict on 2 points, measure both sides with rounds=6." in text
 
 
 def test_what_else_differs_what_has_no_partner_and_what_changed(compared, stores):
@@ -131,8 +133,15 @@ def test_swept_values_pair_only_with_their_equals(compared, stores):
         [record(threads=1), record(threads=2)], [record(threads=1, **relocked), record(threads=4, **relocked)]
     )
     data = compared(*both, "--json").json
-    assert [each["point"] for each in data["points"]] == [{"threads": 1}]
+    assert [each[side]["settings"]["threads"] for each in data["points"] for side in ("base", "new")] == [1, 1]
     assert [data[side][0]["settings"]["threads"] for side in ("only_in_base", "only_in_new")] == [2, 4]
+
+
+def test_the_runs_own_warnings_are_passed_on(compared, reported, stores):
+    busy = {"warnings": [{"kind": "busy", "message": "Other work ran.", "remedy": "Stop it."}]}
+    both = stores(rounds(2, edits=busy), [record()])
+    for output in (compared(*both), reported(*both)):
+        assert "busy, in 2 runs, for example: Other work ran. Stop it." in output.words
 
 
 def test_different_work_is_compared_only_on_request(compared, stores):

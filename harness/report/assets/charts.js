@@ -131,11 +131,12 @@ function batchChart(lines, field, title) {
   }
   const drawn = lines.map((line, place) => {
     const known = line.filter((each) => each[field] > 0 && Number.isFinite(each[field]));
-    const offset = (place - (lines.length - 1) / 2) * 3;
+    // Crosses at one batch stand side by side.
+    const shift = (batch) => -12 * lines.slice(place + 1).filter((other) => other.some((each) => each.ranOut && each.batch === batch)).length;
     return [
       shape("polyline", { points: known.map((each) => `${x(each.batch)},${y(each[field])}`).join(" "), ...lineStyle(place) }),
       known.map((each) => marker(MARKERS[place], x(each.batch), y(each[field]), COLOURS[place], points.status[each.point] === "wrong", `batch ${each.batch}: ${figure(each[field])}`)),
-      line.filter((each) => each.ranOut).map((each) => marker(CROSS, x(each.batch) + offset, limits.length && each.limit ? y(each.limit) : bottom, COLOURS[place], true, `batch ${each.batch}: out of memory`)),
+      line.filter((each) => each.ranOut).map((each) => marker(CROSS, x(each.batch) + shift(each.batch), limits.length && each.limit ? y(each.limit) : bottom, COLOURS[place], true, `batch ${each.batch}: out of memory`)),
     ];
   });
   return element("figure", {}, element("figcaption", {}, title + (y.isLog ? ", logarithmic" : "")), canvas(width, height, title,
