@@ -1,5 +1,6 @@
 """Picks, from a recipe, what is to be installed for one request."""
 
+import re
 from dataclasses import dataclass, field
 
 from harness import machine
@@ -40,7 +41,7 @@ class Selection:
         variants = self.recipe.variants[self.variant].conda if self.variant else None
         specs = self._filled((*self.recipe.conda, *self.release.conda) if variants is None else variants)
         # conda takes no == before a wildcard.
-        return [spec.replace("==", "=") if spec.endswith("*") else spec for spec in specs]
+        return [re.sub(r"\s*==", " ", spec) if spec.endswith("*") else spec for spec in specs]
 
     @property
     def lock_name(self) -> str:

@@ -47,4 +47,4 @@ def test_a_mistake_is_named_with_its_file_and_key(tmp_path, text, words):
 
 def test_a_short_version_is_a_wildcard_in_each_installers_words():
     linux, mac = (select(find_recipe("torch"), Target.named(name), "2.9") for name in ("linux-x86_64", "mac-arm64"))
-    assert (linux.conda[0], mac.wheels[0]) == ("pytorch-cpu =2.9.*", "torch==2.9.*")
+    assert (linux.conda[0], mac.wheels[0]) == ("pytorch-cpu 2.9.*", "torch==2.9.*")
