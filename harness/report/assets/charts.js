@@ -23,7 +23,12 @@ const canvas = (width, height, title, ...parts) =>
   shape("svg", { viewBox: `0 0 ${width} ${height}`, width, height, role: "img", "aria-label": title }, ...parts);
 
 function marker(path, x, y, colour, hollow, title) {
-  const style = { d: path, transform: `translate(${x} ${y})`, stroke: colour, "stroke-width": path === CROSS ? 2.5 : 1.3 };
+  const style = {
+    d: path,
+    transform: `translate(${x} ${y})`,
+    stroke: colour,
+    "stroke-width": path === CROSS ? 2.5 : 1.3,
+  };
   return shape("path", { ...style, fill: hollow ? "#fff" : colour }, title && shape("title", {}, title));
 }
 
@@ -52,7 +57,10 @@ function valueScale(values, from, to) {
 
 const chapter = (id, title, hint, ...parts) =>
   element("section", { id }, element("h2", {}, title), element("p", { class: "hint" }, hint), ...parts);
-const onlyFirst = (most, count, what) => (count > most ? ` These are the first ${most} of ${count.toLocaleString("en-US")} ${what}: filter or sort to see others.` : "");
+const onlyFirst = (most, count, what) =>
+  count > most
+    ? ` These are the first ${most} of ${count.toLocaleString("en-US")} ${what}: filter or sort to see others.`
+    : "";
 const timeOf = (point) => median(timedRuns(point).map((run) => runs.median[run]));
 
 function timesChart(visible) {
@@ -60,13 +68,24 @@ function timesChart(visible) {
   const drawn = timed.slice(0, MOST_TIMES).filter((point) => timeOf(point) > 0);
   if (!drawn.length) return null;
   const keys = namingKeys(keysThatVary(drawn), drawn);
-  const names = drawn.map((point) => nameOf(point, keys)).map((name) => (name.length > 70 ? `${name.slice(0, 30)}\u2026${name.slice(-39)}` : name));
+  const names = drawn
+    .map((point) => nameOf(point, keys))
+    .map((name) => (name.length > 70 ? `${name.slice(0, 30)}\u2026${name.slice(-39)}` : name));
   const [left, step, top] = [20 + 7 * Math.max(...names.map((name) => name.length)), 21, 22];
   const [right, bottom] = [Math.max(left + 420, 860), top + step * drawn.length];
-  const rounds = drawn.map((point) => timedRuns(point).map((run) => runs.median[run] * 1000).filter((time) => time > 0).slice(0, 200));
+  const rounds = drawn.map((point) =>
+    timedRuns(point)
+      .map((run) => runs.median[run] * 1000)
+      .filter((time) => time > 0)
+      .slice(0, 200),
+  );
   const x = logScale([...rounds.flat(), ...drawn.map((point) => timeOf(point) * 1000)], left, right);
   const inside = (time) => Math.min(Math.max(x(time * 1000), left), right);
-  const bands = drawn.map((_, place) => place % 2 === 0 && shape("rect", { x: 0, y: top + step * place, width: right + 220, height: step, class: "band" }));
+  const bands = drawn.map(
+    (_, place) =>
+      place % 2 === 0 &&
+      shape("rect", { x: 0, y: top + step * place, width: right + 220, height: step, class: "band" }),
+  );
   const rows = drawn.map((point, place) => {
     const [y, time, single] = [top + step * (place + 0.5), timeOf(point), points.timed[point] === 1];
     const wrong = points.status[point] === "wrong";
@@ -75,20 +94,43 @@ function timesChart(visible) {
     const marks = points.marks[point].length ? ` (${points.marks[point].join(", ")})` : "";
     return [
       label(6, y + 4, names[place], "start", ""),
-      !single && shape("path", { d: rounds[place].map((each) => `M${x(each)} ${y - 7}v14`).join(""), stroke: "#8a94a0" }),
-      points.low[point] > 0 && shape("path", { d: `M${low} ${y}H${high}`, stroke: colour, "stroke-width": single ? 1.5 : 3, class: "interval" }),
+      !single &&
+        shape("path", { d: rounds[place].map((each) => `M${x(each)} ${y - 7}v14`).join(""), stroke: "#8a94a0" }),
+      points.low[point] > 0 &&
+        shape("path", {
+          d: `M${low} ${y}H${high}`,
+          stroke: colour,
+          "stroke-width": single ? 1.5 : 3,
+          class: "interval",
+        }),
       marker(wrong ? CROSS : MARKERS[0], x(time * 1000), y, colour, single),
       label(right + 10, y + 4, seconds(time) + marks, "start", ""),
     ];
   });
-  const axis = x.ticks.map((tick) => [gridLine(x(tick), top - 3, x(tick), bottom), label(x(tick), top - 8, tickLabel(tick), "middle")]);
+  const axis = x.ticks.map((tick) => [
+    gridLine(x(tick), top - 3, x(tick), bottom),
+    label(x(tick), top - 8, tickLabel(tick), "middle"),
+  ]);
   const hint = [
     "The median step with its 95% interval; further left is faster.",
     drawn.some((point) => points.timed[point] > 1) && "Each grey tick is a round.",
-    drawn.some((point) => points.timed[point] === 1) && "A hollow dot is a single round, whose interval is too narrow to compare by.",
+    drawn.some((point) => points.timed[point] === 1) &&
+      "A hollow dot is a single round, whose interval is too narrow to compare by.",
   ];
-  return chapter("times", "Times", hint.filter(Boolean).join(" ") + onlyFirst(MOST_TIMES, timed.length, "points"),
-    canvas(right + 220, bottom + 4, "Median step times", bands, axis, label(right + 10, top - 8, "ms, logarithmic", "start"), rows));
+  return chapter(
+    "times",
+    "Times",
+    hint.filter(Boolean).join(" ") + onlyFirst(MOST_TIMES, timed.length, "points"),
+    canvas(
+      right + 220,
+      bottom + 4,
+      "Median step times",
+      bands,
+      axis,
+      label(right + 10, top - 8, "ms, logarithmic", "start"),
+      rows,
+    ),
+  );
 }
 
 // The points that differ in nothing but the batch. A search for the largest batch gives a line of its own.
@@ -103,10 +145,15 @@ function batchLines(visible) {
     const fitted = { batch: points.found_batch[point] || points.batch[point], point, limit };
     const probes = points.metrics[point]?.probes;
     for (const probe of Array.isArray(probes) ? probes : []) {
-      if (probe?.status === "ok" && probe.batch < fitted.batch) line.push({ ...fitted, batch: probe.batch, memory: probe.peak_rss_bytes / 2 ** 20 });
+      if (probe?.status === "ok" && probe.batch < fitted.batch)
+        line.push({ ...fitted, batch: probe.batch, memory: probe.peak_rss_bytes / 2 ** 20 });
     }
     if (timed.length) {
-      line.push({ ...fitted, fps: median(timed.map((run) => runs.fps[run])), memory: timed.reduce((most, run) => Math.max(most, runs.peak[run]), 0) / 2 ** 20 });
+      line.push({
+        ...fitted,
+        fps: median(timed.map((run) => runs.fps[run])),
+        memory: timed.reduce((most, run) => Math.max(most, runs.peak[run]), 0) / 2 ** 20,
+      });
     }
     if (points.shortage[point]) line.push({ batch: points.shortage[point].batch, point, limit, ranOut: true });
   }
@@ -115,7 +162,12 @@ function batchLines(visible) {
     .filter((line) => new Set(line.map((each) => each.batch)).size > 1);
 }
 
-const lineStyle = (place) => ({ stroke: COLOURS[place], "stroke-dasharray": DASHES[place % DASHES.length], "stroke-width": 1.6, fill: "none" });
+const lineStyle = (place) => ({
+  stroke: COLOURS[place],
+  "stroke-dasharray": DASHES[place % DASHES.length],
+  "stroke-width": 1.6,
+  fill: "none",
+});
 
 function batchChart(lines, field, title) {
   const [width, height, left, right, top, bottom] = [600, 290, 62, 585, 34, 250];
@@ -123,7 +175,11 @@ function batchChart(lines, field, title) {
   const limits = field === "memory" ? [...new Set(all.map((each) => each.limit).filter((limit) => limit > 0))] : [];
   const values = all.map((each) => each[field]).filter((value) => value > 0 && Number.isFinite(value));
   if (!values.length) return null;
-  const x = logScale(all.map((each) => each.batch), left, right);
+  const x = logScale(
+    all.map((each) => each.batch),
+    left,
+    right,
+  );
   const y = valueScale([...values, ...limits], bottom, top);
   const batches = [];
   for (const batch of [...new Set(all.map((each) => each.batch))].sort((one, other) => one - other)) {
@@ -132,38 +188,104 @@ function batchChart(lines, field, title) {
   const drawn = lines.map((line, place) => {
     const known = line.filter((each) => each[field] > 0 && Number.isFinite(each[field]));
     // Crosses at one batch stand side by side.
-    const shift = (batch) => -12 * lines.slice(place + 1).filter((other) => other.some((each) => each.ranOut && each.batch === batch)).length;
+    const shift = (batch) =>
+      -12 * lines.slice(place + 1).filter((other) => other.some((each) => each.ranOut && each.batch === batch)).length;
     return [
-      shape("polyline", { points: known.map((each) => `${x(each.batch)},${y(each[field])}`).join(" "), ...lineStyle(place) }),
-      known.map((each) => marker(MARKERS[place], x(each.batch), y(each[field]), COLOURS[place], points.status[each.point] === "wrong", `batch ${each.batch}: ${figure(each[field])}`)),
-      line.filter((each) => each.ranOut).map((each) => marker(CROSS, x(each.batch) + shift(each.batch), limits.length && each.limit ? y(each.limit) : bottom, COLOURS[place], true, `batch ${each.batch}: out of memory`)),
+      shape("polyline", {
+        points: known.map((each) => `${x(each.batch)},${y(each[field])}`).join(" "),
+        ...lineStyle(place),
+      }),
+      known.map((each) =>
+        marker(
+          MARKERS[place],
+          x(each.batch),
+          y(each[field]),
+          COLOURS[place],
+          points.status[each.point] === "wrong",
+          `batch ${each.batch}: ${figure(each[field])}`,
+        ),
+      ),
+      line
+        .filter((each) => each.ranOut)
+        .map((each) =>
+          marker(
+            CROSS,
+            x(each.batch) + shift(each.batch),
+            limits.length && each.limit ? y(each.limit) : bottom,
+            COLOURS[place],
+            true,
+            `batch ${each.batch}: out of memory`,
+          ),
+        ),
     ];
   });
-  return element("figure", {}, element("figcaption", {}, title + (y.isLog ? ", logarithmic" : "")), canvas(width, height, title,
-    y.ticks.map((tick) => [gridLine(left, y(tick), right, y(tick)), label(left - 6, y(tick) + 4, tickLabel(tick), "end")]),
-    batches.map((batch) => [gridLine(x(batch), bottom, x(batch), bottom + 5), label(x(batch), bottom + 17, batch.toLocaleString("en-US"), "middle")]),
-    limits.map((limit) => [shape("path", { d: `M${left} ${y(limit)}H${right}`, stroke: "#56616f", "stroke-dasharray": "4 4" }), label(left + 4, y(limit) - 5, `limit: ${figure(limit)} MiB`, "start")]),
-    label((left + right) / 2, height - 5, "batch (examples)", "middle"), ...drawn));
+  return element(
+    "figure",
+    {},
+    element("figcaption", {}, title + (y.isLog ? ", logarithmic" : "")),
+    canvas(
+      width,
+      height,
+      title,
+      y.ticks.map((tick) => [
+        gridLine(left, y(tick), right, y(tick)),
+        label(left - 6, y(tick) + 4, tickLabel(tick), "end"),
+      ]),
+      batches.map((batch) => [
+        gridLine(x(batch), bottom, x(batch), bottom + 5),
+        label(x(batch), bottom + 17, batch.toLocaleString("en-US"), "middle"),
+      ]),
+      limits.map((limit) => [
+        shape("path", { d: `M${left} ${y(limit)}H${right}`, stroke: "#56616f", "stroke-dasharray": "4 4" }),
+        label(left + 4, y(limit) - 5, `limit: ${figure(limit)} MiB`, "start"),
+      ]),
+      label((left + right) / 2, height - 5, "batch (examples)", "middle"),
+      ...drawn,
+    ),
+  );
 }
 
 function batchCharts(visible) {
   const found = batchLines(visible);
   const lines = found.slice(0, COLOURS.length);
   if (!lines.length) return null;
-  const keys = namingKeys(keysThatVary(visible, ["batch", "found_batch"]), lines.map((line) => line[0].point));
+  const keys = namingKeys(
+    keysThatVary(visible, ["batch", "found_batch"]),
+    lines.map((line) => line[0].point),
+  );
   const legend = lines.map((line, place) => {
-    const marks = new Set(line.flatMap((each) => points.marks[each.point]).filter((mark) => ["wrong", "unchecked", "emulated"].includes(mark)));
-    const sample = canvas(38, 14, "", shape("path", { d: "M0 7H38", ...lineStyle(place) }), marker(MARKERS[place], 19, 7, COLOURS[place], false));
+    const marks = new Set(
+      line
+        .flatMap((each) => points.marks[each.point])
+        .filter((mark) => ["wrong", "unchecked", "emulated"].includes(mark)),
+    );
+    const sample = canvas(
+      38,
+      14,
+      "",
+      shape("path", { d: "M0 7H38", ...lineStyle(place) }),
+      marker(MARKERS[place], 19, 7, COLOURS[place], false),
+    );
     return element("li", {}, sample, nameOf(line[0].point, keys) + (marks.size ? ` (${[...marks].join(", ")})` : ""));
   });
   const hint = [
     "A line joins points that differ only in the batch.",
-    lines.flat().some((each) => each.ranOut) && "A cross is a batch at which memory ran out (the table below names each).",
+    lines.flat().some((each) => each.ranOut) &&
+      "A cross is a batch at which memory ran out (the table below names each).",
     lines.flat().some((each) => points.status[each.point] === "wrong") && "A hollow marker is a wrong answer.",
   ];
-  return chapter("batch", "Throughput and memory against batch", hint.filter(Boolean).join(" ") + onlyFirst(COLOURS.length, found.length, "lines"),
+  return chapter(
+    "batch",
+    "Throughput and memory against batch",
+    hint.filter(Boolean).join(" ") + onlyFirst(COLOURS.length, found.length, "lines"),
     element("ul", { class: "legend" }, legend),
-    element("div", { class: "pair" }, batchChart(lines, "fps", "FPS (examples/s)"), batchChart(lines, "memory", "Peak RSS (MiB)")));
+    element(
+      "div",
+      { class: "pair" },
+      batchChart(lines, "fps", "FPS (examples/s)"),
+      batchChart(lines, "memory", "Peak RSS (MiB)"),
+    ),
+  );
 }
 
 function shortageTable(visible) {
@@ -172,13 +294,25 @@ function shortageTable(visible) {
   const keys = shownKeys.filter((key) => !["batch", "found_batch", "limits.memory"].includes(key.name));
   const rows = short.slice(0, MOST_SHORTAGES).map((point) => {
     const found = points.shortage[point];
-    return [nameOf(point, keys), inWords(found.batch), mebibytes(found.limit_bytes), mebibytes(found.requested_bytes), ...[found.where, found.phase, found.operator, found.shapes].map(inWords)];
+    return [
+      nameOf(point, keys),
+      inWords(found.batch),
+      mebibytes(found.limit_bytes),
+      mebibytes(found.requested_bytes),
+      ...[found.where, found.phase, found.operator, found.shapes].map(inWords),
+    ];
   });
   const headings = ["point", "batch", "limit (MiB)", "asked for (MiB)", "memory", "phase", "operator", "shapes"];
-  return chapter("shortages", "Where memory ran out", "As far as each framework tells." + onlyFirst(MOST_SHORTAGES, short.length, "points"),
-    element("div", { class: "scrolls" }, smallTable(headings, rows, [0, 4, 5, 6, 7])));
+  return chapter(
+    "shortages",
+    "Where memory ran out",
+    "As far as each framework tells." + onlyFirst(MOST_SHORTAGES, short.length, "points"),
+    element("div", { class: "scrolls" }, smallTable(headings, rows, [0, 4, 5, 6, 7])),
+  );
 }
 
 function drawCharts(visible) {
-  document.getElementById("charts").replaceChildren(...[timesChart(visible), batchCharts(visible), shortageTable(visible)].filter(Boolean));
+  document
+    .getElementById("charts")
+    .replaceChildren(...[timesChart(visible), batchCharts(visible), shortageTable(visible)].filter(Boolean));
 }

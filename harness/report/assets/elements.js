@@ -29,7 +29,8 @@ const shownKeys = data.shown.map((name) => keysByName.get(name));
 
 const at = (shared, place) => shared.values[shared.places[place]];
 const runsOf = (point) => Array.from({ length: points.runs[point] }, (_, round) => firstRun[point] + round);
-const timedRuns = (point) => runsOf(point).filter((run) => runs.steps[run] && runs.status[run] === points.status[point]);
+const timedRuns = (point) =>
+  runsOf(point).filter((run) => runs.steps[run] && runs.status[run] === points.status[point]);
 
 function median(values) {
   const sorted = values.filter(Number.isFinite).sort((one, other) => one - other);
@@ -77,7 +78,8 @@ function figure(value) {
   return value === 0 ? "0" : value < 1e-4 ? value.toExponential(2) : value.toPrecision(3);
 }
 
-const seconds = (value) => (Number.isNaN(value) ? "-" : value < 1 ? `${figure(value * 1000)} ms` : `${figure(value)} s`);
+const seconds = (value) =>
+  Number.isNaN(value) ? "-" : value < 1 ? `${figure(value * 1000)} ms` : `${figure(value)} s`;
 const mebibytes = (value) => (typeof value === "number" ? figure(value / 2 ** 20) : "-");
 
 // Any part of a record, in a line.
@@ -93,7 +95,13 @@ function inWords(value) {
 
 // The columns whose places are in `words` hold text, and the others numbers.
 function smallTable(headings, rows, words) {
-  const cells = (tag, values) => values.map((value, place) => element(tag, words.includes(place) ? { class: "words" } : {}, value));
+  const cells = (tag, values) =>
+    values.map((value, place) => element(tag, words.includes(place) ? { class: "words" } : {}, value));
   const body = rows.map((row) => element("tr", {}, cells("td", row)));
-  return element("table", { class: "numbers" }, element("thead", {}, element("tr", {}, cells("th", headings))), element("tbody", {}, body));
+  return element(
+    "table",
+    { class: "numbers" },
+    element("thead", {}, element("tr", {}, cells("th", headings))),
+    element("tbody", {}, body),
+  );
 }

@@ -18,7 +18,8 @@ function menu(name, choices, holds) {
 const menus = shownKeys
   .filter((key) => key.values.length <= MOST_CHOICES)
   .map((key) => menu(key.name, key.values, (point, place) => key.places[point] === place));
-if (statuses.length > 1) menus.push(menu("status", statuses, (point, place) => statusesOf(point).includes(statuses[place])));
+if (statuses.length > 1)
+  menus.push(menu("status", statuses, (point, place) => statusesOf(point).includes(statuses[place])));
 
 function applyFilters() {
   const chosen = menus.filter((each) => each.node.value !== "").map((each) => [each.holds, Number(each.node.value)]);
@@ -37,7 +38,11 @@ function fitToPaper() {
 }
 
 const clear = element("button", { type: "button" }, "Clear");
-filters.append(element("label", {}, "search", search), ...menus.map((each) => element("label", {}, each.name, each.node)), clear);
+filters.append(
+  element("label", {}, "search", search),
+  ...menus.map((each) => element("label", {}, each.name, each.node)),
+  clear,
+);
 filters.hidden = rows.length === 1 && rows[0].cells.length === 1;
 filters.addEventListener("input", applyFilters);
 filters.addEventListener("submit", (event) => event.preventDefault());
@@ -55,3 +60,4 @@ document.getElementById("more").addEventListener("click", () => {
 addEventListener("beforeprint", fitToPaper);
 table.classList.add("live");
 show();
+table.classList.toggle("tight", table.offsetWidth > table.parentElement.offsetWidth);

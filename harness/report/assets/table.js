@@ -64,7 +64,8 @@ function searchText(point) {
   return (searchTexts[point] ??= words().join(" ").toLowerCase());
 }
 
-const passes = (point) => point !== null && view.wanted(point) && view.words.every((word) => searchText(point).includes(word));
+const passes = (point) =>
+  point !== null && view.wanted(point) && view.words.every((word) => searchText(point).includes(word));
 
 function show() {
   const matching = view.order.filter((row) => row.cells.some(passes));
@@ -80,10 +81,16 @@ function show() {
   const count = (number) => number.toLocaleString("en-US");
   const total = `${count(rows.length)} row${rows.length > 1 ? "s" : ""}`;
   const tally = matching.length < rows.length ? `${count(matching.length)} of ${total} pass the filters` : total;
-  document.getElementById("count").replaceChildren(
-    `${tally}${shown.length < matching.length ? `; the first ${count(shown.length)} are shown` : ""}.`,
-    element("span", { class: "on-screen" }, " Click a heading to sort, and a result for its samples, machine, fixes and command."),
-  );
+  document
+    .getElementById("count")
+    .replaceChildren(
+      `${tally}${shown.length < matching.length ? `; the first ${count(shown.length)} are shown` : ""}.`,
+      element(
+        "span",
+        { class: "on-screen" },
+        " Click a heading to sort, and a result for its samples, machine, fixes and command.",
+      ),
+    );
   const more = document.getElementById("more");
   more.hidden = shown.length === matching.length;
   more.textContent = `Show ${count(Math.min(view.limit, matching.length - shown.length))} more`;
@@ -98,7 +105,10 @@ function toggleDetail(event) {
   if (point === null) return;
   row.detail?.remove();
   row.open = row.open === point ? null : point;
-  row.detail = row.open === null ? null : element("tr", { class: "detail" }, element("td", { colspan: headings.length }, panelOf(point)));
+  row.detail =
+    row.open === null
+      ? null
+      : element("tr", { class: "detail" }, element("td", { colspan: headings.length }, panelOf(point)));
   row.node.classList.toggle("open", row.open !== null);
   if (row.detail) row.node.after(row.detail);
 }
