@@ -8,6 +8,7 @@ import os
 import platform
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -37,15 +38,26 @@ def has_rosetta() -> bool:
     return output_of("/usr/bin/arch", "-x86_64", "/usr/bin/true") is not None
 
 
+def _control_groups() -> Iterator[Path]:
+    """This process's own and those above it, in both versions' layouts. Each may set a quota."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                below = Path(group.lstrip("/"))
+                yield from (Path("/sys/fs/cgroup", controllers, each) for each in (below, *below.parents))
+
+
 @functools.cache
 def usable_cores() -> int:
     """The cores that affinity and a container's CPU quota leave to this process."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):
-            quota, period = (int(word) for name in files for word in Path("/sys/fs/cgroup", name).read_text().split())
-            if quota > 0:
-                cores = min(cores, math.ceil(quota / period))
+    for folder in _control_groups():
+        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with contextlib.suppress(OSError, ValueError):
+                quota, period = (int(word) for name in files for word in (folder / name).read_text().split())
+                if quota > 0:
+                    cores = min(cores, math.ceil(quota / period))
     return cores
 
 

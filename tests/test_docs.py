@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from harness.config.spec import KEYS
-from harness.environments.recipe import RECIPE_KEYS
+from harness.environments.recipe import Recipe
 from harness.results import record
 from harness.statuses import STATUSES
 from tests.calls import BRIEF, ROOT, write
@@ -22,7 +22,7 @@ RECORD_FIELDS = {
     [
         ("running.md models-and-workloads.md", {name.removesuffix(".name") for name in KEYS}),
         ("record.md", RECORD_FIELDS | set(STATUSES)),
-        ("extending.md", {field.name for field in RECIPE_KEYS}),
+        ("extending.md", {field.name for field in dataclasses.fields(Recipe)} - {"folder"}),
     ],
 )
 def test_every_name_is_documented(page, names):

@@ -2,7 +2,6 @@
 
 import argparse
 import shutil
-import sys
 import tempfile
 import time
 from datetime import datetime
@@ -25,6 +24,7 @@ from harness.environments.selection import listed_selections
 from harness.errors import RigbenchError, UsageError, suggest
 from harness.execution.plan import Run, Venue, check_points, plan_runs
 from harness.execution.preparation import Preparer
+from harness.execution.progress import say
 from harness.locations import cache_root
 from harness.results.store import require_writable
 from harness.units import format_bytes
@@ -62,10 +62,6 @@ def main(arguments: list[str]) -> int:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     flags.settings = [*getattr(flags, "settings", []), *later]
     return int(flags.action(flags))
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
 
 
 def _list(_: argparse.Namespace) -> int:
@@ -114,7 +110,7 @@ def _planned(flags: argparse.Namespace) -> list[Run]:
     checked = check_points(points, composer.folders, composer.options("algo"))
     require_writable(cache_root(), "The cache", "Name another in the variable RIGBENCH_CACHE.")
     # The device may be on another machine, as on a cluster.
-    return plan_runs(checked, "", _say, Venue(1, is_this_host=False))
+    return plan_runs(checked, "", say, Venue(1, is_this_host=False))
 
 
 def _failure(run: Run) -> str | None:
@@ -124,10 +120,10 @@ def _failure(run: Run) -> str | None:
 
 
 def _build(flags: argparse.Namespace) -> int:
-    preparer = Preparer(_say)
+    preparer = Preparer(say)
     runs = [preparer.with_environment(run) for run in _planned(flags)]
     for failure in dict.fromkeys(filter(None, map(_failure, runs))):
-        _say(failure)
+        say(failure)
     built = dict.fromkeys(run.environment.prefix for run in runs if run.environment and not _failure(run))
     print("".join(f"{prefix}\n" for prefix in built), end="")
     return int(not built or any(run.verdict.status.endswith("_failed") for run in runs if run.verdict))
@@ -145,7 +141,7 @@ def _export(flags: argparse.Namespace) -> int:
     if run.lock and not run.lock.source and not run.recipe.version_among({each.name: "-" for each in run.lock.wheels}):
         raise UsageError(f"This build of {run.recipe.title} comes from conda-forge, so there are no wheels to export.")
     require_writable(folder.parent, "The folder", "Name another with --to.")
-    run = Preparer(_say).with_environment(run)
+    run = Preparer(say).with_environment(run)
     if failure := _failure(run):
         raise RigbenchError(failure)
     assert run.environment
@@ -170,7 +166,7 @@ def _lock(flags: argparse.Namespace) -> int:
         for selection in listed_selections(recipes[name]) if not recipes[name].source else []:
             file = committed_lock_file(selection)
             if flags.upgrade or not file.exists() or read_lock(file).fingerprint != selection.fingerprint:
-                _say(f"Resolving {name} {file.stem}")
+                say(f"Resolving {name} {file.stem}")
                 text = resolve(selection).text
                 file.parent.mkdir(exist_ok=True)
                 write_atomically(file, text)

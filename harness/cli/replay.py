@@ -1,6 +1,5 @@
 """`python -m harness replay RUN_DIR`: runs again from that folder's lock and config, and says what differs."""
 
-import sys
 from pathlib import Path
 
 from harness.cli.parser import Parser
@@ -9,6 +8,7 @@ from harness.config import values
 from harness.config.composer import GROUPS, Composer
 from harness.config.overrides import read_arguments
 from harness.errors import UsageError
+from harness.execution.progress import say
 from harness.execution.replaying import replayed_point
 from harness.results.differences import differences
 from harness.results.reading import read_stores
@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
             raise UsageError(
                 f"A replay is one run with the same lock and choices, so it can't take this {key}. Start a new run."
             )
-    point = replayed_point(folder, earlier, {key: found[0] for key, found in axes.items()}, _say)
+    point = replayed_point(folder, earlier, {key: found[0] for key, found in axes.items()}, say)
     result = sweep(composer, {}, [point])
     status = conclude(result)
     if result.outcomes:
@@ -38,10 +38,6 @@ def main(arguments: list[str]) -> int:
         for aspect, lines in differences(earlier, result.outcomes[0].record).items():
             print(f"{aspect}:" + ("".join(f"\n  {line}" for line in lines) or " the same"))
     return status
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr)
 
 
 def _only_record(folder: Path) -> dict[str, object]:

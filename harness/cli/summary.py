@@ -61,14 +61,18 @@ def _print_points(points: list[list[Outcome]]) -> None:
         several = any(len(rounds) > 1 for rounds in points)
         print(
             "\n95%: "
-            + ("across rounds." if several else "within one process. Processes differ more: rounds=6 shows how much."),
+            + (
+                "of the median, across rounds."
+                if several
+                else "within one process. Processes differ more: rounds=6 shows how much."
+            ),
             end="",
         )
     print()
 
 
 def _figure_names() -> list[str]:
-    return ["median ms", "95%", "FPS", *(heading for heading, _ in _METRICS.values()), "peak", "check"]
+    return ["median ms", "95%", "Batch FPS", *(heading for heading, _ in _METRICS.values()), "peak", "check"]
 
 
 def _status(rounds: list[Outcome]) -> str:
@@ -90,11 +94,11 @@ def _figures(rounds: list[Outcome]) -> dict[str, str]:
         return found
     summary = across_rounds([record["timings"]["median_s"] for record in timed])
     found["median ms"] = _figure(summary.median_s * 1000)
-    found["FPS"] = _figure(statistics.median(record["timings"]["fps"] or 0 for record in timed))
+    found["Batch FPS"] = _figure(statistics.median(record["timings"]["batch_fps"] or 0 for record in timed))
     if len(rounds) == 1 and (precision := timed[0]["timings"].get("precision")) is not None:
         found["95%"] = f"±{precision:.1%}"
     elif summary.ci95_s:
-        found["95%"] = f"±{(summary.ci95_s[1] - summary.ci95_s[0]) / 2 / summary.median_s:.1%}"
+        found["95%"] = "-".join(_figure(bound * 1000) for bound in summary.ci95_s)
     for name, (heading, form) in _METRICS.items():
         if values := [value for record in timed if (value := record["metrics"].get(name)) is not None]:
             found[heading] = form.format(statistics.median(values))

@@ -1,6 +1,7 @@
 """Drives Hydra's composition, and hands on plain trees."""
 
 import contextlib
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -34,7 +35,11 @@ def plain_errors() -> Iterator[None]:
         yield
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         said = str(error) or str(error.__cause__)
-        raise UsageError(f"The config can't be composed. {said.split('Config search path')[0].strip()}") from None
+        said = re.split(r"Config search path|\n +full_key:", said)[0].strip()
+        remedy = r" ${KEY} stands for a key's value; write \${ for those two characters." * (
+            "${" in said or "nterpolation" in said
+        )
+        raise UsageError(f"The config can't be composed. {said.rstrip('.')}.{remedy}") from None
 
 
 class Composer:

@@ -71,6 +71,8 @@ def _read_case(written: Any, composer: Composer, size: str) -> Case:
         expected, because = statuses(_as_list(written.pop("expect", None))), written.pop("because", None)
     except ValueError as error:
         raise UsageError(f"'expect' must list statuses. {error}") from None
+    if because is not None and not expected:
+        raise UsageError("'because' narrows an 'expect', and there is none. Add one.")
     expect = Expectation(expected, None if because is None else str(because)) if expected else None
     lines = written.pop("overrides", None) or []
     if isinstance(lines, dict):

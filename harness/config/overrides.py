@@ -131,7 +131,13 @@ def _spelled_as_usual(key: str, written: list[Any], composer: Composer) -> list[
         if choice is None and key == "algo":
             # Kernels are named by recipes, so planning checks this one.
             choice = str(value).lower()
-        if choice is None and not (key == "experiment" and value is None):
+        if value is None and key != "experiment":
+            raise UsageError(f"{key} is empty. Give one of: {', '.join(options)}.")
+        if choice is None and key == "model" and str(value).endswith(".onnx"):
+            raise UsageError(f"A file is named with model.path. Write model.path={value}.")
+        if choice is None and value is not None:
+            for misnamed in (file for folder in composer.folders if (file := folder / key / f"{value}.yml").exists()):
+                raise UsageError(f"Hydra reads only files that end in .yaml. Rename {misnamed}.")
             where = "" if options else f" Put {key}/{value}.yaml in a folder, and name that with --config-dir."
             raise UsageError(f"There is no {key} '{value}'. {suggest(str(value), options)}{where}")
         found.append(choice)

@@ -8,6 +8,7 @@ from hydra.plugins.config_source import ConfigLoadError, ConfigResult
 from omegaconf import OmegaConf
 
 from harness.config.yaml_files import read_mapping, read_text
+from harness.errors import UsageError
 
 SCHEME = "rigbench"
 _NAMED_BY_FILE = ("framework", "model")
@@ -37,5 +38,7 @@ class RigbenchSource(FileConfigSource):
 
 def _experiment_apart(tree: dict[str, Any], file: Path) -> dict[str, Any]:
     """Hydra gets its own two keys. The rest are overrides, which we apply, so that they can sweep."""
+    if not tree:
+        raise UsageError(f"{file} is empty. List its runs under 'cases'.")
     for_hydra = {name: tree.pop(name) for name in ("defaults", "hydra") if name in tree}
     return for_hydra | {"experiment": {"file": str(file), "content": tree}}

@@ -73,7 +73,7 @@ class WorkloadSpec:
     item_cost: float | None = key(values.duration_or_zero, "dataloader: the time to fetch an item", None)
     consumer_time: float | None = key(values.duration_or_zero, "dataloader: the time to use a batch", None)
     step: str | None = key(values.one_of(*WORKLOADS[:2]), "max_batch: forward or forward_backward", None)
-    resolution: float | None = key(values.fraction, "max_batch: how closely to search, as a share of the batch", None)
+    resolution: float | None = key(values.share, "max_batch: how closely to search, as a share of the batch", None)
     path: Path | None = key(values.existing_file, "script: a Python file with setup and step", None)
 
     @property
@@ -109,7 +109,7 @@ class LimitsSpec:
 class MeasureSpec:
     steps: int | None = key(values.whole_number(1, 10**7), "a fixed count of timed steps; default: as needed", None)
     warmup: int | None = key(values.whole_number(0, 10**7), "a fixed count before them; default: until steady", None)
-    precision: float = key(values.fraction, "stop when the median is known this well, within one process", 0.02)
+    precision: float = key(values.share, "stop when the median is known this well, within one process", 0.02)
     max_time: float = key(values.duration, "or when the steps have taken this long", 20.0)
 
 
@@ -139,6 +139,9 @@ class RunSpec:
 
     def __post_init__(self) -> None:
         workload = self.workload
+        if workload.batches:
+            # The list takes the place of `batch`, which then must not tell points apart.
+            object.__setattr__(self, "batch", workload.batches[0])
         if workload.name == "script" and not workload.path:
             raise UsageError("workload=script needs a file. Name it with workload.path=FILE.py.")
         if workload.name == "max_batch" and self.device.is_cpu and not self.limits.memory:

@@ -77,6 +77,12 @@ def fraction(value: Any) -> float:
     return _quantity(value, {"": 1, "%": 0.01}, "Give a number above 0, such as 0.02 or 2%.")
 
 
+def share(value: Any) -> float:
+    if (amount := fraction(value)) >= 1:
+        raise ValueError(f"That is {amount:.0%}. Give a share below 1, such as 0.02 or 2%.")
+    return amount
+
+
 def byte_size(value: Any) -> int:
     size = int(_quantity(value, _BYTES, "Give a size such as 2GiB, 512M or a number of bytes."))
     if not 2**20 <= size < 2**62:

@@ -1,6 +1,7 @@
 """The one reader of the YAML that users write: configs, experiments and recipes."""
 
 import codecs
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -62,4 +63,8 @@ def read_mapping(file: Path) -> dict[str, Any]:
         raise UsageError(f"{file} is not valid YAML: {str(error).splitlines()[0]}.") from None
     if not isinstance(tree, dict | None):
         raise UsageError(f"{file} must hold keys with values, such as 'name: value'.")
+    try:
+        json.dumps(tree, default=str, skipkeys=True)
+    except (ValueError, RecursionError):
+        raise UsageError(f"{file} has an anchor that holds itself. Remove that alias.") from None
     return tree or {}

@@ -13,7 +13,8 @@ from typing import IO
 from harness.locations import cache_root
 
 ENVIRONMENTS = "environments"
-# Any run may need anything of these, so each kind is held as a whole.
+# Any run may need anything of these, so each kind is held as a whole. Resolved locks are tiny and stay, so that
+# a version keeps meaning the same packages.
 SHARED_KINDS = ("networks", "wheels", "images", "tools", "compiled")
 
 

@@ -88,6 +88,4 @@ def read_lock(file: Path) -> Lock:
             raise ValueError(f"it can't hold {word!r}")
         return lock
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UsageError(
-            f"{file} is not a readable lock ({error}). Restore it, or delete it to resolve anew."
-        ) from None
+        raise UsageError(f"{file} is not a readable lock ({error}). Restore it from where it came.") from None

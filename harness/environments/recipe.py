@@ -127,9 +127,6 @@ class Recipe:
         return PACKAGE / "worker" / "frameworks" / f"{self.adapter}.py"
 
 
-RECIPE_KEYS = tuple(field for field in dataclasses.fields(Recipe) if field.name != "folder")
-
-
 @functools.cache
 def find_recipe(name: str, config_folders: tuple[Path, ...] = ()) -> Recipe:
     """By its folder, or by its name: in recipes/ in or beside a user's config folder, then among ours."""
@@ -149,6 +146,7 @@ def shipped_recipes() -> list[Recipe]:
 def _read(folder: Path) -> Recipe:
     file = folder / "recipe.yaml"
     tree = read_mapping(file)
+    tree = {key: value for key, value in tree.items() if value is not None}
     name = tree.get("name", folder.name)
     try:
         recipe = build(Recipe, {"name": name, "title": name, "package": name, "module": name, **tree, "folder": folder})

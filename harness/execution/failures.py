@@ -8,7 +8,7 @@ import signal
 from harness.execution.out_of_memory import Shortage, read_shortage
 from harness.execution.plan import Run
 from harness.execution.verdict import Verdict
-from harness.execution.worker_process import WorkerReport
+from harness.execution.worker_process import WorkerReport, adapter_file
 from harness.locations import cache_root
 from harness.results.store import LOG
 from harness.units import format_bytes, format_seconds
@@ -53,6 +53,10 @@ def explain_failure(run: Run, report: WorkerReport) -> tuple[Verdict, Shortage |
         what += f" at {script.name}, {lines[-1]},"
     if phase in (None, "import") and ending.returncode != -signal.SIGKILL:
         assert run.environment
+        if "ADAPTER" in facts.get("error", ""):
+            return Verdict(
+                "load_failed", f"{adapter_file(run)} defines no ADAPTER. Set it to your Adapter subclass."
+            ), None
         remedy = f"Run `python -m fixers check {run.environment.prefix}`, and see {LOG}."
         return Verdict("load_failed", f"The worker {what} {during}. {remedy}"), None
     return Verdict("crashed", f"The worker {what} {during}. See {LOG} in the run's folder."), None
@@ -68,7 +72,7 @@ def _shortage(run: Run, report: WorkerReport) -> Shortage | None:
     if "error" in report.facts:
         said = report.facts["error"]
         # A failed import or compiler is reported in general words, after the real cause was printed.
-        if limited:
+        if limited and report.facts.get("phase") in ("import", "compile") and not run.spec.workload.path:
             said += "\n" + ending.output[-_LAST_WORDS:]
     elif ending.stopped_for == "timeout" and not limited:
         return None

@@ -58,7 +58,7 @@ def _failed(run: Run, report: WorkerReport, findings: Findings) -> Verdict:
     if shortage:
         details = dataclasses.asdict(shortage) | {"phase": report.facts.get("phase", "import")}
         findings["memory"] = dataclasses.replace(findings["memory"], **details)
-    elif "traceback" in report.facts:
+    if "traceback" in report.facts:
         findings["metrics"] |= {"traceback": report.facts["traceback"]}
     return verdict
 
@@ -94,4 +94,7 @@ def _checked(run: Run, cycle: tuple[int, ...], scratch: Path, findings: Findings
     findings["correctness"] = worst.correctness
     if run.model and run.model.lacking:
         findings["metrics"] |= {"untranslated": run.model.lacking}
+        if worst.correctness.passed is None:
+            note = f"The reference lacks {run.model.lacking}. Give model.input and model.expected to check it."
+            findings["correctness"] = dataclasses.replace(worst.correctness, note=note)
     return Verdict("wrong" if worst.reason else "ok", worst.reason)

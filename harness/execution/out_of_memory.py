@@ -17,7 +17,7 @@ _ON_EITHER = re.compile(
 )
 _ON_HOST = re.compile(
     r"MemoryError|std::bad_alloc|bad allocation|Failed to allocate (output|working memory)|can't allocate memory"
-    r"|Cannot allocate memory|Memory allocation (still )?failed|cannot allocate (memory|TLS)|\bout of memory\b",
+    r"|Cannot allocate memory|Memory allocation (still )?failed|cannot allocate (memory|TLS)|out of memory allocating",
     re.IGNORECASE,
 )
 # Without a limit these have other usual causes: a noexec mount, too many processes.

@@ -16,6 +16,10 @@ _ALWAYS_IN_LABEL = ("framework", "model")
 _SHOWN_BY_VALUE = (*_ALWAYS_IN_LABEL, "version", "platform", "arch", "dtype", "algo", "device", "workload", "runtime")
 
 
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
 class Progress:
     def __init__(self) -> None:
         self._bar: rich.progress.Progress | None = None
@@ -26,7 +30,7 @@ class Progress:
         if self._bar:
             self._bar.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:
-            print(line, file=sys.stderr, flush=True)
+            say(line)
 
     def begin(self, runs: Sequence[Run]) -> None:
         self._total, self._done = len(runs), sum(run.resumed for run in runs)
@@ -75,4 +79,6 @@ def _in_brief(outcome: Outcome) -> str:
         text += f" at batch {largest:,}"
     if kinds := [warning["kind"].replace("_", " ") for warning in record["warnings"]]:
         text += f" ({', '.join(kinds)})"
+    if note := record["correctness"].get("note"):
+        text += f". Unchecked: {note}"
     return f"{text}. {record['reason']}" if record["reason"] else text

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from harness.config.composer import GROUPS
 from harness.config.fields import build
 from harness.config.points import Point, with_setting
 from harness.config.spec import VARIABLE_PREFIX, RunSpec
@@ -21,7 +22,11 @@ _FRESH = {"output": "outputs", "rounds": 1, "resume": False}
 
 def replayed_point(folder: Path, earlier: RecordData, settings: dict[str, Any], say: Callable[[str], None]) -> Point:
     tree = read_mapping(folder / CONFIG)
-    for name, value in (tree.get("framework", {}).get("env") or {}).items():
+    for group in GROUPS[:-1]:
+        if not isinstance(tree.get(group), dict):
+            raise UsageError(f"{folder / CONFIG} is not a run's whole config: '{group}' holds no keys. Restore it.")
+    variables = tree["framework"].get("env")
+    for name, value in variables.items() if isinstance(variables, dict) else ():
         if str(value).startswith(MASK) and VARIABLE_PREFIX + name not in settings:
             say(f"{name} was kept secret, so it is not set. Add {VARIABLE_PREFIX}{name}=VALUE if the run needs it.")
             tree = with_setting(tree, VARIABLE_PREFIX + name, None)
@@ -31,7 +36,7 @@ def replayed_point(folder: Path, earlier: RecordData, settings: dict[str, Any], 
         spec = build(RunSpec, tree)
         changed = [(key, path) for key, path in _changed_files(spec, earlier) if key not in settings]
     except UsageError as error:
-        raise UsageError(f"{folder / CONFIG}: {error} If it has moved, add that key with its new path.") from None
+        raise UsageError(f"{folder / CONFIG}: {error} A key=value after the folder overrides that file.") from None
     for key, path in changed:
         raise UsageError(f"{path} has changed since that run. Restore it, or add {key}=PATH to run with it as it is.")
     if (folder / LOCK).exists():

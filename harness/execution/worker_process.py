@@ -87,8 +87,7 @@ def run_worker(run: Run, job: Job, limits: Limits, log_file: Path | None) -> Wor
                 # The engine applies the memory limit, and its client needs our own variables.
                 variables, limits = os.environ | dict(entry.variables), Limits(limits.seconds)
             else:
-                variables = {**entry.variables, "PATH": f"{run.environment.prefix}/bin:/usr/local/bin:/usr/bin:/bin"}
-                variables["HOME"] = "/tmp"
+                variables = dict(entry.variables) | dict(entry.places)
         # Open for writing too, or it would read as ended until the worker opens it.
         events = clean_up.enter_context(pipe.open("r+b", buffering=0))
         listeners = {events.fileno(): received.extend}
@@ -114,6 +113,7 @@ def _entry(run: Run, job: Job, limits: Limits, local: Path) -> Entry:
         writable=[compile_cache, Path(job.scratch_folder), local],
         # Libraries ask for the user's name, which the image doesn't know.
         variables=steering | {"USER": "rigbench"} | worker_variables(run),
+        places={"HOME": "/tmp", "PATH": f"{run.environment.prefix}/bin:/usr/local/bin:/usr/bin:/bin"},
         memory_bytes=limits.memory_bytes,
         wants_gpu=not run.spec.device.is_cpu,
         name=local.name.replace("_", "0"),

@@ -30,6 +30,9 @@ def check_outputs(network: Network, order: list[int], outputs: Path, dtype: Dtyp
     content = hashlib.sha256(found.tobytes()).hexdigest()
     if (truth := expected_logits(network)) is None:
         return Verdict(Correctness(output_sha256=content), None)
+    if not np.isfinite(truth).all():
+        note = "The model itself gives NaN or infinity on these examples. Give ones that suit it with model.input."
+        return Verdict(Correctness(note=note, output_sha256=content), None)
     from_user = network.expected_file.exists()
     tolerance = max(dtype.logit_tolerance, _USERS_TRUTH_TOLERANCE) if from_user else dtype.logit_tolerance
     against = "model.expected" if from_user else "reference"

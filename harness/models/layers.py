@@ -51,6 +51,11 @@ class _Dense:
     activation: str = key(_activation, "what follows", "relu")
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Repeat:
+    repeat: int = key(_count, "how often", 1)
+
+
 @dataclass(frozen=True)
 class Draw:
     """The normal distribution that a parameter's seeded values come from."""
@@ -112,7 +117,7 @@ class _Builder(GraphBuilder):
         if kind is None:
             raise UsageError(f"There is no layer '{next(iter(layer))}'. {suggest(str(next(iter(layer))), known)}")
         options = {name: value for name, value in layer.items() if name != "repeat"}
-        for _ in range(_count(layer.get("repeat", 1))):
+        for _ in range(build(_Repeat, {"repeat": layer.get("repeat")}).repeat):
             if len(self.nodes) >= _MAX_NODES:
                 raise UsageError(f"The network has more than {_MAX_NODES:,} operators. Lower a 'repeat'.")
             x = self._kinds.get(kind, self._block)(kind, options, x)

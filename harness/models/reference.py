@@ -29,7 +29,9 @@ def forward(
         return value
 
     bound = {name: functools.partial(apply, operator) for name, operator in operators.items()}
-    return graph.bind(bound)(inputs, weights)
+    # The checks report values that are not finite.
+    with np.errstate(all="ignore"):
+        return graph.bind(bound)(inputs, weights)
 
 
 def forward_backward(

@@ -99,6 +99,8 @@ class GradientCheck:
 @dataclass(frozen=True, kw_only=True)
 class Correctness:
     passed: bool | None = None
+    # Why a network's outputs went unchecked.
+    note: str | None = None
     against: str | None = None
     logit_error: float | None = None
     tolerance: float | None = None

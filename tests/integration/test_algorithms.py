@@ -51,6 +51,11 @@ def test_where_there_is_one_kernel_the_record_says_so(harness):
     assert (foreign["status"], "algo=im2col" in foreign["reason"]) == ("unsupported", True)
 
 
+def test_the_slow_kernel_does_groups_too(harness):
+    record = harness("framework=torch", "model=mobilenet", "algo=slow2d", *BRIEF).record
+    assert (record["status"], record["effective"]["algo"]) == ("ok", "_slow_conv2d_forward")
+
+
 def test_a_kernel_that_cannot_do_a_layer_is_refused(harness):
     record = harness("framework=torch", "model=mobilenet", "algo=nnpack", *BRIEF).record
     assert (record["status"], "the layer conv2" in record["reason"]) == ("unsupported", True)

@@ -47,7 +47,7 @@ def test_two_sweeps_share_a_store(harness):
     ]
     assert [call.status for call in calls] == [0, 0]
     assert sorted(collections.Counter(record["sweep_id"] for record in calls[1].records).values()) == [6, 6]
-    assert "95%: across rounds" in calls[0].stdout
+    assert "across rounds" in calls[0].stdout
 
 
 @pytest.mark.parametrize(

@@ -97,3 +97,18 @@ def test_an_install_of_the_users_own_is_measured_and_not_changed(harness, tmp_pa
     assert (record["environment"]["path"], record["environment"]["lock_sha256"]) == (str(venv), None)
     assert {file: file.lstat().st_mtime_ns for file in venv.rglob("*")} == before
     assert harness("framework.python=/bin/ls").status == 2
+
+
+def test_a_batch_that_is_pinned_inside_an_untranslated_graph_is_refused(harness, tmp_path):
+    sketch = Sketch([1, 3, 4, 4])
+    sketch.save(sketch.Resize("x", "", "", [1, 3, 8, 8]), tmp_path / "pinned.onnx")
+    one, many = harness("model.path=pinned.onnx", "batch=1,64", *BRIEF).records
+    assert (one["status"], many["status"], "batch is fixed" in many["reason"]) == ("ok", "unsupported", True)
+
+
+def test_a_model_that_itself_gives_nan_is_not_blamed_on_the_framework(harness, tmp_path):
+    sketch = Sketch([1, 3, 4, 4])
+    sketch.save(sketch.Sqrt("x"), tmp_path / "root.onnx")
+    call = harness("model.path=root.onnx", *BRIEF)
+    assert (call.record["status"], call.record["correctness"]["passed"]) == ("ok", None)
+    assert ("model.input" in call.stderr, "RuntimeWarning" in call.stderr) == (True, False)

@@ -60,3 +60,22 @@ def test_a_script_that_raises_shows_its_own_traceback(harness, tmp_path):
     assert "mine.py, line 2, in inner" in call.record["reason"]
     assert "return 1 / 0" in call.log
     assert "harness" not in call.record["metrics"]["traceback"]
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [
+        ("def step():\n    print('Resource temporarily unavailable')\n    raise KeyError('out of memory')", "crashed"),
+        ("async def step(): pass", "crashed"),
+        ("def step(): yield", "crashed"),
+        ("def step(count=3): range(count)", "ok"),
+        (
+            "import multiprocessing\ndef task(): return 1\n"
+            "def step():\n    with multiprocessing.get_context('spawn').Pool(1) as pool: assert pool.apply(task)",
+            "ok",
+        ),
+    ],
+)
+def test_the_forms_that_scripts_take(harness, tmp_path, script, status):
+    write(tmp_path / "mine.py", script)
+    assert harness("workload.path=mine.py", "limits.memory=2g", "limits.timeout=120", *BRIEF).statuses == [status]

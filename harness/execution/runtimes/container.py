@@ -17,6 +17,8 @@ class Entry:
     readable: Sequence[Path]
     writable: Sequence[Path]
     variables: Mapping[str, str]
+    # Variables that hold no secret, and would mislead an engine's client if they were its own.
+    places: Mapping[str, str]
     memory_bytes: int | None
     wants_gpu: bool
     name: str
@@ -71,6 +73,7 @@ class Container:
             ]
         # By name alone, so that no value shows in the list of processes.
         arguments += [each for name in entry.variables for each in ("--env", name)]
+        arguments += [each for name, value in entry.places.items() for each in ("--env", f"{name}={value}")]
         return [*arguments, "--entrypoint", program, self.identity]
 
 

@@ -38,6 +38,15 @@ def read_model_file(spec: ModelSpec) -> ModelFile:
             f"{spec.path} must have one input, of floats, but has: {found}. Run such a model with workload=script."
         )
     declared = [each.dim_value if each.dim_value > 0 else None for each in inputs[0].type.tensor_type.shape.dim]
+    if not inputs[0].type.tensor_type.HasField("shape") and spec.shape:
+        declared = [None] * (1 + len(spec.shape))
+    if len(declared) < 2:
+        raise UsageError(
+            f"{spec.path} gives its input no batch axis followed by others. Export it with one; "
+            "if it only leaves the shape open, give an example's, as in model.shape=[3,224,224]."
+        )
+    if not proto.graph.output[0].type.HasField("tensor_type") and proto.graph.output[0].type.WhichOneof("value"):
+        raise UsageError(f"The first output of {spec.path} is no tensor. Export it with a tensor first.")
     examples = _read_examples(spec.input, declared[1:]) if spec.input else None
     shape = _example_shape(spec, declared, examples)
     expected = _read_expected(spec.expected, examples) if spec.expected else None
@@ -129,8 +138,6 @@ def _read_expected(path: Path, examples: Array | None) -> Array:
 
 
 def _example_shape(spec: ModelSpec, declared: list[int | None], examples: Array | None) -> list[int]:
-    if not declared:
-        raise UsageError(f"{spec.path} gives its input no axes. Export it with a batch axis first.")
     given = examples.shape[1:] if examples is not None else spec.shape or declared[1:]
     if None in given or not _fits(given, declared[1:]):
         raise UsageError(

@@ -10,11 +10,13 @@ def free_batch(model: onnx.ModelProto, input_name: str, batch: int) -> None:
     graph = model.graph
     del graph.value_info[:]
     for output in graph.output:
-        output.type.tensor_type.ClearField("shape")
-    first = next(each for each in graph.input if each.name == input_name).type.tensor_type.shape.dim[0]
-    if not first.HasField("dim_value"):
-        return
-    first.dim_param = "batch"
+        if output.type.HasField("tensor_type"):
+            output.type.tensor_type.ClearField("shape")
+    axes = next(each for each in graph.input if each.name == input_name).type.tensor_type.shape.dim
+    if axes:
+        if not axes[0].HasField("dim_value"):
+            return
+        axes[0].dim_param = "batch"
     constants = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type == "Constant" and node.attribute[0].name == "value":

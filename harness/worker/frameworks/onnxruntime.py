@@ -29,6 +29,8 @@ from harness.worker.graph import INPUT
 _OPSET, _IR_VERSION = 13, 8
 _DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
 _INTEGER_KERNELS = ("QLinearConv", "QGemm", "QLinearMatMul", "ConvInteger", "MatMulInteger", "DynamicQuantizeMatMul")
+_FIXED_BATCH = "its batch is fixed"
+_ONLY_AT_ONE = "the user's file, which takes only a batch of 1"
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
@@ -119,6 +121,16 @@ def _integer_kernels(file: Path) -> dict[str, int]:
     return {name: count for name, count in counts.items() if name.startswith(_INTEGER_KERNELS)}
 
 
+def _follows_the_batch(session: Any, example: Array) -> bool:
+    """A constant inside the graph can pin the batch, so that most of a larger one is dropped without an error."""
+    name = session.get_inputs()[0].name
+    alone = session.run(None, {name: example})[0]
+    try:
+        return bool(session.run(None, {name: np.repeat(example, 3, axis=0)})[0].size == 3 * alone.size)
+    except Exception:
+        return False
+
+
 def _obstacle(network: Network, dtype: str, device: str) -> str | None:
     """Why the user's file can't run as it is, with its batch freed."""
     try:
@@ -126,15 +138,13 @@ def _obstacle(network: Network, dtype: str, device: str) -> str | None:
         entry = session.get_inputs()[0]
         if _DTYPES[entry.type] != dtype:
             return f"it takes {_DTYPES[entry.type]}"
-        if network.graph_file.exists():
-            if device == "cuda" and any(node.op_type == "Shape" for node in _read(network.onnx_file).graph.node):
-                return "it computes shapes, which would happen on the CPU"
-            rows = session.run(None, {entry.name: network.examples[[0, 0, 0]].astype(dtype)})[0]
-            return None if rows.size == 3 * network.graph.nodes[-1].shape[1] else "its batch is fixed"
+        operators = {node.op_type for node in _read(network.onnx_file).graph.node}
+        if device == "cuda" and "Shape" in operators and network.graph_file.exists():
+            return "it computes shapes, which would happen on the CPU"
+        return None if _follows_the_batch(session, network.examples[:1].astype(dtype)) else _FIXED_BATCH
     except Exception as error:
         # ONNX Runtime's exceptions share no base class.
         return " ".join(str(error).split())[:400]
-    return None
 
 
 class OnnxRuntimeAdapter(Adapter):
@@ -158,8 +168,10 @@ class OnnxRuntimeAdapter(Adapter):
     def convert(self, network: Network, folder: Path) -> None:
         file, facts = network.onnx_file, {"graph": "the user's file"}
         obstacle = _obstacle(network, self.job.float_type, self.job.device) if file.exists() else "there is none"
+        if obstacle == _FIXED_BATCH and not network.graph_file.exists():
+            facts["graph"], obstacle = _ONLY_AT_ONE, None
         if obstacle and not network.graph_file.exists():
-            raise UnsupportedError(f"It can't run this file: {obstacle}. Try another framework.version or dtype.")
+            raise UnsupportedError(f"The file won't do: {obstacle}. Try another framework.version or dtype.")
         if obstacle:
             facts = {"graph": f"rebuilt, since the file won't do: {obstacle}"} if file.exists() else {}
             _export(network, self.job.float_type, file := folder / "model.onnx")
@@ -179,6 +191,10 @@ class OnnxRuntimeAdapter(Adapter):
         self._facts: dict[str, Any] = json.loads(own.with_name("facts.json").read_text())
 
     def compile(self, inputs: Array, labels: Array | None, kernels: Mapping[str, str]) -> Step:
+        if len(inputs) > 1 and self._facts.get("graph") == _ONLY_AT_ONE:
+            raise UnsupportedError(
+                "The file's batch is fixed inside its graph. Use batch=1, or export it with a free one."
+            )
         session = self._session = self._session or self._open_session()
         source, result = session.get_inputs()[0].name, session.get_outputs()[0].name
         if self.job.device == "cpu":

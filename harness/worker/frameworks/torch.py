@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Iterator, Mapping
 
 import torch
 from torch.nn import functional
@@ -40,11 +41,24 @@ def _channels_last(node: Node, x: Any, weight: Any, bias: Any) -> Any:
     return _onednn(node, x.contiguous(memory_format=torch.channels_last), weight, bias)
 
 
+@contextlib.contextmanager
+def _only_slow_kernels() -> Iterator[None]:
+    # NNPACK's switch came with 2.3.
+    switches = [torch._C._set_mkldnn_enabled, getattr(torch._C, "_set_nnpack_enabled", lambda _: None)]
+    for switch in switches:
+        switch(False)
+    try:
+        yield
+    finally:
+        for switch in switches:
+            switch(True)
+
+
 def _slow2d(node: Node, x: Any, weight: Any, bias: Any) -> Any:
     window = node["kernel_shape"], bias, node["strides"], node["pads"][:2]
     if node["group"] > 1:
         # PyTorch's own loop over the groups, with the faster kernels out of its reach.
-        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), torch.backends.nnpack.flags(enabled=False):
+        with _only_slow_kernels():
             return _native(node, x, weight, bias)
     if node["dilations"] != [1, 1]:
         return torch._C._nn.slow_conv_dilated2d(x, weight, *window, node["dilations"])

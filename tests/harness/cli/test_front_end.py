@@ -53,6 +53,8 @@ def call(capsys, tmp_path, monkeypatch, empty_cache):
         (["workload.workers=2"], "goes with workload=dataloader"),
         (["workload=script"], "workload.path=FILE"),
         (["workload=max_batch"], "needs a limit"),
+        (["model=a.onnx"], "Write model.path=a.onnx"),
+        (["measure.precision=2"], "That is 200%"),
         (["--bogus"], "--bogus"),
         (["--config-dir", "nowhere"], "no config folder"),
         (["--config-name", "nothing"], "nothing"),

@@ -28,6 +28,10 @@ def test_what_can_change_a_result_changes_the_point(plan, axis):
     assert len({run.point_id for run in plan(axis)}) == 2
 
 
+def test_a_list_of_batches_takes_the_place_of_batch(plan):
+    assert [run.request.batch for run in plan("workload.batches=[2,3]", "batch=4,8")] == [2]
+
+
 def test_a_users_file_counts_by_its_content(plan, tmp_path):
     ids = []
     for text in ("a", "bb"):
