@@ -102,6 +102,7 @@ class _Circumstances:
 
     def __init__(self) -> None:
         self.found: list[tuple[Machine, Settings]] = []
+        self._places: dict[tuple[Any, ...], int] = {}
         self._by_evidence: dict[str, int] = {}
         self._latest: tuple[list[Any], int] = ([], 0)
 
@@ -119,10 +120,10 @@ class _Circumstances:
         ]
         if evidence != self._latest[0]:
             if (key := repr(evidence)) not in self._by_evidence:
-                conditions = (machine_of(host), _conditions(record))
-                if conditions not in self.found:
-                    self.found.append(conditions)
-                self._by_evidence[key] = self.found.index(conditions)
+                machine, conditions = machine_of(host), _conditions(record)
+                self._by_evidence[key] = self._places.setdefault((machine, *conditions.items()), len(self.found))
+                if self._by_evidence[key] == len(self.found):
+                    self.found.append((machine, conditions))
             self._latest = (evidence, self._by_evidence[key])
         return self._latest[1]
 

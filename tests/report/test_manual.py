@@ -29,12 +29,12 @@ def test_every_name_is_documented(capsys, page, command, names):
 def test_the_examples(reported, compared, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for store in ("outputs", "laptop", "before", "after", "baseline"):
-        save(tmp_path / store, in_turn(rounds(6), rounds(6, version="1.14.1")))
+        save(tmp_path / store, in_turn(rounds(6), rounds(6, version="1.14.1"), rounds(6, batch=8)))
     calls = re.findall(r"^python -m harness (report|compare)(.*)", "".join(PAGES.values()), re.MULTILINE)
     assert len(calls) > 5
     for command, arguments in calls:
         output = {"report": reported, "compare": compared}[command](*shlex.split(arguments, comments=True))
-        assert output.status == 0, output.stderr
+        assert output.status == 0, output.stderr + output.stdout
     names = {}
     exec(re.search(r"```python\n(.*?)```", PAGES["reports"], re.DOTALL)[1], names)
-    assert [len(names[name]) for name in ("points", "runs", "table")] == [2, 12, 2]
+    assert [len(names[name]) for name in ("points", "runs", "table")] == [3, 18, 3]
