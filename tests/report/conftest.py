@@ -66,7 +66,7 @@ def real_store(tmp_path_factory):
             FRAMEWORKS,
             "framework=nnabla,onnxruntime workload=forward_backward",
             "batch=8,64,30000 limits.memory=300M",
-            "workload=max_batch batch=1024 limits.memory=300M workload.resolution=1",
+            "workload=max_batch batch=1024 limits.memory=300M workload.resolution=0.9",
             "framework=torch workload=dataloader workload.workers=0,2 workload.consumer_time=5ms",
             {"workload": "script", "workload.path": [str(loop), str(broken)]},
             {
