@@ -10,11 +10,11 @@ from pathlib import Path
 _FINISHED = "finished"
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, content: str | bytes) -> None:
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        with draft.open("w", encoding="utf-8", errors="backslashreplace") as stream:
-            stream.write(text)
+        with draft.open("wb") as stream:
+            stream.write(content if isinstance(content, bytes) else content.encode(errors="backslashreplace"))
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(path)

@@ -4,8 +4,10 @@ import collections
 import importlib
 import sys
 import textwrap
+from collections.abc import Iterable
 
 from harness.cli.summary import print_points, print_totals
+from harness.config.experiments import Ending
 from harness.errors import UsageError
 from harness.execution.outcomes import Outcome, SweepResult
 from harness.results.store import RecordData
@@ -13,10 +15,20 @@ from harness.results.store import RecordData
 _FILES_NAMED = 3
 
 
+def check_endings(endings: Iterable[Ending]) -> None:
+    """Before the runs, so that a mistyped flag doesn't cost their table."""
+    for command, *arguments in {command for ending in endings for command in ending}:
+        if command in ("report", "compare"):
+            try:
+                importlib.import_module(f"harness.cli.{command}").build_parser().parse_intermixed_args(arguments)
+            except UsageError as error:
+                raise UsageError(f"In the experiment's ends_with: {error}") from None
+
+
 def print_closing(result: SweepResult) -> None:
     if not result.outcomes:
         return
-    by_ending: dict[tuple[tuple[str, ...], ...], list[Outcome]] = collections.defaultdict(list)
+    by_ending: dict[Ending, list[Outcome]] = collections.defaultdict(list)
     for outcome in result.outcomes:
         for ending in outcome.endings:
             by_ending[() if result.interrupted else ending].append(outcome)

@@ -32,7 +32,7 @@ def _alpha(written: str) -> float:
     return alpha
 
 
-def _parser() -> Parser:
+def build_parser() -> Parser:
     parser = Parser(
         prog="python -m harness compare",
         usage="%(prog)s BASE NEW [flags]\n       %(prog)s [STORE ...] --by KEY=A,B [flags]",
@@ -75,7 +75,7 @@ def _sides(flags: argparse.Namespace, problems: list[str]) -> Sides:
 
 
 def main(arguments: list[str]) -> int:
-    flags = _parser().parse_intermixed_args(arguments)
+    flags = build_parser().parse_intermixed_args(arguments)
     problems: list[str] = []
     with collector_paused():
         try:

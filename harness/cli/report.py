@@ -58,7 +58,7 @@ def print_problems(problems: list[str]) -> None:
         print(f"warning: and {len(problems) - _MOST_PROBLEMS:,} more, which --json lists.", file=sys.stderr)
 
 
-def _parser() -> Parser:
+def build_parser() -> Parser:
     parser = Parser(
         prog="python -m harness report",
         description="Show the records of one store or several. Rounds of a point are combined, and nothing else is.",
@@ -80,7 +80,7 @@ def _parser() -> Parser:
 
 
 def main(arguments: list[str]) -> int:
-    flags = _parser().parse_intermixed_args(arguments)
+    flags = build_parser().parse_intermixed_args(arguments)
     files = {flag: name for flag in _FORMATS if (name := getattr(flags, flag)) is not None}
     check_targets(files | ({"--json": STDOUT} if flags.json else {}))
     with collector_paused():

@@ -74,7 +74,12 @@ def main(arguments: list[str]) -> int:
         return 0
     if flags.resolve or flags.package:
         raise UsageError("--resolve and --package go with --cfg. Add `--cfg job`, or leave them out.")
-    return conclude(sweep(composer, first_choices(composer, axes), expand(composer, axes)))
+    points = expand(composer, axes)
+    if endings := {point.ending for point in points if point.ending}:
+        from harness.cli.closing import check_endings
+
+        check_endings(endings)
+    return conclude(sweep(composer, first_choices(composer, axes), points))
 
 
 def conclude(result: SweepResult) -> int:

@@ -56,20 +56,8 @@ def save(flag: str, name: str, content: str | bytes) -> None:
             return
         target = _target(name)
         require_writable(target.parent, "The folder", remedy)
-        if isinstance(content, str):
-            write_atomically(target, content)
-        else:
-            _replace(target, content)
+        write_atomically(target, raw)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise UsageError(f"{one_line(name)} can't be written ({error.strerror}). {remedy}") from None
-
-
-def _replace(target: Path, content: bytes) -> None:
-    draft = target.with_name(f".report.{os.urandom(4).hex()}")
-    try:
-        draft.write_bytes(content)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -70,6 +70,12 @@ def test_a_bad_call_gets_one_message_before_anything_is_built(call, empty_cache,
     assert not empty_cache.exists()
 
 
+def test_a_mistyped_flag_in_an_ending_is_found_before_the_runs(call, tmp_path):
+    write(tmp_path / "conf/experiment/mine.yaml", "ends_with: [report --rowz model]")
+    status, _, err = call("-cd", "conf", "experiment=mine")
+    assert (status, "--rowz" in err) == (2, True)
+
+
 def test_a_flag_between_keys_and_the_config_of_a_sweep(call):
     status, out, _ = call("batch=3", "-m", "dtype=FP32,double", "--cfg", "job")
     assert status == 0
