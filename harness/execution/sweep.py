@@ -18,6 +18,7 @@ from harness.execution.scratch import clear_abandoned_scratch
 from harness.locations import cache_root
 from harness.machine import usable_cores
 from harness.results import store
+from harness.results.reading import collector_paused
 
 
 @dataclass
@@ -35,7 +36,8 @@ def run_sweep(context: SweepContext, config: DictConfig) -> SweepResult:
     clear_abandoned_scratch()
     interrupted = False
     with contextlib.closing(Progress()) as progress:
-        runs = _resumed(plan_runs(points, store.new_sweep_id(), progress.say, venue), venue)
+        with collector_paused():
+            runs = _resumed(plan_runs(points, store.new_sweep_id(), progress.say, venue), venue)
         preparer = Preparer(progress.say)
         to_do = [preparer.with_environment(run) for run in interleaved(runs) if not run.resumed]
         progress.begin(runs)
@@ -43,7 +45,8 @@ def run_sweep(context: SweepContext, config: DictConfig) -> SweepResult:
             launch(to_do, preparer, HydraContext(context.config_loader, context.callbacks), config, progress)
         except KeyboardInterrupt:
             interrupted = True
-    return SweepResult([outcome for run in runs if (outcome := Outcome.of(run))], len(runs), interrupted)
+    with collector_paused():
+        return SweepResult([outcome for run in runs if (outcome := Outcome.of(run))], len(runs), interrupted)
 
 
 def _ready_venue(points: list[CheckedPoint], config: DictConfig) -> Venue:

@@ -1,4 +1,4 @@
-"""NNabla's gradients against finite differences of its own forward pass. Its wheel ships no tests, so these stand in."""
+"""NNabla's gradients against finite differences of its own forward pass, since its wheel ships no tests."""
 
 import nnabla as nn
 import nnabla.functions as nf
