@@ -43,6 +43,8 @@ def run_suite(recipe: Recipe, environment: Environment, users: dict[str, str]) -
     chosen = chosen_variables(recipe, prefix, environment.compiled_for(None), usable_cores(), users, managed=managed)
     # The tools lie apart, so that the environment stays what its lock says.
     chosen |= {"PYTHONPATH": str(_tools(suite, environment)), "PYTHONDONTWRITEBYTECODE": "1"}
+    # The user's own habits for pytest could leave tests out.
+    chosen |= {"PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
     with tempfile.TemporaryDirectory() as scratch:
         report, work = Path(scratch, "report.xml"), Path(scratch, "work")
         shutil.copytree(tree, work, symlinks=True) if in_source and tree else work.mkdir()

@@ -35,7 +35,7 @@ _FULL_DISK = re.compile(
 def explain_failure(run: Run, report: WorkerReport) -> tuple[Verdict, Shortage | None]:
     facts, ending = report.facts, report.ending
     phase = facts.get("phase")
-    during = _DURING.get(phase or "", "at its start")
+    during = _DURING.get(phase or "", "at some point" if "phase" in facts else "at its start")
     if _FULL_DISK.search(facts.get("error", "")) and not run.spec.workload.path:
         # That is no finding about this point, and the next would meet it too.
         raise OSError(errno.ENOSPC, "", str(cache_root()))

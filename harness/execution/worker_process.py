@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import math
 import os
 import signal
 import tempfile
@@ -97,7 +98,13 @@ def run_worker(run: Run, job: Job, limits: Limits, log_file: Path | None) -> Wor
         # A worker that is killed may leave half a line.
         with contextlib.suppress(ValueError, TypeError):
             facts |= json.loads(line)
-    return WorkerReport(facts, _as_inside(run, ending, facts))
+    ending = _as_inside(run, ending, facts)
+    if facts.get("finished") and (ending.peak_bytes or 0) > (limits.memory_bytes or math.inf):
+        # It passed the limit between two looks. Whether a run fits must not depend on when we looked.
+        return WorkerReport(
+            facts | {"finished": False, "phase": None}, dataclasses.replace(ending, stopped_for="memory")
+        )
+    return WorkerReport(facts, ending)
 
 
 def _entry(run: Run, job: Job, limits: Limits, local: Path) -> Entry:

@@ -18,6 +18,8 @@ def test_the_default_job_gives_a_checked_timing(harness):
     assert record["correctness"]["passed"] is True
     assert record["model"] == {
         "source_format": "rigbench-yaml",
+        "opset": None,
+        "producer": None,
         "input_shape": [1, 3, 227, 227],
         "parameter_count": 61_100_840,
     }
