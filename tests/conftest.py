@@ -6,6 +6,7 @@ import pytest
 from harness.config.composer import Composer
 from harness.config.overrides import read_arguments
 from harness.config.points import expand
+from harness.execution.plan import Venue, check_points, plan_runs
 from tests.calls import Harness
 
 
@@ -22,6 +23,15 @@ def points(tmp_path, monkeypatch):
     def read(*arguments, multirun=True):
         composer = Composer([tmp_path / "conf"] if (tmp_path / "conf").exists() else [])
         return expand(composer, read_arguments(arguments, composer, multirun=multirun))
+
+    return read
+
+
+@pytest.fixture
+def plan(points, tmp_path):
+    def read(*arguments):
+        policies = ["guess_once", "guess_on_shape_change", "time_once", "time_on_shape_change"]
+        return plan_runs(check_points(points(*arguments), (tmp_path / "conf",), policies), "", print, Venue(1, False))
 
     return read
 

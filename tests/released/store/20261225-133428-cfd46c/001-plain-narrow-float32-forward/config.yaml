@@ -1,0 +1,58 @@
+platform:
+  name: linux
+  arch: x86_64
+framework:
+  name: plain
+  version: 2.2.6
+  python: null
+  source: null
+  recipe: /tmp/pinned/recipes/plain
+  adapter: null
+  env: {}
+dtype:
+  name: float32
+  logit_tolerance: 0.0002
+  gradient_tolerance: 0.05
+algo:
+  name: guess_once
+device:
+  name: cpu
+  index: 0
+model:
+  name: narrow
+  shape:
+  - 12
+  layers:
+  - dense: 16
+  - add:
+    - - dense: 16
+    - []
+  - dense: 5
+    activation: none
+workload:
+  name: forward
+runtime:
+  name: host
+limits:
+  memory: null
+  timeout: 600.0
+measure:
+  steps: 6
+  warmup: 1
+  precision: 0.02
+  max_time: 20.0
+batch: 3
+threads: 1
+seed: 0
+rounds: 1
+resume: false
+verify: quick
+size: quick
+fail_on:
+- wrong
+- crashed
+- timeout
+- build_failed
+- load_failed
+- interrupted
+output: /tmp/pinned/outputs

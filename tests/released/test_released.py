@@ -1,0 +1,81 @@
+"""Holds this commit to what the first release stored, and to programs that were written against it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness.environments.lock import read_lock
+from harness.report import load
+from harness.statuses import STATUSES
+
+HERE = Path(__file__).parent
+CALLS = json.loads((HERE / "calls.json").read_text())
+POINT_IDS = json.loads((HERE / "point_ids.json").read_text())
+RECORDS = {file.parent: json.loads(file.read_text()) for file in sorted(HERE.glob("store/*/*/result.json"))}
+
+
+@pytest.fixture(autouse=True)
+def users_folder(tmp_path):
+    shutil.copytree(HERE / "work", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(HERE / "store", tmp_path / "earlier")
+
+
+def test_every_record_opens_whole(harness, recwarn):
+    frame = load(HERE / "store", each_run=True)
+    assert sorted(frame["status"]) == sorted(record["status"] for record in RECORDS.values())
+    assert set(frame["status"]) == set(STATUSES)
+    assert set(frame["workload"]) == {"forward", "forward_backward", "dataloader", "max_batch", "script"}
+    medians = [record["timings"]["median_s"] for record in RECORDS.values() if record["timings"]]
+    assert sorted(frame["median_s"].dropna()) == sorted(medians)
+    assert not recwarn.list
+    call = harness("report", "earlier", "--html", "a.html", "--xlsx", "a.xlsx", "--csv", "a.csv")
+    assert (call.status, "skipped" in call.stderr) == (0, False)
+
+
+def test_every_lock_keeps_its_hash():
+    locked = {folder: record for folder, record in RECORDS.items() if (folder / "lock.json").exists()}
+    assert len(locked) > 15
+    for folder, record in locked.items():
+        assert read_lock(folder / "lock.json").sha256 == record["environment"]["lock_sha256"]
+
+
+@pytest.mark.parametrize("call", POINT_IDS)
+def test_a_request_keeps_its_id(plan, call):
+    assert sorted({run.point_id for run in plan(*CALLS["common"], *call.split())}) == POINT_IDS[call]
+
+
+@pytest.mark.linux
+def test_finished_runs_are_resumed(harness, tmp_path):
+    (tmp_path / "conf/experiment/all.yaml").write_text(json.dumps({"cases": CALLS["finished"]}))
+    common = [each for each in CALLS["common"] if not each.startswith("platform=")]
+    call = harness("-cd", "conf", "experiment=all", *common, "output=earlier", "resume=true")
+    assert "18 of 18 runs are in the store already" in call.stderr
+    assert len(list(tmp_path.glob("earlier/*/*/result.json"))) == len(RECORDS)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    "folder",
+    [
+        folder
+        for folder, record in RECORDS.items()
+        if record["status"] in ("ok", "wrong", "crashed") and not record["request"]["round"]
+    ],
+    ids=lambda folder: f"{folder.parent.name[-6:]}-{folder.name}",
+)
+def test_a_run_replays_with_its_adapter_recipe_or_script(harness, tmp_path, folder):
+    earlier, copy = RECORDS[folder], tmp_path / "earlier" / folder.parent.name / folder.name
+    config = copy / "config.yaml"
+    config.write_text(config.read_text().replace("/tmp/pinned", str(tmp_path)))
+    call = harness("replay", copy)
+    record = call.record
+    assert (record["point_id"], record["status"]) == (earlier["point_id"], earlier["status"]), record["reason"]
+    assert record["correctness"]["passed"] == earlier["correctness"]["passed"]
+    assert record["effective"]["dtype"] == earlier["effective"]["dtype"]
+    for section in ("timings", "model", "effective", "memory", "correctness", "environment", "host"):
+        assert set(earlier[section] or ()) <= set(record[section] or ())
+    if record["request"]["framework"] == "plain" or "framework.adapter" in record["request"]["params"]:
+        # These two adapters note what they were shown.
+        assert record["metrics"] == earlier["metrics"]

@@ -1,0 +1,30 @@
+module: onnxruntime
+title: ONNX Runtime
+package: [onnxruntime, onnxruntime-gpu]
+adapter: onnxruntime
+converts: true
+wheels: ["onnxruntime=={version}", onnx]
+releases:
+  - {version: 1.32.0, python: "3.12", targets: [linux-x86_64, mac-arm64], macos: "14.0"}
+  # The last release for Intel Macs.
+  - {version: 1.23.2, python: "3.12", targets: [mac-x86_64], macos: "13.0"}
+  - {version: 1.16.3, python: "3.10", targets: &everywhere [linux-x86_64, mac-x86_64, mac-arm64], wheels: &old [numpy<2, onnx==1.14.1]}
+  - {version: 1.14.1, python: "3.10", targets: *everywhere, wheels: *old}
+variants:
+  cuda: {devices: [cuda], targets: [linux-x86_64], wheels: ["onnxruntime-gpu[cuda,cudnn]=={version}", onnx]}
+# 1.15 and 1.16 ask for an executable stack that they don't use, and glibc 2.41 refuses them for it.
+allow_fixes: [execstack]
+variables:
+  # Recent releases report to their makers from the moment of the import.
+  ORT_DISABLE_TELEMETRY: "1"
+supports:
+  devices:
+    cpu: [float32, int8]
+    cuda: [float32, float16]
+  workloads: [forward, max_batch, script]
+  kernels: [mlas]
+  onnx_files: true
+  why_not:
+    float64: It has no float64 convolution on a CPU.
+    float16: On a CPU it would convert to float32 and back.
+    forward_backward: It is an inference engine, with no backward pass.
