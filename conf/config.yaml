@@ -9,7 +9,6 @@ defaults:
   - workload: forward
   - runtime: host
   - experiment: null
-  - override hydra/sweeper: rigbench
 
 batch: 1
 threads: null

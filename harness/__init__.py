@@ -1,3 +1,19 @@
-"""Rigbench's harness. The public surface is the command line, the config keys and the record: see docs/design.md."""
+"""Rigbench's harness. docs/design.md says what is public; here it is the names in `__all__`."""
 
-__version__ = "0.1.0"
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from harness.api import run
+    from harness.errors import UsageError
+
+__version__ = "0.2.0"
+__all__ = ["UsageError", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    """Importing the package loads nothing, so that every command starts quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module 'harness' has no attribute '{name}'")
+    from harness import api
+
+    return getattr(api, name)

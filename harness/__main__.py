@@ -1,5 +1,6 @@
 import sys
 
-from harness.cli.main import main
+if __name__ == "__main__":
+    from harness.cli.main import main
 
-sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

@@ -1,7 +1,8 @@
 """The failures that Rigbench explains in one message, without a traceback."""
 
-import difflib
-from collections.abc import Iterable
+from __future__ import annotations
+
+from typing import Iterable
 
 
 class RigbenchError(Exception):
@@ -21,12 +22,14 @@ class RunStoppedError(RigbenchError):
 
     status = "crashed"
 
-    def __init__(self, reason: str, log: str = "") -> None:
+    def __init__(self, reason: str = "", log: str = "") -> None:
         super().__init__(reason)
         self.log = log
 
 
 class UnsupportedError(RunStoppedError):
+    """What was asked can't run as asked. The text says why, and what would do."""
+
     status = "unsupported"
 
 
@@ -40,6 +43,9 @@ class LoadError(RunStoppedError):
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else all of them."""
+    # Workers import this module too, and have no use for difflib.
+    import difflib
+
     choices = sorted(set(known))
     nearest = difflib.get_close_matches(word.lower(), choices, n=1)
     if nearest:

@@ -1,6 +1,7 @@
 """Where the shipped configs and recipes lie, and where built things are cached."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import platformdirs
@@ -10,6 +11,12 @@ PACKAGE = Path(__file__).resolve().parent
 _DATA = PACKAGE / "_data" if (PACKAGE / "_data").is_dir() else PACKAGE.parent
 CONF = _DATA / "conf"
 RECIPES = _DATA / "recipes"
+WORKLOADS = PACKAGE / "workloads"
+
+
+def recipe_places(config_folders: Iterable[Path]) -> list[Path]:
+    """In or beside each config folder."""
+    return [root / "recipes" for folder in config_folders for root in (folder, folder.parent)]
 
 
 def cache_root() -> Path:

@@ -5,8 +5,8 @@ import pytest
 
 from harness.config.composer import Composer
 from harness.config.overrides import read_arguments
-from harness.config.points import expand
-from harness.execution.plan import Venue, check_points, plan_runs
+from harness.plan.expand import expand
+from harness.plan.planning import Venue, check_points, plan_runs
 from tests.calls import Harness
 
 
@@ -30,8 +30,8 @@ def points(tmp_path, monkeypatch):
 @pytest.fixture
 def plan(points, tmp_path):
     def read(*arguments):
-        policies = ["guess_once", "guess_on_shape_change", "time_once", "time_on_shape_change"]
-        return plan_runs(check_points(points(*arguments), (tmp_path / "conf",), policies), "", print, Venue(1, False))
+        composer = Composer([tmp_path / "conf"] if (tmp_path / "conf").exists() else [])
+        return plan_runs(check_points(points(*arguments), composer), "sweep", print, Venue(1, is_this_host=False))
 
     return read
 

@@ -4,12 +4,20 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+from onnx.shape_inference import infer_shapes
+
+from harness.contract.composites import spelled_out
+from harness.contract.model_files import graph_inputs
+from harness.models.model import InputFacts
+from harness.models.references import float64
 
 
 class Sketch:
     """`sketch.Conv(x, array, pads=...)` adds a node. Arrays become initializers."""
 
-    def __init__(self, shape, opset=17):
+    def __init__(self, shape=None, opset=17, **inputs):
+        """One float input `x` of this shape, or the `inputs`, each as a dtype and a shape."""
+        self.inputs = inputs
         self.shape, self.opset, self.nodes, self.weights = shape, opset, [], []
         self.random = np.random.default_rng(0)
 
@@ -32,10 +40,21 @@ class Sketch:
         return self.weights[-1].name
 
     def model(self, output):
-        source = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, self.shape)
-        result = helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, None)
-        graph = helper.make_graph(self.nodes, "sketch", [source], [result], self.weights)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)])
+        """`output` is a value, or several by the names that the model gives them."""
+        inputs = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+            for name, (dtype, shape) in (self.inputs or {"x": ("float32", self.shape)}).items()
+        ]
+        renamed = output if isinstance(output, dict) else {}
+        nodes = [*self.nodes, *(helper.make_node("Identity", [value], [name]) for name, value in renamed.items())]
+        graph = helper.make_graph(nodes, "sketch", inputs, [], self.weights)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)])
+        types = {each.name: each.type.tensor_type.elem_type for each in infer_shapes(model).graph.value_info}
+        for name in renamed or [output]:
+            model.graph.output.append(
+                helper.make_tensor_value_info(name, types.get(name) or onnx.TensorProto.FLOAT, None)
+            )
+        return model
 
     def save(self, output, file, **options):
         onnx.save(self.model(output), file, **options)
@@ -47,6 +66,28 @@ def onnx_own_answer(model, inputs):
     return ReferenceEvaluator(model).run(None, {"x": inputs})[0]
 
 
+def facts_of(sketch):
+    return {
+        name: InputFacts(dtype, tuple(shape), 0)
+        for name, (dtype, shape) in (sketch.inputs or {"x": ("float32", sketch.shape)}).items()
+    }
+
+
+def in_float64(translation):
+    """A translation's graph in the plain operators, and its parameters."""
+    graph = spelled_out(translation.graph)
+    weights = {
+        each.name: translation.values(each.name) if each.number is None else np.full(each.shape, float(each.number))
+        for each in graph.parameters
+    }
+    return graph, {name: each if each.dtype == np.int64 else each.astype(np.float64) for name, each in weights.items()}
+
+
+def our_answer(translation, inputs):
+    graph, weights = in_float64(translation)
+    return float64.forward(graph, weights, graph_inputs(graph, inputs, "float64"))
+
+
 def small_classifier(opset=17):
     """With a batch of 1 baked into its input and into a Reshape."""
     s = Sketch([1, 3, 224, 224], opset)
@@ -56,7 +97,7 @@ def small_classifier(opset=17):
 
 
 def every_operator():
-    """Reaches each operator of the neutral graph but Erf, with the attributes that adapters most easily get wrong."""
+    """Reaches each operator that an image classifier has, with the attributes that adapters most easily get wrong."""
     s = Sketch([1, 4, 16, 14])
     y = s.Conv("x", s.drawn(6, 2, 3, 2), s.drawn(6), group=2, dilations=[2, 1], pads=[2, 1, 2, 1], strides=[1, 2])
     y = s.BatchNormalization(s.Relu(y), s.drawn(6, mean=1), s.drawn(6), s.drawn(6), s.drawn(6, mean=1))
@@ -70,3 +111,34 @@ def every_operator():
     y = s.Reshape(s.Transpose(s.Reshape(y, [1, 2, 3, 4, 4]), perm=[0, 2, 1, 3, 4]), [1, -1])
     y = s.Softmax(s.Gemm(y, s.drawn(32, 96) * 5, s.drawn(32), transB=1))
     return s, s.Reshape(s.LogSoftmax(s.MatMul(y, s.drawn(32, 6) * 9)), [1, 2, 3])
+
+
+def every_newer_operator(batch="batch", length="length"):
+    """A decoder as PyTorch exports one, with an upsampling head. With `every_operator` it reaches all there are."""
+    s = Sketch(opset=20, ids=("int64", [batch, length]), mask=("int64", [batch, length]))
+    count = s.Gather(s.Shape("ids"), 1)
+    kept = s.Cast("mask", to=onnx.TensorProto.BOOL)
+    places = s.Mul(s.CumSum("mask", 1), "mask")
+    x = s.Add(s.Gather(s.drawn(11, 8) * 3, s.Reshape("ids", s.Shape("ids"))), s.Gather(s.drawn(20, 8) * 3, places))
+    x = s.LayerNormalization(x, s.drawn(8, mean=1), s.drawn(8))
+    parts = s.Split(s.MatMul(x, s.drawn(24, 8).T.copy()), axis=2, num_outputs=3, outputs=3)
+    q, k, v = (s.Transpose(s.Reshape(each, [0, 0, 2, 4]), perm=[0, 2, 1, 3]) for each in parts)
+    steps = s.Range(0, count, 1)
+    allowed = s.And(s.GreaterOrEqual(s.Unsqueeze(steps, [1]), steps), s.Unsqueeze(kept, [1, 2]))
+    shares = s.Softmax(s.Where(allowed, s.MatMul(q, s.Transpose(k, perm=[0, 1, 3, 2])), -3.4e38))
+    shares = s.Where(s.IsNaN(shares), 0.0, shares)
+    hidden = s.Gelu(s.Reshape(s.Transpose(s.MatMul(shares, v), perm=[0, 2, 1, 3]), [0, 0, 8]))
+    image = s.Reshape(s.Gather(hidden, 0, axis=1), [-1, 2, 2, 2])
+    image = s.ConvTranspose(
+        image,
+        s.drawn(2, 3, 3, 2),
+        s.drawn(6),
+        group=2,
+        strides=[2, 3],
+        dilations=[1, 2],
+        pads=[1, 0, 0, 1],
+        output_padding=[1, 0],
+    )
+    image = s.Resize(s.Tile(image, [1, 1, 1, 2]), "", np.float32([1, 1, 2, 3.5]), mode="linear")
+    image = s.Log(s.Add(s.Softplus(s.Where(s.Less(image, 0.1), image, s.Gelu(image, approximate="tanh"))), 1.0))
+    return s, {"hidden": hidden, "image": image}

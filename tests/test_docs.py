@@ -3,11 +3,14 @@
 import dataclasses
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 
 from harness.config.spec import KEYS
 from harness.environments.recipe import Recipe
+from harness.models.translate.lowering import RULES
 from harness.results import record
 from harness.statuses import STATUSES
 from tests.calls import BRIEF, ROOT, write
@@ -30,6 +33,16 @@ def test_every_name_is_documented(page, names):
     assert names - set(re.findall(r"`([\w.]+)`", text)) == set()
 
 
+def test_every_translated_operator_is_documented():
+    assert set(RULES) - set(re.findall(r"\w+", (ROOT / "docs/models-and-workloads.md").read_text())) == set()
+
+
+def test_the_example_of_python(tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/running.md").read_text(), re.DOTALL)
+    shown = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    assert shown.stdout.split().count("ok") == 4, shown.stderr
+
+
 def yaml_examples(page):
     return re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
@@ -43,7 +56,9 @@ COMMANDS = {
     f"{page.relative_to(ROOT)}: {line}": line
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
     for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
-    for line in (each.partition(" #")[0].strip() for each in block.splitlines())
+    for line in (
+        re.sub(r"^rigbench ", "python -m harness ", each.partition(" #")[0].strip()) for each in block.splitlines()
+    )
     if re.match(r"python -m harness( |$)(?!report|compare|replay|\[)", line)
 }
 # These name a file, a repository or a cluster of the reader's. Their own tests make those, and run the experiments.
@@ -53,7 +68,8 @@ NEEDS_THE_READERS = ("model.path=", "framework.source=", "hydra/launcher=")
 @pytest.mark.parametrize("line", COMMANDS.values(), ids=COMMANDS)
 def test_every_command_composes(harness, tmp_path, line):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    (tmp_path / "resnet18.onnx").touch()
+    for name in ("model.onnx", "resnet18.onnx"):
+        (tmp_path / name).touch()
     call = harness(*shlex.split(line)[3:], *([] if re.search(r"harness (list|env|--help)", line) else ["--cfg", "job"]))
     assert call.status == 0, call.stderr
 

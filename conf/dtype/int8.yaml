@@ -1,2 +1,1 @@
 name: int8
-logit_tolerance: 0.3

@@ -1,4 +1,1 @@
 path: null
-input: null
-expected: null
-shape: null

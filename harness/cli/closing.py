@@ -7,17 +7,17 @@ import textwrap
 from collections.abc import Iterable
 
 from harness.cli.summary import print_points, print_totals
-from harness.config.experiments import Ending
+from harness.config.experiments import Closing
 from harness.errors import UsageError
-from harness.execution.outcomes import Outcome, SweepResult
+from harness.launch.outcomes import Outcome, SweepResult
 from harness.results.store import RecordData
 
 _FILES_NAMED = 3
 
 
-def check_endings(endings: Iterable[Ending]) -> None:
+def check_closings(closings: Iterable[Closing]) -> None:
     """Before the runs, so that a mistyped flag doesn't cost their table."""
-    for command, *arguments in {command for ending in endings for command in ending}:
+    for command, *arguments in {command for closing in closings for command in closing}:
         if command in ("report", "compare"):
             try:
                 importlib.import_module(f"harness.cli.{command}").build_parser().parse_intermixed_args(arguments)
@@ -28,12 +28,12 @@ def check_endings(endings: Iterable[Ending]) -> None:
 def print_closing(result: SweepResult) -> None:
     if not result.outcomes:
         return
-    by_ending: dict[Ending, list[Outcome]] = collections.defaultdict(list)
+    by_closing: dict[Closing, list[Outcome]] = collections.defaultdict(list)
     for outcome in result.outcomes:
-        for ending in outcome.endings:
-            by_ending[() if result.interrupted else ending].append(outcome)
-    for ending, outcomes in by_ending.items():
-        for command, *arguments in ending or [("summary",)]:
+        for closing in outcome.closings:
+            by_closing[() if result.interrupted else closing].append(outcome)
+    for closing, outcomes in by_closing.items():
+        for command, *arguments in closing or [("summary",)]:
             _show(command, arguments, outcomes)
     print_totals(result.outcomes)
 

@@ -6,10 +6,10 @@ import math
 from harness.cli.parser import Parser
 from harness.cli.report import add_filter_flag, print_problems, terminal_width
 from harness.errors import UsageError
-from harness.report.comparison import Comparison, Sides, two_stores, two_values
-from harness.report.comparison_output import comparison_json, comparison_text
-from harness.report.selection import names_in, read_choice
-from harness.report.verdicts import ALPHA, MIN_EFFECT
+from harness.report.analysis.filters import names_in, read_choice
+from harness.report.compare.comparison import Comparison, Sides, two_stores, two_values
+from harness.report.compare.output import comparison_json, comparison_text
+from harness.report.compare.verdicts import ALPHA, MIN_EFFECT
 from harness.results.reading import collector_paused
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from harness.cli.listing import recipes_by_framework
 from harness.cli.parser import Parser
+from harness.cli.progress import say
 from harness.cli.run import config_folders
 from harness.cli.tables import print_table
 from harness.config import values
 from harness.config.composer import Composer
 from harness.config.overrides import read_arguments
-from harness.config.points import expand
 from harness.durable import is_finished, write_atomically
 from harness.environments import housekeeping
 from harness.environments.export import export_environment
@@ -22,11 +22,12 @@ from harness.environments.lock import read_lock
 from harness.environments.locking import committed_lock_file, resolve
 from harness.environments.selection import listed_selections
 from harness.errors import RigbenchError, UsageError, suggest
-from harness.execution.plan import Run, Venue, check_points, plan_runs
-from harness.execution.preparation import Preparer
-from harness.execution.progress import say
 from harness.locations import cache_root
+from harness.plan.expand import expand
+from harness.plan.planning import Venue, check_points, plan_runs
 from harness.results.store import require_writable
+from harness.runs.building import Builder
+from harness.stages import Built, Planned, Refused
 from harness.units import format_bytes
 
 _LAST_LINES = 30
@@ -104,29 +105,29 @@ def _prune(flags: argparse.Namespace) -> int:
     return 0
 
 
-def _planned(flags: argparse.Namespace) -> list[Run]:
+def _planned(flags: argparse.Namespace) -> list[Planned]:
     composer = Composer(config_folders(flags.config_dir))
     points = expand(composer, read_arguments(flags.settings, composer, multirun=True))
-    checked = check_points(points, composer.folders, composer.options("algo"))
+    checked = check_points(points, composer)
     require_writable(cache_root(), "The cache", "Name another in the variable RIGBENCH_CACHE.")
     # The device may be on another machine, as on a cluster.
     return plan_runs(checked, "", say, Venue(1, is_this_host=False))
 
 
-def _failure(run: Run) -> str | None:
-    if not run.verdict or run.verdict.status == "prepared":
+def _failure(run: Built | Refused) -> str | None:
+    if isinstance(run, Built) or run.conclusion.status == "prepared":
         return None
-    return "\n".join([*run.verdict.log.splitlines()[-_LAST_LINES:], f"{run.verdict.status}: {run.verdict.reason}"])
+    conclusion = run.conclusion
+    return "\n".join([*conclusion.log.splitlines()[-_LAST_LINES:], f"{conclusion.status}: {conclusion.reason}"])
 
 
 def _build(flags: argparse.Namespace) -> int:
-    preparer = Preparer(say)
-    runs = [preparer.with_environment(run) for run in _planned(flags)]
+    runs = list(map(Builder(say).build, _planned(flags)))
     for failure in dict.fromkeys(filter(None, map(_failure, runs))):
         say(failure)
-    built = dict.fromkeys(run.environment.prefix for run in runs if run.environment and not _failure(run))
+    built = dict.fromkeys(run.site.environment.prefix for run in runs if run.site and not _failure(run))
     print("".join(f"{prefix}\n" for prefix in built), end="")
-    return int(not built or any(run.verdict.status.endswith("_failed") for run in runs if run.verdict))
+    return int(not built or any(run.conclusion.status.endswith("_failed") for run in runs if isinstance(run, Refused)))
 
 
 def _export(flags: argparse.Namespace) -> int:
@@ -134,20 +135,21 @@ def _export(flags: argparse.Namespace) -> int:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} is there already, and not an empty folder. Name a new one.")
     run, *others = _planned(flags)
-    if run.spec.framework.python or any(each.lock != run.lock for each in others):
+    lock = run.install.lock
+    if run.spec.framework.python or any(each.install.lock != lock for each in others):
         raise UsageError(
             "An export holds one environment that Rigbench builds. Give one framework, version and platform."
         )
-    if run.lock and not run.lock.source and not run.recipe.version_among({each.name: "-" for each in run.lock.wheels}):
+    if lock and not lock.source and not run.recipe.version_among({each.name: "-" for each in lock.wheels}):
         raise UsageError(f"This build of {run.recipe.title} comes from conda-forge, so there are no wheels to export.")
     require_writable(folder.parent, "The folder", "Name another with --to.")
-    run = Preparer(say).with_environment(run)
-    if failure := _failure(run):
+    built = Builder(say).build(run)
+    if failure := _failure(built):
         raise RigbenchError(failure)
-    assert run.environment
+    assert built.site
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
         (draft := Path(scratch, "export")).mkdir()
-        export_environment(run.recipe, run.environment, draft)
+        export_environment(run.recipe, built.site.environment, draft)
         folder.mkdir(exist_ok=True)
         for entry in draft.iterdir():
             shutil.move(entry, folder)

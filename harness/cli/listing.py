@@ -4,11 +4,12 @@ from harness.cli.parser import Parser
 from harness.cli.run import config_folders
 from harness.cli.tables import print_table
 from harness.config.composer import Composer
-from harness.config.fields import build
+from harness.config.schema import build
 from harness.config.spec import FrameworkSpec, ModelSpec
 from harness.environments.recipe import Recipe, find_recipe
-from harness.execution.devices import found_devices
 from harness.models.catalogue import Models
+from harness.models.model import Model
+from harness.plan.devices import found_devices
 
 
 def recipes_by_framework(composer: Composer) -> dict[str, Recipe]:
@@ -26,6 +27,7 @@ def main(arguments: list[str]) -> int:
     recipes = recipes_by_framework(composer)
     _print_releases(recipes)
     _print_support(recipes)
+    _print_options(recipes)
     _print_models(composer)
     _print_experiments(composer)
     return 0
@@ -42,7 +44,7 @@ def _print_releases(recipes: dict[str, Recipe]) -> None:
 
 def _print_support(recipes: dict[str, Recipe]) -> None:
     rows = [
-        [name, device, " ".join(dtypes), " ".join(each.supports.workloads)]
+        [name, device, " ".join(dtypes), " ".join(each.workloads)]
         for name, each in recipes.items()
         for device, dtypes in each.supports.devices.items()
     ]
@@ -67,9 +69,24 @@ def _print_models(composer: Composer) -> None:
             rows.append([name, "from model.path", "-"])
         else:
             model = Models().describe(spec)
-            rows.append([name, "x".join(map(str, model.example_shape)), f"{model.parameter_count:,}"])
+            rows.append([name, _input_of(model), f"{model.parameter_count:,}"])
     print()
     print_table(["model", "input", "parameters"], rows, numeric=["parameters"])
+
+
+def _input_of(model: Model) -> str:
+    named = " ".join(f"{name}={size}" for name, size in model.dims.items())
+    return named or "x".join(map(str, next(iter(model.inputs.values())).shape[1:]))
+
+
+def _print_options(recipes: dict[str, Recipe]) -> None:
+    rows = [
+        [name, option, " ".join(each.choices) or each.type, str(each.default).lower(), each.meaning]
+        for name, recipe in recipes.items()
+        for option, each in recipe.options.items()
+    ]
+    print()
+    print_table(["framework", "framework.options", "values", "default", "meaning"], rows)
 
 
 def _print_experiments(composer: Composer) -> None:

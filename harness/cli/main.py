@@ -21,7 +21,7 @@ SUBCOMMANDS = {
 }
 
 
-def main(arguments: Sequence[str]) -> int:
+def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -30,7 +30,7 @@ def main(arguments: Sequence[str]) -> int:
         if signal.getsignal(polite_stop) is not signal.SIG_IGN:
             signal.signal(polite_stop, signal.default_int_handler)
     try:
-        status = _dispatch(list(arguments))
+        status = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from harness.cli.parser import Parser
-from harness.cli.run import conclude, sweep
+from harness.cli.progress import Progress, say
+from harness.cli.run import conclude
 from harness.config import values
 from harness.config.composer import GROUPS, Composer
 from harness.config.overrides import read_arguments
 from harness.errors import UsageError
-from harness.execution.progress import say
-from harness.execution.replaying import replayed_point
+from harness.launch.sweep import run_sweep
+from harness.plan.replay import replayed_point
 from harness.results.differences import differences
 from harness.results.reading import read_stores
 from harness.results.store import CONFIG, RESULT
@@ -31,7 +32,7 @@ def main(arguments: list[str]) -> int:
                 f"A replay is one run with the same lock and choices, so it can't take this {key}. Start a new run."
             )
     point = replayed_point(folder, earlier, {key: found[0] for key, found in axes.items()}, say)
-    result = sweep(composer, {}, [point])
+    result = run_sweep(composer, {}, [point], Progress())
     status = conclude(result)
     if result.outcomes:
         print()

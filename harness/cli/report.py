@@ -6,13 +6,13 @@ import sys
 from collections.abc import Callable
 
 from harness.cli.parser import Parser
-from harness.report import exports
-from harness.report.figures import FIGURES
-from harness.report.files import STDOUT, check_targets, file_name, save
-from harness.report.markdown import report_markdown
-from harness.report.overview import Layout, Overview
-from harness.report.selection import names_in, read_choice
-from harness.report.terminal import report_text
+from harness.report.analysis.figures import FIGURES
+from harness.report.analysis.filters import names_in, read_choice
+from harness.report.analysis.overview import Layout, Overview
+from harness.report.formats import exports
+from harness.report.formats.files import STDOUT, check_targets, file_name, save
+from harness.report.formats.markdown import report_markdown
+from harness.report.formats.terminal import report_text
 from harness.report.text import one_line
 from harness.results.reading import collector_paused
 
@@ -20,13 +20,13 @@ _MOST_PROBLEMS = 50
 
 
 def _page(overview: Overview, title: str) -> str:
-    from harness.report.page import report_page
+    from harness.report.formats.page import report_page
 
     return report_page(overview, title)
 
 
 def _workbook(overview: Overview, _title: str) -> bytes:
-    from harness.report.workbook import report_workbook
+    from harness.report.formats.workbook import report_workbook
 
     return report_workbook(overview)
 

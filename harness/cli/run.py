@@ -1,21 +1,20 @@
-"""`python -m harness [-m] [key=value ...]`: tidies the arguments, then has Hydra compose and sweep."""
+"""`python -m harness [-m] [key=value ...]`: tidies the arguments, and sweeps."""
 
 import argparse
 import importlib.util
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
-from hydra.core.plugins import Plugins
-
 from harness.cli.parser import Parser
-from harness.config.composer import Composer, plain_errors
-from harness.config.overrides import is_for_hydra, read_arguments
-from harness.config.points import Point, expand, first_choices
+from harness.cli.progress import Progress
+from harness.config.composer import Composer
+from harness.config.overrides import Axes, is_for_hydra, read_arguments
 from harness.errors import UsageError
-from harness.execution.outcomes import SweepResult
-from harness.execution.sweep import SweepContext
+from harness.launch.outcomes import SweepResult
+from harness.launch.sweep import run_sweep
+from harness.plan.expand import expand, first_choices
 
-_OUR_SWEEPER = "hydra_plugins.rigbench_sweeper.RigbenchSweeper"
 _HYDRAS_FOLDERS = ("hydra.run.dir", "hydra.sweep.dir")
 
 
@@ -50,36 +49,53 @@ def config_folders(names: list[str]) -> list[Path]:
     return folders
 
 
-def main(arguments: list[str]) -> int:
-    parser = build_parser()
-    flags = parser.parse_intermixed_args(_with_info_topic(arguments))
+@dataclass(frozen=True)
+class Call:
+    flags: argparse.Namespace
+    composer: Composer
+    axes: Axes
+
+    @property
+    def only_shows(self) -> bool:
+        flags = self.flags
+        return bool(
+            flags.help or flags.hydra_help or flags.version or flags.cfg or flags.info or flags.shell_completion
+        )
+
+
+def read_call(arguments: list[str]) -> Call:
+    flags = build_parser().parse_intermixed_args(_with_info_topic(arguments))
     if flags.experimental_rerun:
         raise UsageError("Rigbench keeps no pickled configs. Use `python -m harness replay RUN_DIR`.")
     settings = [_as_store(each) for each in flags.overrides]
     composer = Composer(
         config_folders(flags.config_dir + flags.config_path),
         flags.config_name.removesuffix(".yaml"),
-        [each for each in settings if is_for_hydra(each) and each != "hydra/sweeper=basic"],
+        [each for each in settings if is_for_hydra(each)],
     )
     if any("launcher=submitit" in each for each in composer.hydra_overrides) and not importlib.util.find_spec(
         "submitit"
     ):
         raise UsageError('Slurm needs an extra. In the checkout, install it with `pip install ".[slurm]"`.')
     ours = [] if flags.shell_completion else [each for each in settings if not is_for_hydra(each)]
-    axes = read_arguments(ours, composer, multirun=flags.multirun)
-    if flags.help or flags.hydra_help or flags.version or flags.cfg or flags.info or flags.shell_completion:
+    return Call(flags, composer, read_arguments(ours, composer, multirun=flags.multirun))
+
+
+def main(arguments: list[str]) -> int:
+    call = read_call(arguments)
+    if call.only_shows:
         from harness.cli.showing import show
 
-        show(flags, parser, composer, axes)
+        show(call.flags, build_parser(), call.composer, call.axes)
         return 0
-    if flags.resolve or flags.package:
+    if call.flags.resolve or call.flags.package:
         raise UsageError("--resolve and --package go with --cfg. Add `--cfg job`, or leave them out.")
-    points = expand(composer, axes)
-    if endings := {point.ending for point in points if point.ending}:
-        from harness.cli.closing import check_endings
+    points = expand(call.composer, call.axes)
+    if closings := {point.closing for point in points if point.closing}:
+        from harness.cli.closing import check_closings
 
-        check_endings(endings)
-    return conclude(sweep(composer, first_choices(composer, axes), points))
+        check_closings(closings)
+    return conclude(run_sweep(call.composer, first_choices(call.composer, call.axes), points, Progress()))
 
 
 def conclude(result: SweepResult) -> int:
@@ -102,22 +118,6 @@ def _with_info_topic(arguments: list[str]) -> list[str]:
 
 
 def _as_store(setting: str) -> str:
-    """Who sets Hydra's output folder means the store."""
+    """Hydra's keys for its output folder set the store."""
     key, _, value = setting.partition("=")
     return f"output={value}" if key in _HYDRAS_FOLDERS else setting
-
-
-def sweep(composer: Composer, choices: dict[str, str], points: list[Point]) -> SweepResult:
-    from hydra._internal.callbacks import Callbacks
-
-    config = composer.config(choices)
-    if config.hydra.sweeper._target_ != _OUR_SWEEPER:
-        raise UsageError("Rigbench plans its own sweeps, and can't use another sweeper. Leave hydra/sweeper out.")
-    with plain_errors():
-        callbacks = Callbacks(config)
-        context = SweepContext(composer.hydra.config_loader, callbacks, composer, points)
-        sweeper = Plugins.instance().instantiate_sweeper(hydra_context=context, task_function=print, config=config)
-    callbacks.on_multirun_start(config=config, config_name=composer.config_name)
-    result: SweepResult = sweeper.sweep([])
-    callbacks.on_multirun_end(config=config, config_name=composer.config_name)
-    return result

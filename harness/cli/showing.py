@@ -11,10 +11,11 @@ from harness import __version__
 from harness.cli.main import SUBCOMMANDS
 from harness.config.composer import GROUPS, Composer, plain_errors
 from harness.config.overrides import Axes
-from harness.config.points import expand, first_choices
 from harness.config.resolved import resolved_tree, to_yaml
 from harness.config.spec import KEYS
+from harness.config.workloads import declared_workloads
 from harness.errors import UsageError, suggest
+from harness.plan.expand import expand, first_choices
 
 _INTRODUCTION = """\
 Rigbench builds a framework's environment, mends it, times a network in it, and
@@ -32,6 +33,10 @@ def show(flags: argparse.Namespace, parser: argparse.ArgumentParser, composer: C
         print(f"Rigbench {__version__} (Hydra {hydra.__version__})")
     elif flags.help:
         print(_help(parser, composer))
+    elif flags.shell_completion:
+        from harness.cli.completion import shell_completion
+
+        print(shell_completion(flags.overrides), end="")
     elif flags.cfg:
         print("---\n".join(dict.fromkeys(_configs(flags, composer, axes))), end="")
     else:
@@ -52,8 +57,8 @@ def _help(parser: argparse.ArgumentParser, composer: Composer) -> str:
         for group in GROUPS
     }
     keys = {
-        name: field.metadata["meaning"] + (f" ({field.default})" if isinstance(field.default, int | str) else "")
-        for name, field in KEYS.items()
+        name: _owners(name) + key.meaning + (f" ({key.default})" if isinstance(key.default, int | str) else "")
+        for name, key in sorted(KEYS.items(), key=lambda pair: "." not in pair[0])
         if not name.endswith(".name")
     }
     return "\n".join(
@@ -68,6 +73,13 @@ def _help(parser: argparse.ArgumentParser, composer: Composer) -> str:
             "\nFlags:" + parser.format_help().partition("options:")[2].rstrip(),
         ]
     )
+
+
+def _owners(key: str) -> str:
+    """The workloads that take this key, if it is a workload's."""
+    group, _, name = key.partition(".")
+    owners = [each for each, workload in declared_workloads().items() if group == "workload" and name in workload.keys]
+    return f"{', '.join(owners)}: " if owners else ""
 
 
 def _configs(flags: argparse.Namespace, composer: Composer, axes: Axes) -> list[str]:
@@ -91,7 +103,5 @@ def _by_hydra(flags: argparse.Namespace, parser: argparse.ArgumentParser, compos
     with plain_errors():
         if flags.info:
             composer.hydra.show_info(flags.info, config_name=composer.config_name, overrides=overrides)
-        elif flags.shell_completion:
-            composer.hydra.shell_completion(config_name=composer.config_name, overrides=flags.overrides)
         else:
             composer.hydra.hydra_help(composer.config_name, parser, argparse.Namespace(overrides=[]))

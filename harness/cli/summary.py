@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from harness.cli.tables import print_table
-from harness.execution.outcomes import Outcome
+from harness.config.workloads import declared_metrics
+from harness.launch.outcomes import Outcome
 from harness.results.axes import flat_request, format_setting, varying_keys
 from harness.results.rounds import across_rounds
-from harness.units import format_bytes
+from harness.units import format_bytes, format_seconds
 
 _STATED_ONCE = ("framework", "version", "model", "workload", "dtype", "device", "batch", "threads")
-_METRICS = {"max_batch": ("largest batch", "{:,.0f}"), "waiting_share": ("waiting", "{:.0%}")}
+_METRICS = {name: metric for name, metric in declared_metrics().items() if metric.heading}
 _MOST_ROWS = 200
 
 
@@ -72,7 +73,15 @@ def _print_points(points: list[list[Outcome]]) -> None:
 
 
 def _figure_names() -> list[str]:
-    return ["median ms", "95%", "Batch FPS", *(heading for heading, _ in _METRICS.values()), "peak", "check"]
+    return [
+        "median ms",
+        "95%",
+        "Batch FPS",
+        *(str(each.heading) for each in _METRICS.values()),
+        "peak",
+        "cosine",
+        "check",
+    ]
 
 
 def _status(rounds: list[Outcome]) -> str:
@@ -99,9 +108,12 @@ def _figures(rounds: list[Outcome]) -> dict[str, str]:
         found["95%"] = f"±{precision:.1%}"
     elif summary.ci95_s:
         found["95%"] = "-".join(_figure(bound * 1000) for bound in summary.ci95_s)
-    for name, (heading, form) in _METRICS.items():
+    for name, metric in _METRICS.items():
         if values := [value for record in timed if (value := record["metrics"].get(name)) is not None]:
-            found[heading] = form.format(statistics.median(values))
+            found[str(metric.heading)] = _metric(statistics.median(values), metric.unit)
+    cosines = [record["correctness"].get("cosine") for record in timed if record["request"]["dtype"] == "int8"]
+    if cosines and None not in cosines:
+        found["cosine"] = f"{min(cosines):.4f}"
     passed = {record["correctness"]["passed"] for record in timed}
     return found | {"check": "FAIL" if False in passed else "unchecked" if None in passed else "pass"}
 
@@ -117,6 +129,12 @@ def _print_warnings(outcomes: list[Outcome]) -> None:
 
 def _near(folder: Path) -> str:
     return os.path.relpath(folder) if folder.is_relative_to(Path.cwd()) else str(folder)
+
+
+def _metric(value: float, unit: str) -> str:
+    if unit in ("s", "bytes"):
+        return format_seconds(value) if unit == "s" else format_bytes(value)
+    return f"{value:.0%}" if unit == "0 to 1" else f"{value:,.0f}" if value == int(value) else _figure(value)
 
 
 def _figure(value: float) -> str:

@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any, cast
 
 from hydra import version as hydra_version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra._internal.hydra import Hydra
-from hydra.core.global_hydra import GlobalHydra
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
 from hydra.errors import HydraException
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
@@ -36,9 +39,8 @@ def plain_errors() -> Iterator[None]:
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         said = str(error) or str(error.__cause__)
         said = re.split(r"Config search path|\n +full_key:", said)[0].strip()
-        remedy = r" ${KEY} stands for a key's value; write \${ for those two characters." * (
-            "${" in said or "nterpolation" in said
-        )
+        is_interpolation = "${" in said or "nterpolation" in said
+        remedy = r" ${KEY} stands for a key's value; write \${ for those two characters." if is_interpolation else ""
         raise UsageError(f"The config can't be composed. {said.rstrip('.')}.{remedy}") from None
 
 
@@ -122,5 +124,17 @@ def _start_hydra(folders: Sequence[Path]) -> Hydra:
     for plugin in plugins.discover(SearchPathPlugin):
         cast(SearchPathPlugin, plugin()).manipulate_search_path(search_path)
     search_path.append("schema", "structured://")
-    GlobalHydra.instance().clear()
-    return Hydra.create_main_hydra2("rigbench", search_path)
+    return Hydra("rigbench", ConfigLoaderImpl(search_path))
+
+
+@contextlib.contextmanager
+def apart_from_the_callers_hydra() -> Iterator[None]:
+    """Hydra keeps its state in singletons. We get fresh ones, with the plug-ins but without the caller's schemas."""
+    plugins, sources, store = Plugins.instance(), SourcesRegistry.instance(), ConfigStore.instance()
+    callers = Singleton._instances
+    Singleton._instances = {Plugins: plugins, SourcesRegistry: sources}  # type: ignore[dict-item]
+    try:
+        ConfigStore.instance().repo = {name: store.repo[name] for name in ("hydra", "_dummy_empty_config_.yaml")}
+        yield
+    finally:
+        Singleton._instances = callers

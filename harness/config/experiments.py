@@ -12,9 +12,9 @@ from harness.config.spec import statuses
 from harness.errors import UsageError, suggest
 
 _SIZES = ("quick", "full")
-_ENDINGS = ("summary", "repairs", "report", "compare")
+_CLOSING_COMMANDS = ("summary", "repairs", "report", "compare")
 # The commands that close an experiment, each with its arguments.
-Ending = tuple[tuple[str, ...], ...]
+Closing = tuple[tuple[str, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Expectation:
 class Case:
     axes: Axes
     expect: Expectation | None = None
-    ending: Ending = ()
+    closing: Closing = ()
 
 
 def read_cases(composer: Composer, choices: dict[str, str], size: str | None) -> list[Case]:
@@ -50,13 +50,13 @@ def read_cases(composer: Composer, choices: dict[str, str], size: str | None) ->
     try:
         if not isinstance(listed, list) or not listed:
             raise UsageError("'cases' must be a list, with a '- ' before each case.")
-        ending = _read_ending(shared.pop("ends_with", None))
+        closing = _read_closing(shared.pop("ends_with", None))
         common = _read_case(shared, composer, size)
         cases = []
         for number, written in enumerate(listed, start=1):
             where = f"{experiment['file']}, case {number}"
             case = _read_case(written, composer, size)
-            cases.append(Case(hydras_own | common.axes | case.axes, case.expect or common.expect, ending))
+            cases.append(Case(hydras_own | common.axes | case.axes, case.expect or common.expect, closing))
     except UsageError as error:
         raise UsageError(f"{where}: {error}") from None
     return cases
@@ -89,14 +89,14 @@ def _read_case(written: Any, composer: Composer, size: str) -> Case:
     return Case(axes | for_size.axes, for_size.expect or expect)
 
 
-def _read_ending(written: Any) -> Ending:
+def _read_closing(written: Any) -> Closing:
     try:
-        ending = values.list_of(values.command)(written or [])
+        closing = values.list_of(values.command)(written or [])
     except ValueError as error:
         raise UsageError(f"'ends_with' must list commands. {error}") from None
-    for unknown in {command[0] for command in ending} - set(_ENDINGS):
-        raise UsageError(f"An experiment can't end with '{unknown}'. {suggest(unknown, _ENDINGS)}")
-    return ending
+    if unknown := [command for command, *_ in closing if command not in _CLOSING_COMMANDS]:
+        raise UsageError(f"An experiment can't end with '{unknown[0]}'. {suggest(unknown[0], _CLOSING_COMMANDS)}")
+    return closing
 
 
 def _as_list(value: Any) -> Any:

@@ -10,9 +10,10 @@ from hydra.core.override_parser.types import Override, QuotedString
 from hydra.errors import HydraException
 
 from harness.config.composer import GROUPS, Composer
-from harness.config.spec import KEYS, LIST_KEYS, PATH_KEYS, TEXT_KEYS, VARIABLE_PREFIX
+from harness.config.spec import KEYS, LIST_KEYS, OPEN_PREFIXES, PATH_KEYS, TEXT_KEYS, VARIABLE_PREFIX
 from harness.config.spellings import usual_spelling
 from harness.errors import UsageError, suggest
+from harness.locations import recipe_places
 
 Axes = dict[str, list[Any]]
 
@@ -61,7 +62,7 @@ def read_mapping(tree: Mapping[str, Any], composer: Composer, prefix: str = "") 
 
 
 def _known_key(key: str) -> str:
-    if key in KEYS or key in GROUPS or key.startswith(VARIABLE_PREFIX):
+    if key in KEYS or key in GROUPS or key.startswith(OPEN_PREFIXES):
         return key
     known = [*GROUPS, *(name for name in KEYS if not name.endswith(".name"))]
     by_last_part = [name for name in known if key.lower() in (name.rpartition(".")[2], name.partition(".")[0])]
@@ -127,7 +128,7 @@ def _spelled_as_usual(key: str, written: list[Any], composer: Composer) -> list[
     options = composer.options(key)
     found: list[str | None] = []
     for value in written:
-        choice = usual_spelling(str(value), options)
+        choice = usual_spelling(str(value), options, recipe_places(composer.folders) if key == "framework" else ())
         if choice is None and key == "algo":
             # Kernels are named by recipes, so planning checks this one.
             choice = str(value).lower()
@@ -136,8 +137,8 @@ def _spelled_as_usual(key: str, written: list[Any], composer: Composer) -> list[
         if choice is None and key == "model" and str(value).endswith(".onnx"):
             raise UsageError(f"A file is named with model.path. Write model.path={value}.")
         if choice is None and value is not None:
-            for misnamed in (file for folder in composer.folders if (file := folder / key / f"{value}.yml").exists()):
-                raise UsageError(f"Hydra reads only files that end in .yaml. Rename {misnamed}.")
+            if misnamed := [file for folder in composer.folders if (file := folder / key / f"{value}.yml").exists()]:
+                raise UsageError(f"Hydra reads only files that end in .yaml. Rename {misnamed[0]}.")
             where = "" if options else f" Put {key}/{value}.yaml in a folder, and name that with --config-dir."
             raise UsageError(f"There is no {key} '{value}'. {suggest(str(value), options)}{where}")
         found.append(choice)

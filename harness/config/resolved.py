@@ -24,8 +24,9 @@ def _plain(value: Any) -> Any:
 
 def resolved_tree(spec: RunSpec) -> dict[str, Any]:
     tree: dict[str, Any] = _plain(dataclasses.asdict(spec))
+    tree["workload"] = {"name": spec.workload.name, **tree["workload"]["options"]}
     for group in GROUPS_WITH_OWN_KEYS:
-        tree[group] = {name: value for name, value in tree[group].items() if value is not None}
+        tree[group] = {name: value for name, value in tree[group].items() if value not in (None, {})}
     tree["framework"] |= {"env": masked(spec.framework.env)}
     if spec.framework.source:
         tree["framework"]["source"] = without_credentials(spec.framework.source)

@@ -1,16 +1,17 @@
 """The typed schema of a run. Past this point nothing sees a Hydra config."""
 
+import functools
 import operator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from harness.config import values
-from harness.config.fields import key, keys_of, section
+from harness.config.schema import Key, key, keys_of, require_known, section
+from harness.config.workloads import declared_workloads
 from harness.errors import UsageError
 from harness.statuses import STATUSES
 
-WORKLOADS = ("forward", "forward_backward", "dataloader", "max_batch", "script")
 statuses = values.list_of(values.one_of(*STATUSES))
 
 
@@ -29,13 +30,32 @@ class FrameworkSpec:
     recipe: str | None = key(values.text, "a recipe's name or folder; default: the framework's name", None)
     adapter: Path | None = key(values.existing_file, "your own adapter file, in place of the recipe's", None)
     env: dict[str, str] = key(values.variables, "variables for the worker, as framework.env.NAME=value", {})
+    options: dict[str, Any] = key(
+        values.mapping_of(values.as_written), "the framework's own, as framework.options.NAME=value", {}
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class DtypeSpec:
     name: str = key(values.one_of("float32", "float64", "float16", "int8"), "the type that the network computes in")
-    logit_tolerance: float = key(values.fraction, "the largest logit error, over the logits' standard deviation")
+    logit_tolerance: float | None = key(
+        values.fraction, "the largest error of an output, over its standard deviation", None
+    )
     gradient_tolerance: float | None = key(values.fraction, "the largest relative L2 error of a gradient", None)
+
+    def __post_init__(self) -> None:
+        if self.logit_tolerance is None and not self.is_small:
+            raise UsageError(f"dtype.logit_tolerance is missing, and {self.name} needs one. Set it, or leave it out.")
+
+    @property
+    def is_small(self) -> bool:
+        """For these the tolerance follows the model, unless one is given."""
+        return self.name in ("float16", "int8")
+
+    @property
+    def float_type(self) -> str:
+        """A network that is to be quantised starts as float32."""
+        return "float32" if self.name == "int8" else self.name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,33 +77,57 @@ class DeviceSpec:
 class ModelSpec:
     name: str = key(values.name, "the network's name")
     path: Path | None = key(values.existing_file, "an ONNX file", None)
-    input: Path | None = key(values.existing_file, "examples for it, as .npy; default: seeded ones", None)
+    input: Path | None = key(values.existing_file, "examples for it, as .npy or .npz; default: seeded ones", None)
     expected: Path | None = key(values.existing_file, "its outputs for them; default: the reference's", None)
+    reference: Path | None = key(values.existing_file, "the float32 original to check it against", None)
+    dims: dict[str, int] = key(
+        values.mapping_of(values.whole_number(1)), "named dimensions, as model.dims.sequence_length=128", {}
+    )
+    batch_dim: str | None = key(values.text, "the batch's dimension, by name or index; or none", None)
     shape: tuple[int, ...] | None = key(values.list_of(values.whole_number(1)), "one example's shape", None)
     layers: Any = key(values.as_written, "the network's layers", None)
     blocks: Any = key(values.as_written, "named groups of layers", None)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class WorkloadSpec:
-    name: str = key(values.one_of(*WORKLOADS), "what a step does")
-    batches: tuple[int, ...] | None = key(values.list_of(values.whole_number(1)), "batches to cycle through", None)
-    workers: int | None = key(values.whole_number(0, 1024), "dataloader: its processes", None)
-    items: int | None = key(values.whole_number(1), "dataloader: the items in one pass", None)
-    item_cost: float | None = key(values.duration_or_zero, "dataloader: the time to fetch an item", None)
-    consumer_time: float | None = key(values.duration_or_zero, "dataloader: the time to use a batch", None)
-    step: str | None = key(values.one_of(*WORKLOADS[:2]), "max_batch: forward or forward_backward", None)
-    resolution: float | None = key(values.share, "max_batch: how closely to search, as a share of the batch", None)
-    path: Path | None = key(values.existing_file, "script: a Python file with setup and step", None)
+    name: str
+    # Those of its keys that are set, and not to their declared default.
+    options: dict[str, Any]
 
     @property
     def in_worker(self) -> str:
         """The workload that a worker carries out. `max_batch` is a search over workers that do another."""
-        return self.step or self.name
+        return str(self.options.get("step", self.name))
 
     @property
-    def runs_a_network(self) -> bool:
-        return self.in_worker in WORKLOADS[:2]
+    def check(self) -> str | None:
+        """None if it runs no model."""
+        return declared_workloads()[self.in_worker].check
+
+    def with_defaults(self) -> dict[str, Any]:
+        defaults = {name: each.default for name, each in _keys_of_workload(self.name).items()}
+        return defaults | {"name": self.name} | self.options
+
+
+_WORKLOAD_NAME = Key(values.one_of(*declared_workloads()), "what a step does")
+
+
+@functools.cache
+def _keys_of_workload(name: str | None) -> dict[str, Key]:
+    """A config may set any workload's key. Where two declare the same one, this workload's meaning holds."""
+    every = sorted(declared_workloads().items(), key=lambda pair: pair[0] == name)
+    return {each: option.as_key() for _, workload in every for each, option in workload.keys.items()}
+
+
+def _workload(tree: Any) -> WorkloadSpec:
+    if not isinstance(tree, dict) or tree.get("name") is None:
+        raise UsageError("workload.name is missing. Set it to what a step does.")
+    name = _WORKLOAD_NAME.value_of("workload.name", tree["name"])
+    keys = _keys_of_workload(name)
+    require_known(tree, ["name", *keys], "workload.")
+    given = {each: keys[each].value_of(f"workload.{each}", tree[each]) for each in keys if tree.get(each) is not None}
+    return WorkloadSpec(name, {each: value for each, value in given.items() if value != keys[each].default})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +165,7 @@ class RunSpec:
     algo: AlgoSpec = section(AlgoSpec)
     device: DeviceSpec = section(DeviceSpec)
     model: ModelSpec = section(ModelSpec)
-    workload: WorkloadSpec = section(WorkloadSpec)
+    workload: WorkloadSpec = key(_workload, "what a step does")
     runtime: RuntimeSpec = section(RuntimeSpec)
     limits: LimitsSpec = section(LimitsSpec)
     measure: MeasureSpec = section(MeasureSpec)
@@ -139,10 +183,9 @@ class RunSpec:
 
     def __post_init__(self) -> None:
         workload = self.workload
-        if workload.batches:
-            # The list takes the place of `batch`, which then must not tell points apart.
-            object.__setattr__(self, "batch", workload.batches[0])
-        if workload.name == "script" and not workload.path:
+        # A list of batches takes the place of `batch`, which then must not tell points apart.
+        object.__setattr__(self, "batch", self.batches[0])
+        if workload.name == "script" and "path" not in workload.options:
             raise UsageError("workload=script needs a file. Name it with workload.path=FILE.py.")
         if workload.name == "max_batch" and self.device.is_cpu and not self.limits.memory:
             raise UsageError("On a CPU, workload=max_batch needs a limit to fill. Set one, as in limits.memory=2GiB.")
@@ -153,27 +196,46 @@ class RunSpec:
     def setting(self, dotted: str) -> Any:
         return operator.attrgetter(dotted)(self)
 
+    @property
+    def batches(self) -> tuple[int, ...]:
+        """The batch of each step, in turn."""
+        return tuple(self.workload.options.get("batches") or [self.batch])
+
     def users_files(self) -> dict[str, Path]:
         """By key, the files whose content decides the result."""
-        keys = (name for name, field in KEYS.items() if field.metadata["read"] is values.existing_file)
-        return {name: path for name in keys if (path := self.setting(name))}
+        fixed = {name: self.setting(name) for name in _FILE_KEYS}
+        declared = {f"workload.{name}": value for name, value in self.workload.options.items()}
+        declared |= {OPTION_PREFIX + name: value for name, value in self.framework.options.items()}
+        return {name: value for name, value in (fixed | declared).items() if isinstance(value, Path)}
 
     @property
     def timeout_s(self) -> float:
         return self.limits.timeout or (12 * 3600.0 if self.size == "full" else 600.0)
 
 
-KEYS = dict(keys_of(RunSpec))
-VARIABLE_PREFIX = "framework.env."
+_FIXED_KEYS = {name: each for name, each in keys_of(RunSpec) if name != "workload"}
+_FILE_KEYS = [name for name, each in _FIXED_KEYS.items() if each.read is values.existing_file]
+_WORKLOAD_KEYS = {f"workload.{name}": each for name, each in _keys_of_workload(None).items()}
+KEYS = _FIXED_KEYS | {"workload.name": _WORKLOAD_NAME} | _WORKLOAD_KEYS
+# Any name may follow these.
+OPEN_PREFIXES = VARIABLE_PREFIX, OPTION_PREFIX, DIMS_PREFIX = "framework.env.", "framework.options.", "model.dims."
 # Hydra would read 1.20 as a number, and refuse much that paths and URLs hold.
 PATH_KEYS = frozenset(
     {
         "framework.source",
         "framework.recipe",
         "runtime.image",
-        *(name for name, field in KEYS.items() if field.type in (Path, Path | None)),
+        *(name for name, each in KEYS.items() if each.read in (values.existing_file, values.interpreter, values.path)),
     }
 )
 TEXT_KEYS = PATH_KEYS | {"framework.version"}
 # For these a list is one value, and no sweep.
-LIST_KEYS = frozenset({"fail_on", "model.shape", "model.layers", "workload.batches"})
+LIST_KEYS = frozenset(
+    {"fail_on", "model.shape", "model.layers"}
+    | {
+        f"workload.{name}"
+        for each in declared_workloads().values()
+        for name in each.keys
+        if each.keys[name].type == "counts"
+    }
+)

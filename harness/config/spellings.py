@@ -1,15 +1,17 @@
 """The other names that people use for a choice."""
 
+import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from harness.config.yaml_files import read_mapping
+from harness.locations import RECIPES, WORKLOADS
 
 _ALIASES = {
     "mac": ("macos", "osx", "darwin", "macosx"),
     "x86_64": ("amd64", "x64", "intel"),
     "arm64": ("aarch64", "arm", "applesilicon"),
-    "onnxruntime": ("ort", "onnxrt"),
-    "torch": ("pytorch",),
-    "plaidml": ("plaid",),
     "float16": ("fp16", "f16", "half"),
     "float32": ("fp32", "f32", "float", "single"),
     "float64": ("fp64", "f64", "double"),
@@ -19,8 +21,6 @@ _ALIASES = {
     "vgg": ("vgg11", "vgga"),
     "googlenet": ("inceptionv1",),
     "mobilenet": ("mobilenetv1",),
-    "forward": ("fwd", "inference"),
-    "forward_backward": ("fwdbwd", "train", "training"),
     "container": ("docker",),
 }
 
@@ -29,12 +29,27 @@ def _bare(word: str) -> str:
     return re.sub(r"[-_ ]", "", word.lower())
 
 
-def usual_spelling(word: str, choices: Iterable[str]) -> str | None:
+def _declared_in(file: Path) -> list[str]:
+    aliases = read_mapping(file).get("aliases") or [] if file.is_file() else []
+    return [_bare(str(each)) for each in (aliases if isinstance(aliases, list) else [aliases])]
+
+
+@functools.cache
+def _shipped() -> dict[str, Sequence[str]]:
+    """Recipes and workloads declare their own."""
+    files = [*RECIPES.glob("*/recipe.yaml"), *WORKLOADS.glob("*/workload.yaml")]
+    return {file.parent.name: _declared_in(file) for file in files} | dict(_ALIASES)
+
+
+def usual_spelling(word: str, choices: Iterable[str], users_recipes: Iterable[Path] = ()) -> str | None:
     """The choice that `word` means, whatever its case and separators."""
     choices = list(choices)
     if word in choices:
         return word
     bare = _bare(word)
     by_name = (choice for choice in choices if _bare(choice) == bare)
-    by_alias = (choice for choice in choices if bare in _ALIASES.get(choice, ()))
-    return next(by_name, None) or next(by_alias, None)
+    by_alias = (choice for choice in choices if bare in _shipped().get(choice, ()))
+    by_users = (
+        choice for place in users_recipes for choice in choices if bare in _declared_in(place / choice / "recipe.yaml")
+    )
+    return next(by_name, None) or next(by_alias, None) or next(by_users, None)

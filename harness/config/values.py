@@ -147,13 +147,18 @@ def image(value: Any) -> str:
     return str(value)
 
 
-def one_of(*choices: str) -> Reader[str]:
-    def read(value: Any) -> str:
-        if (choice := usual_spelling(text(value), choices)) is None:
-            raise ValueError(suggest(str(value), choices))
+class _Choice:
+    def __init__(self, choices: tuple[str, ...]) -> None:
+        self.choices = choices
+
+    def __call__(self, value: Any) -> str:
+        if (choice := usual_spelling(text(value), self.choices)) is None:
+            raise ValueError(suggest(str(value), self.choices))
         return choice
 
-    return read
+
+def one_of(*choices: str) -> Reader[str]:
+    return _Choice(choices)
 
 
 def list_of(read_item: Reader[T]) -> Reader[tuple[T, ...]]:
@@ -178,6 +183,16 @@ def variables(value: Any) -> dict[str, str]:
         if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
             raise ValueError(f"'{variable}' can't be a variable's name. Use letters, digits and '_'.")
     return found
+
+
+def pattern(value: Any) -> str:
+    try:
+        re.compile(text(value))
+    except re.error as error:
+        raise ValueError(
+            f"'{value}' is no regular expression ({error}). Put a backslash before each bracket."
+        ) from None
+    return str(value)
 
 
 def command(value: Any) -> tuple[str, ...]:

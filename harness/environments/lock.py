@@ -8,6 +8,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from harness.environments.targets import TARGET_NAMES
 from harness.errors import UsageError
 
@@ -71,21 +73,17 @@ class Lock:
 
 def read_lock(file: Path) -> Lock:
     try:
-        tree = json.loads(file.read_text(encoding="utf-8-sig"))
-        if tree.pop("lock_version") > LOCK_VERSION:
+        tree = json.loads(file.read_bytes())
+        if tree["lock_version"] > LOCK_VERSION:
             raise UsageError(f"{file} was written by a newer Rigbench. Upgrade to use it.")
-        conda = [CondaPackage(**package) for package in tree.pop("conda")]
-        wheels = [Wheel(**package) for package in tree.pop("wheels")]
-        lock = Lock(**tree, conda=conda, wheels=wheels)
+        lock = msgspec.convert(tree, Lock)
         # These become parts of paths and of a requirements file.
         words = [lock.recipe, lock.version, lock.python, lock.system_version, *(lock.source or {}).values()]
-        words += [word for each in wheels for word in (each.name, each.version, *each.sha256)]
-        words += [word for each in conda for word in (each.name, each.version, each.build, each.subdir, each.file)]
-        for word in [
-            *(word for word in words if not re.fullmatch(r"\w[\w.+!-]*", word)),
-            *{lock.target} - {*TARGET_NAMES},
-        ]:
-            raise ValueError(f"it can't hold {word!r}")
-        return lock
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        words += [word for each in lock.wheels for word in (each.name, each.version, *each.sha256)]
+        words += [word for each in lock.conda for word in (each.name, each.version, each.build, each.subdir, each.file)]
+        odd = [word for word in words if not re.fullmatch(r"\w[\w.+!-]*", word)]
+        if odd or lock.target not in TARGET_NAMES:
+            raise ValueError(f"it can't hold {[*odd, lock.target][0]!r}")
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{file} is not a readable lock ({error}). Restore it from where it came.") from None
+    return lock

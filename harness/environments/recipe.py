@@ -8,20 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from harness.config import values
-from harness.config.fields import build, key, nested
+from harness.config.options import Option
+from harness.config.schema import build, key, nested
+from harness.config.workloads import declared_workloads
 from harness.config.yaml_files import read_mapping
 from harness.environments.targets import TARGET_NAMES
 from harness.errors import UsageError, suggest
 from harness.hashing import hash_data, hash_file
-from harness.locations import PACKAGE, RECIPES
+from harness.locations import RECIPES, recipe_places
 
 _texts = values.list_of(values.text)
+_patterns = values.list_of(values.pattern)
 _targets = values.list_of(values.one_of(*TARGET_NAMES))
-
-
-def _normal(package: str) -> str:
-    return re.sub(r"[-_.]+", "-", package.lower())
 
 
 def _minor_version(value: Any) -> str:
@@ -55,6 +56,7 @@ class Supports:
     workloads: tuple[str, ...] = key(_texts, "the workloads that really run", ("forward", "max_batch", "script"))
     kernels: tuple[str, ...] = key(_texts, "the CPU's convolution kernels, which `algo` can name", ())
     onnx_files: bool = key(values.boolean, "whether it runs a user's file that has no neutral graph", False)
+    narrow_sums: tuple[str, ...] = key(_texts, "the small dtypes in which it also adds up its products", ())
     why_not: dict[str, str] = key(values.mapping_of(values.text), "a reason for each choice that is left out", {})
 
 
@@ -83,6 +85,16 @@ class Verify:
 
 
 @dataclass(frozen=True, kw_only=True)
+class OutOfMemoryTexts:
+    on_host: tuple[str, ...] = key(_patterns, "what it says when the host's memory runs out", ())
+    on_device: tuple[str, ...] = key(_patterns, "when the device's does", ())
+    on_either: tuple[str, ...] = key(_patterns, "when that of the run's device does, whichever that is", ())
+    under_a_limit: tuple[str, ...] = key(_patterns, "what means the same only under limits.memory", ())
+    operator: tuple[str, ...] = key(_patterns, "with a group that catches the operator's name", ())
+    shapes: tuple[str, ...] = key(_patterns, "with a group that catches a list of its inputs' shapes", ())
+
+
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
     name: str = key(values.name, "the recipe's name; default: its folder's")
     folder: Path = key(values.path, "where it lies")
@@ -90,6 +102,12 @@ class Recipe:
     package: tuple[str, ...] = key(_texts, "the package whose version is the framework's, by any of its names")
     module: str = key(values.name, "the module whose import proves a build")
     adapter: str | None = key(values.text, "a file in the recipe's folder, or a built-in adapter's name", None)
+    aliases: tuple[str, ...] = key(_texts, "the framework's other names", ())
+    takes: str = key(values.one_of("graph", "onnx"), "the form in which its adapter gets a model", "graph")
+    options: dict[str, Option] = key(values.mapping_of(nested(Option)), "what framework.options.NAME can set", {})
+    out_of_memory: OutOfMemoryTexts = key(nested(OutOfMemoryTexts), "its words for that", OutOfMemoryTexts())
+    # Users' recipes that name a built-in adapter have its first release's hash in their points' ids.
+    adapter_identity: str | None = key(values.text, "what stands for the adapter's content in an id", None)
     converts: bool = key(values.boolean, "whether the adapter first converts the network to a file", False)
     wheels: tuple[str, ...] = key(_texts, "requirements from the Python index; {version} is filled in", ())
     conda: tuple[str, ...] = key(_texts, "packages from conda-forge; {version} is filled in", ())
@@ -110,27 +128,50 @@ class Recipe:
 
     @property
     def content_sha256(self) -> str:
-        return hash_data([hash_file(self.folder / "recipe.yaml"), hash_file(self.adapter_file)])
+        adapter = hash_file(self.adapter_file) if not self._lender else self.adapter_identity or self._lender
+        return hash_data([hash_file(self.folder / "recipe.yaml"), adapter])
+
+    @property
+    def runs_files(self) -> bool:
+        """Whether it can run a user's ONNX file that has no neutral graph."""
+        return self.takes == "onnx" or self.supports.onnx_files
+
+    @property
+    def workloads(self) -> list[str]:
+        listed = self.supports.workloads
+        return [*listed, *(name for name, each in declared_workloads().items() if each.runs_with in listed)]
+
+    def read_options(self, written: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that it has, and that are not at their default."""
+        keys = {name: self.options[name].as_key() for name in written if name in self.options}
+        read = {name: each.value_of(f"framework.options.{name}", written[name]) for name, each in keys.items()}
+        return {name: value for name, value in read.items() if value != keys[name].default}
+
+    @property
+    def option_defaults(self) -> dict[str, Any]:
+        return {name: option.as_key().default for name, option in self.options.items()}
 
     @property
     def quick_check(self) -> str:
         return self.verify.quick or f"import {self.module}"
 
     def version_among(self, packages: Mapping[str, str]) -> str | None:
-        versions = {_normal(name): version for name, version in packages.items()}
-        return next(filter(None, (versions.get(_normal(name)) for name in self.package)), None)
+        versions = {canonicalize_name(name): version for name, version in packages.items()}
+        return next(filter(None, (versions.get(canonicalize_name(name)) for name in self.package)), None)
+
+    @property
+    def _lender(self) -> str | None:
+        """The shipped recipe whose adapter this one uses."""
+        return self.adapter if self.adapter and not self.adapter.endswith(".py") else None
 
     @property
     def adapter_file(self) -> Path:
-        if self.adapter is None or self.adapter.endswith(".py"):
-            return self.folder / (self.adapter or "adapter.py")
-        return PACKAGE / "worker" / "frameworks" / f"{self.adapter}.py"
+        return RECIPES / self._lender / "adapter.py" if self._lender else self.folder / (self.adapter or "adapter.py")
 
 
-@functools.cache
 def find_recipe(name: str, config_folders: tuple[Path, ...] = ()) -> Recipe:
     """By its folder, or by its name: in recipes/ in or beside a user's config folder, then among ours."""
-    places = [*(root / "recipes" for folder in config_folders for root in (folder, folder.parent)), RECIPES]
+    places = [*recipe_places(config_folders), RECIPES]
     candidates = [values.path(name)] if "/" in name else [place / name for place in places]
     for folder in candidates:
         if (folder / "recipe.yaml").is_file():
@@ -139,6 +180,7 @@ def find_recipe(name: str, config_folders: tuple[Path, ...] = ()) -> Recipe:
     raise UsageError(f"There is no recipe '{name}': {candidates[0] / 'recipe.yaml'} is missing. {suggest(name, known)}")
 
 
+@functools.cache
 def shipped_recipes() -> list[Recipe]:
     return [find_recipe(file.parent.name) for file in sorted(RECIPES.glob("*/recipe.yaml"))]
 
@@ -163,4 +205,20 @@ def _read(folder: Path) -> Recipe:
         raise UsageError(f"{file}: releases is empty. List a version with its python and targets.")
     if not recipe.adapter_file.is_file():
         raise UsageError(f"{file}: the adapter {recipe.adapter_file} is missing. Write it, or correct 'adapter'.")
-    return recipe
+    for name, option in recipe.options.items():
+        try:
+            option.as_key()
+        except ValueError as error:
+            raise UsageError(f"{file}: the default of the option {name} is not valid. {error}") from None
+    return _with_what_the_adapter_needs(recipe, find_recipe(recipe._lender)) if recipe._lender else recipe
+
+
+def _with_what_the_adapter_needs(recipe: Recipe, lender: Recipe) -> Recipe:
+    return dataclasses.replace(
+        recipe,
+        takes=lender.takes,
+        converts=lender.converts,
+        options=lender.options | recipe.options,
+        adapter_identity=lender.adapter_identity,
+        supports=dataclasses.replace(recipe.supports, narrow_sums=lender.supports.narrow_sums),
+    )

@@ -3,6 +3,8 @@
 import platform
 from dataclasses import dataclass
 
+from packaging.version import InvalidVersion, Version
+
 from harness import machine
 from harness.errors import UnsupportedError
 
@@ -64,10 +66,8 @@ def host_system_version() -> str:
 
 
 def release_of(version: str) -> tuple[int, ...]:
-    """The leading numbers of a version, for ordering."""
-    numbers = []
-    for part in version.partition("+")[0].split("."):
-        if not part.isdigit():
-            break
-        numbers.append(int(part))
-    return tuple(numbers)
+    """A version's numbers, for ordering. None where it has no such form."""
+    try:
+        return Version(version).release
+    except InvalidVersion:
+        return ()

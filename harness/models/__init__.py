@@ -1,1 +1,1 @@
-"""Networks, their seeded weights, and the float64 reference that answers are checked against."""
+"""Models, their weights and examples, and the checks of their answers."""

@@ -1,17 +1,28 @@
 """Collects nodes and parameters, and names them."""
 
 import collections
+import dataclasses
 from typing import Any
 
-from harness.worker.graph import INPUT, Graph, Node, Parameter
+from harness.contract.graph import Graph, Input, Node, Parameter
+
+# No gradient passes through these. Where's condition gets none either.
+_FLAT = ("Equal", "Less", "Cast")
 
 
 class GraphBuilder:
-    def __init__(self, input_shape: list[int]) -> None:
-        self.shapes = {INPUT: input_shape}
+    def __init__(self) -> None:
+        self.shapes: dict[str, list[int]] = {}
         self.nodes: list[Node] = []
-        self._parameters: list[Parameter] = []
+        self._inputs: dict[str, Input] = {}
+        self._parameters: dict[str, Parameter] = {}
         self._counts: collections.Counter[str] = collections.Counter()
+
+    def input(self, models_name: str, shape: list[int], *, integer: bool = False) -> str:
+        name = f"input{len(self._inputs) + 1}" if self._inputs else "input"
+        self._inputs[models_name] = Input(name, shape, integer)
+        self.shapes[name] = shape
+        return name
 
     def next_name(self, op: str) -> str:
         return f"{op.lower()}{self._counts[op] + 1}"
@@ -23,16 +34,23 @@ class GraphBuilder:
         self.shapes[name] = shape
         return name
 
-    def parameter(self, name: str, shape: list[int], *, trainable: bool = True) -> str:
-        self._parameters.append(Parameter(name, shape, trainable))
-        self.shapes[name] = shape
-        return name
+    def parameter(self, parameter: Parameter) -> str:
+        self._parameters[parameter.name] = parameter
+        self.shapes[parameter.name] = parameter.shape
+        return parameter.name
 
-    def graph(self, output: str) -> Graph:
-        """Only what the output depends on."""
-        needed, nodes = {output}, []
+    def graph(self, outputs: dict[str, str]) -> Graph:
+        """Only what the outputs depend on. A parameter that no gradient reaches is not trainable."""
+        needed, sloped, nodes = set(outputs.values()), set(outputs.values()), []
         for node in reversed(self.nodes):
             if node.name in needed:
                 needed.update(node.inputs)
                 nodes.append(node)
-        return Graph(self.shapes[INPUT], [each for each in self._parameters if each.name in needed], nodes[::-1])
+            if node.name in sloped and node.op not in _FLAT:
+                sloped.update(node.inputs[1:] if node.op == "Where" else node.inputs)
+        parameters = [
+            each if name in sloped else dataclasses.replace(each, trainable=False)
+            for name, each in self._parameters.items()
+            if name in needed
+        ]
+        return Graph(self._inputs, outputs, parameters, nodes[::-1])

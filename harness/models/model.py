@@ -1,34 +1,123 @@
-"""A model as a run knows it: described at once, and written to the cache when a worker first needs it."""
+"""A model as planning knows it. Its source gives the weights and examples only when they are needed."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
 
-from harness.durable import fill_once
-from harness.hashing import hash_data
-from harness.locations import cache_root
+from harness.contract.graph import Graph
 
-# Raise this when the same description would now give other weights, examples or reference values.
-_REVISION = 1
+if TYPE_CHECKING:
+    import onnx
+
+    from harness.contract.tensors import Examples
+
+DISTINCT_EXAMPLES = 4
+
+
+class LackingError(Exception):
+    """The neutral graph can't express an operator, or this form of it. The text says which."""
+
+
+@dataclass(frozen=True)
+class InputFacts:
+    dtype: str
+    # At the batch that the file has baked in, or else at 1.
+    shape: tuple[int, ...]
+    batch_axis: int | None
+
+    def shape_at(self, batch: int) -> list[int]:
+        return [batch if axis == self.batch_axis else size for axis, size in enumerate(self.shape)]
+
+
+@dataclass(frozen=True)
+class OutputFacts:
+    # None for what is no tensor, such as a list of maps.
+    dtype: str | None
+    # The input whose zeros mark the positions of this output that are only padding.
+    mask: str | None = None
+    # Whether it depends on random numbers that the model draws.
+    is_random: bool = False
+
+
+@dataclass(frozen=True)
+class Translation:
+    graph: Graph
+    # Makes a parameter's values.
+    values: Callable[[str], Any]
+    # The parameters that are the same at every size, and a hash of their values.
+    weights: frozenset[str]
+    weights_sha256: str
+
+
+@dataclass(frozen=True)
+class Batching:
+    # Whether the graph at batch 1 holds for every batch.
+    stretches: bool
+    # False if the user's file, with its batch freed, is known to compute something else than that graph.
+    file_follows: bool = True
+
+
+@dataclass(frozen=True)
+class ModelData:
+    examples: "Examples"
+    # The user's own outputs for them, each with the axis that holds the examples.
+    expected: dict[str, Any] = field(default_factory=dict)
+    expected_axes: dict[str, int] = field(default_factory=dict)
+    # Where the examples may all be the same: other inputs, to see whether the answer depends on them.
+    contrast: dict[str, Any] = field(default_factory=dict)
+
+
+class ModelSource(Protocol):
+    """Where a model's forms come from."""
+
+    @property
+    def identity(self) -> str:
+        """The same for every size and seed."""
+
+    def data(self, seed: int) -> ModelData: ...
+
+    def smallest(self, seed: int) -> tuple[Translation, Batching]:
+        """At batch 1 if it stretches, and else at the file's own. Raises LackingError."""
+
+    def translation(self, batch: int) -> Translation:
+        """For a model that doesn't stretch. Raises LackingError."""
+
+    def users_file(self, batch: int | None) -> "onnx.ModelProto":
+        """The user's file as it takes this batch, or with None any batch."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
+    name: str
     source_format: str
     opset: int | None = None
     producer: str | None = None
-    example_shape: tuple[int, ...]
+    inputs: Mapping[str, InputFacts]
+    outputs: Mapping[str, OutputFacts]
+    # The named dimensions but for the batch's, with their sizes.
+    dims: Mapping[str, int]
+    # The batch that its file has baked in.
+    own_batch: int | None = None
+    # What its file computes in. None for a description, and for a file without floats.
+    dtype: str | None = None
     parameter_count: int
-    # Of the description or the files, so it is the same for every seed.
+    # Of the description or the files, and of the sizes. It is the same for every seed.
     sha256: str
     # The operators that keep a user's file from having a neutral graph.
     lacking: str | None = None
-    # Takes the seed and the folder.
-    write: Callable[[int, Path], None]
+    source: ModelSource
+    # From model.reference.
+    original: "Model | None" = None
 
-    def network_folder(self, name: str, seed: int, announce: Callable[[str], None]) -> Path:
-        def fill(folder: Path) -> None:
-            announce(f"Writing the weights of {name} to the cache")
-            self.write(seed, folder)
+    @property
+    def is_file(self) -> bool:
+        return self.source_format == "onnx"
 
-        return fill_once(cache_root() / "networks" / f"{name}-{hash_data([_REVISION, self.sha256, seed])[:12]}", fill)
+    @property
+    def has_batch(self) -> bool:
+        return any(each.batch_axis is not None for each in self.inputs.values())
+
+    @property
+    def smallest_batch(self) -> int:
+        """The one that it is known to take."""
+        return self.own_batch or 1

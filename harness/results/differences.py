@@ -26,7 +26,12 @@ def differences(earlier: RecordData, later: RecordData) -> dict[str, list[str]]:
             }
         ),
         "Settings": changes(_settings),
-        "Result": changes(lambda record: {"status": record["status"], **record.get("effective", {})}),
+        "Result": changes(
+            lambda record: {
+                "status": record["status"],
+                **{name: value for name, value in record["effective"].items() if value != {}},
+            }
+        ),
         "Outputs": _outputs(earlier["correctness"], later["correctness"]),
         "Time": _time(earlier.get("timings"), later.get("timings")),
     }

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from harness.results.record import SCHEMA_VERSION
 from harness.results.store import RESULT, RecordData
 from harness.statuses import STATUSES, UNFINISHED
@@ -30,7 +32,7 @@ _LONGEST_S = 1e12
 # A record with ten million samples, which is the most that a run takes, is a third of this.
 _LARGEST_BYTES = 2**30
 # JSON has no NaN or Infinity, and int() refuses both.
-_parse = json.JSONDecoder(parse_constant=int).decode
+_parse_leniently = json.JSONDecoder(parse_constant=int).decode
 
 
 class StoredRun:
@@ -164,9 +166,17 @@ def _content(file: str) -> bytes:
         os.close(descriptor)
 
 
+def _parse(content: bytes) -> Any:
+    try:
+        return msgspec.json.decode(content)
+    except msgspec.DecodeError:
+        # msgspec refuses the lone surrogates that stand for a file name's odd bytes, and an editor's byte order mark.
+        return _parse_leniently(content.decode("utf-8-sig"))
+
+
 def _read(file: str) -> RecordData:
     try:
-        record = _parse(_content(file).decode().removeprefix("\ufeff"))
+        record = _parse(_content(file))
     except OSError as error:
         raise ValueError(f"it can't be read ({error.strerror})") from None
     except (ValueError, RecursionError):

@@ -1,9 +1,10 @@
 """The record of one run: the layout of result.json. docs/record.md defines each field."""
 
-import dataclasses
 import json
 from dataclasses import dataclass, field
 from typing import Any
+
+from harness.contract.effective import Effective
 
 SCHEMA_VERSION = 1
 
@@ -35,14 +36,8 @@ class ModelFacts:
     producer: str | None = None
     input_shape: list[int] | None = None
     parameter_count: int | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Effective:
-    device: str | None = None
     dtype: str | None = None
-    algo: str | None = None
-    threads: int | None = None
+    inputs: dict[str, dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +92,22 @@ class GradientCheck:
 
 
 @dataclass(frozen=True, kw_only=True)
+class OutputCheck:
+    passed: bool | None = None
+    note: str | None = None
+    against: str | None = None
+    # Which error decides, its value, and the most that it may be.
+    measure: str | None = None
+    error: float | None = None
+    tolerance: float | None = None
+    logit_error: float | None = None
+    max_abs_error: float | None = None
+    relative_l2: float | None = None
+    cosine: float | None = None
+    top_k_agreement: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Correctness:
     passed: bool | None = None
     # Why a network's outputs went unchecked.
@@ -107,6 +118,8 @@ class Correctness:
     max_error: float | None = None
     max_abs_error: float | None = None
     fail_ratio: float | None = None
+    cosine: float | None = None
+    outputs: dict[str, OutputCheck] = field(default_factory=dict)
     gradients: GradientCheck | None = None
     output_sha256: str | None = None
 
@@ -169,15 +182,15 @@ class Record:
     warnings: list[Caution] = field(default_factory=list)
     request: Request
     model: ModelFacts
-    effective: Effective = Effective()
+    effective: Effective = field(default_factory=Effective)
     timings: Timings | None = None
     kernels: Kernels | None = None
     metrics: dict[str, Any] = field(default_factory=dict)
     memory: Memory
-    correctness: Correctness = Correctness()
+    correctness: Correctness = field(default_factory=Correctness)
     verification: dict[str, Any] | None = None
     environment: EnvironmentFacts
     host: Host
 
     def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self), indent=1, allow_nan=False) + "\n"
+        return json.dumps(self, default=vars, indent=1, allow_nan=False) + "\n"

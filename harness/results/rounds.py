@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.worker.sampling import median_interval
+from harness.contract.medians import median_interval
 
 # By degrees of freedom.
 _STUDENT_97_5 = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Mapping
 from typing import Any
 
+from harness.contract.medians import median_interval
 from harness.results.record import Timings
-from harness.worker.sampling import median_interval
 
 
 def summarise(facts: Mapping[str, Any], examples_per_step: float | None) -> Timings:

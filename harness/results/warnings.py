@@ -5,8 +5,8 @@ import math
 import statistics
 from collections.abc import Iterator, Sequence
 
+from harness.contract.medians import median_interval, per_cycle
 from harness.results.record import Caution, Host, Request, Timings
-from harness.worker.sampling import median_interval, per_cycle
 
 _NOTABLE_CHANGE = 0.05
 _CROWDING_CORES = 0.3

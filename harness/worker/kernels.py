@@ -6,10 +6,9 @@ import statistics
 import time
 from typing import Any, Callable
 
-from harness.worker.adapter import Adapter, Convolution, UnsupportedError
-from harness.worker.graph import INPUT, Graph
-from harness.worker.job import POLICIES
-from harness.worker.timing import time_steps
+from harness.contract.adapter import Adapter, Convolution, Graph, ModelFiles, UnsupportedError
+from harness.contract.job import POLICIES
+from harness.worker.loop import time_steps
 
 _MOST_ROUNDS = 9
 _LEAST_ROUNDS = 3
@@ -19,21 +18,25 @@ _HOPELESS = 3
 
 
 class KernelChooser:
-    def __init__(self, adapter: Adapter, graph: Graph | None, backward: bool) -> None:
-        self._adapter, self._algo, self._backward = adapter, adapter.job.algo, backward
+    def __init__(self, adapter: Adapter, model: ModelFiles, backward: bool) -> None:
+        self._adapter, self._model, self._algo, self._backward = adapter, model, adapter.job.algo, backward
         self._switches = adapter.algo_switches()
-        self._nodes = [node for node in graph.nodes if node.op == "Conv"] if graph and not self._switches else []
         self._choices: list[dict[str, Any]] = []
         self._had_a_choice = False
         self._seconds = 0.0
 
     def for_batch(self, batch: int) -> dict[str, str]:
         """The kernel for each convolution, by its node's name."""
-        if self._nodes and (not self._choices or self._algo.endswith("_on_shape_change")):
+        paths = self._model.paths
+        if self._switches or not (paths.stretches or paths.graphs):
+            return {}
+        if not self._choices or self._algo.endswith("_on_shape_change"):
             start = time.perf_counter()
-            self._choices.append({"batch": batch, "layers": self._choose(batch)})
+            if not (layers := self._choose(self._model.graph(batch), batch)):
+                return {}
+            self._choices.append({"batch": batch, "layers": layers})
             self._seconds += time.perf_counter() - start
-        return {name: layer["kernel"] for name, layer in self._choices[-1]["layers"].items()} if self._nodes else {}
+        return {name: layer["kernel"] for name, layer in self._choices[-1]["layers"].items()}
 
     def report(self) -> dict[str, Any]:
         if self._switches:
@@ -41,11 +44,12 @@ class KernelChooser:
         note = None if self._had_a_choice else "There is only one kernel here, so the policy changes nothing."
         return {"chosen_by": "rigbench", "note": note, "choose_s": self._seconds, "choices": self._choices}
 
-    def _choose(self, batch: int) -> dict[str, Any]:
+    def _choose(self, graph: Graph, batch: int) -> dict[str, Any]:
         layers: dict[str, Any] = {}
         by_shape: dict[str, Any] = {}
-        for node in self._nodes:
-            convolution = Convolution(node, batch, self._backward, self._backward and node.inputs[0] != INPUT)
+        learning = graph.downstream(graph.trainable) if self._backward else set()
+        for node in (each for each in graph.nodes if each.op == "Conv"):
+            convolution = Convolution(node, batch, self._backward, node.inputs[0] in learning)
             shape = repr((node.input_shapes, node.attributes, convolution.needs_input_gradient))
             if shape not in by_shape:
                 by_shape[shape] = self._choose_one(convolution)

@@ -8,11 +8,11 @@ import os
 import traceback
 from pathlib import Path
 
-from harness.worker.events import Events
-from harness.worker.graph import UnsupportedError
+from harness.contract.events import Events
+from harness.contract.job import Job
+from harness.errors import UnsupportedError
 from harness.worker.importing import import_file
-from harness.worker.job import Job
-from harness.worker.self_report import peak_rss_bytes, system
+from harness.worker.probes.host import peak_rss_bytes, system
 
 _MESSAGE_LENGTH = 20_000
 
@@ -20,18 +20,23 @@ _MESSAGE_LENGTH = 20_000
 def _work(job: Job, events: Events) -> None:
     with events.phase("import"):
         # These load NumPy, which counts as part of the framework's import.
-        from harness.worker.network import Network
+        from harness.contract.adapter import Adapter
         from harness.worker.session import Session
 
         adapter_class = import_file("rigbench_adapter", job.adapter_file).ADAPTER
     with events.phase("device"):
         adapter = adapter_class(job)
+        if not isinstance(adapter, Adapter):
+            from harness.worker.adapter import FirstInterface
+
+            adapter = FirstInterface(job, adapter)
+    session = Session(job, events, adapter)
     if job.convert_only:
-        assert job.network_folder and job.converted_folder
+        assert job.converted_folder
         with events.phase("convert"):
-            adapter.convert(Network(Path(job.network_folder)), Path(job.converted_folder))
+            adapter.convert(session.model(), Path(job.converted_folder))
     else:
-        importlib.import_module(f"harness.worker.workloads.{job.workload}").run(Session(job, events, adapter))
+        importlib.import_module(f"harness.workloads.{job.workload}.steps").run(session)
 
 
 def _report(error: BaseException, events: Events) -> None:

@@ -1,18 +1,15 @@
-"""What every workload is given, and the measuring that they share."""
+"""What every workload is given."""
 
 from __future__ import annotations
 
-import functools
-import gc
 from dataclasses import dataclass
 from typing import Any, Callable, Sequence
 
-from harness.worker.adapter import Adapter
-from harness.worker.events import Events
-from harness.worker.job import Job
-from harness.worker.sampling import Sampler, per_cycle, precision_of
-from harness.worker.self_report import cpu_counters, other_load
-from harness.worker.timing import time_steps
+from harness.contract.adapter import Adapter, Job, ModelFiles
+from harness.contract.events import Events
+from harness.worker.loop import measure_steps
+from harness.worker.probes.device import DeviceMemory
+from harness.worker.probes.host import OtherLoad
 
 
 @dataclass(frozen=True)
@@ -21,21 +18,9 @@ class Session:
     events: Events
     adapter: Adapter
 
+    def model(self) -> ModelFiles:
+        return ModelFiles(self.job, self.adapter.whole_operators)
+
     def measure(self, cycle: Sequence[Callable[[], Any]]) -> list[float]:
-        sampler = Sampler(functools.partial(time_steps, cycle), len(cycle), self.job.measure)
-        # What import and compile left behind is not for the steps' collections to walk through.
-        gc.freeze()
-        with self.events.phase("warmup"):
-            warmup, steady = sampler.warm_up()
-        with self.events.phase("steps"):
-            before = cpu_counters()
-            samples = sampler.measure()
-            after = cpu_counters()
-        self.events.send(
-            warmup_samples_s=warmup,
-            steady=steady,
-            samples_s=samples,
-            precision=precision_of(per_cycle(samples, len(cycle))),
-            other_load=other_load(before, after),
-        )
-        return samples
+        """Times these steps in turn, and tells the parent."""
+        return measure_steps(cycle, self.job.measure, [OtherLoad(), DeviceMemory(self.adapter)], self.events)

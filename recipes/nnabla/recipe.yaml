@@ -1,5 +1,4 @@
 title: NNabla
-adapter: nnabla
 wheels: ["nnabla=={version}"]
 releases:
   - {version: 1.39.0, python: "3.10", targets: [linux-x86_64]}
@@ -17,6 +16,7 @@ supports:
     cuda: [float32, float16]
   workloads: [forward, forward_backward, max_batch, script]
   kernels: [im2col]
+  narrow_sums: [float16]
   why_not:
     float64: It would silently compute in float32.
 build:
@@ -35,3 +35,6 @@ verify:
     wheels: [pytest==8.3.5]
     pytest: [python/test/function]
     timeout: 12h
+out_of_memory:
+  on_either: [memory error in alloc]
+adapter_identity: 244b4fb85aa951f5bcc82d05b5c9c9fe1f116496ee5fc3f8dc8d175eeb909bb0

@@ -1,6 +1,7 @@
 title: ONNX Runtime
 package: [onnxruntime, onnxruntime-gpu]
-adapter: onnxruntime
+aliases: [ort, onnxrt]
+takes: onnx
 converts: true
 wheels: ["onnxruntime=={version}", onnx]
 releases:
@@ -22,8 +23,12 @@ supports:
     cuda: [float32, float16]
   workloads: [forward, max_batch, script]
   kernels: [mlas]
-  onnx_files: true
   why_not:
     float64: It has no float64 convolution on a CPU.
     float16: On a CPU it would convert to float32 and back.
     forward_backward: It is an inference engine, with no backward pass.
+out_of_memory:
+  on_device: ["CUDA failure 2: out of memory"]
+  on_either: [Failed to allocate memory for requested buffer, 'Available memory of \d+ is smaller than requested']
+  operator: ['while running (\w+) node']
+adapter_identity: 8af4b7d30635e2980ede40f74c5f088656c694d843259db26ba27ac03b6b9408

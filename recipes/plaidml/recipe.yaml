@@ -1,5 +1,5 @@
 title: PlaidML
-adapter: plaidml
+aliases: [plaid]
 wheels: ["plaidml=={version}", setuptools==69.5.1]
 releases:
   # 0.7.0 is four times slower on a CPU, and sees no pocl device.
@@ -24,3 +24,6 @@ supports:
   why_not:
     float16: Its LLVM device has no such type.
     float64: On OpenCL some of its results have only float32's precision.
+out_of_memory:
+  on_either: [ResourceExhausted]
+adapter_identity: 1ce74db8e6d4e520bc9e19700bf29195cc2fb4d0383b054ba1262a866c5e607b

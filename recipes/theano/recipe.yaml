@@ -1,5 +1,4 @@
 title: Theano
-adapter: theano
 wheels: ["theano=={version}", numpy==1.23.5, scipy==1.11.4, setuptools==69.5.1]
 build_constraints: [setuptools==69.5.1]
 releases:
@@ -28,3 +27,8 @@ verify:
   suite:
     wheels: [pytest==7.4.4, nose==1.3.7, parameterized==0.9.0]
     pytest: [--pyargs, theano.tests.test_gradient]
+out_of_memory:
+  on_host: [Failed to allocate (output|working memory)]
+  operator: ['Apply node that caused the error: (\w+)']
+  shapes: ['(?m)^Inputs shapes: (\[.*\])$']
+adapter_identity: 3c023049bd54264c8930a3e133d597f567f4bfdd8b484dd02d0137fac5c8faed

@@ -1,6 +1,6 @@
 title: PyTorch
 package: [pytorch, torch]
-adapter: torch
+aliases: [pytorch]
 releases:
   # On Linux the wheel would bring gigabytes of CUDA, so the CPU build comes from conda-forge.
   - {version: 2.13.0, python: "3.12", targets: [linux-x86_64], conda: ["pytorch-cpu =={version}", numpy]}
@@ -18,3 +18,8 @@ supports:
     metal: [float32, float16]
   workloads: [forward, forward_backward, dataloader, max_batch, script]
   kernels: [onednn, channels_last, nnpack, slow2d]
+out_of_memory:
+  on_device: [MPS backend out of memory]
+  on_host: ["can't allocate memory"]
+  under_a_limit: [could not create a primitive]
+adapter_identity: 63282d98be779b5cdb658e00453e5d4dfa1568042780110ba2dd7ee0e99b55c5

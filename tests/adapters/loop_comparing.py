@@ -1,13 +1,14 @@
 """For the loop benchmark: a built-in adapter whose step is first timed by the harness's loop and by a bare one."""
 
-import importlib
 import json
 import os
 import time
 from pathlib import Path
 
-from harness.worker.timing import time_steps
+from harness.worker.importing import import_file
+from harness.worker.loop import time_steps
 
+RECIPES = Path(__file__).parents[2] / "recipes"
 BLOCK, PAIRS = 3, 60
 
 
@@ -25,7 +26,7 @@ def ours(run):
     return sum(samples), time.perf_counter() - start
 
 
-class Comparing(importlib.import_module(f"harness.worker.frameworks.{os.environ['FRAMEWORK']}").ADAPTER):
+class Comparing(import_file("shipped", str(RECIPES / os.environ["FRAMEWORK"] / "adapter.py")).ADAPTER):
     def compile(self, *arguments):
         step = super().compile(*arguments)
         bare(step.run)

@@ -8,9 +8,10 @@ import sys
 import time
 from pathlib import Path
 
-from harness.worker.adapter import Step
-from harness.worker.frameworks.nnabla import NNablaAdapter
+from harness.contract.adapter import Step
+from harness.worker.importing import import_file
 
+RECIPES = Path(__file__).parents[2] / "recipes"
 FAULT = os.environ["FAULT"]
 SLEEPER = [sys.executable, "-c", "import time; time.sleep(900)"]
 GLUTTON = [sys.executable, "-c", "import time; kept = b'x' * 300 * 2**20; time.sleep(900)"]
@@ -50,7 +51,7 @@ def misbehave():
     return None
 
 
-class Misbehaving(NNablaAdapter):
+class Misbehaving(import_file("shipped", str(RECIPES / "nnabla/adapter.py")).ADAPTER):
     def compile(self, *arguments):
         step = super().compile(*arguments)
         calls = []

@@ -12,8 +12,8 @@ from pathlib import Path
 from harness.cli.main import main as call_harness
 from harness.config.composer import Composer
 from harness.config.overrides import read_arguments
-from harness.config.points import expand
-from harness.execution.plan import Venue, check_points, plan_runs
+from harness.plan.expand import expand
+from harness.plan.planning import Venue, check_points, plan_runs
 from tests.calls import Harness
 
 POINT = ("model=tiny", "measure.steps=5", "measure.warmup=1", "threads=1")
@@ -48,7 +48,7 @@ def compare_with_bare_import(folder):
 def plan(arguments):
     composer = Composer()
     points = expand(composer, read_arguments(arguments, composer, multirun=True))
-    return plan_runs(check_points(points, (), composer.options("algo")), "earlier", print, Venue(1, is_this_host=True))
+    return plan_runs(check_points(points, composer), "earlier", print, Venue(1, is_this_host=True))
 
 
 def scale(folder):

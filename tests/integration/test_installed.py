@@ -11,7 +11,7 @@ from uv import find_uv_bin
 from harness.environments.installers import conda_tool
 from tests.calls import BRIEF, ROOT, Harness
 
-SHIPPED = ("harness", "fixers", "hydra_plugins", "conf", "recipes", "pyproject.toml", "README.md", ".gitignore")
+SHIPPED = ("harness", "fixers", "conf", "recipes", "pyproject.toml", "README.md", ".gitignore")
 
 
 def run(*command, cwd=None):
@@ -40,6 +40,8 @@ def runs_the_main_job(requirement, tmp_path, base=sys.executable):
     try:
         statuses = harness(*BRIEF).statuses
         assert (harness("--help").status, harness("report").status) == (0, 0)
+        for script in ("rigbench", "rigbench-fixers"):
+            run(python.with_name(script), "--help")
         assert before == {file for file in (place / "venv").rglob("*") if "__pycache__" not in file.parts}
     finally:
         run("chmod", "-R", "u+w", place / "venv")
@@ -51,8 +53,7 @@ def test_from_a_wheel(source, tmp_path, version):
     run(find_uv_bin(), "build", "--out-dir", tmp_path / "dist", source)
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
-    assert {name.split("/")[0] for name in names if "dist-info" not in name} == {"harness", "fixers", "hydra_plugins"}
-    assert [name for name in names if name.startswith("hydra_")] == ["hydra_plugins/rigbench_sweeper/__init__.py"]
+    assert {name.split("/")[0] for name in names if "dist-info" not in name} == {"harness", "fixers"}
     assert runs_the_main_job(wheel, tmp_path, conda_tool(f"python {version}.*") / "bin" / "python")
 
 

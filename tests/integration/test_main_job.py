@@ -5,7 +5,7 @@ import statistics
 import pytest
 import yaml
 
-from harness.config.fields import build
+from harness.config.schema import build
 from harness.config.spec import RunSpec
 from tests.calls import BRIEF
 
@@ -22,6 +22,8 @@ def test_the_default_job_gives_a_checked_timing(harness):
         "producer": None,
         "input_shape": [1, 3, 227, 227],
         "parameter_count": 61_100_840,
+        "dtype": None,
+        "inputs": {"input": {"dtype": "float32", "shape": [1, 3, 227, 227], "batch_axis": 0}},
     }
     assert timings["median_s"] == statistics.median(timings["samples_s"])
     assert min(timings["import_s"], timings["compile_s"], timings["warmup_s"]) > 0

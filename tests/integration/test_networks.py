@@ -24,6 +24,28 @@ def test_old_onnx_runtimes_in_float32_and_int8(harness):
     assert "execstack" in {fix["kind"] for fix in call.records[2]["environment"]["fixes"]}
 
 
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_the_tiny_transformer_forward_and_backward(harness, framework):
+    sizes = "model=tiny_transformer", "model.dims.sequence_length=9", "workload.batches=[1,3]"
+    call = harness(f"framework={framework}", *sizes, "workload=forward,forward_backward", *BRIEF)
+    trains = framework != "onnxruntime"
+    assert [record["correctness"]["passed"] for record in call.records] == [True, trains or None]
+    assert not trains or call.records[1]["correctness"]["gradients"]["checked"] == 39
+
+
+def test_the_tiny_transformer_in_small_dtypes(harness):
+    call = harness("framework=onnxruntime,torch,nnabla", "model=tiny_transformer", "dtype=int8,float16", *BRIEF)
+    assert [record["correctness"]["passed"] for record in call.records] == [True, None, None, True, None, True]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_bert_forward_and_backward(harness, framework):
+    sizes = "model=bert", "model.dims.sequence_length=16", "size=full"
+    call = harness(f"framework={framework}", *sizes, "workload=forward,forward_backward", *BRIEF)
+    assert [record["correctness"]["passed"] for record in call.records] == [True, framework != "onnxruntime" or None]
+
+
 def test_a_version_without_a_lock_is_resolved_and_stored(harness):
     calls = [harness("framework.version=1.20", "model=tiny", *BRIEF) for _ in range(2)]
     assert [(record["status"], record["request"]["version"]) for record in calls[1].records] == [("ok", "1.20.1")] * 2

@@ -13,7 +13,11 @@ import pytest
             | {("vgg", "float32", 64, 10, 100): 4, ("vgg", "float64", 64, 10, 100): 1},
         ),
         ("plaidbench", lambda spec: (spec.model.name, spec.batch, spec.measure.steps), {("mobilenet", 1, 1024): 4}),
-        ("dataloader", lambda spec: (spec.workload.items, spec.batch, spec.workload.consumer_time), {(128, 32, 1): 4}),
+        (
+            "dataloader",
+            lambda spec: (spec.workload.options["items"], spec.batch, spec.workload.options["consumer_time"]),
+            {(128, 32, 1): 4},
+        ),
         ("onnxruntime", lambda spec: spec.model.name, {"alexnet": 16, "mobilenet": 16, "resnet50": 16}),
         ("nnabla_mac", lambda spec: (spec.platform.name, spec.verify), {("mac", "full"): 1}),
     ],

@@ -5,15 +5,15 @@ import subprocess
 
 import pytest
 
-from harness.config.spec import WORKLOADS
-from harness.execution.devices import found_devices
+from harness.config.workloads import declared_workloads
+from harness.plan.devices import found_devices
 from tests.calls import BRIEF, write
 
 FRAMEWORKS = ("nnabla", "onnxruntime", "plaidml", "theano", "torch")
 DEVICES = ("cpu", "opencl_cpu", "opencl_gpu", "metal", "cuda")
 DTYPES = ("float32", "float64", "float16", "int8")
 # max_batch takes a dozen workers for each cell, so it has tests of its own.
-SWEPT = [name for name in WORKLOADS if name != "max_batch"]
+SWEPT = [name for name in declared_workloads() if name != "max_batch"]
 
 
 def listed_cells(text, framework):

@@ -1,13 +1,19 @@
 import json
+import re
+import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from uv import find_uv_bin
 
+from harness.config.spec import ModelSpec
+from harness.models.catalogue import Models
+from harness.models.stored import StoredModel
 from tests.calls import BRIEF, write
-from tests.onnx_models import Sketch, every_operator, onnx_own_answer, small_classifier
+from tests.onnx_models import Sketch, every_newer_operator, every_operator, onnx_own_answer, small_classifier
 
 ALL = "framework=onnxruntime,nnabla,theano,plaidml,torch"
 EXPORT = """
@@ -55,18 +61,117 @@ def test_a_baked_in_batch_runs_at_eight_against_the_users_truth(harness, tmp_pat
     assert call.records[0]["model"]["input_shape"] == [8, 3, 224, 224]
 
 
-def test_an_operator_that_we_lack_runs_unchecked_on_onnx_runtime(harness, tmp_path):
+def test_an_operator_that_we_lack_is_checked_against_onnxs_own_reference(harness, tmp_path):
     sketch = Sketch([1, 3, 4, 4])
     sketch.save(sketch.Softsign(sketch.Reshape("x", [1, 48])), tmp_path / "odd.onnx")
-    call = harness("framework=onnxruntime,nnabla", "model.path=odd.onnx", "batch=2", *BRIEF)
-    native, translated = call.records
-    assert (native["status"], native["correctness"]["passed"], native["metrics"]["untranslated"]) == (
-        "ok",
-        None,
-        "Softsign",
-    )
+    native, translated = harness("framework=onnxruntime,nnabla", "model.path=odd.onnx", "batch=2", *BRIEF).records
+    assert (native["correctness"]["passed"], native["correctness"]["against"]) == (True, "onnx.reference")
+    assert native["metrics"]["untranslated"] == "Softsign"
     assert (translated["status"], "Softsign" in translated["reason"]) == ("unsupported", True)
-    assert "unchecked" in call.stdout
+
+
+def test_an_operator_that_no_reference_has_runs_unchecked(harness, tmp_path):
+    sketch = Sketch([1, 4])
+    model = sketch.model(sketch.Slice(sketch.FastGelu("x", domain="com.microsoft"), [0], [1]))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(model, tmp_path / "own.onnx")
+    call = harness("model.path=own.onnx", "batch=1,3", *BRIEF)
+    one, more = call.records
+    assert (one["status"], one["correctness"]["passed"], "unchecked" in call.stdout) == ("ok", None, True)
+    assert "lacks FastGelu" in one["correctness"]["note"]
+    assert (more["status"], more["timings"], "batch is fixed" in more["reason"]) == ("unsupported", None, True)
+
+
+def test_a_decoder_with_two_outputs_on_every_framework(harness, tmp_path):
+    sketch, outputs = every_newer_operator()
+    sketch.save(outputs, tmp_path / "decoder.onnx")
+    job = ("model.path=decoder.onnx", "model.dims.length=6", "batch=3", *BRIEF)
+    harness(ALL, *job, "workload=forward_backward")
+    # The file's opset is too new for 1.14, which gets the graph written out again.
+    records = harness("framework.version=1.14,1.32", *job).records
+    assert [record["status"] for record in records] == ["unsupported"] + ["ok"] * 6
+    assert [record["metrics"]["graph"][:7] for record in records[5:]] == ["rebuilt", "the use"]
+    for record in records[1:]:
+        assert {name: each["passed"] for name, each in record["correctness"]["outputs"].items()} == dict.fromkeys(
+            outputs, True
+        )
+
+
+def test_named_dimensions_sweep_label_the_rows_and_can_be_compared(harness, tmp_path):
+    sketch = Sketch(["n", 3, "h", "w"])
+    sketch.save(sketch.GlobalMaxPool("x"), tmp_path / "open.onnx")
+    call = harness("model.path=open.onnx", "model.shape=[3,4,5],[3,6,5]", *BRIEF)
+    assert re.search(r"^model.dims.h +status", call.stdout, re.MULTILINE)
+    assert (
+        "2 of 2 runs are in the store"
+        in harness("model.path=open.onnx", "model.dims.h=4,6", "model.dims.w=5", "resume=true", *BRIEF).stderr
+    )
+    assert harness("compare", "--by", "model.dims.h=4,6").status == 0
+    assert "sha256" not in harness("report").stdout
+
+
+def test_a_shape_without_a_plain_batch_runs_as_it_is_and_is_asked_about(harness, tmp_path):
+    sketch = Sketch([9, 1, 3])
+    sketch.save(sketch.LSTM("x", sketch.drawn(1, 8, 3), sketch.drawn(1, 8, 2), hidden_size=2), tmp_path / "lstm.onnx")
+    harness("model.path=lstm.onnx", "batch=1,4", *BRIEF)
+    own, asked, named = harness("model.path=lstm.onnx", "batch=4", "model.batch_dim=1", *BRIEF).records
+    assert (own["correctness"]["passed"], own["model"]["input_shape"]) == (True, [9, 1, 3])
+    assert (asked["status"], "model.batch_dim" in asked["reason"]) == ("unsupported", True)
+    assert (named["correctness"]["passed"], named["model"]["input_shape"]) == (True, [9, 4, 3])
+
+
+def test_inputs_and_outputs_of_other_types_by_name(harness, tmp_path):
+    sketch = Sketch(image=("uint8", ["n", 5]), chosen=("bool", ["n", 5]), gain=("float32", []))
+    scaled = sketch.Mul(sketch.Cast("image", to=onnx.TensorProto.FLOAT), "gain")
+    sketch.save({"y": sketch.Where("chosen", scaled, 0.0), "large": sketch.Greater(scaled, 9.0)}, tmp_path / "a.onnx")
+    image, chosen = np.arange(10).reshape(2, 5) * 20, np.eye(2, 5, dtype=bool)
+    np.savez(tmp_path / "in.npz", image=image, chosen=chosen, gain=0.5)
+    np.savez(tmp_path / "right.npz", y=image * chosen / 2, large=image > 18)
+    np.savez(tmp_path / "wrong.npz", large=image > 100)
+    files = ("model.path=a.onnx", "model.input=in.npz", "model.expected=right.npz,wrong.npz")
+    call = harness("framework=onnxruntime,torch", *files, "batch=3", *BRIEF)
+    assert [record["correctness"]["passed"] for record in call.records] == [True, False] * 2
+    assert [each["against"] for each in call.records[1]["correctness"]["outputs"].values()] == [
+        "reference",
+        "model.expected",
+    ]
+
+
+def test_text_as_an_input(harness, tmp_path):
+    sketch = Sketch(opset=19, words=("object", ["n", 8]))
+    sketch.save(sketch.Equal("words", np.array("red", object)), tmp_path / "a.onnx")
+    assert harness("model.path=a.onnx", "batch=3", *BRIEF).record["correctness"]["passed"] is True
+
+
+def test_a_float16_file_runs_as_it_is_unless_a_dtype_is_asked_for(harness, tmp_path):
+    sketch = Sketch(["n", 16])
+    half = sketch.MatMul(sketch.Cast("x", to=onnx.TensorProto.FLOAT16), sketch.drawn(16, 40).astype(np.float16))
+    sketch.save(sketch.Cast(half, to=onnx.TensorProto.FLOAT), tmp_path / "half.onnx")
+    harness("framework=onnxruntime,torch,plaidml", "model.path=half.onnx", *BRIEF)
+    records = harness("model.path=half.onnx", "dtype=float32", *BRIEF).records
+    assert [
+        (each["request"]["dtype"], each["effective"]["dtype"], each["correctness"]["passed"]) for each in records
+    ] == [(dtype, dtype, True) for dtype in ("float16", "float16", "float32", "float32")]
+    assert [records[0]["metrics"]["graph"], records[0]["model"]["dtype"]] == ["the user's file", "float16"]
+    assert records[3]["metrics"]["graph"].endswith("it computes in float16")
+
+
+def test_int8_from_a_file_with_external_data_and_that_result_against_its_original(harness, tmp_path):
+    sketch, output = small_classifier()
+    sketch.save(output, tmp_path / "plain.onnx", save_as_external_data=True, size_threshold=64)
+    assert harness("model.path=plain.onnx", "dtype=int8", *BRIEF).record["correctness"]["passed"] is True
+    stored = StoredModel(Models().describe(ModelSpec(name="onnx", path=tmp_path / "plain.onnx")), 0, print)
+    shutil.copy(next(stored.folder.glob("onnxruntime-int8-*/*.onnx")), tmp_path / "small.onnx")
+    sketch.save(sketch.Neg(output), tmp_path / "other.onnx")
+    call = harness("model.path=small.onnx", "model.reference=plain.onnx,other.onnx", *BRIEF)
+    right, wrong = call.records[1:]
+    assert (right["request"]["dtype"], right["effective"]["dtype"], right["correctness"]["against"]) == (
+        "int8",
+        "int8",
+        "model.reference",
+    )
+    assert (right["correctness"]["passed"], wrong["status"]) == (True, "wrong")
+    assert f"{right['correctness']['cosine']:.4f}" in call.stdout
 
 
 @pytest.mark.slow
@@ -80,6 +185,8 @@ def test_a_pretrained_classifier_from_pytorchs_exporter(harness, tmp_path):
     subprocess.run([python, script], cwd=tmp_path, check=True)
     files = ("model.path=resnet18.onnx", "model.input=input.npy", "model.expected=expected.npy")
     assert harness(ALL, *files, "batch=8", *BRIEF).statuses == ["ok"] * 5
+    small = harness("model.path=resnet18.onnx", "dtype=int8", "batch=1,8", *BRIEF).records[5:]
+    assert [record["correctness"]["passed"] for record in small] == [True, True]
 
 
 def test_an_install_of_the_users_own_is_measured_and_not_changed(harness, tmp_path):
@@ -99,11 +206,14 @@ def test_an_install_of_the_users_own_is_measured_and_not_changed(harness, tmp_pa
     assert harness("framework.python=/bin/ls").status == 2
 
 
-def test_a_batch_that_is_pinned_inside_an_untranslated_graph_is_refused(harness, tmp_path):
-    sketch = Sketch([1, 3, 4, 4])
-    sketch.save(sketch.Resize("x", "", "", [1, 3, 8, 8]), tmp_path / "pinned.onnx")
-    one, many = harness("model.path=pinned.onnx", "batch=1,64", *BRIEF).records
-    assert (one["status"], many["status"], "batch is fixed" in many["reason"]) == ("ok", "unsupported", True)
+def test_a_batch_that_is_pinned_inside_the_graph_is_rebuilt_or_refused(harness, tmp_path):
+    for name, mode in (("translated", "linear"), ("untranslated", "cubic")):
+        sketch = Sketch([1, 3, 4, 4])
+        sketch.save(sketch.Resize("x", "", "", [1, 3, 8, 8], mode=mode), tmp_path / f"{name}.onnx")
+    call = harness("model.path=translated.onnx,untranslated.onnx", "batch=1,64", *BRIEF)
+    assert call.statuses == ["ok", "ok", "ok", "unsupported"]
+    assert call.records[1]["metrics"]["graph"].endswith("its batch is fixed")
+    assert "batch is fixed" in call.records[3]["reason"]
 
 
 def test_a_model_that_itself_gives_nan_is_not_blamed_on_the_framework(harness, tmp_path):

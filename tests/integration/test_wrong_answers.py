@@ -41,3 +41,28 @@ def test_googlenet_finds_theanos_pooling_ties(harness):
     assert (nnabla["status"], theano["status"]) == ("ok", "wrong")
     assert "pooling ties" in theano["reason"]
     assert len(theano["correctness"]["gradients"]["failing"]) == 90
+
+
+@pytest.mark.parametrize(("framework", "dtype"), [("nnabla", "float32"), ("torch", "float16")])
+def test_mistakes_in_a_transformer_are_wrong(harness, framework, dtype):
+    faults = {
+        "none": None,
+        "other_padding": None,
+        "dropped_values_bias": "last_hidden_state are off",
+        "transposed_weight": "last_hidden_state are off",
+        "ignored_mask": "last_hidden_state are off",
+        "spoiled_second_output": "pooler_output are off",
+        "skipped_second_output": "pooler_output is missing",
+    }
+    job = f"framework={framework}", f"framework.env.FRAMEWORK={framework}", f"dtype={dtype}", "model=tiny_transformer"
+    call = harness("-m", *SPOILED, *job, f"framework.env.FAULT={','.join(faults)}")
+    for words, record in zip(faults.values(), call.records, strict=True):
+        assert (record["status"], record["correctness"]["passed"]) == (("wrong", False) if words else ("ok", True))
+        assert (words or "") in (record["reason"] or "")
+    outputs = call.records[-2]["correctness"]["outputs"]
+    assert [each["passed"] for each in outputs.values()] == [True, False]
+
+
+def test_a_wrong_gradient_of_an_embedding_is_found(harness):
+    job = "model=tiny_transformer", "workload=forward_backward", "framework.env.FAULT=zeroed_table_gradient"
+    assert harness(*SPOILED, *job).record["correctness"]["gradients"]["failing"] == ["gather1.table"]

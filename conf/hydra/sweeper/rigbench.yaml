@@ -1,2 +1,2 @@
-_target_: hydra_plugins.rigbench_sweeper.RigbenchSweeper
-params: null
+# The first release's name for the only sweeper that Rigbench takes. Of a sweeper it reads `params` alone.
+defaults: [basic]

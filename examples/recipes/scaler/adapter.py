@@ -2,18 +2,18 @@
 
 import scaler  # noqa: F401
 
-from harness.worker.adapter import Adapter, Effective, UnsupportedError
+from harness.contract.adapter import Adapter, Effective, UnsupportedError
 
 
 class ScalerAdapter(Adapter):
-    def load(self, network):
+    def load(self, model):
         raise UnsupportedError("It runs no network. Use workload=script.")
 
-    def compile(self, inputs, labels, kernels):
+    def compile(self, feed):
         raise UnsupportedError("It runs no network. Use workload=script.")
 
     def effective(self):
-        return Effective("cpu", None, None, 1)
+        return Effective(device="cpu", threads=1)
 
 
 ADAPTER = ScalerAdapter

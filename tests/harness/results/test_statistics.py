@@ -1,7 +1,7 @@
 import pytest
 
+from harness.contract.medians import median_interval
 from harness.results.statistics import summarise
-from harness.worker.sampling import median_interval
 
 
 @pytest.mark.parametrize(("count", "ranks"), [(5, None), (6, [1, 6]), (10, [2, 9]), (20, [6, 15]), (100, [40, 61])])

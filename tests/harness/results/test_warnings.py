@@ -3,11 +3,11 @@ import random
 
 import pytest
 
+from harness.contract.medians import precision_of
 from harness.results.host import describe_host
 from harness.results.record import Request
 from harness.results.statistics import summarise
 from harness.results.warnings import find_warnings
-from harness.worker.sampling import precision_of
 
 
 def kinds(samples, *, threads=1, steady=True, params=None, **machine):

@@ -1,0 +1,1 @@
+# The recipe of the same name is found in ../recipes.

@@ -1,0 +1,87 @@
+"""Progress, on stderr: a line for each finished run, and on a terminal a bar below them."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from harness.launch.listener import Listener
+from harness.launch.outcomes import Outcome
+from harness.results.axes import flat_request, format_setting, varying_keys
+from harness.stages import Planned
+from harness.units import format_seconds
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_ALWAYS_IN_LABEL = ("framework", "model")
+_SHOWN_BY_VALUE = (*_ALWAYS_IN_LABEL, "version", "platform", "arch", "dtype", "algo", "device", "workload", "runtime")
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+class Progress(Listener):
+    def __init__(self) -> None:
+        self._bar: rich.progress.Progress | None = None
+        self._total = self._done = 0
+        self._keys: list[str] = []
+
+    def say(self, line: str) -> None:
+        if self._bar:
+            self._bar.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        else:
+            say(line)
+
+    def begin(self, runs: Sequence[Planned], resumed: int) -> None:
+        self._total, self._done = len(runs), resumed
+        varying = varying_keys([flat_request(vars(run.request)) for run in runs])
+        self._keys = list(dict.fromkeys([*_ALWAYS_IN_LABEL, *varying]))
+        if self._done:
+            self.say(f"Resuming: {self._done:,} of {self._total:,} runs are in the store already")
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
+            from rich.progress import Progress as Bar
+
+            columns = BarColumn(bar_width=24), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
+            # Drawn only when something happens: a thread that redraws it would disturb the timings.
+            self._bar = Bar(*columns, console=Console(stderr=True), auto_refresh=False, transient=True)
+            self._bar.add_task("", total=self._total)
+            self._bar.start()
+
+    def started(self, run: Planned) -> None:
+        if self._bar:
+            self._bar.update(self._bar.task_ids[0], description=self._label(run), completed=self._done, refresh=True)
+
+    def ended(self, run: Planned) -> None:
+        if outcome := Outcome.of(run):
+            self._done += 1
+            self.say(f"[{self._done}/{self._total}] {self._label(run)}: {_in_brief(outcome)}")
+            self.started(run)
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+    def _label(self, run: Planned) -> str:
+        request = flat_request(vars(run.request))
+        settings = {name: format_setting(name, request[name]) for name in self._keys if request.get(name) is not None}
+        return " ".join(value if name in _SHOWN_BY_VALUE else f"{name}={value}" for name, value in settings.items())
+
+
+def _in_brief(outcome: Outcome) -> str:
+    record = outcome.record
+    text = outcome.status + (" (as expected)" if outcome.expect and outcome.succeeds and outcome.status != "ok" else "")
+    if timings := record["timings"]:
+        text += f", {format_seconds(timings['median_s'])} a step"
+    if largest := record["metrics"].get("max_batch"):
+        text += f" at batch {largest:,}"
+    if record["request"]["dtype"] == "int8" and (cosine := record["correctness"].get("cosine")) is not None:
+        text += f", cosine {cosine:.4f}"
+    if kinds := [warning["kind"].replace("_", " ") for warning in record["warnings"]]:
+        text += f" ({', '.join(kinds)})"
+    if note := record["correctness"].get("note"):
+        text += f". Unchecked: {note}"
+    return f"{text}. {record['reason']}" if record["reason"] else text

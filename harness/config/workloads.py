@@ -1,0 +1,36 @@
+"""What each workload declares in its workload.yaml: its keys, its metrics and its check."""
+
+import functools
+from dataclasses import dataclass
+
+from harness.config import values
+from harness.config.options import Option
+from harness.config.schema import build, key, nested
+from harness.config.yaml_files import read_mapping
+from harness.locations import WORKLOADS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    meaning: str = key(values.text, "its definition, as a sentence")
+    unit: str = key(values.text, "s, bytes, 0 to 1, or a plain word", "")
+    more_is_better: bool = key(values.boolean, "whether a larger value is the better one", False)
+    heading: str | None = key(values.text, "its column's title, if tables show it unasked", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    aliases: tuple[str, ...] = key(values.list_of(values.text), "its other names", ())
+    check: str | None = key(values.one_of("outputs", "gradients"), "what is checked, if it runs a model", None)
+    runs_with: str | None = key(values.name, "it runs on every framework that supports this other workload", None)
+    keys: dict[str, Option] = key(values.mapping_of(nested(Option)), "what workload.NAME can set", {})
+    metrics: dict[str, Metric] = key(values.mapping_of(nested(Metric)), "what it finds besides time", {})
+
+
+@functools.cache
+def declared_workloads() -> dict[str, Workload]:
+    return {file.parent.name: build(Workload, read_mapping(file)) for file in sorted(WORKLOADS.glob("*/workload.yaml"))}
+
+
+def declared_metrics() -> dict[str, Metric]:
+    return {name: metric for each in declared_workloads().values() for name, metric in each.metrics.items()}

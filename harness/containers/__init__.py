@@ -1,0 +1,1 @@
+"""Containers for a worker to run in, by bubblewrap, Docker or Podman."""

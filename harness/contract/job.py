@@ -1,0 +1,73 @@
+"""What the parent asks of a worker. It travels as a JSON file."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+POLICIES = ("guess_once", "guess_on_shape_change", "time_once", "time_on_shape_change")
+
+
+@dataclass(frozen=True)
+class ModelPaths:
+    """Where the forms of a model lie. Files that differ by batch are listed by it, as text."""
+
+    examples: str
+    outputs: list[str]
+    # The graph at the smallest batch that the model takes, and whether it holds for every other one.
+    unit_graph: str | None = None
+    stretches: bool = False
+    graphs: dict[str, str] = field(default_factory=dict)
+    onnx_files: dict[str, str] = field(default_factory=dict)
+    # The batch that the user's file has baked in.
+    own_batch: int | None = None
+    # Where the ONNX files are the user's own, and not written from the graph: what they compute in.
+    runs_users_file: bool = False
+    file_dtype: str | None = None
+    # For the first release's interface: the user's file with its batch freed.
+    freed_file: str | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    adapter_file: str
+    dtype: str
+    device: str
+    device_index: int
+    algo: str
+    threads: int
+    batch: int
+    seed: int
+    workload: str
+    workload_options: dict[str, Any]
+    measure: dict[str, Any]
+    # Holds all of the model's files.
+    network_folder: str | None
+    # Holds what the adapter's `convert` wrote. With `convert_only`, that is the whole job.
+    converted_folder: str | None
+    convert_only: bool
+    scratch_folder: str
+    events_pipe: str
+    # Each of the recipe's options, as the user set it or at its default.
+    options: dict[str, Any] = field(default_factory=dict)
+    model: ModelPaths | None = None
+
+    @property
+    def float_type(self) -> str:
+        """The type of the inputs and the stored weights. A quantised network takes floats."""
+        return "float32" if self.dtype == "int8" else self.dtype
+
+    @property
+    def batches(self) -> list[int]:
+        """The batch of each step, in turn."""
+        return list(self.workload_options.get("batches") or [self.batch])
+
+    def write(self, file: Path) -> None:
+        file.write_text(json.dumps(self, default=vars), encoding="utf-8")
+
+    @classmethod
+    def read(cls, file: Path) -> Job:
+        tree = json.loads(file.read_text(encoding="utf-8"))
+        return cls(**{**tree, "model": tree["model"] and ModelPaths(**tree["model"])})

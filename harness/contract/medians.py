@@ -1,0 +1,32 @@
+"""How well the median of some steps is known."""
+
+from __future__ import annotations
+
+import math
+from statistics import median
+from typing import Sequence
+
+
+def median_interval(samples: Sequence[float]) -> list[float] | None:
+    """A 95% interval of the median from order statistics, which assumes no distribution. It needs six samples."""
+    count = len(samples)
+    if count > 1000:
+        outside = math.floor((count - 1.96 * math.sqrt(count)) / 2)
+    else:
+        outside, tail = 0, 1
+        while 2 * tail / 2**count <= 0.05:
+            outside += 1
+            tail += math.comb(count, outside)
+    ordered = sorted(samples)
+    return [ordered[outside - 1], ordered[-outside]] if outside else None
+
+
+def per_cycle(samples: Sequence[float], cycle: int) -> list[float]:
+    """Steps at different batches can't be compared, but whole turns through the batches can."""
+    return [sum(samples[start : start + cycle]) for start in range(0, len(samples) - cycle + 1, cycle)]
+
+
+def precision_of(samples: Sequence[float]) -> float | None:
+    """Half the width of the median's interval, as a share of the median."""
+    interval = median_interval(samples)
+    return (interval[1] - interval[0]) / 2 / median(samples) if interval and interval[0] > 0 else None

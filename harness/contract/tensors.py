@@ -1,0 +1,66 @@
+"""Named arrays on disk, and the examples that a batch is drawn from."""
+
+from __future__ import annotations
+
+import json
+import random
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Mapping, Sequence
+
+import numpy as np
+
+Array = Any
+_NAMES, _AXES = "names.json", "batch_axes.json"
+
+
+def save_tensors(folder: Path, tensors: Mapping[str, Array]) -> None:
+    """The files are numbered, since a tensor's name can hold anything."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, name in enumerate(tensors):
+        array = np.asarray(tensors[name])
+        np.save(folder / f"{number}.npy", array.astype(str) if array.dtype == object else array)
+    (folder / _NAMES).write_text(json.dumps(list(tensors)))
+
+
+def load_tensors(folder: Path) -> dict[str, Array]:
+    """Large ones stay on disk until they are read."""
+    tensors = {}
+    for number, name in enumerate(json.loads((folder / _NAMES).read_text())):
+        file = folder / f"{number}.npy"
+        tensors[name] = np.load(file, mmap_mode="r" if file.stat().st_size > 2**24 else None)
+    return tensors
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: dict[str, Array]
+    # The axis that holds the examples, for each input that has one. The other inputs are the same in every batch.
+    batch_axes: dict[str, int]
+    # A class for each example, for the loss of a backward pass.
+    labels: Array
+
+    def order(self, batch: int, seed: int) -> list[int]:
+        """Which example stands at each place of a batch. In a regular order, rows that a kernel mixes up could pass."""
+        draw, count = random.Random(seed).random, len(self.labels)
+        return [place if place < count else int(draw() * count) for place in range(batch)]
+
+    def batch_of(self, order: Sequence[int]) -> dict[str, Array]:
+        return {
+            name: np.take(np.asarray(each), order, self.batch_axes[name]) if name in self.batch_axes else np.array(each)
+            for name, each in self.inputs.items()
+        }
+
+    def save(self, folder: Path) -> None:
+        save_tensors(folder, self.inputs)
+        np.save(folder / "labels.npy", self.labels)
+        (folder / _AXES).write_text(json.dumps(self.batch_axes))
+
+    @classmethod
+    def load(cls, folder: Path) -> Examples:
+        return cls(load_tensors(folder), json.loads((folder / _AXES).read_text()), np.load(folder / "labels.npy"))
+
+
+def handover_folders(scratch: Path, batch: int) -> tuple[Path, Path]:
+    """Where a worker leaves a batch's outputs and its gradients."""
+    return scratch / f"outputs-{batch}", scratch / f"gradients-{batch}"

@@ -1,1 +1,0 @@
-"""Plans a sweep, and starts, watches and judges its workers."""

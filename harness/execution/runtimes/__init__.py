@@ -1,1 +1,0 @@
-"""Where a worker runs: on the host, or in a container by bubblewrap, Docker or Podman."""

@@ -1,0 +1,49 @@
+"""How a sweep ended, as read back from the store."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.config.experiments import Closing, Expectation
+from harness.results.store import RecordData, load_record
+from harness.stages import Planned
+from harness.statuses import SUCCESSFUL
+
+
+@dataclass(frozen=True)
+class Outcome:
+    record: RecordData
+    folder: Path
+    expect: Expectation | None
+    closings: frozenset[Closing]
+    fail_on: tuple[str, ...]
+
+    @classmethod
+    def of(cls, run: Planned) -> "Outcome | None":
+        record = load_record(run.folder)
+        return cls(record, run.folder, run.expect, run.closings, run.spec.fail_on) if record else None
+
+    @property
+    def status(self) -> str:
+        return str(self.record["status"])
+
+    @property
+    def fails(self) -> bool:
+        return not self.succeeds if self.expect else self.status in self.fail_on
+
+    @property
+    def succeeds(self) -> bool:
+        return self.expect.is_met(self.status, self.record["reason"]) if self.expect else self.status in SUCCESSFUL
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    # By point, and within a point by round.
+    outcomes: list[Outcome]
+    planned: int
+    interrupted: bool
+
+    @property
+    def exit_status(self) -> int:
+        if self.interrupted:
+            return 130
+        return int(any(each.fails for each in self.outcomes) or not any(each.succeeds for each in self.outcomes))

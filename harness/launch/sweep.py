@@ -1,0 +1,94 @@
+"""The one path that every call takes: check, plan, build, launch, and read back from the store."""
+
+import contextlib
+import dataclasses
+
+from hydra._internal.callbacks import Callbacks
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+from harness.config.composer import Composer, plain_errors
+from harness.errors import UsageError
+from harness.launch.launchers import Queued, is_slurm, launch
+from harness.launch.listener import Listener
+from harness.launch.outcomes import Outcome, SweepResult
+from harness.locations import cache_root
+from harness.machine import usable_cores
+from harness.plan.expand import RequestedPoint
+from harness.plan.planning import CheckedPoint, Venue, check_points, interleaved, plan_runs
+from harness.plan.resume import finished_folders, slot_of
+from harness.results import store
+from harness.results.reading import collector_paused
+from harness.runs.building import Builder
+from harness.runs.scratch import clear_abandoned_scratch
+from harness.stages import Planned
+
+
+def run_sweep(
+    composer: Composer, choices: dict[str, str], points: list[RequestedPoint], listener: Listener
+) -> SweepResult:
+    """Hydra's own settings, such as its launcher, come from the config that `choices` compose."""
+    config = composer.config(choices)
+    if not config.hydra.sweeper._target_.endswith(".BasicSweeper"):
+        raise UsageError("Rigbench plans its own sweeps, and can't use another sweeper. Leave hydra/sweeper out.")
+    with plain_errors():
+        callbacks = Callbacks(config)
+    callbacks.on_multirun_start(config=config, config_name=composer.config_name)
+    with contextlib.closing(listener):
+        context = HydraContext(composer.hydra.config_loader, callbacks)
+        result = _sweep(check_points(points, composer), context, config, listener)
+    callbacks.on_multirun_end(config=config, config_name=composer.config_name)
+    return result
+
+
+def _sweep(points: list[CheckedPoint], context: HydraContext, config: DictConfig, listener: Listener) -> SweepResult:
+    venue = _ready_venue(points, config)
+    clear_abandoned_scratch()
+    with collector_paused():
+        runs, queued, new = _resumed(plan_runs(points, store.new_sweep_id(), listener.say, venue), venue)
+    builder = Builder(listener.say)
+    built = [builder.build(run) for run in interleaved(runs) if run.folder in new]
+    listener.begin(runs, resumed=len(runs) - len(built) - len(queued))
+    interrupted = False
+    try:
+        launch(built, queued, context, config, listener)
+    except KeyboardInterrupt:
+        interrupted = True
+    with collector_paused():
+        return SweepResult([outcome for run in runs if (outcome := Outcome.of(run))], len(runs), interrupted)
+
+
+def _ready_venue(points: list[CheckedPoint], config: DictConfig) -> Venue:
+    stores = dict.fromkeys((each.point.spec.output for each in points), "Name another store with output=FOLDER.")
+    cache = {cache_root(): "Name another cache in the variable RIGBENCH_CACHE."}
+    for what, folders in (("The store", stores), ("The cache", cache)):
+        for folder, remedy in folders.items():
+            store.require_writable(folder, what, remedy)
+    if not is_slurm(config):
+        return Venue(usable_cores(), is_this_host=True)
+    from harness.launch.slurm.allocation import allocated_threads, require_shared
+
+    require_shared(config, stores | cache)
+    return Venue(allocated_threads(config), is_this_host=False)
+
+
+def _resumed(planned: list[Planned], venue: Venue) -> tuple[list[Planned], list[Queued], set[object]]:
+    """Every run with its folder, those that Slurm still has, and the folders of those that are yet to do."""
+    jobs = {}
+    if not venue.is_this_host:
+        from harness.launch.slurm.queue import queued_jobs
+
+        # The queue first: a job that ends in between is then found in the store.
+        jobs = queued_jobs(planned)
+    finished, runs, queued, new = finished_folders(planned), [], [], set[object]()
+    for run in planned:
+        slot = slot_of(run) if run.spec.resume else ()
+        if slot in finished:
+            run = dataclasses.replace(run, folder=finished[slot])
+        elif slot in jobs:
+            job_id, folder = jobs[slot]
+            queued.append(Queued(run := dataclasses.replace(run, folder=folder), job_id))
+        else:
+            new.add(run.folder)
+        runs.append(run)
+    return runs, queued, new

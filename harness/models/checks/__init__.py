@@ -1,0 +1,1 @@
+"""Holds a run's answers against the reference."""

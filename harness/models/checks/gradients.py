@@ -1,0 +1,67 @@
+"""Judges every parameter's gradient."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from harness.contract.tensors import Array
+from harness.models.checks.outputs import REMEDY, finite
+from harness.models.references.answers import Answers
+from harness.results.record import GradientCheck
+
+_CHUNK = 2**20
+# A gradient this much smaller than the usual one is only rounding. Attention's key biases have none in truth.
+_VANISHING = 1e-9
+
+
+def check_gradients(
+    answers: Answers, order: Sequence[int], found: Mapping[str, Array], tolerance: float, *, has_max_pooling: bool
+) -> tuple[GradientCheck, str | None]:
+    """The figures, and why they are wrong."""
+    check = _compare(answers.gradients(order), found, tolerance)
+    if check.passed:
+        return check, None
+    size = "not finite or missing" if check.max_error is None else f"off by {check.max_error:.2g}"
+    facts = (
+        f"{len(check.failing)} of {check.checked} gradients are wrong; {check.worst} is {size} "
+        f"(relative L2 error; {check.tolerance:g} is allowed)."
+    )
+    if has_max_pooling and _compare(answers.gradients(order, feeding_every_tie=True), found, tolerance).passed:
+        return check, (
+            f"{facts} The cause is pooling ties: this framework's max pooling sends the gradient to every tied "
+            "maximum, and a reference that does the same matches it. Train this network on another framework."
+        )
+    return check, f"{facts} {REMEDY}"
+
+
+def _lengths(expected: Array, found: Array | None) -> tuple[float, float]:
+    """Of the difference, and of the truth."""
+    if found is None or found.shape != expected.shape:
+        return math.inf, 1.0
+    missed = size = 0.0
+    rows = max(1, _CHUNK * len(expected) // expected.size)
+    for start in range(0, len(expected), rows):
+        part = expected[start : start + rows].ravel()
+        with np.errstate(all="ignore"):
+            difference = found[start : start + rows].ravel() - part
+            missed += difference @ difference
+        size += part @ part
+    return math.inf if math.isnan(missed) else math.sqrt(missed), math.sqrt(size)
+
+
+def _compare(expected: Mapping[str, Array], found: Mapping[str, Array], tolerance: float) -> GradientCheck:
+    lengths = {name: _lengths(truth, found.get(name)) for name, truth in expected.items()}
+    usual = statistics.median([size for _, size in lengths.values()] or [0]) or 1.0
+    errors = {name: missed / (size if size > _VANISHING * usual else usual) for name, (missed, size) in lengths.items()}
+    failing = [name for name, error in errors.items() if error > tolerance]
+    worst = max(errors, key=lambda name: errors[name], default=None)
+    return GradientCheck(
+        passed=not failing,
+        max_error=finite(errors[worst]) if worst else None,
+        tolerance=tolerance,
+        checked=len(errors),
+        worst=worst,
+        failing=failing,
+    )

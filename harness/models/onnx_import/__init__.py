@@ -1,1 +1,0 @@
-"""Users' ONNX files: read, checked, re-batched, and lowered to the neutral graph."""

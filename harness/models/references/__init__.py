@@ -1,0 +1,1 @@
+"""What a model should answer, worked out without the framework that is measured."""

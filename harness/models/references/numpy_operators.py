@@ -1,0 +1,242 @@
+"""The operators in NumPy. Each returns its output, and a function from that output's gradient to its inputs'."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from harness.contract.graph import Node
+from harness.contract.tensors import Array
+
+Backward = Callable[[Array], Sequence[Array | None]]
+Result = tuple[Array, Backward]
+Operator = Callable[..., Result]
+
+
+def _padded(node: Node, x: Array, value: float = 0.0) -> Array:
+    top, left, bottom, right = node["pads"]
+    return np.pad(x, [(0, 0), (0, 0), (top, bottom), (left, right)], constant_values=value)
+
+
+def _taps(node: Node) -> Iterator[tuple[Any, ...]]:
+    """For each place in the window, the index of the padded input that it sees across all windows."""
+    (rows, columns), (down, across) = node.shape[2:], node["strides"]
+    row_gap, column_gap = node.attributes.get("dilations", (1, 1))
+    for row, column in np.ndindex(*node["kernel_shape"]):
+        top, left = row * row_gap, column * column_gap
+        yield ..., slice(top, top + rows * down, down), slice(left, left + columns * across, across)
+
+
+def _windows(node: Node, x: Array, padding: float = 0.0) -> Array:
+    """Shaped as batch, channel, place in the window, row, column."""
+    padded = _padded(node, x, padding)
+    return np.stack([padded[tap] for tap in _taps(node)], axis=2)
+
+
+def _scattered(node: Node, x: Array, window_gradients: Array) -> Array:
+    total = _padded(node, np.zeros_like(x))
+    for place, tap in enumerate(_taps(node)):
+        total[tap] += window_gradients[:, :, place]
+    top, left = node["pads"][:2]
+    return total[..., top : top + x.shape[2], left : left + x.shape[3]]
+
+
+def conv(node: Node, x: Array, weight: Array, bias: Array | None = None) -> Result:
+    batch, groups, pixels = len(x), node["group"], node.shape[2] * node.shape[3]
+    filters = weight.reshape(groups, len(weight) // groups, -1)
+
+    def columns() -> Array:
+        return _windows(node, x).reshape(batch, groups, -1, pixels)
+
+    def backward(gradient: Array) -> list[Array]:
+        grouped = gradient.reshape(batch, groups, -1, pixels)
+        to_windows = (filters.swapaxes(1, 2) @ grouped).reshape(batch, x.shape[1], -1, *node.shape[2:])
+        to_weight = (grouped @ columns().swapaxes(2, 3)).sum(axis=0).reshape(weight.shape)
+        return [_scattered(node, x, to_windows), to_weight, gradient.sum(axis=(0, 2, 3))]
+
+    y = (filters @ columns()).reshape(batch, *node.shape[1:])
+    return (y if bias is None else y + bias[:, None, None]), backward
+
+
+def conv_transpose(node: Node, x: Array, weight: Array) -> Result:
+    """The gradient of the convolution that goes the other way, whose own gradient is that convolution."""
+    other_way = dataclasses.replace(node, shape=list(x.shape), attributes=node.attributes | {"pads": [0] * 4})
+
+    def backward(gradient: Array) -> list[Array | None]:
+        to_x, slopes = conv(other_way, gradient, weight)
+        return [to_x, slopes(x)[1]]
+
+    return conv(other_way, np.zeros([len(x), *node.shape[1:]]), weight)[1](x)[0], backward
+
+
+def max_pool(node: Node, x: Array) -> Result:
+    windows = _windows(node, x, -np.inf)
+    first = np.arange(windows.shape[2])[:, None, None] == windows.argmax(axis=2, keepdims=True)
+    return windows.max(axis=2), lambda gradient: [_scattered(node, x, first * gradient[:, :, None])]
+
+
+def max_pool_feeding_every_tie(node: Node, x: Array) -> Result:
+    """The mistake of some frameworks. It is here to recognise them by, never to pass them."""
+    windows = _windows(node, x, -np.inf)
+    tied = windows == windows.max(axis=2, keepdims=True)
+    return windows.max(axis=2), lambda gradient: [_scattered(node, x, tied * gradient[:, :, None])]
+
+
+def average_pool(node: Node, x: Array) -> Result:
+    windows = _windows(node, x)
+    shape = windows.shape
+
+    def backward(gradient: Array) -> list[Array]:
+        return [_scattered(node, x, np.broadcast_to(gradient[:, :, None] / shape[2], shape))]
+
+    return windows.mean(axis=2), backward
+
+
+def gemm(node: Node, x: Array, weight: Array, bias: Array) -> Result:
+    return x @ weight.T + bias, lambda gradient: [gradient @ weight, gradient.T @ x, gradient.sum(axis=0)]
+
+
+def concat(node: Node, *parts: Array) -> Result:
+    edges = np.cumsum([part.shape[node["axis"]] for part in parts])[:-1]
+    return np.concatenate(parts, node["axis"]), lambda gradient: np.split(gradient, edges, node["axis"])
+
+
+def reshape(node: Node, x: Array) -> Result:
+    return x.reshape(node.shape), lambda gradient: [gradient.reshape(x.shape)]
+
+
+def batch_normalization(node: Node, x: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> Result:
+    spread = np.sqrt(variance + node["epsilon"])[:, None, None]
+    normal = (x - mean[:, None, None]) / spread
+
+    def backward(gradient: Array) -> list[Array]:
+        return [gradient * scale[:, None, None] / spread, (gradient * normal).sum((0, 2, 3)), gradient.sum((0, 2, 3))]
+
+    return normal * scale[:, None, None] + bias[:, None, None], backward
+
+
+def _unary(function: Callable[[Node, Array], Array], slope: Callable[[Node, Array, Array], Array]) -> Operator:
+    def operator(node: Node, x: Array) -> Result:
+        y = function(node, x)
+        return y, lambda gradient: [gradient * slope(node, x, y)]
+
+    return operator
+
+
+def _unstretched(gradient: Array, operand: Array) -> Array:
+    """An operand that was broadcast gets the sum over the axes that it was stretched along."""
+    return gradient.sum(tuple(np.flatnonzero(np.array(operand.shape) == 1)), keepdims=True)
+
+
+def _elementwise(function: Callable[..., Array], slopes: Callable[..., tuple[Any, ...]]) -> Operator:
+    def operator(node: Node, *operands: Array) -> Result:
+        def backward(gradient: Array) -> list[Array]:
+            pairs = zip(operands, slopes(*operands), strict=True)
+            return [_unstretched(gradient * slope, operand) for operand, slope in pairs]
+
+        return function(*operands), backward
+
+    return operator
+
+
+def _flat(function: Callable[..., Array]) -> Operator:
+    return lambda node, *operands: (function(node, *operands), lambda gradient: [])
+
+
+def matmul(node: Node, a: Array, b: Array) -> Result:
+    return a @ b, lambda gradient: [gradient @ b.swapaxes(-1, -2), a.swapaxes(-1, -2) @ gradient]
+
+
+def gather(node: Node, x: Array, indices: Array) -> Result:
+    def backward(gradient: Array) -> list[Array]:
+        whole = np.zeros(x.shape)
+        places: Any = (*[slice(None)] * node["axis"], indices)
+        np.add.at(whole, places, gradient)
+        return [whole]
+
+    return np.take(x, indices, node["axis"]), backward
+
+
+def erf(node: Node, x: Array) -> Array:
+    # Only a model that needs it waits for SciPy's import.
+    from scipy import special
+
+    return special.erf(x)
+
+
+def log_softmax(node: Node, x: Array) -> Result:
+    shifted = x - x.max(axis=1, keepdims=True)
+    y = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+    return y, lambda gradient: [gradient - np.exp(y) * gradient.sum(axis=1, keepdims=True)]
+
+
+def softmax(node: Node, x: Array) -> Result:
+    logarithm, backward = log_softmax(node, x)
+    return np.exp(logarithm), lambda gradient: backward(gradient * np.exp(logarithm))
+
+
+def reduce_mean(node: Node, x: Array) -> Result:
+    y = x.mean(tuple(node["axes"]), keepdims=True)
+    return y, lambda gradient: [np.broadcast_to(gradient * y.size / x.size, x.shape)]
+
+
+def transpose(node: Node, x: Array) -> Result:
+    return x.transpose(node["perm"]), lambda gradient: [gradient.transpose(np.argsort(node["perm"]))]
+
+
+def pad(node: Node, x: Array) -> Result:
+    before, after = node["pads"][: x.ndim], node["pads"][x.ndim :]
+    inner = tuple(slice(start, start + size) for start, size in zip(before, x.shape, strict=True))
+    return np.pad(x, list(zip(before, after, strict=True)), constant_values=node["value"]), lambda g: [g[inner]]
+
+
+def slice_of(node: Node, x: Array) -> Result:
+    def backward(gradient: Array) -> list[Array]:
+        whole = np.zeros(x.shape)
+        whole[node.slices()] = gradient
+        return [whole]
+
+    return x[node.slices()], backward
+
+
+OPERATORS: dict[str, Operator] = {
+    "Add": _elementwise(np.add, lambda a, b: (1, 1)),
+    "AveragePool": average_pool,
+    "BatchNormalization": batch_normalization,
+    "Cast": _flat(lambda node, x: x.astype(np.int64 if node["integer"] else np.float64)),
+    "Clip": _unary(lambda node, x: np.clip(x, node["min"], node["max"]), lambda node, x, y: x == y),
+    "Concat": concat,
+    "Conv": conv,
+    "ConvTranspose": conv_transpose,
+    "Div": _elementwise(np.divide, lambda a, b: (1 / b, -a / b**2)),
+    "Equal": _flat(lambda node, a, b: (a == b).astype(np.float64)),
+    "Erf": _unary(erf, lambda node, x, y: np.exp(-x * x) * 2 / math.pi**0.5),
+    "Exp": _unary(lambda node, x: np.exp(x), lambda node, x, y: y),
+    "Expand": lambda node, x: (np.broadcast_to(x, node.shape), lambda gradient: [_unstretched(gradient, x)]),
+    "Gather": gather,
+    "Gemm": gemm,
+    "Less": _flat(lambda node, a, b: (a < b).astype(np.float64)),
+    "Log": _unary(lambda node, x: np.log(x), lambda node, x, y: 1 / x),
+    "LogSoftmax": log_softmax,
+    "MatMul": matmul,
+    "Max": _elementwise(np.maximum, lambda a, b: (a >= b, a < b)),
+    "MaxPool": max_pool,
+    "Mul": _elementwise(np.multiply, lambda a, b: (b, a)),
+    "Pad": pad,
+    "Pow": _unary(
+        lambda node, x: x ** node["exponent"], lambda node, x, y: node["exponent"] * x ** (node["exponent"] - 1)
+    ),
+    "ReduceMean": reduce_mean,
+    "Relu": _unary(lambda node, x: np.maximum(x, 0), lambda node, x, y: x > 0),
+    "Reshape": reshape,
+    "Sigmoid": _unary(lambda node, x: np.exp(-np.logaddexp(0, -x)), lambda node, x, y: y * (1 - y)),
+    "Slice": slice_of,
+    "Softmax": softmax,
+    "Softplus": _unary(lambda node, x: np.logaddexp(0, x), lambda node, x, y: np.exp(x - y)),
+    "Sub": _elementwise(np.subtract, lambda a, b: (1, -1)),
+    "Tanh": _unary(lambda node, x: np.tanh(x), lambda node, x, y: 1 - y * y),
+    "Transpose": transpose,
+    "Where": _elementwise(np.where, lambda condition, a, b: (0, condition != 0, condition == 0)),
+}

@@ -1,0 +1,61 @@
+"""A graph whose weights are drawn from a seed."""
+
+import math
+from dataclasses import dataclass
+
+from harness.contract.graph import Graph, Parameter
+from harness.models.graph_builder import GraphBuilder
+
+# Of biases and scales about their usual values. None is zero or one, so that a dropped one shows.
+SPREAD = 0.1
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The normal distribution that a parameter's seeded values come from."""
+
+    mean: float
+    spread: float
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    graph: Graph
+    draws: dict[str, Draw]
+    # For each input that indexes a table, that table's size.
+    table_sizes: dict[str, int]
+
+
+class DrawnBuilder(GraphBuilder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.draws: dict[str, Draw] = {}
+        self.table_sizes: dict[str, int] = {}
+        # What is added to attention's scores, once a layer has needed it.
+        self.score_mask: str | None = None
+
+    def is_tokens(self, x: str) -> bool:
+        return any(each.name == x and each.integer for each in self._inputs.values())
+
+    def drawn(self, name: str, shape: list[int], draw: Draw, *, trainable: bool = True) -> str:
+        self.draws[name] = draw
+        return self.parameter(Parameter(name, shape, trainable))
+
+    def number(self, value: float, rank: int) -> str:
+        return self.parameter(Parameter(f"number{value:g}.{rank}", [1] * rank, trainable=False, number=value))
+
+    def weight(self, op: str, shape: list[int], gain: int) -> str:
+        return self.drawn(f"{self.next_name(op)}.weight", shape, Draw(0, math.sqrt(gain / math.prod(shape[1:]))))
+
+    def bias(self, op: str, size: int) -> str:
+        return self.drawn(f"{self.next_name(op)}.bias", [size], Draw(0, SPREAD))
+
+    def reshaped(self, x: str, shape: list[int]) -> str:
+        return x if shape == self.shapes[x] else self.node("Reshape", [x], shape)
+
+    def dense(self, x: str, outputs: int, gain: int = 1) -> str:
+        """Along the last axis."""
+        *leading, features = self.shapes[x]
+        rows = self.reshaped(x, [math.prod(leading), features])
+        inputs = [rows, self.weight("Gemm", [outputs, features], gain), self.bias("Gemm", outputs)]
+        return self.reshaped(self.node("Gemm", inputs, [math.prod(leading), outputs], transB=1), [*leading, outputs])

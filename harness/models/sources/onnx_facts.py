@@ -1,0 +1,117 @@
+"""What can be read off an ONNX graph without running it."""
+
+import collections
+import math
+from collections.abc import Iterator
+
+import onnx
+from onnx import TensorProto
+
+from harness.models.sources.onnx_file import bodies_of, every_graph
+
+_FLOATS: dict[int, str] = {TensorProto.FLOAT: "float32", TensorProto.FLOAT16: "float16", TensorProto.DOUBLE: "float64"}
+RANDOM_OPERATORS = (
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+    "Bernoulli",
+    "Multinomial",
+)
+# These pass their first input's values on, in another shape or type.
+_MOVING = ("Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+_AXIS_KEEPING = ("Add", "Cast", "Div", "Identity", "Mul", "Pad", "Sub")
+# ONNX defines the first axis of these operators' input as the batch, and that of the recurrent ones as time.
+_BATCH_FIRST = ("Conv", "ConvTranspose", "AveragePool", "MaxPool", "BatchNormalization", "GlobalAveragePool")
+_RECURRENT = ("GRU", "LSTM", "RNN")
+
+
+def standard_opset(model: onnx.ModelProto) -> int:
+    return next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 1)
+
+
+def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Old exporters list the weights as inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [each for each in graph.input if each.name not in weights]
+
+
+def _constants(graph: onnx.GraphProto) -> dict[str, TensorProto]:
+    nodes = (node for node in graph.node if node.op_type == "Constant" and node.attribute[0].name == "value")
+    return {tensor.name: tensor for tensor in graph.initializer} | {
+        node.output[0]: node.attribute[0].t for node in nodes
+    }
+
+
+def stored_values(graph: onnx.GraphProto) -> int:
+    return sum(math.prod(each.dims) for each in graph.initializer if each.data_type != TensorProto.INT64)
+
+
+def computing_dtype(graph: onnx.GraphProto) -> str | None:
+    """int8 if it is quantised; else the type that most of its weights are used in, or that of its inputs."""
+    sizes: collections.Counter[int] = collections.Counter()
+    for body in every_graph(graph):
+        if any(word in node.op_type for node in body.node for word in ("Quantize", "Integer", "QLinear", "QGemm")):
+            return "int8"
+        casts = {node.input[0]: node.attribute[-1].i for node in body.node if node.op_type == "Cast"}
+        for name, tensor in _constants(body).items():
+            sizes[casts.get(name, tensor.data_type)] += math.prod(tensor.dims) - 1
+    ends = [each.type.tensor_type.elem_type for each in [*fed_inputs(graph), *graph.output]]
+    return next((_FLOATS[each] for each in [*dict((+sizes).most_common()), *ends] if each in _FLOATS), None)
+
+
+def _draws_random_numbers(node: onnx.NodeProto, constants: dict[str, TensorProto]) -> bool:
+    if node.op_type == "Dropout" and any(node.input[2:]):
+        training = constants.get(node.input[2])
+        return training is None or bool(onnx.numpy_helper.to_array(training))
+    return node.op_type in RANDOM_OPERATORS
+
+
+def random_values(graph: onnx.GraphProto) -> set[str]:
+    """Those that depend on random numbers."""
+    constants, reached = _constants(graph), set[str]()
+    for node in graph.node:
+        inner = [each for body in bodies_of(node) for part in every_graph(body) for each in part.node]
+        if any(_draws_random_numbers(each, constants) or reached.intersection(each.input) for each in [node, *inner]):
+            reached.update(filter(None, node.output))
+    return reached
+
+
+def _readers(graph: onnx.GraphProto, name: str, through: tuple[str, ...]) -> Iterator[tuple[onnx.NodeProto, int]]:
+    """Each node that takes this value, perhaps after operators of the kinds `through`, and as which of its inputs."""
+    same = {name}
+    for node in graph.node:
+        for place, each in enumerate(node.input):
+            if each in same and node.op_type in through and (place == 0 or node.op_type == "Concat"):
+                same.add(node.output[0])
+            elif each in same:
+                yield node, place
+
+
+def table_size(graph: onnx.GraphProto, name: str) -> int | None:
+    """Of the smallest table that this input indexes."""
+    shapes = {each: list(tensor.dims) for each, tensor in _constants(graph).items()}
+    for node in graph.node:
+        if node.op_type in ("Cast", "DequantizeLinear", "Identity") and node.input[0] in shapes:
+            shapes[node.output[0]] = shapes[node.input[0]]
+    sizes = []
+    for node, place in _readers(graph, name, _MOVING):
+        if node.op_type.startswith("Gather") and place == 1 and node.input[0] in shapes:
+            sizes.append(shapes[node.input[0]][next((each.i for each in node.attribute if each.name == "axis"), 0)])
+        elif node.op_type.endswith("EmbedLayerNormalization") and place < 2:
+            sizes += shapes.get(node.input[2 + 2 * place], [])[:1]
+    return min(sizes, default=None)
+
+
+def is_defined_batch_first(graph: onnx.GraphProto, name: str) -> bool:
+    return any(node.op_type in _BATCH_FIRST and not place for node, place in _readers(graph, name, _AXIS_KEEPING))
+
+
+def is_defined_time_first(graph: onnx.GraphProto, name: str) -> bool:
+    """A recurrent layer's sequence, or one of its states, whose first axis is no batch either."""
+    return any(
+        node.op_type in _RECURRENT
+        and place != 4
+        and not any(each.name == "layout" and each.i for each in node.attribute)
+        for node, place in _readers(graph, name, _AXIS_KEEPING)
+    )

@@ -1,0 +1,76 @@
+"""Reads a user's ONNX file, and says clearly what is wrong with it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from onnx import external_data_helper, numpy_helper
+
+from harness.errors import UsageError
+
+
+def read_onnx(path: Path) -> tuple[onnx.ModelProto, list[Path]]:
+    """The model with all its weights, and the other files that those came from."""
+    proto = _parse(path)
+    return proto, _load_external_data(proto, path)
+
+
+def every_graph(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """This one, and the bodies of its branches and loops."""
+    yield graph
+    for node in graph.node:
+        for body in bodies_of(node):
+            yield from every_graph(body)
+
+
+def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [each.g for each in node.attribute if each.type == each.GRAPH]
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    with path.open("rb") as stream:
+        start = stream.read(64)
+    proto = onnx.ModelProto()
+    try:
+        proto.ParseFromString(path.read_bytes())
+    except Exception:
+        # Protobuf's implementations raise different types.
+        proto = onnx.ModelProto()
+    if proto.graph.output and proto.opset_import:
+        return proto
+    if start.startswith(b"version https://git-lfs"):
+        raise UsageError(f"{path} is a Git LFS pointer, not the model. Fetch the model with `git lfs pull`.")
+    # A model opens with field 1, its IR version, which is a small number.
+    if len(start) > 1 and start[0] == 8 and 0 < start[1] < 32:
+        raise UsageError(f"{path} starts like an ONNX model, but is cut short or damaged. Download or export it again.")
+    raise UsageError(f"{path} is not an ONNX model. Export the model to ONNX, and name that file.")
+
+
+def _load_external_data(proto: onnx.ModelProto, path: Path) -> list[Path]:
+    graphs = list(every_graph(proto.graph))
+    tensors = [tensor for graph in graphs for tensor in graph.initializer]
+    tensors += [each.t for graph in graphs for node in graph.node for each in node.attribute]
+    files = set()
+    for tensor in filter(external_data_helper.uses_external_data, tensors):
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = Path(entries.get("location", ""))
+        file = path.parent / location
+        if location.is_absolute() or ".." in location.parts:
+            raise UsageError(f"{path} takes weights from outside its own folder ({location}). Export it again.")
+        try:
+            # Read here because onnx's own loader refuses links, and model hubs' caches are made of them.
+            with file.open("rb") as stream:
+                stream.seek(int(entries.get("offset", 0)))
+                tensor.raw_data = stream.read(int(entries.get("length", -1)))
+            tensor.data_location = onnx.TensorProto.DEFAULT
+            del tensor.external_data[:]
+            numpy_helper.to_array(tensor)
+        except OSError as error:
+            raise UsageError(
+                f"{path} keeps its weights in the external data file {file}, which can't be read ({error.strerror}). "
+                "Put that file beside the model."
+            ) from None
+        except ValueError:
+            raise UsageError(f"The external data file {file} is cut short. Download or export it again.") from None
+        files.add(file)
+    return sorted(files)

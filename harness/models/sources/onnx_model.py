@@ -1,0 +1,261 @@
+"""A user's ONNX file as a Model."""
+
+import contextlib
+import dataclasses
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import version_converter
+
+from harness.config.spec import ModelSpec
+from harness.contract.graph import Graph
+from harness.contract.tensors import Array
+from harness.errors import UsageError
+from harness.hashing import hash_data, hash_file
+from harness.models.model import Batching, LackingError, Model, ModelData, OutputFacts, Translation
+from harness.models.sources import onnx_facts, users_arrays
+from harness.models.sources.made_up import MadeUp, is_token_mask
+from harness.models.sources.onnx_file import read_onnx
+from harness.models.sources.rebatching import free_batch, keeps_examples_apart
+from harness.models.sources.signature import Signature, declared_shape, read_signature, shown, tensor_dtype
+from harness.models.translate.lowering import lower
+
+# The oldest that ONNX Runtime loads, and the one that an older file is converted to.
+_OLDEST_OPSET, _PLAIN_OPSET = 7, 13
+
+
+def describe_file(spec: ModelSpec) -> Model:
+    assert spec.path
+    proto, external_files = read_onnx(spec.path)
+    names = [each.name for each in onnx_facts.fed_inputs(proto.graph)]
+    if not names:
+        raise UsageError(f"{spec.path} has no input, so there is nothing to run it on. Export it with its inputs.")
+    given = users_arrays.read_arrays(spec.input, "model.input", names) if spec.input else {}
+    signature = read_signature(proto.graph, spec, given)
+    graph, lacking = _graph_or_lacking(spec, proto, signature)
+    sizes = {name: math.prod(shape) for name, shape in graph.output_shapes.items()} if graph else {}
+    table_sizes = {name: size for name in names if (size := onnx_facts.table_size(proto.graph, name))}
+    source = _OnnxSource(
+        spec=spec,
+        identity=hash_data([hash_file(each) for each in (spec.path, *external_files)]),
+        signature=signature,
+        output_sizes={each.name: sizes.get(each.name) for each in proto.graph.output},
+        output_axes=_declared_batch_axes(proto.graph, signature),
+        table_sizes=table_sizes,
+        has_graph=graph is not None,
+    )
+    if spec.input or spec.expected:
+        # This finds what is wrong with the user's data before anything is built.
+        source.data(0)
+    return Model(
+        name=spec.name,
+        source_format="onnx",
+        opset=onnx_facts.standard_opset(proto),
+        producer=f"{proto.producer_name} {proto.producer_version}".strip() or None,
+        inputs=signature.inputs,
+        outputs=_outputs(proto.graph, signature),
+        dims=signature.dims,
+        own_batch=signature.own_batch,
+        dtype=onnx_facts.computing_dtype(proto.graph),
+        parameter_count=graph.parameter_count if graph else onnx_facts.stored_values(proto.graph),
+        sha256=_sha256(spec, signature, len(proto.graph.output), external_files),
+        lacking=lacking,
+        source=source,
+        original=_original(spec, signature, len(proto.graph.output)),
+    )
+
+
+def _sha256(spec: ModelSpec, signature: Signature, output_count: int, external_files: list[Path]) -> str:
+    hashes = [hash_file(each) for each in (spec.path, spec.input, spec.expected, *external_files) if each]
+    first, *others = signature.inputs.values()
+    # Such a file does the same work as in the first release, so it keeps its identity.
+    is_as_first_released = not others and first.batch_axis == 0 and output_count == 1
+    return hash_data([first.shape if is_as_first_released else list(map(vars, signature.inputs.values())), *hashes])
+
+
+def _graph_or_lacking(spec: ModelSpec, proto: onnx.ModelProto, signature: Signature) -> tuple[Graph | None, str | None]:
+    try:
+        return lower(proto, signature.inputs, signature.own_batch or 1).graph, None
+    except LackingError as lacking:
+        return None, str(lacking)
+    except ValueError as error:
+        if _onnx_accepts_the_sizes(proto, signature):
+            return None, f"a form that the translation can't follow ({error})"
+        shapes = shown({name: list(each.shape) for name, each in signature.inputs.items()})
+        raise UsageError(
+            f"{spec.path} can't take an input of the shape {shapes}: {error}. "
+            "Check the sizes, or export the model again."
+        ) from None
+
+
+def _onnx_accepts_the_sizes(proto: onnx.ModelProto, signature: Signature) -> bool:
+    sized = onnx.ModelProto()
+    sized.CopyFrom(proto)
+    for each in onnx_facts.fed_inputs(sized.graph):
+        kind, shape = each.type.tensor_type.elem_type, signature.inputs[each.name].shape
+        each.CopyFrom(onnx.helper.make_tensor_value_info(each.name, kind, shape))
+    try:
+        onnx.shape_inference.infer_shapes(sized, strict_mode=True, data_prop=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return False
+    return True
+
+
+def _declared_batch_axes(graph: onnx.GraphProto, signature: Signature) -> dict[str, int]:
+    """Of the outputs that name the same dimension as an input's batch."""
+    names = {
+        shape[axis]
+        for each in onnx_facts.fed_inputs(graph)
+        if (axis := signature.inputs[each.name].batch_axis) is not None and (shape := declared_shape(each))
+    }
+    return {
+        each.name: axis
+        for each in graph.output
+        for axis, size in enumerate(declared_shape(each) or [])
+        if isinstance(size, str) and size in names
+    }
+
+
+def _outputs(graph: onnx.GraphProto, signature: Signature) -> dict[str, OutputFacts]:
+    random = onnx_facts.random_values(graph)
+    masks = [each for each in onnx_facts.fed_inputs(graph) if is_token_mask(each.name, signature.inputs[each.name])]
+
+    def mask_of(output: onnx.ValueInfoProto) -> str | None:
+        """A matrix follows a mask only if the file says so, since its features may be as many as the positions."""
+        shape = declared_shape(output)
+        for mask in masks:
+            if shape is None or len(shape) > 2 or (shape == declared_shape(mask) and isinstance(shape[1], str)):
+                return mask.name
+        return None
+
+    return {
+        # A file need not declare the type of an output.
+        each.name: OutputFacts(
+            tensor_dtype(each) or (None if each.type.WhichOneof("value") else "float32"),
+            mask_of(each),
+            each.name in random,
+        )
+        for each in graph.output
+    }
+
+
+def _original(spec: ModelSpec, signature: Signature, output_count: int) -> Model | None:
+    if not spec.reference:
+        return None
+    original = describe_file(dataclasses.replace(spec, path=spec.reference, reference=None, expected=None))
+    ours, theirs = (
+        {
+            name: ["batch" if axis == each.batch_axis else size for axis, size in enumerate(each.shape)]
+            for name, each in inputs.items()
+        }
+        for inputs in (signature.inputs, original.inputs)
+    )
+    if ours != theirs or output_count != len(original.outputs):
+        raise UsageError(
+            f"model.reference: {spec.reference} takes {shown(theirs)} and has {len(original.outputs)} outputs, but "
+            f"{spec.path} takes {shown(ours)} and has {output_count}. Give the file that this one was made from."
+        )
+    return original
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OnnxSource:
+    """It reads the file again when asked, so that a sweep over many models holds none of them."""
+
+    spec: ModelSpec
+    identity: str
+    signature: Signature
+    # At the file's own batch, where the translation tells.
+    output_sizes: dict[str, int | None]
+    output_axes: dict[str, int]
+    table_sizes: dict[str, int]
+    has_graph: bool
+
+    def data(self, seed: int) -> ModelData:
+        spec, inputs = self.spec, self.signature.inputs
+        given = users_arrays.read_arrays(spec.input, "model.input", list(inputs)) if spec.input else {}
+        given = users_arrays.fitted_inputs(spec.input, given, inputs)
+        users_arrays.require_indices_within(spec.input, given, self.table_sizes)
+        made_up, own_batch = MadeUp(inputs, self.table_sizes, seed), self.signature.own_batch or 1
+        examples = made_up.examples(given, max(1, (next(iter(self.output_sizes.values())) or 1) // own_batch))
+        expected, axes = self._expected(given, len(examples.labels), is_batched=bool(examples.batch_axes))
+        kept = range(min(len(examples.labels), users_arrays.MOST_EXAMPLES))
+        return ModelData(
+            dataclasses.replace(examples, inputs=examples.batch_of(kept), labels=examples.labels[: len(kept)]),
+            {name: np.take(each, kept, axes[name]) if name in axes else each for name, each in expected.items()},
+            axes,
+            made_up.batch(own_batch) if given or len(kept) == 1 else {},
+        )
+
+    def _expected(
+        self, given: dict[str, Array], count: int, *, is_batched: bool
+    ) -> tuple[dict[str, Array], dict[str, int]]:
+        if not (path := self.spec.expected):
+            return {}, {}
+        if absent := [name for name in self.signature.inputs if name not in given]:
+            raise UsageError(f"model.expected needs model.input, with the {absent[0]} that gives those outputs.")
+        expected, axes = users_arrays.read_arrays(path, "model.expected", list(self.output_sizes)), {}
+        for name, array in list(expected.items()):
+            if is_batched:
+                if count == 1 and array.shape[:1] != (1,) and name not in self.output_axes:
+                    array = expected[name] = array[None]
+                axes[name] = users_arrays.examples_axis(path, name, array, count, self.output_axes.get(name))
+            size, own_batch = self.output_sizes[name], self.signature.own_batch or 1
+            if size and size * count != array.size * own_batch:
+                raise UsageError(
+                    f"model.expected: {path} has {array.size // count} values for each example, but the model's "
+                    f"output {name} has {size // own_batch}. Give that output."
+                )
+        return expected, axes
+
+    def smallest(self, seed: int) -> tuple[Translation, Batching]:
+        inputs, own_batch = self.signature.inputs, self.signature.own_batch or 1
+        proto = self._read()
+        own = lower(proto, inputs, own_batch)
+        if any(each.batch_axis != 0 for each in inputs.values()) or not keeps_examples_apart(own.graph, own_batch):
+            return own, Batching(stretches=False)
+        # The file may work out its shapes from the batch, or have it baked in. Another batch shows if that matters.
+        other = 3 * own_batch
+        try:
+            agrees = lower(self._freed(proto), inputs, other).graph == own.graph.stretched(other, own_batch)
+        except (LackingError, ValueError):
+            agrees = False
+        if not (agrees or self.signature.own_batch):
+            return own, Batching(stretches=False)
+        return dataclasses.replace(own, graph=own.graph.stretched(1, own_batch)), Batching(True, file_follows=agrees)
+
+    def translation(self, batch: int) -> Translation:
+        try:
+            return lower(self._for_batch(batch), self.signature.inputs, batch)
+        except ValueError as error:
+            raise LackingError(f"a form that fails at batch {batch} ({error})") from None
+
+    def users_file(self, batch: int | None) -> onnx.ModelProto:
+        proto = self._read()
+        if onnx_facts.standard_opset(proto) < _OLDEST_OPSET and not self.has_graph:
+            # Only as a last resort, since it gets old broadcasting wrong. It has no exception of its own.
+            with contextlib.suppress(Exception):
+                proto = version_converter.convert_version(proto, _PLAIN_OPSET)
+        proto = proto if batch == self.signature.own_batch else self._freed(proto)
+        # Exporters stamp the newest IR version whether or not they use it, and older runtimes refuse that.
+        needed = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+        proto.ir_version = min(proto.ir_version, max(needed, 8))
+        return proto
+
+    def _read(self) -> onnx.ModelProto:
+        assert self.spec.path
+        return read_onnx(self.spec.path)[0]
+
+    def _for_batch(self, batch: int) -> onnx.ModelProto:
+        return self._read() if batch == self.signature.own_batch else self._freed(self._read())
+
+    def _freed(self, proto: onnx.ModelProto) -> onnx.ModelProto:
+        if self.signature.own_batch:
+            axes = {
+                name: each.batch_axis for name, each in self.signature.inputs.items() if each.batch_axis is not None
+            }
+            free_batch(proto, axes, self.signature.own_batch)
+        return proto

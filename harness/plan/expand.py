@@ -1,0 +1,116 @@
+"""Expands a call into validated points, before anything is built."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, cast
+
+from omegaconf import OmegaConf
+
+from harness.config.composer import GROUPS, Composer, Tree, plain_errors
+from harness.config.experiments import Case, Closing, Expectation, read_cases
+from harness.config.overrides import MAX_POINTS, Axes, too_many_points
+from harness.config.resolved import GROUPS_WITH_OWN_KEYS
+from harness.config.schema import build
+from harness.config.spec import OPEN_PREFIXES, RunSpec
+from harness.config.workloads import declared_workloads
+from harness.errors import UsageError
+
+# Giving one of these keys also chooses the option that it belongs to.
+_IMPLIED_CHOICES = {"model.path": "onnx", "workload.path": "script", "runtime.image": "container"}
+
+
+@dataclass(frozen=True)
+class RequestedPoint:
+    spec: RunSpec
+    expect: Expectation | None = None
+    closing: Closing = ()
+    # A replay brings its own.
+    lock_file: Path | None = None
+    # Where no dtype was asked for, the model's file may choose one. This gives the spec for it.
+    with_dtype: Callable[[str], RunSpec] | None = field(default=None, compare=False)
+
+
+def first_choices(composer: Composer, axes: Axes) -> dict[str, str]:
+    """The group choices of the call's first point: the config that Hydra's own settings are read from."""
+    return _group_choices(composer, {key: found[0] for key, found in axes.items()})
+
+
+def expand(composer: Composer, axes: Axes) -> list[RequestedPoint]:
+    cases = list(_cases(composer, axes))
+    if sum(math.prod(map(len, case.axes.values())) for case in cases) > MAX_POINTS:
+        raise too_many_points()
+    points = []
+    unused = {key for case in cases for key in case.axes if key not in GROUPS}
+    for case in cases:
+        for combination in itertools.product(*case.axes.values()):
+            settings = dict(zip(case.axes, combination, strict=True))
+            spec = build(RunSpec, _compose(composer, settings, unused))
+            is_open = "dtype" not in settings and "dtype.name" not in settings and spec.dtype.name == "float32"
+            with_dtype = functools.partial(_with_dtype, composer, settings) if is_open else None
+            points.append(RequestedPoint(spec, case.expect, case.closing, with_dtype=with_dtype))
+    if sum(point.spec.rounds for point in points) > MAX_POINTS:
+        raise too_many_points()
+    if unused:
+        key = min(unused)
+        group = key.partition(".")[0]
+        takers = [option for option in composer.options(group) if _takes(composer.tree({group: option}), key)]
+        raise UsageError(f"{key} has no meaning here. It goes with {group}={' or '.join(takers)}.")
+    return points
+
+
+def _with_dtype(composer: Composer, settings: dict[str, Any], dtype: str) -> RunSpec:
+    return build(RunSpec, _compose(composer, settings | {"dtype": dtype}, set()))
+
+
+def _takes(tree: Tree, key: str) -> bool:
+    """Whether the chosen model, workload or runtime has a use for this key."""
+    group, name = [*key.split("."), ""][:2]
+    if group not in GROUPS_WITH_OWN_KEYS or name in tree[group]:
+        return True
+    if group == "workload" and (workload := declared_workloads().get(tree[group].get("name"))):
+        return name in workload.keys
+    return group == "model" and "path" in tree[group] and name not in ("layers", "blocks")
+
+
+def _cases(composer: Composer, axes: Axes) -> Iterator[Case]:
+    """A key on the command line overrides every case."""
+    for experiment, size in itertools.product(axes.get("experiment", [None]), axes.get("size", [None])):
+        fixed = axes | {"experiment": [experiment]} | ({"size": [size]} if size else {})
+        for case in read_cases(composer, first_choices(composer, fixed), size and str(size).lower()):
+            yield Case(case.axes | fixed, case.expect, case.closing)
+
+
+def _group_choices(composer: Composer, settings: dict[str, Any]) -> dict[str, str]:
+    settings = {key.partition(".")[0]: choice for key, choice in _IMPLIED_CHOICES.items() if key in settings} | settings
+    return {key: value for key, value in settings.items() if key in GROUPS and value in composer.options(key)}
+
+
+def _compose(composer: Composer, settings: dict[str, Any], unused: set[str]) -> Tree:
+    """Hydra composes the groups. Plain values are set here, which is a thousand times faster."""
+    choices = _group_choices(composer, settings)
+    tree = {name: value for name, value in composer.tree(choices).items() if name != "experiment"}
+    if "algo" in settings and "algo" not in choices:
+        tree["algo"] = {"name": settings["algo"]}
+    for key, value in settings.items():
+        if key in GROUPS or not _takes(tree, key):
+            continue
+        unused.discard(key)
+        tree = with_setting(tree, key, value)
+    if "${" in repr(tree):
+        with plain_errors():
+            return cast(Tree, OmegaConf.to_container(OmegaConf.create(tree), resolve=True))
+    return tree
+
+
+def with_setting(tree: Tree, key: str, value: Any) -> Tree:
+    """A copy that shares all that is unchanged."""
+    return _with_value(tree, key.split(".", 2 if key.startswith(OPEN_PREFIXES) else -1), value)
+
+
+def _with_value(tree: Tree, path: list[str], value: Any) -> Tree:
+    first, *rest = path
+    return tree | {first: _with_value(tree.get(first) or {}, rest, value) if rest else value}

@@ -1,0 +1,98 @@
+"""What was asked for, as the record states it, and the identity of a point."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from harness.config.spec import DIMS_PREFIX, KEYS, OPTION_PREFIX, VARIABLE_PREFIX, RunSpec
+from harness.credentials import masked
+from harness.environments.recipe import Recipe
+from harness.environments.targets import Target
+from harness.hashing import hash_data, hash_file
+from harness.models.model import Model
+from harness.results.record import Request
+from harness.stages import Install
+
+_NAMED_IN_REQUEST = {"platform.arch", "framework.version", "batch", "threads", "seed"}
+_STATED_OTHERWISE = {
+    *(f"framework.{name}" for name in ("env", "options", "python", "recipe", "source")),
+    *(f"model.{name}" for name in ("dims", "shape", "layers", "blocks")),
+    "limits.memory",
+    "limits.timeout",
+}
+_WITHOUT_EFFECT = {"size", "fail_on", "output", "rounds", "resume"}
+_PARAMETER_KEYS = [
+    name
+    for name in KEYS
+    if not (name.endswith(".name") or name.startswith("workload."))
+    and name not in _NAMED_IN_REQUEST | _STATED_OTHERWISE | _WITHOUT_EFFECT
+]
+# The first release had fixed tolerances for these dtypes, and its ids hold them.
+_FIRST_TOLERANCES = {"float16": 0.1, "int8": 0.3}
+
+
+def make_request(
+    spec: RunSpec, recipe: Recipe, model: Model | None, target: Target, install: Install, default_threads: int
+) -> Request:
+    return Request(
+        platform=target.platform,
+        arch=target.arch,
+        framework=spec.framework.name,
+        version=install.version,
+        dtype=spec.dtype.name,
+        algo=spec.algo.name,
+        device=spec.device.name,
+        model=spec.model.name if model else None,
+        workload=spec.workload.name,
+        runtime=spec.runtime.name,
+        batch=spec.batch,
+        threads=spec.threads or default_threads,
+        seed=spec.seed,
+        round=0,
+        params=dict(sorted([*_params(spec, model), *_origin(recipe, install)])),
+    )
+
+
+def point_id(request: Request) -> str:
+    # model.sha256 holds the sizes, whichever key gave them.
+    params = {name: value for name, value in request.params.items() if not name.startswith(DIMS_PREFIX)}
+    if request.dtype in _FIRST_TOLERANCES:
+        params.setdefault("dtype.logit_tolerance", _FIRST_TOLERANCES[request.dtype])
+    return hash_data({name: value for name, value in vars(request).items() if name != "round"} | {"params": params})[
+        :16
+    ]
+
+
+def _origin(recipe: Recipe, install: Install) -> Iterator[tuple[str, str]]:
+    """Of a framework that doesn't come from one of our recipes and locks."""
+    if not recipe.is_shipped:
+        yield "framework.recipe", recipe.name
+        yield "framework.recipe.sha256", recipe.content_sha256
+    if install.source:
+        yield "framework.source", install.source.label
+        yield "framework.source.identity", install.source.identity
+
+
+def _params(spec: RunSpec, model: Model | None) -> Iterator[tuple[str, Any]]:
+    """Unset keys and options at their default are left out, so that one added later changes no point's id."""
+    yield "limits.memory", spec.limits.memory
+    yield "limits.timeout", spec.timeout_s
+    if model:
+        yield "model.sha256", model.sha256
+        yield from _stated(DIMS_PREFIX, model.dims)
+    if spec.framework.python:
+        yield "framework.python", str(spec.framework.python)
+    yield from _stated(VARIABLE_PREFIX, masked(spec.framework.env))
+    yield from _stated(OPTION_PREFIX, spec.framework.options)
+    yield from _stated("workload.", spec.workload.options)
+    yield from _stated("", {name: spec.setting(name) for name in _PARAMETER_KEYS})
+
+
+def _stated(prefix: str, settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, Path):
+            # A file is known by its name and content, so that a point is the same on every machine.
+            yield prefix + name, value.name
+            yield f"{prefix}{name}.sha256", hash_file(value)
+        elif value is not None:
+            yield prefix + name, list(value) if isinstance(value, tuple) else value

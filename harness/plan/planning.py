@@ -1,0 +1,130 @@
+"""From requested points to the list of runs: each with its recipe, model, install, request and folder."""
+
+import dataclasses
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.config.composer import Composer
+from harness.config.spec import RunSpec
+from harness.environments.recipe import Recipe, find_recipe, shipped_recipes
+from harness.environments.selection import choose_target
+from harness.environments.targets import Target
+from harness.errors import UsageError, suggest
+from harness.models.catalogue import Models
+from harness.models.model import Model
+from harness.plan.expand import RequestedPoint
+from harness.plan.identity import make_request, point_id
+from harness.plan.installs import Installs
+from harness.plan.support import dtype_of_its_own
+from harness.stages import Planned
+
+
+@dataclass(frozen=True)
+class CheckedPoint:
+    """With its recipe and model read, its options validated, and its dtype settled."""
+
+    point: RequestedPoint
+    recipe: Recipe
+    model: Model | None
+
+
+@dataclass(frozen=True)
+class Venue:
+    """Where the workers will run."""
+
+    default_threads: int
+    is_this_host: bool
+
+
+def check_points(points: Sequence[RequestedPoint], composer: Composer) -> list[CheckedPoint]:
+    """This finds the last mistakes, and still needs no network."""
+    names = dict.fromkeys(point.spec.framework.recipe or point.spec.framework.name for point in points)
+    recipes, models = {name: find_recipe(name, composer.folders) for name in names}, Models()
+    _require_known_options(points, list(recipes.values()))
+    _require_known_algos(points, list(recipes.values()), composer.options("algo"))
+    checked = []
+    for point in points:
+        spec = point.spec
+        recipe = recipes[spec.framework.recipe or spec.framework.name]
+        model = models.describe(spec.model) if spec.workload.check else None
+        if model and point.with_dtype and (dtype := dtype_of_its_own(recipe, spec, model)):
+            spec = point.with_dtype(dtype)
+        spec = _with_options_read(spec, recipe)
+        checked.append(
+            CheckedPoint(point if spec is point.spec else dataclasses.replace(point, spec=spec), recipe, model)
+        )
+    return checked
+
+
+def _require_known_options(points: Sequence[RequestedPoint], recipes: list[Recipe]) -> None:
+    """In a sweep over frameworks, an option goes to those that have it."""
+    known = {name for recipe in recipes for name in recipe.options}
+    if unknown := sorted({name for point in points for name in point.spec.framework.options} - known):
+        titles = " or ".join(dict.fromkeys(recipe.title for recipe in recipes))
+        hint = suggest(unknown[0], known) if known else "`rigbench list` shows the options of each framework."
+        raise UsageError(f"There is no option '{unknown[0]}' for {titles}. {hint}")
+
+
+def _require_known_algos(points: Sequence[RequestedPoint], recipes: list[Recipe], policies: list[str]) -> None:
+    if named := {point.spec.algo.name for point in points} - set(policies):
+        known = {
+            *policies,
+            *(kernel for recipe in [*recipes, *shipped_recipes()] for kernel in recipe.supports.kernels),
+        }
+        if unknown := sorted(named - known):
+            raise UsageError(f"There is no algo '{unknown[0]}'. {suggest(unknown[0], known)}")
+
+
+def _with_options_read(spec: RunSpec, recipe: Recipe) -> RunSpec:
+    if not spec.framework.options:
+        return spec
+    options = recipe.read_options(spec.framework.options)
+    return dataclasses.replace(spec, framework=dataclasses.replace(spec.framework, options=options))
+
+
+def plan_runs(
+    points: Sequence[CheckedPoint], sweep_id: str, announce: Callable[[str], None], venue: Venue
+) -> list[Planned]:
+    """One run for each round of each point. Equal points collapse into one."""
+    installs = Installs(announce, on_this_host=venue.is_this_host)
+    runs: dict[tuple[Path, str, int], Planned] = {}
+    for checked in points:
+        spec, expect, closings = checked.point.spec, checked.point.expect, frozenset([checked.point.closing])
+        target = choose_target(checked.recipe, spec.platform.name, spec.platform.arch, spec.framework.version)
+        if spec.framework.python and spec.platform.arch == "auto":
+            target = Target(target.platform, Target.host().arch)
+        install = installs.settle(checked.point, checked.recipe, checked.model, target)
+        request = make_request(spec, checked.recipe, checked.model, target, install, venue.default_threads)
+        identity = point_id(request)
+        name = "-".join(filter(None, [request.framework, request.model, request.dtype, request.workload]))
+        for number in range(spec.rounds):
+            slot = (spec.output, identity, number)
+            if earlier := runs.get(slot):
+                runs[slot] = dataclasses.replace(
+                    earlier, expect=earlier.expect or expect, closings=earlier.closings | closings
+                )
+                continue
+            runs[slot] = Planned(
+                spec=spec,
+                expect=expect,
+                closings=closings,
+                recipe=checked.recipe,
+                model=checked.model,
+                target=target,
+                install=install,
+                request=dataclasses.replace(request, round=number) if number else request,
+                point_id=identity,
+                sweep_id=sweep_id,
+                folder=spec.output / sweep_id / f"{len(runs) + 1:03}-{name}",
+            )
+    return list(runs.values())
+
+
+def interleaved(runs: Sequence[Planned]) -> list[Planned]:
+    """Round after round, each in a seeded random order, so that the machine's drift hits every point alike."""
+    ordered = list(runs)
+    if any(run.request.round for run in runs):
+        random.Random(runs[0].spec.seed).shuffle(ordered)
+    return sorted(ordered, key=lambda run: run.request.round)

@@ -1,0 +1,64 @@
+"""The point that a run's folder describes."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from harness.config.composer import GROUPS
+from harness.config.schema import build
+from harness.config.spec import VARIABLE_PREFIX, RunSpec
+from harness.config.yaml_files import read_mapping
+from harness.credentials import MASK
+from harness.environments.lock import read_lock
+from harness.environments.recipe import find_recipe
+from harness.environments.sources import pin_source
+from harness.errors import UsageError
+from harness.hashing import hash_file
+from harness.plan.expand import RequestedPoint, with_setting
+from harness.results.store import CONFIG, LOCK, RecordData
+
+_FRESH = {"output": "outputs", "rounds": 1, "resume": False}
+
+
+def replayed_point(
+    folder: Path, earlier: RecordData, settings: dict[str, Any], say: Callable[[str], None]
+) -> RequestedPoint:
+    tree = read_mapping(folder / CONFIG)
+    for group in GROUPS[:-1]:
+        if not isinstance(tree.get(group), dict):
+            raise UsageError(f"{folder / CONFIG} is not a run's whole config: '{group}' holds no keys. Restore it.")
+    variables = tree["framework"].get("env")
+    for name, value in variables.items() if isinstance(variables, dict) else ():
+        if str(value).startswith(MASK) and VARIABLE_PREFIX + name not in settings:
+            say(f"{name} was kept secret, so it is not set. Add {VARIABLE_PREFIX}{name}=VALUE if the run needs it.")
+            tree = with_setting(tree, VARIABLE_PREFIX + name, None)
+    for key, value in (_FRESH | settings).items():
+        tree = with_setting(tree, key, value)
+    try:
+        spec = build(RunSpec, tree)
+        changed = [(key, path) for key, path in _changed_files(spec, earlier) if key not in settings]
+    except UsageError as error:
+        raise UsageError(f"{folder / CONFIG}: {error} A key=value after the folder overrides that file.") from None
+    if changed:
+        key, path = changed[0]
+        raise UsageError(f"{path} has changed since that run. Restore it, or add {key}=PATH to run with it as it is.")
+    if (folder / LOCK).exists():
+        if read_lock(folder / LOCK).sha256 != earlier["environment"].get("lock_sha256"):
+            say(f"{folder / LOCK} has been edited since that run.")
+        return RequestedPoint(spec, lock_file=folder / LOCK)
+    if earlier["environment"].get("lock_sha256"):
+        raise UsageError(f"{folder / LOCK} is missing. Copy the run's whole folder.")
+    return RequestedPoint(spec)
+
+
+def _changed_files(spec: RunSpec, earlier: RecordData) -> Iterator[tuple[str, object]]:
+    params = earlier["request"]["params"]
+    for key, path in spec.users_files().items():
+        if hash_file(path) != params.get(f"{key}.sha256"):
+            yield key, path
+    if "framework.recipe.sha256" in params:
+        recipe = find_recipe(spec.framework.recipe or spec.framework.name)
+        if recipe.content_sha256 != params["framework.recipe.sha256"]:
+            yield "framework.recipe", recipe.folder
+    if (source := spec.framework.source) and pin_source(source).identity != params.get("framework.source.identity"):
+        yield "framework.source", source

@@ -1,0 +1,1 @@
+"""From records to points, figures and tables, before any format."""

@@ -1,0 +1,146 @@
+"""The command that repeats a run."""
+
+import functools
+import operator
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from harness.config.spec import KEYS, OPEN_PREFIXES, PATH_KEYS, VARIABLE_PREFIX
+from harness.locations import CONF
+from harness.report.analysis.fields import mapping, plain
+from harness.report.text import shell_word
+from harness.results.reading import StoredRun
+from harness.results.store import CONFIG
+
+_Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_USUAL = {"algo": "guess_once", "runtime": "host", "limits.timeout": 600} | {
+    key: KEYS[key].default for key in ("device.index", "verify", "measure.precision", "measure.max_time")
+}
+_NAMED = ("workload", "device", "dtype", "algo", "runtime")
+_KIND = operator.itemgetter("framework", "version", "platform", "arch", "model", *_NAMED)
+_HIDDEN_SECRET = re.compile(r"sha256:[0-9a-f]{8}")
+
+
+def _yaml(file: Path) -> dict[str, Any]:
+    try:
+        return mapping(yaml.load(file.read_bytes(), Loader=_Loader)) if file.is_file() else {}
+    except (OSError, ValueError, yaml.YAMLError):
+        return {}
+
+
+@functools.cache
+def _built_in(group: str) -> dict[str, Path]:
+    return {file.stem: file for file in (CONF / group).glob("*.yaml")}
+
+
+@functools.cache
+def _choice(group: str, name: str) -> dict[str, Any]:
+    return _yaml(_built_in(group)[name]) if name in _built_in(group) else {}
+
+
+def _in_hydras_grammar(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{name}:{_in_hydras_grammar(item)}" for name, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_in_hydras_grammar, value))}]"
+    if isinstance(value, str) and not value.isidentifier():
+        return f"'{value}'"
+    return "null" if value is None else str(value)
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _argument(key: str, value: Any, dtype: str = "") -> str:
+    """Empty where the value goes without saying."""
+    if value is None or _USUAL.get(key) == value:
+        return ""
+    text = str(value)
+    if key.startswith("dtype."):
+        usual = str(_choice("dtype", dtype).get(key.removeprefix("dtype."), "nan"))
+        if usual != "None" and str(float(usual)) == text:
+            return ""
+    if key.startswith(VARIABLE_PREFIX):
+        name = key.removeprefix(VARIABLE_PREFIX)
+        if _HIDDEN_SECRET.fullmatch(text) and name.isascii() and name.isidentifier():
+            return f'{key}="${name}"'
+    is_text = key.startswith(VARIABLE_PREFIX) or key in PATH_KEYS
+    if is_text and (text == "null" or text != text.strip() or text.startswith(("'", '"'))):
+        text = f'"{text}"' if "'" in text else f"'{text}'"
+    return shell_word(f"{key}={text}")
+
+
+class Commands:
+    """A record knows a user's file or network only by name and hash. The rest is in config.yaml, read once for each."""
+
+    def __init__(self) -> None:
+        self._from_config: dict[tuple[Any, ...], str] = {}
+        # Most runs differ from an earlier one in a number or two, and share the rest of its command.
+        self._latest: dict[tuple[Any, ...], tuple[dict[str, Any], str, str]] = {}
+
+    def repeating(self, run: StoredRun) -> str:
+        request = run.record["request"]
+        if request["framework"] not in _built_in("framework"):
+            # Only the user knows where the config of a framework of their own lies.
+            return f"python -m harness replay {shell_word(run.place)}"
+        elsewhere = not run.record["timings"] or request["arch"] != run.record["host"].get("arch")
+        kind = (elsewhere, *_KIND(request))
+        latest = self._latest.get(kind)
+        if latest is None or latest[0] != request["params"]:
+            latest = self._latest[kind] = (request["params"], self._choices(run, elsewhere), self._parameters(run))
+        seed = f" seed={request['seed']}" if request["seed"] else ""
+        return f"{latest[1]} batch={request['batch']} threads={request['threads']}{seed}{latest[2]}"
+
+    def _choices(self, run: StoredRun, elsewhere: bool) -> str:
+        request = run.record["request"]
+        params = request["params"]
+        words = ["python -m harness", _argument("framework", request["framework"])]
+        if "framework.python" not in params and "framework.source" not in params:
+            words.append(_argument("framework.version", request["version"]))
+        if elsewhere:
+            words += [_argument("platform", request["platform"]), _argument("platform.arch", request["arch"])]
+        if request["model"]:
+            words.append(self._once(run, "model", request["model"], plain(params.get("model.sha256"))))
+        return " ".join(filter(None, [*words, *(_argument(key, request[key]) for key in _NAMED)]))
+
+    def _parameters(self, run: StoredRun) -> str:
+        request = run.record["request"]
+        params, words = request["params"], []
+        for key, value in params.items():
+            if key in PATH_KEYS and (content := params.get(f"{key}.sha256") or params.get(f"{key}.identity")):
+                words.append(self._once(run, key, plain(value), plain(content)))
+            elif key in KEYS or key.startswith(OPEN_PREFIXES):
+                words.append(_argument(key, plain(value), request["dtype"]))
+        # A workload may set what this run left open.
+        preset = mapping(_choice("workload", request["workload"]).get("measure"))
+        words += [f"measure.{name}=null" for name in preset if f"measure.{name}" not in params]
+        return "".join(f" {word}" for word in words if word)
+
+    def adding_a_round(self, run: StoredRun) -> str:
+        folder = run.folder
+        if folder.absolute().parent.name != run.record["sweep_id"]:
+            return self.repeating(run)
+        store = folder.parent.parent if len(folder.parts) > 1 else folder.absolute().parent.parent
+        return f"{self.repeating(run)} {_argument('output', str(store))}"
+
+    def _once(self, run: StoredRun, key: str, name: Any, content_hash: Any) -> str:
+        if (words := self._from_config.get((key, name, content_hash))) is None:
+            group, _, field = key.partition(".")
+            section = mapping(_yaml(run.folder / CONFIG).get(group))
+            words = _argument(key, plain(section.get(field)) or name) if field else _network(name, section)
+            self._from_config[key, name, content_hash] = words
+        return words
+
+
+def _network(name: str, described: dict[str, Any]) -> str:
+    """A network of the user's own is spelled out, so that the command needs no other file."""
+    if name in _built_in("model") or not described:
+        basis, words = name, [_argument("model", name)]
+    else:
+        basis = "onnx" if described.get("path") else "tiny_transformer" if described.get("dims") else "tiny"
+        words = [_argument("model", basis), _argument("model.name", name)]
+    for field in ("shape", "layers", "blocks"):
+        if described.get(field) not in (None, _choice("model", basis).get(field)):
+            words.append(_argument(f"model.{field}", _in_hydras_grammar(described[field])))
+    return " ".join(words)

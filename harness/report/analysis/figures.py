@@ -1,0 +1,237 @@
+"""What can stand in a cell: each figure's name, unit and definition, and how rounds combine into it."""
+
+import functools
+import math
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from harness.config.workloads import declared_metrics
+from harness.errors import UsageError, suggest
+from harness.report.analysis.fields import mapping, number, plain
+from harness.report.analysis.points import Point
+from harness.report.text import one_line
+from harness.results.store import RecordData
+
+_Combine = Callable[[list[float]], float]
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    title: str
+    # As the record has it. "text" is no number, and "" a plain one.
+    unit: str
+    definition: str
+    of: Callable[[Point], Any]
+
+    @property
+    def column(self) -> str:
+        """Its name in data, where the unit never changes."""
+        return f"{self.name}_{self.unit}" if self.unit in ("s", "bytes") else self.name
+
+
+def _median_rate(rates: list[float]) -> float:
+    """So that Batch FPS stays batch / median with an even number of rounds."""
+    return (
+        statistics.harmonic_mean([statistics.median_low(rates), statistics.median_high(rates)]) if min(rates) > 0 else 0
+    )
+
+
+def _combined(read: Callable[[RecordData], Any], combine: _Combine = statistics.median) -> Callable[[Point], Any]:
+    def of(point: Point) -> float | None:
+        values = [value for value in map(number, map(read, point.records)) if value is not None]
+        return combine(values) if len(values) > 1 else values[0] if values else None
+
+    return of
+
+
+def _field(section: str, name: str, combine: _Combine = statistics.median) -> Callable[[Point], Any]:
+    of_rounds = _combined(lambda record: (record[section] or {}).get(name), combine)
+
+    def of(point: Point) -> Any:
+        # The shortcut halves the time for a large store of single rounds.
+        return of_rounds(point) if len(point.records) > 1 else number((point.records[0][section] or {}).get(name))
+
+    return of
+
+
+def _total(record: RecordData) -> float | None:
+    return math.fsum(record["timings"]["samples_s"]) if record["timings"] else None
+
+
+def _per_example(record: RecordData) -> float | None:
+    return 1 / fps if (fps := number(mapping(record["timings"]).get("fps"))) else None
+
+
+def _steps(record: RecordData) -> int | None:
+    return len(record["timings"]["samples_s"]) if record["timings"] else None
+
+
+def _correctness(point: Point) -> str | None:
+    if point.status == "wrong":
+        return "FAIL"
+    return None if not point.timed else "unchecked" if "unchecked" in point.marks else "PASS"
+
+
+def _metric(name: str, point: Point) -> Any:
+    latest = mapping(point.records[-1]["metrics"]).get(name)
+    return plain(latest) if number(latest) is None else _field("metrics", name)(point)
+
+
+_MEDIAN = "The median time of a step. With several rounds, the median of the rounds' medians."
+_INTERVAL = (
+    "The median's 95% interval, across rounds. With one round it covers only the steps of that process, and is too"
+    " narrow to compare by."
+)
+_PLAIDBENCH = "With g the reference, o the output and e = |g - o| / (|o| + 0.002):"
+FIGURES = {
+    figure.name: figure
+    for figure in (
+        Figure("median", "median", "s", _MEDIAN, lambda point: point.median_s),
+        Figure("interval", "95% interval", "s", _INTERVAL, lambda point: point.interval),
+        Figure("mean", "mean", "s", "The mean time of a step.", _field("timings", "mean_s")),
+        Figure("sd", "SD", "s", "The standard deviation of a run's step times.", _field("timings", "sd_s")),
+        Figure(
+            "fps",
+            "FPS",
+            "1/s",
+            "Examples a second: steps x batch / the sum of the step times.",
+            _field("timings", "fps", _median_rate),
+        ),
+        Figure(
+            "batch_fps",
+            "Batch FPS",
+            "1/s",
+            "Examples a second: batch / the median step time.",
+            _field("timings", "batch_fps", _median_rate),
+        ),
+        Figure("per_example", "per example", "s", "The sum of the step times / the examples.", _combined(_per_example)),
+        Figure("total", "total", "s", "The sum of a run's timed steps.", _combined(_total)),
+        Figure("compile", "compile", "s", "Building the step, and its first call.", _field("timings", "compile_s")),
+        Figure("import", "import", "s", "Importing NumPy and the framework.", _field("timings", "import_s")),
+        Figure("load", "load", "s", "Putting the weights on the device.", _field("timings", "load_s")),
+        Figure("warmup", "warm-up", "s", "The sum of the warm-up steps.", _field("timings", "warmup_s")),
+        Figure(
+            "peak_memory",
+            "peak RSS",
+            "bytes",
+            "The most resident memory of the worker's process tree, in any round.",
+            _field("memory", "peak_rss_bytes", max),
+        ),
+        Figure(
+            "device_memory",
+            "device memory",
+            "bytes",
+            "The most memory in use on the device, in any round.",
+            _field("memory", "device_peak_bytes", max),
+        ),
+        Figure(
+            "correctness", "correctness", "text", "PASS, FAIL, or unchecked if there is no reference.", _correctness
+        ),
+        Figure(
+            "logit_error",
+            "logit_error",
+            "ratio",
+            "The largest error of a logit, over the logits' standard deviation.",
+            _field("correctness", "logit_error", max),
+        ),
+        Figure(
+            "max_error", "max_error", "ratio", f"{_PLAIDBENCH} the largest e.", _field("correctness", "max_error", max)
+        ),
+        Figure(
+            "max_abs_error",
+            "max_abs_error",
+            "logits",
+            "The largest difference from the reference.",
+            _field("correctness", "max_abs_error", max),
+        ),
+        Figure(
+            "fail_ratio",
+            "fail_ratio",
+            "0 to 1",
+            f"{_PLAIDBENCH} the share of e above 5e-4. It doesn't decide PASS or FAIL.",
+            _field("correctness", "fail_ratio", max),
+        ),
+        Figure(
+            "cosine",
+            "cosine",
+            "-1 to 1",
+            "The least cosine between an example's output and its truth. It decides the check of int8.",
+            _field("correctness", "cosine", min),
+        ),
+        Figure("steps", "steps", "", "The timed steps of a run.", _combined(_steps)),
+        Figure(
+            "rounds", "rounds", "", "The fresh processes that the figures come from.", lambda point: len(point.timed)
+        ),
+    )
+}
+_KNOWN_METRICS = {name: (metric.unit, metric.meaning) for name, metric in declared_metrics().items()}
+_OTHER_NAMES = {
+    **{figure.column: name for name, figure in FIGURES.items()},
+    **dict.fromkeys(("latency", "time"), "median"),
+    **dict.fromkeys(("memory", "peak", "peak_rss", "peak_rss_bytes"), "peak_memory"),
+    **dict.fromkeys(("ci", "ci95", "ci95_s"), "interval"),
+    "execution": "total",
+    "check": "correctness",
+    "std": "sd",
+}
+
+
+def metric_names(points: Iterable[Point]) -> dict[str, bool]:
+    """Each finding that fits in a cell, and whether it is a number."""
+    found: dict[str, bool] = {}
+    for point in points:
+        for name, value in (point.records[-1]["metrics"] or {}).items():
+            if value is not None and not isinstance(value, list | dict) and name != "traceback":
+                found[name] = found.get(name, True) and number(value) is not None
+    return found
+
+
+def _metric_figure(name: str, is_number: bool) -> Figure:
+    unit = name.rpartition("_")[2] if name.endswith(("_s", "_bytes")) else ""
+    unit, definition = _KNOWN_METRICS.get(name, (unit, "A finding of the workload or the adapter."))
+    stem = name.removesuffix(f"_{unit}") if is_number else name
+    stem = f"metrics.{stem}" if stem in FIGURES else stem
+    if not is_number:
+        return Figure(stem, stem, "text", definition, functools.partial(_metric, name))
+    return Figure(stem, stem, unit, definition, _field("metrics", name))
+
+
+def every_figure(points: Sequence[Point]) -> list[Figure]:
+    return [*FIGURES.values(), *(_metric_figure(*each) for each in sorted(metric_names(points).items()))]
+
+
+def find_figures(names: Iterable[str], points: Sequence[Point]) -> list[Figure]:
+    metrics = dict.fromkeys(_KNOWN_METRICS, True) | metric_names(points)
+    figures = {}
+    for written in names:
+        name = written.lower().replace("-", "_").replace(" ", "_")
+        if (name := _OTHER_NAMES.get(name, name)) in FIGURES:
+            figure = FIGURES[name]
+        elif (metric := written.removeprefix("metrics.")) in metrics:
+            figure = _metric_figure(metric, metrics[metric])
+        else:
+            raise UsageError(one_line(f"There is no figure '{written}'. {suggest(written, [*FIGURES, *metrics])}"))
+        figures[figure.name] = figure
+    return list(figures.values())
+
+
+def interval_columns(intervals: Sequence[Any]) -> dict[str, list[Any]]:
+    return {
+        f"interval_{end}_s": [ends and ends[side] for ends in intervals] for side, end in enumerate(("low", "high"))
+    }
+
+
+def round_counts(points: Iterable[Point]) -> set[int]:
+    return {len(point.timed) for point in points} - {0}
+
+
+def usual_figures(points: Sequence[Point]) -> list[Figure]:
+    metrics = metric_names(points)
+    findings = [name for name, metric in declared_metrics().items() if metric.heading and name in metrics]
+    if any(point.settings["dtype"] == "int8" and FIGURES["cosine"].of(point) for point in points):
+        findings.append("cosine")
+    rounds = ["rounds"] if len(round_counts(points)) > 1 else []
+    return find_figures(["median", "interval", "fps", "batch_fps", "peak_memory", *findings, *rounds], points)

@@ -1,0 +1,116 @@
+"""Which keys tell points apart, which only follow from others, and which are the same throughout."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from harness.report.analysis.points import CONDITIONS, OUTCOMES, SHELL_PREFIX, Settings
+from harness.report.text import one_line
+from harness.results.axes import format_setting, varying_keys
+
+_LEADING = (
+    *("model", "workload", "framework", "version", "platform", "arch", "device", "dtype", "algo", "runtime"),
+    *("batch", "threads", "seed"),
+)
+_TRAILING = (*CONDITIONS, *OUTCOMES, "round", "started_at")
+_INSTALL = ("framework", "version", "platform", "arch", "device", "framework.python", "framework.source.identity")
+# A condition is left out of a table where these keys account for it.
+_CAUSES = {
+    "usable_cores": ("machine", "runtime"),
+    "emulated": ("machine", "platform", "arch"),
+    "container": ("runtime", "runtime.image"),
+    "framework.source.identity": ("framework.source",),
+    "lock": (*_INSTALL, "framework.recipe", "framework.recipe.sha256", "runtime"),
+    "build": _INSTALL,
+}
+# These are shown only where nothing else tells two points apart.
+_LAST_RESORT = (*OUTCOMES, "started_at")
+_DURATIONS = ("workload.item_cost", "workload.consumer_time", "measure.max_time")
+_NOT_WORTH_STATING = ("sha256", "_tolerance", "lock", "build", "usable_cores", "machine", "verify", *_LAST_RESORT)
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    def rank(name: str) -> tuple[int, int, str]:
+        if name in _LEADING:
+            return 0, _LEADING.index(name), name
+        return (3, _TRAILING.index(name), name) if name in _TRAILING else (1 + name.startswith(SHELL_PREFIX), 0, name)
+
+    return sorted(names, key=rank)
+
+
+def setting_text(name: str, value: Any) -> str:
+    try:
+        if name in _DURATIONS and value is not None:
+            return f"{value * 1000:g}ms" if 0 < value < 1 else f"{value:g}s"
+        return format_setting(name, value)[: 12 if name == "framework.source.identity" else None]
+    except (TypeError, ValueError, OverflowError):
+        return str(value)
+
+
+def assignments(settings: Settings, names: Iterable[str]) -> str:
+    pairs = ((name, settings.get(name)) for name in names)
+    return one_line(" ".join(f"{name}={setting_text(name, value)}" for name, value in pairs if value is not None))
+
+
+@dataclass(frozen=True)
+class Keys:
+    # Every key that has a value somewhere, and that value for each point.
+    columns: dict[str, list[Any]]
+    varying: list[str]
+    # Those of the varying keys that a table needs.
+    shown: list[str]
+
+    @property
+    def constant(self) -> Settings:
+        return {name: column[0] for name, column in self.columns.items() if name not in self.varying}
+
+    @property
+    def stated(self) -> Settings:
+        """The constant ones that a reader wants to know."""
+        return {name: value for name, value in self.constant.items() if not name.endswith(_NOT_WORTH_STATING)}
+
+    def tuples(self, names: Sequence[str]) -> Iterable[tuple[Any, ...]]:
+        count = len(self.columns["workload"])
+        columns = [self.columns.get(name) or [None] * count for name in names]
+        return zip(*columns, strict=True) if columns else itertools.repeat((), count)
+
+    def distinct(self, names: Sequence[str]) -> int:
+        return len(set(self.tuples(names)))
+
+    def follows(self, name: str, causes: Sequence[str]) -> bool:
+        return self.distinct([*causes, name]) == self.distinct(causes)
+
+
+def find_keys(points: Sequence[Settings]) -> Keys:
+    columns, varying = {}, []
+    names = in_order(set().union(*points))
+    # Visiting each point once is several times quicker than visiting all of them for each key.
+    rows = [list(map(settings.get, names)) for settings in points]
+    for name, column in zip(names, map(list, zip(*rows, strict=True)), strict=True):
+        if column.count(column[0]) < len(column):
+            varying.append(name)
+        if name in varying or column[0] is not None:
+            columns[name] = column
+    keys = Keys(columns, varying, [])
+    return Keys(columns, varying, in_order(_needed(keys)))
+
+
+def _needed(keys: Keys) -> list[str]:
+    asked = [name for name in keys.varying if name not in _CAUSES and name not in _LAST_RESORT]
+    # Only a key with a dot, or the version, can follow from another, and the search for those is slow.
+    shown = asked
+    if any("." in name or name == "version" for name in asked):
+        shown = varying_keys([dict(zip(asked, values, strict=True)) for values in set(keys.tuples(asked))])
+    for name, causes in _CAUSES.items():
+        if name in keys.varying:
+            # A run that never got an environment has no lock, which says nothing new.
+            known = {each for each in keys.tuples([name, *causes]) if each[0] is not None or name != "lock"}
+            if len(known) > len({each[1:] for each in known}):
+                shown.append(name)
+    distinct = keys.distinct(shown)
+    for name in keys.varying:
+        if distinct < len(keys.columns[name]) and (more := keys.distinct([*shown, name])) > distinct:
+            shown.append(name)
+            distinct = more
+    return shown

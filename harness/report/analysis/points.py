@@ -1,0 +1,208 @@
+"""Gathers runs into points. Only runs that agree in the request and in the conditions are rounds of one point."""
+
+import collections
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from harness.hashing import hash_data
+from harness.report.analysis.fields import mapping, number, plain, sequence
+from harness.report.analysis.machines import Machine, machine_of, short_names
+from harness.results.axes import flat_request
+from harness.results.reading import StoredRun
+from harness.results.rounds import across_rounds
+from harness.results.store import RecordData
+
+Settings = dict[str, Any]
+
+# Beside the request, these can change a result. `shell.NAME` stands for each variable of the calling shell.
+CONDITIONS = ("machine", "usable_cores", "emulated", "container", "lock", "build", "rigbench")
+# Known only for a run that got far enough.
+OUTCOMES = ("effective.device", "effective.dtype", "effective.threads", "found_batch")
+SHELL_PREFIX = "shell."
+_SHORTEST_S = 1e-9
+_SIMPLE = {str, int, float, type(None)}
+# An outlier lies this many robust standard deviations from the median, and at least this factor.
+_OUTLIER_DEVIATIONS, _OUTLIER_FACTOR = 3.5, 1.2
+_MAD_TO_DEVIATION = 1.4826
+_DESCRIBING = ("name", "cpu", "gpu", "cores", "usable_cores", "memory_bytes", "os", "kernel", "libc", "translated")
+
+
+class Point:
+    """The rounds of one request under one set of conditions, oldest first."""
+
+    def __init__(self, settings: Settings, machine: Machine, runs: list[StoredRun]) -> None:
+        self.settings, self.machine, self.runs = settings, machine, runs
+        statuses = [run.record["status"] for run in runs]
+        self.status: str = "wrong" if "wrong" in statuses else "ok" if "ok" in statuses else statuses[-1]
+        # Right and wrong answers are different work, so their times are not mixed either.
+        self.timed = [run for run in runs if run.record["status"] == self.status and run.record["timings"]]
+        # What the figures come from.
+        self.records = [run.record for run in self.timed or runs if run.record["status"] == self.status]
+        self.times: list[float] = [max(run.record["timings"]["median_s"], _SHORTEST_S) for run in self.timed]
+        self.median_s = self.times[0] if len(self.times) == 1 else statistics.median(self.times) if self.times else None
+        self.interval = self._interval()
+        self.outliers = [self.timed[place] for place in outlying(self.times)] if len(self.times) > 2 else []
+        self.marks: list[str] = []
+        self.reason: str | None = None
+        self._mark(statuses)
+
+    @property
+    def failed_rounds(self) -> list[StoredRun]:
+        return [run for run in self.runs if run.record["status"] != "ok"]
+
+    @property
+    def outcome(self) -> str:
+        """The status, with what else a reader must know before trusting the figures."""
+        return ", ".join(self.marks if self.status == "wrong" else [self.status, *self.marks])
+
+    @property
+    def explained(self) -> str:
+        return f"{self.outcome}: {self.reason}" if self.reason else self.outcome
+
+    def _interval(self) -> tuple[float, float] | None:
+        if len(self.times) != 1:
+            return across_rounds(self.times).ci95_s if self.times else None
+        ends = sequence(self.timed[0].record["timings"].get("ci95_s"))
+        return (ends[0], ends[1]) if len(ends) == 2 and number(ends[0]) and number(ends[1]) else None
+
+    def _mark(self, statuses: list[str]) -> None:
+        if self.status == "wrong":
+            self.marks.append("wrong")
+        for run in self.timed:
+            if run.record["correctness"].get("passed") is None and self.status == "ok":
+                self.marks.append("unchecked")
+                break
+        if self.timed and self.settings["emulated"]:
+            self.marks.append("emulated")
+        if self.outliers:
+            self.marks.append("outlier")
+        if statuses.count("ok") == len(statuses):
+            return
+        others = collections.Counter(status for status in statuses if status != self.status)
+        self.marks += [f"{count} of {len(statuses)} rounds {status}" for status, count in others.items()]
+        failed = [run.record for run in self.failed_rounds]
+        telling = [record for record in failed if record["status"] == self.status] or failed
+        self.reason = telling[-1]["reason"] or "The record gives no reason."
+
+
+def outlying(times: Sequence[float]) -> list[int]:
+    """The places of the rounds that lie far from the others."""
+    if max(times) <= min(times) * _OUTLIER_FACTOR:
+        return []
+    middle = statistics.median(times)
+    distances = [abs(math.log(time / middle)) for time in times]
+    reach = max(_OUTLIER_DEVIATIONS * _MAD_TO_DEVIATION * statistics.median(distances), math.log(_OUTLIER_FACTOR))
+    return [place for place, distance in enumerate(distances) if distance > reach]
+
+
+class _Circumstances:
+    """The conditions of runs. Thousands of runs share a few, so each is worked out once."""
+
+    def __init__(self) -> None:
+        self.found: list[tuple[Machine, Settings]] = []
+        self._places: dict[tuple[Any, ...], int] = {}
+        self._by_evidence: dict[str, int] = {}
+        self._latest: tuple[list[Any], int] = ([], 0)
+
+    def place_of(self, record: RecordData) -> int:
+        host, environment = record["host"], record["environment"]
+        lock = environment.get("lock_sha256")
+        evidence = [
+            *map(host.get, _DESCRIBING),
+            bool(host.get("slurm_job")),
+            host.get("container"),
+            host.get("variables"),
+            lock or environment.get("packages"),
+            environment.get("source"),
+            record.get("rigbench_version"),
+        ]
+        if evidence != self._latest[0]:
+            if (key := repr(evidence)) not in self._by_evidence:
+                machine, conditions = machine_of(host), _conditions(record)
+                self._by_evidence[key] = self._places.setdefault((machine, *conditions.items()), len(self.found))
+                if self._by_evidence[key] == len(self.found):
+                    self.found.append((machine, conditions))
+            self._latest = (evidence, self._by_evidence[key])
+        return self._latest[1]
+
+
+def _conditions(record: RecordData) -> Settings:
+    host, environment = record["host"], record["environment"]
+    packages, source = environment.get("packages"), mapping(environment.get("source"))
+    # An install of the user's own has no lock, and is known by its packages.
+    lock = environment.get("lock_sha256") or (hash_data(packages) if packages else None)
+    container = mapping(host.get("container"))
+    return {
+        "usable_cores": plain(host.get("usable_cores")),
+        "emulated": "yes" if host.get("translated") else None,
+        "container": ", ".join(str(container[name]) for name in sorted(container) if container[name]) or None,
+        "lock": str(lock)[:12] if lock else None,
+        "build": str(source.get("commit") or source.get("sha256") or "")[:12] or None,
+        "rigbench": plain(record.get("rigbench_version")),
+        **{
+            SHELL_PREFIX + name: plain(value)
+            for name, value in sorted(mapping(host.get("variables")).items())
+            if name != "SLURM_JOB_ID"
+        },
+    }
+
+
+def _outcome(record: RecordData) -> tuple[Any, ...]:
+    effective = record["effective"]
+    found = mapping(record["metrics"]).get("max_batch")
+    return plain(effective.get("device")), plain(effective.get("dtype")), plain(effective.get("threads")), plain(found)
+
+
+def _by_outcome(runs: list[StoredRun]) -> dict[tuple[Any, ...], list[StoredRun]]:
+    """A round that failed early joins the first that didn't."""
+    if len(runs) == 1:
+        return {_outcome(runs[0].record): runs}
+    usual = _outcome(next((run for run in runs if run.record["timings"]), runs[0]).record)
+    groups: dict[tuple[Any, ...], list[StoredRun]] = {}
+    for run in runs:
+        groups.setdefault(_outcome(run.record) if run.record["timings"] else usual, []).append(run)
+    return groups
+
+
+def gather(*stores: Sequence[StoredRun], each_run: bool = False) -> list[list[Point]]:
+    """The points of each list of runs. Machines have the same names in all of them."""
+    circumstances = _Circumstances()
+    grouped = [_grouped(runs, circumstances, each_run) for runs in stores]
+    names = short_names(machine for machine, _ in circumstances.found)
+    stated = [{"machine": names[machine], **conditions} for machine, conditions in circumstances.found]
+    return [
+        [
+            Point(
+                {**request, **stated[place], **dict(zip(OUTCOMES, outcome, strict=True))},
+                circumstances.found[place][0],
+                rounds,
+            )
+            for request, place, runs in groups
+            for outcome, rounds in _by_outcome(runs).items()
+        ]
+        for groups in grouped
+    ]
+
+
+def _grouped(
+    runs: Sequence[StoredRun], circumstances: _Circumstances, each_run: bool
+) -> list[tuple[Settings, int, list[StoredRun]]]:
+    groups: dict[tuple[frozenset[Any], int], tuple[Settings, int, list[StoredRun]]] = {}
+    for run in runs:
+        record = run.record
+        request, place = _cell_sized(flat_request(record["request"])), circumstances.place_of(record)
+        if each_run:
+            request["started_at"] = record["started_at"]
+        else:
+            del request["round"]
+        # The request itself is the key, and not its id, since a record may have been edited.
+        groups.setdefault((frozenset(request.items()), place), (request, place, []))[2].append(run)
+    return list(groups.values())
+
+
+def _cell_sized(request: Settings) -> Settings:
+    if _SIMPLE.issuperset(map(type, request.values())):
+        return request
+    return {name: plain(value) for name, value in request.items()}

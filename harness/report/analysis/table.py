@@ -1,0 +1,211 @@
+"""Lays points out in rows and columns. A cell holds one point, so nothing is averaged to make it fit."""
+
+import collections
+import functools
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from harness.errors import UsageError
+from harness.report.analysis.figures import Figure
+from harness.report.analysis.keys import Keys, setting_text
+from harness.report.analysis.points import Point
+from harness.report.text import format_number
+
+Values = tuple[Any, ...]
+
+_MOST_CELLS = 2_000_000
+_MOST_COLUMNS = 2_000
+_MOST_ROW_KEYS = 6
+OTHER_SETTINGS = "other settings"
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A figure in the unit that suits this table."""
+
+    figure: Figure
+    unit: str
+    factor: float
+    # For each point, in the record's unit.
+    values: list[Any]
+
+    @property
+    def heading(self) -> str:
+        return f"{self.figure.title} ({self.unit})" if self.unit else self.figure.title
+
+    @property
+    def is_text(self) -> bool:
+        return self.figure.unit == "text"
+
+    @functools.cached_property
+    def texts(self) -> list[str]:
+        factor = self.factor
+        if self.is_text:
+            return ["-" if value is None else str(value) for value in self.values]
+        if self.figure.name == "interval":
+            return [
+                f"{format_number(ends[0] * factor)} to {format_number(ends[1] * factor)}" if ends else "-"
+                for ends in self.values
+            ]
+        if self.unit in ("", "examples") and all(value is None or value % 1 == 0 for value in self.values):
+            return ["-" if value is None else f"{value:,.0f}" for value in self.values]
+        return ["-" if value is None else format_number(value * factor) for value in self.values]
+
+
+def _measure(figure: Figure, points: Sequence[Point]) -> Measure:
+    of = figure.of
+    values = [of(point) if point.timed else None for point in points]
+    if figure.unit == "bytes":
+        return Measure(figure, "MiB", 2**-20, values)
+    if figure.unit == "s":
+        # The interval must have the median's unit.
+        times = [point.times[0] for point in points if point.times] if figure.name in ("median", "interval") else values
+        if min(filter(None, times), default=0) < 0.1:
+            return Measure(figure, "ms", 1000, values)
+    return Measure(figure, "" if figure.unit == "text" else figure.unit, 1, values)
+
+
+@dataclass(frozen=True)
+class Table:
+    points: list[Point]
+    row_keys: list[str]
+    column_keys: list[str]
+    # The values of the column keys. Each of these has a column for every measure.
+    groups: list[Values]
+    measures: list[Measure]
+    # The values of the row keys, and for each group the place of its point, or None.
+    rows: list[tuple[Values, list[int | None]]]
+    # The last few row keys, with the value that most rows have. For readers they share one column of exceptions.
+    usual: dict[str, Any]
+
+    @property
+    def row_headings(self) -> list[str]:
+        return [*self.row_keys[: -len(self.usual)], OTHER_SETTINGS] if self.usual else self.row_keys
+
+    @functools.cached_property
+    def key_labels(self) -> list[tuple[str, ...]]:
+        """For each row, one for each row key."""
+        return _labels(self.row_keys, [values for values, _ in self.rows])
+
+    @functools.cached_property
+    def row_labels(self) -> list[tuple[str, ...]]:
+        """For each row, one for each row heading."""
+        labels = self.key_labels
+        if not (count := len(self.usual)):
+            return labels
+        exceptions = {
+            tail: " ".join(
+                f"{key}={label}"
+                for (key, usual), value, label in zip(self.usual.items(), tail, names[-count:], strict=True)
+                if value != usual
+            )
+            for tail, names in {
+                values[-count:]: names for (values, _), names in zip(self.rows, labels, strict=True)
+            }.items()
+        }
+        return [
+            (*names[:-count], exceptions[values[-count:]]) for (values, _), names in zip(self.rows, labels, strict=True)
+        ]
+
+    @functools.cached_property
+    def group_labels(self) -> list[tuple[str, ...]]:
+        return _labels(self.column_keys, self.groups)
+
+    @functools.cached_property
+    def has_status_column(self) -> bool:
+        """Where a row holds several points, each carries its own marks instead."""
+        return not self.column_keys and any(point.status != "ok" or point.marks for point in self.points)
+
+    @functools.cached_property
+    def group_names(self) -> list[list[str]]:
+        """The labels, with the key where a bare value would not say what it is."""
+        return [
+            [
+                label if isinstance(value, str) and label[:1].isalpha() and "." not in key else f"{key}={label}"
+                for key, value, label in zip(self.column_keys, values, labels, strict=True)
+            ]
+            for values, labels in zip(self.groups, self.group_labels, strict=True)
+        ]
+
+    def group_titles(self) -> list[str]:
+        return [" ".join(names) for names in self.group_names]
+
+
+def labels_for(key: str, values: Iterable[Any]) -> dict[Any, str]:
+    """Rounded for reading, unless that would make two values look alike."""
+    labels = {value: setting_text(key, value) for value in values}
+    if len(set(labels.values())) < len(labels):
+        return {value: "-" if value is None else str(value) for value in labels}
+    return labels
+
+
+def _labels(keys: Sequence[str], rows: Sequence[Values]) -> list[tuple[str, ...]]:
+    if not keys:
+        return [()] * len(rows)
+    columns = list(zip(*rows, strict=True))
+    found = (map(labels_for(key, set(column)).get, column) for key, column in zip(keys, columns, strict=True))
+    return list(zip(*found, strict=True))
+
+
+def natural(value: Any) -> tuple[Any, ...]:
+    """Orders numbers by size, 1.9 before 1.16, and the unknown first."""
+    if not isinstance(value, str):
+        return (0,) if value is None else (1, value)
+    return 2, [(len(part), part) if place % 2 else (0, part) for place, part in enumerate(re.split(r"(\d+)", value))]
+
+
+def order_of(rows: Sequence[Values]) -> Callable[[Values], list[int]]:
+    ranks = [
+        {value: rank for rank, value in enumerate(sorted(set(column), key=natural))}
+        for column in zip(*rows, strict=True)
+    ]
+    return lambda values: list(map(dict.__getitem__, ranks, values))
+
+
+def _axes(keys: Keys, rows: Sequence[str], columns: Sequence[str]) -> tuple[list[str], list[str]]:
+    """A varying key that was not asked for goes with the columns if it follows from them, and else with the rows."""
+    if both := [key for key in rows if key in columns]:
+        raise UsageError(f"{both[0]} is in both the rows and the columns. Take it out of one.")
+    down, across = list(rows), list(columns)
+    for key in keys.shown:
+        if key not in down and key not in across:
+            (across if columns and keys.follows(key, columns) else down).append(key)
+    return down, across
+
+
+def _usual(keys: Keys, down: Sequence[str], chosen: Sequence[str]) -> dict[str, Any]:
+    """A store of several studies has many keys that matter in only a few rows each."""
+    if len(down) <= _MOST_ROW_KEYS:
+        return {}
+    minor = [key for key in down if key not in chosen and ("." in key or key in ("platform", "arch", "seed", "lock"))]
+    commonest = {key: collections.Counter(keys.columns[key]).most_common(1)[0] for key in minor}
+    usual = {key: value for key, (value, count) in commonest.items() if count > len(keys.columns[key]) / 2}
+    return usual if len(usual) > 1 else {}
+
+
+def lay_out(
+    points: list[Point], keys: Keys, rows: Sequence[str], columns: Sequence[str], figures: Sequence[Figure]
+) -> Table:
+    down, across = _axes(keys, rows, columns)
+    usual = _usual(keys, down, rows)
+    down = [*(key for key in down if key not in usual), *usual]
+    row_values, group_values = list(keys.tuples(down)), list(keys.tuples(across))
+    groups = list(set(group_values))
+    groups.sort(key=order_of(groups))
+    width = len(groups) * len(figures)
+    if width > _MOST_COLUMNS or width * len(set(row_values)) > _MOST_CELLS:
+        raise UsageError(f"That table would have {width:,} columns. Move a key to the rows, or filter with --where.")
+    group_places = {values: place for place, values in enumerate(groups)}
+    lines: list[tuple[Values, list[int | None]]] = []
+    open_lines: dict[Values, list[int | None]] = {}
+    for place, (row, group) in enumerate(zip(row_values, group_values, strict=True)):
+        cells = open_lines.get(row)
+        if cells is None or cells[group_places[group]] is not None:
+            cells = open_lines[row] = [None] * len(groups)
+            lines.append((row, cells))
+        cells[group_places[group]] = place
+    order = order_of(row_values)
+    lines.sort(key=lambda line: order(line[0]))
+    return Table(points, down, across, groups, [_measure(figure, points) for figure in figures], lines, usual)

@@ -1,0 +1,1 @@
+"""Pairs the points of two sides, and judges each pair."""

@@ -1,0 +1,252 @@
+"""Compares two sets of points: verdicts, what else differs, and whether a gate opens."""
+
+import collections
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.errors import UsageError
+from harness.report.analysis.commands import Commands
+from harness.report.analysis.fields import number
+from harness.report.analysis.filters import Filters, find_key, keys_in, meant_values, no_such_value, select
+from harness.report.analysis.findings import Outlier, find_outliers
+from harness.report.analysis.keys import find_keys, in_order, setting_text
+from harness.report.analysis.points import Point, gather
+from harness.report.analysis.stores import Store, open_stores
+from harness.report.analysis.table import order_of
+from harness.report.compare.pairing import Pair, follows_from, may_differ, pair_up
+from harness.report.compare.verdicts import ALPHA, MIN_EFFECT, SLOWER, TOO_FEW, Judgement, are_interleaved, judge
+from harness.report.text import counted, first_few, one_line
+from harness.results.reading import StoredRun
+
+_CHANGES_THE_WORK = ("batch", "workload.batches", "workload.items")
+
+
+@dataclass(frozen=True)
+class Sides:
+    base: list[Point]
+    new: list[Point]
+    names: tuple[str, str]
+    # The key that is compared, if the sides are two of its values.
+    by: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def two_stores(base: Store, new: Store, filters: Filters, problems: list[str]) -> Sides:
+    runs, notes = [open_stores([store], problems) for store in (base, new)], []
+    if shared := _shared(runs[0], runs[1]):
+        notes.append(f"The stores share {counted(len(shared), 'run')}.")
+        for side, whole in enumerate(runs):
+            if own := [run for run in whole if _identity(run) not in shared]:
+                runs[side] = own
+                notes[0] += f" {('BASE', 'NEW')[side]} is taken without them."
+    ours, theirs = select(gather(*runs), filters, problems)
+    return Sides(ours, theirs, (str(base), str(new)), notes=notes)
+
+
+def _identity(run: StoredRun) -> tuple[str, str, str]:
+    return run.record["started_at"], run.record["sweep_id"], run.record["point_id"]
+
+
+def _shared(base: list[StoredRun], new: list[StoredRun]) -> set[tuple[str, str, str]]:
+    """Where one store lies inside the other, or began as its copy. Stores that only overlap are taken as they are."""
+    records = {_identity(run): run.record for run in base}
+    shared = {_identity(run) for run in new if records.get(_identity(run)) == run.record}
+    return shared if len(shared) in (len(base), len(new)) else set()
+
+
+def two_values(stores: Sequence[Store], by: tuple[str, list[str]], filters: Filters, problems: list[str]) -> Sides:
+    if len(by[1]) != 2:
+        raise UsageError(one_line(f"--by takes two values, the base first: --by {by[0]}=A,B."))
+    [points] = select(gather(open_stores(stores, problems)), filters, problems)
+    key = find_key(by[0], keys_in(points))
+    present = {point.settings.get(key) for point in points}
+    meant = [meant_values(key, written, present) for written in by[1]]
+    for written, values in zip(by[1], meant, strict=True):
+        if not values:
+            raise no_such_value(key, written, present)
+    if both := meant[0] & meant[1]:
+        same = setting_text(key, both.pop())
+        raise UsageError(one_line(f"'{by[1][0]}' and '{by[1][1]}' both mean {key}={same}. Give two different values."))
+    base, new = ([point for point in points if point.settings.get(key) in values] for values in meant)
+    first, second = (f"{key}={first_few(sorted(setting_text(key, each) for each in values))}" for values in meant)
+    return Sides(base, new, (first, second), key)
+
+
+@dataclass(frozen=True)
+class Match:
+    base: Point
+    new: Point
+    # By key: the two values.
+    differences: dict[str, tuple[Any, Any]]
+    # None unless both sides have timings of right answers.
+    judgement: Judgement | None
+    interleaved: bool
+
+    @property
+    def status_changed(self) -> bool:
+        return _statuses(self.base) != _statuses(self.new)
+
+    @property
+    def no_longer_runs(self) -> bool:
+        """A round that was stopped from outside says nothing about the point."""
+        worked = self.base.status in ("ok", "prepared")
+        return worked and bool(_statuses(self.new) - _statuses(self.base) - {"ok", "interrupted"})
+
+
+def _statuses(point: Point) -> set[str]:
+    return {run.record["status"] for run in point.runs}
+
+
+def _can_be_judged(pair: Pair) -> bool:
+    return all(point.status == "ok" and point.times for point in pair)
+
+
+def _times(point: Point) -> list[float]:
+    """A search that finds a larger batch has longer steps without being slower."""
+    batch = number(point.settings["found_batch"]) or 0
+    return [time / batch for time in point.times] if batch > 0 else point.times
+
+
+def _telling_keys(*sides: Sequence[Point]) -> list[str]:
+    """What tells the points of one side apart."""
+    found = (find_keys([point.settings for point in dict.fromkeys(side)]) for side in sides if side)
+    return in_order({key for keys in found for key in keys.shown})
+
+
+@dataclass(frozen=True)
+class Gate:
+    percent: float
+    exit_status: int
+    message: str
+
+
+class Comparison:
+    def __init__(
+        self, sides: Sides, ignored: Sequence[str] = (), alpha: float = ALPHA, min_effect: float | None = None
+    ) -> None:
+        """Unless it is given, a minimum effect applies only to sides that were not interleaved."""
+        self.sides, self.alpha, self.min_effect = sides, alpha, min_effect
+        everything = [*sides.base, *sides.new]
+        self._compared = [sides.by] if sides.by else []
+        present = keys_in(everything)
+        pairs = pair_up(sides.base, sides.new, [*self._compared, *(find_key(key, present) for key in ignored)])
+        self.judged = sum(map(_can_be_judged, pairs))
+        self.paired = list(dict.fromkeys(point for pair in pairs for point in pair))
+        self.keys = find_keys([point.settings for point in self.paired or everything])
+        self.label_keys = _telling_keys(*zip(*pairs, strict=True))
+        self.matches = self._sorted([self._match(pair) for pair in pairs])
+        paired = set(self.paired)
+        self.only_in_base = [point for point in sides.base if point not in paired]
+        self.only_in_new = [point for point in sides.new if point not in paired]
+
+    @property
+    def alpha_each(self) -> float:
+        """Bonferroni's correction, which keeps every interval in step with its verdict."""
+        return self.alpha / max(self.judged, 1)
+
+    @functools.cached_property
+    def naming_keys(self) -> list[str]:
+        """Enough for the points without a partner too."""
+        return _telling_keys(self.sides.base, self.sides.new)
+
+    def _sorted(self, matches: list[Match]) -> list[Match]:
+        def values(match: Match) -> tuple[Any, ...]:
+            return tuple(point.settings.get(key) for point in (match.base, match.new) for key in self.label_keys)
+
+        order = order_of(list(map(values, matches)))
+        return sorted(matches, key=lambda match: order(values(match)))
+
+    def _match(self, pair: Pair) -> Match:
+        base, new = pair
+        values = ((key, base.settings.get(key), new.settings.get(key)) for key in self.keys.varying)
+        # What a failed run didn't get far enough to record is no difference.
+        reached = base.timed and new.timed
+        differences = {
+            key: (ours, theirs)
+            for key, ours, theirs in values
+            if ours != theirs
+            and not follows_from(key, self._compared)
+            and (reached or None not in (ours, theirs) or not key.startswith(("effective.", "lock", "found_batch")))
+        }
+        for key in [key for key in differences if key.startswith("effective.")]:
+            if key.removeprefix("effective.") in differences:
+                del differences[key]
+        if not _can_be_judged(pair):
+            return Match(base, new, differences, None, False)
+        starts = [[run.record["started_at"] for run in point.timed] for point in pair]
+        interleaved = are_interleaved(*starts)
+        min_effect = self.min_effect if self.min_effect is not None else 0 if interleaved else MIN_EFFECT
+        return Match(base, new, differences, judge(_times(base), _times(new), self.alpha_each, min_effect), interleaved)
+
+    def differences(self) -> list[tuple[str, Any, Any, int]]:
+        """Each key with its two values, and the number of points that it concerns."""
+        counts = collections.Counter(
+            (key, *values) for match in self.matches for key, values in match.differences.items()
+        )
+        return [(key, ours, theirs, count) for (key, ours, theirs), count in counts.items()]
+
+    def how_to_pair(self) -> str:
+        """For sides that have no point in common."""
+        if not (self.sides.base and self.sides.new):
+            return "The filters leave one side empty. Leave one out."
+        apart = [
+            key
+            for key in self.keys.shown
+            if key != self.sides.by
+            and not {p.settings.get(key) for p in self.sides.base} & {p.settings.get(key) for p in self.sides.new}
+        ]
+        if not (strict := [key for key in apart if not may_differ(key)]):
+            return "Measure the same points on both sides, or pick among the candidates with --where."
+        return one_line(f"The sides differ in {', '.join(strict)}. To compare anyway, add --ignore {','.join(strict)}.")
+
+    def outliers(self) -> list[Outlier]:
+        commands, found = Commands(), []
+        for side, name in enumerate(self.sides.names):
+            points = dict.fromkeys((match.base, match.new)[side] for match in self.matches)
+            found += find_outliers(points, self.label_keys, commands, prefix=name)
+        return found
+
+    def notes(self) -> list[str]:
+        notes = list(self.sides.notes)
+        judged = [(match, match.judgement) for match in self.matches if match.judgement]
+        apart = [match for match, judgement in judged if not match.interleaved and judgement.verdict != TOO_FEW]
+        if self.min_effect is not None:
+            notes.append(f"A verdict needs a difference of more than {self.min_effect * 100:g}%.")
+        elif apart:
+            notes.append(
+                f"At {counted(len(apart), 'point')} the sides were not interleaved. Machines drift, so there a verdict "
+                f"needs the whole interval to lie beyond {MIN_EFFECT:.0%} (--min-effect)."
+            )
+        if needed := max((judgement.rounds_needed or 0 for _, judgement in judged), default=0):
+            notes.append(f"For a verdict on {counted(self.judged, 'point')}, measure both sides with rounds={needed}.")
+        if any(self.sides.by == key or key in match.differences for match, _ in judged for key in _CHANGES_THE_WORK):
+            notes.append("The sides do different amounts of work in a step. `report` shows their FPS.")
+        if any(match.base.settings["found_batch"] for match, _ in judged):
+            notes.append("For workload=max_batch the ratio is that of the time per example.")
+        return notes
+
+    def gate(self, percent: float) -> Gate:
+        """A failure that is certain counts even if other points can't be judged."""
+        judgements = [match.judgement for match in self.matches if match.judgement]
+        slower = sum(each.verdict == SLOWER and each.ratio > 1 + percent / 100 for each in judgements)
+        failures = {
+            f"slower by more than {percent:g}%": slower,
+            "no longer running": sum(match.no_longer_runs for match in self.matches),
+        }
+        if any(failures.values()):
+            return Gate(percent, 1, f"Failed: {_listed(failures)}.")
+        worked = [match for match in self.matches if match.base.status == "ok"]
+        gaps = {
+            "with too few rounds": sum(each.verdict == TOO_FEW for each in judgements),
+            "without timings in NEW": sum(not match.judgement and not match.no_longer_runs for match in worked),
+            "only in BASE (measure it, or leave it out with --where)": sum(p.status == "ok" for p in self.only_in_base),
+        }
+        if any(gaps.values()) or not judgements:
+            return Gate(percent, 2, f"Too little to judge: {_listed(gaps) or 'no point has timings on both sides'}.")
+        return Gate(percent, 0, f"Passed: no point was found slower by more than {percent:g}%.")
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return "; ".join(f"{counted(count, 'point')} {what}" for what, count in counts.items() if count)

@@ -1,0 +1,177 @@
+"""A comparison as text, and as JSON."""
+
+import collections
+import dataclasses
+from typing import Any
+
+from harness.report.analysis.figures import FIGURES
+from harness.report.analysis.findings import warnings_of
+from harness.report.analysis.keys import assignments, setting_text
+from harness.report.analysis.points import Point
+from harness.report.compare.comparison import Comparison, Gate, Match
+from harness.report.formats.exports import as_json
+from harness.report.formats.grid import Grid
+from harness.report.formats.terminal import draw, outlier_section, paragraph, section
+from harness.report.text import counted, format_number
+
+NOT_COMPARED = "not compared"
+_MOST_LISTED = 30
+
+
+def _verdict(match: Match) -> str:
+    return match.judgement.verdict if match.judgement else NOT_COMPARED
+
+
+def _ratio(value: float) -> str:
+    return f"{value:.3f}" if 0.0995 <= value < 9.9995 else format_number(value)
+
+
+def _time(point: Point, factor: float) -> str:
+    if point.median_s is None:
+        return point.status
+    marks = [mark for mark in point.marks if mark in ("wrong", "emulated")]
+    return (f"({', '.join(marks)}) " if marks else "") + format_number(point.median_s * factor)
+
+
+def _row(match: Match, keys: list[str], factor: float) -> list[str]:
+    pair = (match.base, match.new)
+    labels = [" -> ".join(dict.fromkeys(setting_text(key, point.settings.get(key)) for point in pair)) for key in keys]
+    ratio, interval = "-", "-"
+    if judgement := match.judgement:
+        ratio = _ratio(judgement.ratio)
+        interval = "-".join(map(_ratio, judgement.interval or ())) or "-"
+    return [*labels, ratio, interval, _verdict(match), *(_time(point, factor) for point in pair)]
+
+
+def _rounds(match: Match) -> str:
+    return " and ".join(dict.fromkeys(str(len(point.times)) for point in (match.base, match.new)))
+
+
+def _round_counts(comparison: Comparison) -> set[str]:
+    return {_rounds(match) for match in comparison.matches if match.judgement}
+
+
+def _table(comparison: Comparison, width: int | None) -> str:
+    keys, matches = comparison.label_keys, comparison.matches
+    quickest = min((time for match in matches for time in match.base.times + match.new.times), default=0)
+    unit, factor = ("(ms)", 1000) if quickest < 0.1 else ("(s)", 1)
+    headings = [["ratio"], ["interval"], ["verdict"], ["base", unit], ["new", unit]]
+    numeric = [*[False] * len(keys), True, True, False, True, True]
+    rows = [_row(match, keys, factor) for match in matches]
+    if len(_round_counts(comparison)) > 1:
+        headings.append(["rounds"])
+        numeric.append(True)
+        rows = [[*row, _rounds(match)] for row, match in zip(rows, matches, strict=True)]
+    return draw(Grid([*([key] for key in keys), *headings], rows, numeric, len(keys)), width)
+
+
+def _name(point: Point, keys: list[str]) -> str:
+    return assignments(point.settings, keys or ["model", "workload", "framework", "dtype", "batch"])
+
+
+def _listing(title: str, lines: list[str]) -> str:
+    more = [f"And {len(lines) - _MOST_LISTED:,} more, which --json lists."] if len(lines) > _MOST_LISTED else []
+    return section(title, (paragraph(line, "  ", "  ") for line in [*lines[:_MOST_LISTED], *more]))
+
+
+def _differences(comparison: Comparison) -> list[str]:
+    machines = {p.settings["machine"]: p.machine for match in comparison.matches for p in (match.base, match.new)}
+
+    def shown(key: str, value: Any) -> str:
+        return f"{value} [{machines[value].description}]" if key == "machine" else setting_text(key, value)
+
+    return [
+        f"{key}: {shown(key, ours)} -> {shown(key, theirs)}"
+        + (f" ({counted(count, 'point')})" if count < len(comparison.matches) else "")
+        for key, ours, theirs, count in comparison.differences()
+    ]
+
+
+def _method(comparison: Comparison) -> str:
+    many = f" for all {comparison.judged:,} points together" if comparison.judged > 1 else ""
+    counts = _round_counts(comparison)
+    rounds = f" Rounds a side: {counts.pop()}." if len(counts) == 1 else ""
+    return (
+        "The ratio is the new step time over the base's, so above 1 is slower. "
+        f"The confidence is {(1 - comparison.alpha) * 100:g}%{many}.{rounds}"
+    )
+
+
+def comparison_text(comparison: Comparison, gate: Gate | None, width: int | None) -> str:
+    sides, stated = comparison.sides, comparison.keys.stated
+    changes = [
+        f"{_name(match.new, comparison.label_keys)}: {match.base.outcome} -> {match.new.explained}"
+        for match in comparison.matches
+        if match.status_changed
+    ]
+    lonely = {"base": comparison.only_in_base, "new": comparison.only_in_new}
+    verdicts = collections.Counter(map(_verdict, comparison.matches))
+    tally = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())
+    heading = [f"Base: {sides.names[0]}", f"New: {sides.names[1]}", f"Throughout: {assignments(stated, stated)}"]
+    blocks = [
+        "\n".join(map(paragraph, heading)),
+        _table(comparison, width) if comparison.matches else "",
+        _listing("What else differs:", _differences(comparison)),
+        _listing("Changes of status:", changes),
+        *(
+            _listing(
+                f"Without a partner, only in {side}:",
+                [f"{_name(p, comparison.naming_keys)} ({p.status})" for p in points],
+            )
+            for side, points in lonely.items()
+        ),
+        outlier_section(comparison.outliers()),
+        _listing("Warnings:", warnings_of(comparison.paired)),
+        "\n".join(
+            paragraph(note, hanging="") for note in [_method(comparison), *comparison.notes()] if comparison.judged
+        ),
+        "\n".join(map(paragraph, filter(None, [tally and f"Verdicts: {tally}.", gate.message if gate else ""]))),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _described(point: Point) -> dict[str, Any]:
+    return {
+        "status": point.status,
+        "marks": point.marks,
+        "reason": point.reason,
+        "median_s": point.median_s,
+        "batch_fps": FIGURES["batch_fps"].of(point),
+        "rounds": len(point.times),
+        "settings": {key: value for key, value in point.settings.items() if value is not None},
+    }
+
+
+def _match_data(match: Match, keys: list[str]) -> dict[str, Any]:
+    unjudged = {"ratio": None, "interval": None, "p_value": None, "verdict": NOT_COMPARED, "rounds_needed": None}
+    return {
+        "point": {key: match.new.settings.get(key) for key in keys},
+        **(dataclasses.asdict(match.judgement) if match.judgement else unjudged),
+        "interleaved": match.interleaved,
+        "status_changed": match.status_changed,
+        "differences": match.differences,
+        "base": _described(match.base),
+        "new": _described(match.new),
+    }
+
+
+def comparison_json(comparison: Comparison, gate: Gate | None, problems: list[str]) -> str:
+    return as_json(
+        {
+            "base": comparison.sides.names[0],
+            "new": comparison.sides.names[1],
+            "alpha": comparison.alpha,
+            "alpha_per_point": comparison.alpha_each,
+            "points": [_match_data(match, comparison.label_keys) for match in comparison.matches],
+            "differences": [
+                dict(zip(("key", "base", "new", "points"), each, strict=True)) for each in comparison.differences()
+            ],
+            "only_in_base": list(map(_described, comparison.only_in_base)),
+            "only_in_new": list(map(_described, comparison.only_in_new)),
+            "outliers": list(map(dataclasses.asdict, comparison.outliers())),
+            "warnings": warnings_of(comparison.paired),
+            "notes": comparison.notes(),
+            "skipped": problems,
+            "gate": gate and dataclasses.asdict(gate),
+        }
+    )

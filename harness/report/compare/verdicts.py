@@ -1,0 +1,104 @@
+"""Judges two sets of rounds by the Mann-Whitney test. The ratio and its interval are those that belong to that test."""
+
+import bisect
+import functools
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from harness.report.analysis.points import outlying
+
+FASTER, SLOWER, NO_DIFFERENCE, TOO_FEW = "faster", "slower", "no difference found", "too few rounds"
+ALPHA = 0.01
+MIN_EFFECT = 0.05
+# Above this many pairs of rounds, the normal approximation is as good and far quicker.
+_MOST_EXACT = 2500
+
+
+@dataclass(frozen=True)
+class Judgement:
+    # New time over base time: the median of the ratios of all pairs of rounds (Hodges-Lehmann).
+    ratio: float
+    interval: tuple[float, float] | None
+    # Two-sided, and not corrected for the number of points.
+    p_value: float
+    verdict: str
+    # For each side, with `too few rounds`.
+    rounds_needed: int | None = None
+
+
+@functools.cache
+def _p_value(upsets: int, base: int, new: int) -> float:
+    """Of at most so many pairs in one order, if the sides don't differ. SciPy wants samples, so these are made up."""
+    above, beaten = divmod(upsets, base)
+    ranks = [base] * above + [beaten] + [0] * (new - above - 1)
+    others = [rank - 1 + (place + 1) / (new + 1) for place, rank in enumerate(ranks)]
+    method = "exact" if base * new <= _MOST_EXACT or min(base, new) < 3 else "asymptotic"
+    return float(stats.mannwhitneyu(range(base), others, method=method).pvalue)
+
+
+@functools.cache
+def _upsets_allowed(base: int, new: int, alpha: float) -> int:
+    """The most pairs that may contradict a verdict. It is -1 if even none would not be enough."""
+    counts = range(base * new // 2 + 1)
+    return bisect.bisect_right(counts, alpha, key=lambda upsets: _p_value(upsets, base, new)) - 1
+
+
+def rounds_needed(alpha: float, outliers: int = 0) -> int:
+    """The fewest a side that can give a verdict, even if so many of them contradict it."""
+    return next(count for count in itertools.count(2) if _upsets_allowed(count, count, alpha) >= outliers * count)
+
+
+def judge(base: Sequence[float], new: Sequence[float], alpha: float, min_effect: float = 0) -> Judgement:
+    """From each round's median time. A verdict needs the whole interval to lie beyond the minimum effect."""
+    ratios = np.sort(np.divide.outer(new, base), axis=None)
+    ratio = float(np.median(ratios))
+    # A tie counts against either verdict.
+    upsets = min(int((ratios <= 1).sum()), int((ratios >= 1).sum()), len(ratios) // 2)
+    p_value = _p_value(upsets, len(base), len(new))
+    if (allowed := _upsets_allowed(len(base), len(new), alpha)) < 0:
+        return Judgement(ratio, _rough_interval(base, new, alpha), p_value, TOO_FEW, rounds_needed(alpha))
+    low, high = float(ratios[allowed]), float(ratios[-1 - allowed])
+    if low > 1 + min_effect or high < 1 / (1 + min_effect):
+        return Judgement(ratio, (low, high), p_value, SLOWER if low > 1 else FASTER)
+    if (outliers := _outliers_in_the_way(base, new, max(min_effect, MIN_EFFECT))) and low <= 1 <= high:
+        needed = max(rounds_needed(alpha, outliers), min(len(base), len(new)) + 1)
+        return Judgement(ratio, (low, high), p_value, TOO_FEW, needed)
+    return Judgement(ratio, (low, high), p_value, NO_DIFFERENCE)
+
+
+def _outliers_in_the_way(base: Sequence[float], new: Sequence[float], gap: float) -> int:
+    """How many outliers there are, if the sides would be clearly apart without them. Else 0."""
+    kept = [np.delete(times, outlying(times)) for times in (base, new)]
+    lower, upper = sorted(kept, key=min)
+    return len(base) + len(new) - len(lower) - len(upper) if min(upper) > max(lower) * (1 + gap) else 0
+
+
+def _rough_interval(base: Sequence[float], new: Sequence[float], alpha: float) -> tuple[float, float] | None:
+    """Student's, on the logarithms, for rounds too few for ranks. It is shown, and decides nothing."""
+    if min(len(base), len(new)) < 2:
+        return None
+    sides = [[math.log(time) for time in times] for times in (base, new)]
+    centre = statistics.fmean(sides[1]) - statistics.fmean(sides[0])
+    error = math.sqrt(sum(statistics.variance(side) / len(side) for side in sides))
+    reach = min(_student(alpha, min(len(base), len(new)) - 1) * error, 50)
+    return math.exp(centre - reach), math.exp(centre + reach)
+
+
+@functools.cache
+def _student(alpha: float, freedom: int) -> float:
+    return float(stats.t.isf(alpha / 2, freedom))
+
+
+def are_interleaved(base: Sequence[str], new: Sequence[str]) -> bool:
+    """From the rounds' starting times: the sides took turns, and neither ran mostly before the other."""
+    turns = [side for _, side in sorted([*((time, 0) for time in base), *((time, 1) for time in new)])]
+    changes = sum(one != other for one, other in itertools.pairwise(turns))
+    ordered = sorted(base)
+    base_first = sum(bisect.bisect(ordered, time) for time in new) / (len(base) * len(new))
+    return changes >= max(2, 0.75 * min(len(base), len(new))) and 0.25 <= base_first <= 0.75

@@ -1,0 +1,1 @@
+"""A report as text, Markdown, a page, a workbook, CSV, JSON or a DataFrame."""

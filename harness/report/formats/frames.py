@@ -1,0 +1,81 @@
+"""Stores as pandas DataFrames."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from harness.report.analysis.figures import every_figure
+from harness.report.analysis.filters import as_filters, names_in
+from harness.report.analysis.overview import Layout, Overview
+from harness.report.analysis.stores import Store
+from harness.report.formats.exports import table_columns
+from harness.results.reading import collector_paused
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Names = str | Iterable[str] | None
+
+
+def _overview(stores: Iterable[Store], where: Mapping[str, Any] | None, layout: Layout, each_run: bool) -> Overview:
+    problems: list[str] = []
+    try:
+        return Overview(stores, as_filters(where), layout, problems, each_run=each_run)
+    finally:
+        for problem in problems:
+            warnings.warn(problem, stacklevel=3)
+
+
+def load(*stores: Store, where: Mapping[str, Any] | None = None, each_run: bool = False) -> "pd.DataFrame":
+    """A row for each point, or for each run, and a column for each key and figure.
+
+    `where` maps keys to a value or to a list of them. A file that can't be read gives a warning. A bad argument
+    or an empty store raises UsageError.
+    """
+    # Importing pandas takes longer than most reports, so the commands do without it.
+    import pandas as pd
+
+    with collector_paused():
+        overview = _overview(stores, where, Layout(), each_run)
+        frame = pd.DataFrame(overview.tidy)
+    figures = [figure.column for figure in every_figure(overview.points) if figure.unit != "text"]
+    # A figure that no run has would otherwise be a column of objects.
+    unknown = [
+        name for name in (*figures, "interval_low_s", "interval_high_s") if name in frame and frame[name].isna().all()
+    ]
+    return frame.astype(dict.fromkeys(unknown, float))
+
+
+def load_table(
+    *stores: Store,
+    rows: Names = None,
+    columns: Names = None,
+    values: Names = None,
+    where: Mapping[str, Any] | None = None,
+    each_run: bool = False,
+) -> "pd.DataFrame":
+    """The table that `report` shows, in seconds and bytes. The row keys are its index.
+
+    Its columns have a level for each column key, and a last one for the figure. Failures and marks stand in a
+    `status` column beside their figures.
+    """
+    import pandas as pd
+
+    with collector_paused():
+        table = _overview(stores, where, Layout(names_in(rows), names_in(columns), names_in(values)), each_run).table
+        cells = table_columns(table)
+    labels = [(*table.groups[group], name) for group, name in cells]
+    frame = pd.DataFrame(dict(enumerate(cells.values())))
+    if table.row_keys:
+        frame.index = _index([names for names, _ in table.rows], table.row_keys)
+    frame.columns = _index(labels, [*table.column_keys, "figure"])
+    return frame
+
+
+def _index(labels: list[tuple[Any, ...]], names: list[str]) -> "pd.Index[Any]":
+    import pandas as pd
+
+    index = pd.MultiIndex.from_tuples(labels, names=names)
+    if len(names) == 1:
+        return index.get_level_values(0)
+    return index

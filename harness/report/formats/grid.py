@@ -1,0 +1,55 @@
+"""A table as rows of text, for the terminal and for Markdown."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from harness.report.analysis.points import Point
+from harness.report.analysis.table import Table
+
+
+@dataclass(frozen=True)
+class Grid:
+    # The lines of each column's heading.
+    headings: list[list[str]]
+    rows: Sequence[Sequence[str]]
+    numeric: list[bool]
+    # So many columns on the left say what a row is.
+    labels: int
+
+
+def text_grid(table: Table, cite: Callable[[str], str], longest: int | None = None) -> Grid:
+    """`cite` turns a reason into what stands in the cell, and other settings too if they are over `longest`."""
+    measures, with_status = table.measures, table.has_status_column
+    headings = [[key] for key in table.row_headings] + [["status"]] * with_status
+    numeric = [False] * len(headings)
+    labels = len(headings)
+    for names in table.group_names:
+        for measure in measures:
+            unit = [f"({measure.unit})"] if measure.unit else []
+            headings.append([*names, measure.figure.title, *unit])
+            numeric.append(not measure.is_text)
+    figures = list(zip(*(measure.texts for measure in measures), strict=True))
+    rows = []
+    for row_labels, (_, places) in zip(table.row_labels, table.rows, strict=True):
+        row = list(row_labels)
+        if table.usual and longest and len(row[-1]) > longest:
+            row[-1] = cite(row[-1])
+        for place in places:
+            if place is None:
+                row += [""] * len(measures)
+                continue
+            point = table.points[place]
+            reason = f" {cite(point.reason)}" if point.reason else ""
+            row += [point.outcome + reason, *figures[place]] if with_status else _marked(point, figures[place], reason)
+        rows.append(row)
+    return Grid(headings, rows, numeric, labels)
+
+
+def _marked(point: Point, figures: Sequence[str], reason: str) -> Sequence[str]:
+    if not point.timed:
+        return [point.outcome + reason, *figures[1:]]
+    if not point.marks:
+        return figures
+    # Marks go first, so that the numbers stay aligned.
+    others = [f"(wrong) {text}" if point.status == "wrong" else text for text in figures[1:]]
+    return [f"({', '.join(point.marks)}{reason}) {figures[0]}", *others]

@@ -1,0 +1,57 @@
+"""The report as GitHub's Markdown."""
+
+import re
+
+from harness.report.analysis.overview import Overview
+from harness.report.formats.grid import text_grid
+from harness.report.text import lines_kept, one_line
+
+# An underscore inside a word is no markup. A scheme, "www." and "@" would become links.
+_MARKUP = re.compile(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\n": "<br>"})
+_SUSPECT = re.compile(r"[^\w .,()=/+%-]|_|www")
+
+
+def escaped(text: str) -> str:
+    if not _SUSPECT.search(text):
+        return text
+    return _MARKUP.sub(r"\\\g<0>", lines_kept(text)).translate(_ENTITIES)
+
+
+def _code(command: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
+    return f"{fence}sh\n{one_line(command)}\n{fence}"
+
+
+def report_markdown(overview: Overview, title: str) -> str:
+    grid = text_grid(overview.table, lambda reason: f"- {reason}")
+    cells = {text: escaped(text) for text in set().union(*grid.rows)}
+    lines = [
+        [escaped(" ".join(heading)) for heading in grid.headings],
+        ["--:" if numeric else "---" for numeric in grid.numeric],
+        *(map(cells.__getitem__, row) for row in grid.rows),
+    ]
+    sections = {
+        "Outliers": "\n\n".join(
+            f"At {escaped(each.point)}: {escaped(each.message)} To measure it again:\n\n{_code(each.command)}"
+            for each in overview.outliers
+        ),
+        "Warnings": _bullets([f"Warning {each}" for each in overview.warnings]),
+        "Left out": _bullets([f"Note: {each}" for each in overview.problems]),
+        "Definitions": "\n".join(
+            f"- **{escaped(name)}**: {escaped(text)}" for name, text in overview.definitions().items()
+        ),
+    }
+    blocks = [
+        f"# {escaped(title)}",
+        overview.tally,
+        _bullets([f"{name}: {fact}" for name, fact in overview.facts()]),
+        "\n".join(f"| {' | '.join(line)} |" for line in lines),
+        *(f"## {name}\n\n{body}" for name, body in sections.items() if body),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _bullets(items: list[str]) -> str:
+    """Each must start with words of ours, since a user's text could start a list or a heading."""
+    return "\n".join(f"- {escaped(item)}" for item in items)

@@ -1,0 +1,117 @@
+"""The report as one HTML file. The table is plain HTML, and a script adds sorting, filters, charts and each run."""
+
+import base64
+import hashlib
+import html
+import json
+from importlib import resources
+from typing import Any
+
+import jinja2
+
+from harness import __version__
+from harness.report.analysis.overview import Overview
+from harness.report.analysis.points import Point
+from harness.report.analysis.table import Table
+from harness.report.formats.page_data import page_data
+from harness.report.text import lines_kept
+
+_SCRIPTS = ("elements.js", "charts.js", "runs.js", "table.js", "main.js")
+# Further rows wait in a template, which a browser parses but doesn't lay out.
+_ROWS_AT_FIRST = 200
+_MOST_LISTED = 50
+
+
+def _asset(name: str) -> str:
+    return (resources.files("harness.report.formats") / "assets" / name).read_text(encoding="utf-8")
+
+
+def _escaped(text: str) -> str:
+    return html.escape(lines_kept(text))
+
+
+def _heading_rows(table: Table) -> list[list[dict[str, Any]]]:
+    """A row for each column key, where equal neighbours merge, and a last one with the figures."""
+    lead = [*table.row_headings, *["status"] * table.has_status_column]
+    rows = []
+    for depth, key in enumerate(table.column_keys):
+        row: list[dict[str, Any]] = [{"text": key, "span": len(lead), "kind": "key"}] if lead else []
+        for place, labels in enumerate(table.group_labels):
+            if place and labels[: depth + 1] == table.group_labels[place - 1][: depth + 1]:
+                row[-1]["span"] += len(table.measures)
+            else:
+                text = labels[depth] if lead else table.group_names[place][depth]
+                row.append({"text": text, "span": len(table.measures), "kind": "group"})
+        rows.append(row)
+    figures = [
+        {"text": each.figure.title, "unit": each.unit, "kind": "figure", "help": each.figure.definition}
+        for each in table.measures
+    ]
+    return [*rows, [*({"text": name, "kind": "label"} for name in lead), *figures * len(table.groups)]]
+
+
+def _tags(point: Point, *, with_ok: bool) -> str:
+    names = point.marks if point.status == "wrong" or (point.timed and not with_ok) else [point.status, *point.marks]
+    mild = ("ok", "unchecked", "emulated", "prepared", "unsupported")
+    tags = " ".join(f'<b class="tag {name if name in mild else "bad"}">{name}</b>' for name in names)
+    return tags + (f'<span class="why">{_escaped(point.reason)}</span>' if point.reason else "")
+
+
+def _body_rows(table: Table) -> list[str]:
+    """Put together here, since a template would take longer over ten thousand rows than reading their records does."""
+    measures, with_status = table.measures, table.has_status_column
+    texts = [list(map(_escaped, each.texts)) if each.is_text else each.texts for each in measures]
+    figures = list(zip(*texts, strict=True))
+    labels = {
+        text: ('<th class="long">' if len(text) > 24 else "<th>") + _escaped(text)
+        for text in set().union(*table.row_labels)
+    }
+    rows, absent = [], "<td>" * len(measures)
+    for names, (_, places) in zip(table.row_labels, table.rows, strict=True):
+        cells = ["<tr>", *map(labels.__getitem__, names)]
+        for place in places:
+            if place is None:
+                cells.append(absent)
+                continue
+            point = table.points[place]
+            cell = '<td class="wrong">' if point.status == "wrong" else "<td>"
+            if not point.timed:
+                cells.append(f'<td class="said" colspan="{len(measures) + with_status}">{_tags(point, with_ok=True)}')
+            elif with_status:
+                cells += ['<td class="said">', _tags(point, with_ok=True), cell, cell.join(figures[place])]
+            else:
+                tags = f'<span class="marks">{_tags(point, with_ok=False)}</span>' if point.marks else ""
+                cells += [cell, cell.join((figures[place][0] + tags, *figures[place][1:]))]
+        rows.append("".join(cells))
+    return rows
+
+
+def _allowed(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def report_page(overview: Overview, title: str) -> str:
+    table = overview.table
+    rows = _body_rows(table)
+    script, style = "".join(['"use strict";\n', *map(_asset, _SCRIPTS)]), _asset("page.css")
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    environment.filters["printable"] = lines_kept
+    starts = [point.runs[end].record["started_at"][:10] for point in overview.points for end in (0, -1)]
+    return environment.from_string(_asset("page.html")).render(
+        title=title,
+        version=__version__,
+        dates=" to ".join(dict.fromkeys((min(starts), max(starts)))),
+        overview=overview,
+        headings=_heading_rows(table),
+        first_rows="\n".join(rows[:_ROWS_AT_FIRST]),
+        later_rows="\n".join(rows[_ROWS_AT_FIRST:]),
+        row_count=len(rows),
+        rows_at_first=_ROWS_AT_FIRST,
+        most_listed=_MOST_LISTED,
+        # Without a "<", no text can end the element that holds it.
+        data=json.dumps(page_data(overview), separators=(",", ":"), check_circular=False).replace("<", "\\u003c"),
+        script=script,
+        style=style,
+        # Even a text that escaped its quoting could then neither run nor fetch anything.
+        policy=f"default-src 'none'; img-src data:; script-src {_allowed(script)}; style-src {_allowed(style)}",
+    )

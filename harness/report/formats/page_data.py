@@ -1,0 +1,178 @@
+"""What the page's script needs to know, by column. Whatever many runs share is stated once."""
+
+import base64
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from harness.report.analysis.fields import mapping, number, sequence
+from harness.report.analysis.findings import warning_text
+from harness.report.analysis.overview import Overview
+from harness.report.analysis.points import Point
+from harness.report.analysis.table import labels_for, natural
+from harness.results.reading import StoredRun
+
+# Beyond this many samples in a page, long runs keep only the extremes of each stretch.
+_MOST_SAMPLES = 1_500_000
+_MOST_IN_A_RUN, _FEWEST_IN_A_RUN = 2_000, 40
+_CHARTED_KEYS = ("batch", "found_batch", "limits.memory")
+
+
+class _Shared:
+    """Numbers the distinct values. A cheap hint keeps the search for an equal one short."""
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self._places: dict[str, list[int]] = {}
+
+    def place(self, value: Any, hint: str) -> int:
+        places = self._places.setdefault(hint, [])
+        for place in places[-8:]:
+            if self.values[place] == value:
+                return place
+        places.append(len(self.values))
+        self.values.append(value)
+        return places[-1]
+
+
+def _shared(values: Iterable[Any], hints: Iterable[str]) -> dict[str, list[Any]]:
+    shared = _Shared()
+    return {"places": list(map(shared.place, values, hints)), "values": shared.values}
+
+
+def _packed(numbers: Iterable[float | None]) -> str:
+    """As 32-bit floats, with NaN for the unknown. Writing decimals would take longer than all the rest."""
+    with np.errstate(over="ignore"):
+        return base64.b64encode(np.array(numbers, dtype="<f4").tobytes()).decode()
+
+
+def _numbers(sections: Sequence[dict[str, Any]], name: str) -> str:
+    return _packed([number(section.get(name)) for section in sections])
+
+
+def _thinned(samples: list[float], most: int) -> list[float]:
+    if len(samples) <= most:
+        return samples
+    steps = np.array(samples, dtype=float)
+    starts = np.linspace(0, len(samples), most // 2, endpoint=False).astype(int)
+    extremes: list[float] = np.ravel(
+        [np.minimum.reduceat(steps, starts), np.maximum.reduceat(steps, starts)], "F"
+    ).tolist()
+    return extremes
+
+
+def _key(name: str, column: list[Any]) -> dict[str, Any]:
+    values = sorted(set(column), key=natural)
+    places, labels = {value: place for place, value in enumerate(values)}, labels_for(name, values)
+    return {
+        "name": name,
+        "values": [labels[value] for value in values],
+        "places": list(map(places.__getitem__, column)),
+    }
+
+
+def _runs(runs: list[StoredRun], machines: list[str]) -> dict[str, Any]:
+    records = [run.record for run in runs]
+    timings = [record["timings"] or {} for record in records]
+    most = max(_FEWEST_IN_A_RUN, min(_MOST_IN_A_RUN, _MOST_SAMPLES // len(runs)))
+    samples = [_thinned(each["samples_s"], most) if each else [] for each in timings]
+    hosts = [record["host"] for record in records]
+    return {
+        "round": [str(record["request"]["round"]) for record in records],
+        "started": [record["started_at"] for record in records],
+        "folder": [
+            f"{record['sweep_id']}/{run.place.rpartition('/')[2]}" for run, record in zip(runs, records, strict=True)
+        ],
+        "status": [record["status"] for record in records],
+        "reason": [record["reason"] for record in records],
+        "host": _shared(((host.get("name"), host.get("container"), host.get("variables")) for host in hosts), machines),
+        "load": _packed([number((sequence(host.get("load")) or [None])[0]) for host in hosts]),
+        "median": _numbers(timings, "median_s"),
+        "compile": _numbers(timings, "compile_s"),
+        "fps": _numbers(timings, "fps"),
+        "peak": _numbers([record["memory"] for record in records], "peak_rss_bytes"),
+        "steps": [len(each["samples_s"]) if each else 0 for each in timings],
+        "kept": list(map(len, samples)),
+        "samples": _packed(list(itertools.chain.from_iterable(samples))),
+        "warnings": _shared(
+            ([*map(warning_text, sequence(record.get("warnings")))] for record in records), itertools.repeat("")
+        ),
+    }
+
+
+def _shortage(point: Point) -> dict[str, Any] | None:
+    """Where memory ran out, in a run or in a search for the largest batch."""
+    for run in point.runs:
+        if run.record["status"] == "oom":
+            return {"batch": point.settings["batch"], **run.record["memory"]}
+    if too_large := number(mapping(point.runs[-1].record["metrics"]).get("smallest_too_large")):
+        return {"batch": too_large, "limit_bytes": point.settings.get("limits.memory"), "phase": "search"}
+    return None
+
+
+def _points(overview: Overview) -> dict[str, Any]:
+    points = overview.points
+    telling = [(point.timed or point.runs)[-1] for point in points]
+    records = [run.record for run in telling]
+    hints = [str(point.settings["lock"]) for point in points]
+    environments = [record["environment"] for record in records]
+    checks = [record["correctness"] for record in records]
+    models = [f"{point.settings['model']} {point.settings['framework']}" for point in points]
+    return {
+        "runs": [len(point.runs) for point in points],
+        "status": [point.status for point in points],
+        "timed": [len(point.timed) for point in points],
+        "marks": [point.marks for point in points],
+        "outliers": {place: list(map(p.runs.index, p.outliers)) for place, p in enumerate(points) if p.outliers},
+        "low": _packed([point.interval and point.interval[0] for point in points]),
+        "high": _packed([point.interval and point.interval[1] for point in points]),
+        **{key: _numbers([point.settings for point in points], key) for key in _CHARTED_KEYS},
+        "shortage": {
+            place: found
+            for place, point in enumerate(points)
+            if (point.reason or point.settings["found_batch"]) and (found := _shortage(point))
+        },
+        "command": list(map(overview.commands.repeating, telling)),
+        "machine": _shared((point.machine for point in points), (point.settings["machine"] for point in points)),
+        "install": _shared(
+            ((each.get("python"), each.get("packages"), each.get("fixes")) for each in environments), hints
+        ),
+        **{name: _numbers(checks, name) for name in ("logit_error", "tolerance", "cosine", "max_error", "fail_ratio")},
+        "gradients": {place: check["gradients"] for place, check in enumerate(checks) if check.get("gradients")},
+        "effective": _shared((record["effective"] for record in records), hints),
+        "kernels": _shared(map(_kernels, records), models),
+        "metrics": {place: record["metrics"] for place, record in enumerate(records) if record["metrics"]},
+    }
+
+
+def _kernels(record: dict[str, Any]) -> list[Any]:
+    kernels = mapping(record.get("kernels"))
+    return [kernels.get("note"), kernels.get("switches"), kernels.get("choices")]
+
+
+def page_data(overview: Overview) -> dict[str, Any]:
+    table, keys, points = overview.table, overview.keys, overview.points
+    runs = [run for point in points for run in point.runs]
+    return {
+        "keys": [_key(name, keys.columns[name]) for name in keys.varying],
+        "shown": [name for name in (*table.row_keys, *table.column_keys) if name in keys.varying],
+        "usual": {name: labels_for(name, set(keys.columns[name]))[value] for name, value in table.usual.items()},
+        "constant": {name: labels_for(name, [value])[value] for name, value in keys.constant.items()},
+        "table": {
+            "labels": len(table.row_headings),
+            "status": table.has_status_column,
+            "cells": [places for _, places in table.rows],
+            "measures": [
+                measure.texts if measure.is_text else _packed([_lowest(value) for value in measure.values])
+                for measure in table.measures
+            ],
+        },
+        "points": _points(overview),
+        "runs": _runs(runs, [point.settings["machine"] for point in points for _ in point.runs]),
+    }
+
+
+def _lowest(value: float | tuple[float, float] | None) -> float | None:
+    return value[0] if isinstance(value, tuple) else value

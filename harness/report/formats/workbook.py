@@ -1,0 +1,129 @@
+"""The report as an XLSX workbook. Numbers are numbers, and text is never a formula or a link."""
+
+import io
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import xlsxwriter
+
+from harness.report.analysis.fields import number
+from harness.report.analysis.figures import every_figure
+from harness.report.analysis.findings import MARKS
+from harness.report.analysis.overview import Overview
+from harness.report.analysis.points import Point
+from harness.report.analysis.table import Measure
+from harness.report.text import lines_kept
+
+_LONGEST_TEXT = 32_767
+_WIDEST_COLUMN = 50
+
+
+class _Book:
+    def __init__(self, stream: io.BytesIO) -> None:
+        self.workbook = xlsxwriter.Workbook(stream, {"in_memory": True, "nan_inf_to_errors": True})
+        self._heading = self.workbook.add_format({"bold": True, "bottom": 1, "text_wrap": True, "valign": "top"})
+        self._formats: dict[str, Any] = {}
+
+    def number_format(self, pattern: str) -> Any:
+        if pattern not in self._formats:
+            self._formats[pattern] = self.workbook.add_format({"num_format": pattern})
+        return self._formats[pattern]
+
+    def add_sheet(self, name: str, headings: Sequence[str], rows: Sequence[Sequence[Any]], frozen: int = 0) -> Any:
+        """A cell is text, a number, a number with its format, or None."""
+        sheet = self.workbook.add_worksheet(name)
+        for column, heading in enumerate(headings):
+            sheet.write_string(0, column, lines_kept(heading), self._heading)
+            texts = [*heading.split("\n"), *(row[column] for row in rows[:200] if isinstance(row[column], str))]
+            sheet.set_column(column, column, min(max(10, *map(len, texts)) + 3, _WIDEST_COLUMN))
+        for line, row in enumerate(rows, start=1):
+            for column, value in enumerate(row):
+                if isinstance(value, str):
+                    self._write_text(sheet, line, column, lines_kept(value)[:_LONGEST_TEXT])
+                elif isinstance(value, tuple):
+                    sheet.write_number(line, column, *value)
+                elif number(value) is not None:
+                    sheet.write_number(line, column, value)
+                elif value is not None:
+                    sheet.write_string(line, column, str(value))
+        sheet.freeze_panes(1, min(frozen, 4))
+        sheet.autofilter(0, 0, len(rows), len(headings) - 1)
+        return sheet
+
+    @staticmethod
+    def _write_text(sheet: Any, line: int, column: int, text: str) -> None:
+        # XlsxWriter would copy a text of this form into the file as its own XML.
+        sheet.write_string(line, column, f"{text} " if text.startswith("<r>") else text)
+
+
+def _headings(measure: Measure) -> list[str]:
+    if measure.figure.name == "interval":
+        return [f"95% {end} ({measure.unit})" for end in ("low", "high")]
+    return [measure.heading]
+
+
+def _cells(book: _Book, measure: Measure, place: int | None, suffix: str) -> Iterable[Any]:
+    value = None if place is None else measure.values[place]
+    for each in (value or (None, None)) if measure.figure.name == "interval" else [value]:
+        if each is None or measure.is_text:
+            yield each
+        else:
+            scaled = each * measure.factor
+            places = max(0, 2 - math.floor(math.log10(abs(scaled)))) if scaled % 1 else 0
+            pattern = "0.00E+00" if places > 6 else f"#,##0.{'0' * places}".rstrip(".")
+            yield scaled, book.number_format(pattern + suffix)
+
+
+def _suffix(point: Point) -> str:
+    """Marks go into the number's format, which leaves it a number."""
+    return f'" ({", ".join(point.marks)})"' if point.marks else ""
+
+
+def _add_table(book: _Book, overview: Overview) -> None:
+    table = overview.table
+    headings = [*table.row_keys, *["status"] * table.has_status_column]
+    for title in table.group_titles():
+        headings += [f"{title}\n{each}".lstrip("\n") for measure in table.measures for each in _headings(measure)]
+    rows = []
+    for (values, places), labels in zip(table.rows, table.key_labels, strict=True):
+        row: list[Any] = [value if str(value) == label else label for value, label in zip(values, labels, strict=True)]
+        for place in places:
+            point = None if place is None else table.points[place]
+            suffix = _suffix(point) if point and not table.has_status_column else ""
+            cells = [cell for measure in table.measures for cell in _cells(book, measure, place, suffix)]
+            if point and table.has_status_column:
+                cells.insert(0, point.explained)
+            elif point and not point.timed:
+                cells[0] = point.explained
+            row += cells
+        rows.append(row)
+    book.add_sheet("Table", headings, rows, len(table.row_keys))
+
+
+def _notes(overview: Overview) -> list[Sequence[str]]:
+    return [
+        ("runs", overview.tally),
+        *overview.facts(),
+        *(
+            ("outlier", f"{each.point}: {each.message} To measure it again: {each.command}")
+            for each in overview.outliers
+        ),
+        *(("warning", each) for each in overview.warnings),
+        *(("left out", each) for each in overview.problems),
+        *(
+            (f"{each.title} ({each.unit or 'count'})", f"{each.definition} In Data: {each.column}.")
+            for each in every_figure(overview.points)
+        ),
+        *MARKS.items(),
+    ]
+
+
+def report_workbook(overview: Overview) -> bytes:
+    stream = io.BytesIO()
+    book = _Book(stream)
+    _add_table(book, overview)
+    book.add_sheet("Data", list(overview.tidy), list(zip(*overview.tidy.values(), strict=True)))
+    book.add_sheet("Notes", ["what", "says"], _notes(overview)).set_column(1, 1, 140)
+    book.workbook.close()
+    return stream.getvalue()

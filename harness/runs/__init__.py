@@ -1,0 +1,1 @@
+"""One run: prepare it, supervise its worker, judge it and record it."""

@@ -1,0 +1,132 @@
+"""Says why a worker did not finish."""
+
+import dataclasses
+import errno
+import os
+import re
+import signal
+from pathlib import Path
+
+from harness.environments.recipe import shipped_recipes
+from harness.locations import cache_root
+from harness.results.store import LOG
+from harness.runs.out_of_memory import Shortage, read_shortage
+from harness.runs.worker_process import findings_so_far
+from harness.runs.worker_report import WorkerReport
+from harness.stages import STOPPED_FROM_OUTSIDE, Conclusion, Findings, Planned, Prepared
+from harness.units import format_bytes, format_seconds
+
+_DURING = {
+    "import": "while importing the framework",
+    "device": "while opening the device",
+    "convert": "while converting the model",
+    "load": "while loading",
+    "choose": "while choosing kernels",
+    "compile": "while compiling or in the first step",
+    "warmup": "during warm-up",
+    "steps": "during the timed steps",
+    "check": "while handing over the outputs",
+}
+# Only the last words of a process can tell why it ended.
+_LAST_WORDS = 6000
+_QUOTE_LENGTH = 300
+_FULL_DISK = re.compile(
+    r"OSError: .*(No space left|Disk quota exceeded|requested and \d+ written|Not enough free space)"
+)
+
+
+def failure_findings(prepared: Prepared, report: WorkerReport) -> Findings:
+    facts, run = report.facts, prepared.planned
+    if _FULL_DISK.search(facts.error) and not _script(run):
+        # That is no finding about this point, and the next would meet it too.
+        raise OSError(errno.ENOSPC, "", str(cache_root()))
+    shortage = _shortage(run, report)
+    findings = findings_so_far(prepared, report, _conclusion(prepared, report, shortage))
+    if shortage and findings.memory and findings.conclusion.status == "oom":
+        phase = facts.phase if facts.phase in _DURING else None if facts.phase else "import"
+        findings = dataclasses.replace(
+            findings, memory=dataclasses.replace(findings.memory, **vars(shortage), phase=phase)
+        )
+    if facts.traceback:
+        findings = dataclasses.replace(findings, metrics=findings.metrics | {"traceback": facts.traceback})
+    return findings
+
+
+def _script(run: Planned) -> Path | None:
+    return run.spec.workload.options.get("path")
+
+
+def _conclusion(prepared: Prepared, report: WorkerReport, shortage: Shortage | None) -> Conclusion:
+    run, facts, ending = prepared.planned, report.facts, report.ending
+    during = _DURING.get(facts.phase, "at some point") if facts.phase else "at its start"
+    if ending.stopped_for == "interrupt":
+        return STOPPED_FROM_OUTSIDE
+    if "SLURM_JOB_ID" in os.environ and ending.returncode == -signal.SIGTERM:
+        return Conclusion("interrupted", f"Its job was cancelled {during}. Run it again with resume=true.")
+    if facts.unsupported is not None:
+        return Conclusion("unsupported", f"{run.recipe.title} can't run this. {facts.unsupported}")
+    if shortage:
+        return Conclusion("oom", _shortage_reason(run, shortage, during))
+    if ending.stopped_for == "timeout":
+        limit = format_seconds(run.spec.timeout_s)
+        return Conclusion("timeout", f"It passed its limit of {limit} {during}. Raise limits.timeout, or do less.")
+    what = f"raised {_quoted(facts.error)}" if facts.error else _death(ending.returncode)
+    if (script := _script(run)) and (lines := _lines_in(str(script), facts.traceback)):
+        what += f" at {script.name}, {lines[-1]},"
+    if facts.phase not in (None, "import") or ending.returncode == -signal.SIGKILL:
+        return Conclusion("crashed", f"The worker {what} {during}. See {LOG} in the run's folder.")
+    if "ADAPTER" in facts.error:
+        return Conclusion("load_failed", f"{run.adapter_file} defines no ADAPTER. Set it to your Adapter subclass.")
+    remedy = f"Run `python -m fixers check {prepared.site.environment.prefix}`, and see {LOG}."
+    return Conclusion("load_failed", f"The worker {what} {during}. {remedy}")
+
+
+def _shortage(run: Planned, report: WorkerReport) -> Shortage | None:
+    facts, ending = report.facts, report.ending
+    if ending.stopped_for == "memory" or (
+        ending.kernel_ran_out and ending.returncode == -signal.SIGKILL and not ending.stopped_for
+    ):
+        return Shortage("host")
+    limited = run.spec.limits.memory is not None
+    if facts.error:
+        said = facts.error
+        # A failed import or compiler is reported in general words, after the real cause was printed.
+        if limited and facts.phase in ("import", "compile") and not _script(run):
+            said += "\n" + ending.output[-_LAST_WORDS:]
+    elif ending.stopped_for == "timeout" and not limited:
+        return None
+    else:
+        said = ending.output[-_LAST_WORDS:]
+    # A script, or a recipe of the user's, may use any of the frameworks.
+    texts = [each.out_of_memory for each in (run.recipe, *shipped_recipes())]
+    return read_shortage(said, texts, limited=limited, on_device=not run.spec.device.is_cpu)
+
+
+def _shortage_reason(run: Planned, shortage: Shortage, during: str) -> str:
+    limit = run.spec.limits.memory if shortage.where == "host" else None
+    parts = [f"{shortage.where.title()} memory ran out {during}"]
+    if shortage.operator:
+        parts.append(f"in {shortage.operator}")
+    if shortage.requested_bytes:
+        parts.append(f"asking for {format_bytes(shortage.requested_bytes)}")
+    if limit:
+        parts.append(f"under a limit of {format_bytes(limit)}")
+    return f"{', '.join(parts)}. {'Raise limits.memory, or use' if limit else 'Use'} a smaller batch, dtype or model."
+
+
+def _lines_in(file: str, traceback: str) -> list[str]:
+    return re.findall(rf'File "{re.escape(file)}", (line .*)', traceback)
+
+
+def _quoted(error: str) -> str:
+    line = error.strip().splitlines()[0].rstrip(". :")
+    return f'"{line[:_QUOTE_LENGTH]}{"..." if len(line) > _QUOTE_LENGTH else ""}"'
+
+
+def _death(returncode: int) -> str:
+    if returncode >= 0:
+        return f"exited with status {returncode} before it had finished,"
+    if returncode == -signal.SIGKILL:
+        return "was killed by SIGKILL from outside, with no sign that memory ran out,"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"died of {names.get(-returncode, f'signal {-returncode}')}"

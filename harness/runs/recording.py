@@ -1,0 +1,119 @@
+"""Leaves a run's folder whole: its config, lock, log and record."""
+
+import os
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from harness import __version__
+from harness.config.resolved import resolved_tree, to_yaml
+from harness.credentials import masked
+from harness.results import store
+from harness.results.host import describe_host
+from harness.results.log_lines import closing_lines
+from harness.results.record import ContainerFacts, EnvironmentFacts, Host, Memory, ModelFacts, Record
+from harness.results.warnings import find_warnings
+from harness.runs.worker_process import worker_variables
+from harness.stages import Conclusion, Findings, Planned, Site
+
+
+@dataclass(frozen=True)
+class Start:
+    """How things stood before a run."""
+
+    at: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
+    load: list[float] = field(default_factory=lambda: [round(average, 2) for average in os.getloadavg()])
+
+
+def record_run(run: Planned, site: Site | None, findings: Findings, start: Start) -> None:
+    host = _host(run, site, findings, start.load)
+    record = Record(
+        rigbench_version=__version__,
+        started_at=start.at,
+        sweep_id=run.sweep_id,
+        point_id=run.point_id,
+        status=findings.conclusion.status,
+        reason=_with_log_named(findings.conclusion),
+        warnings=find_warnings(run.request, findings.timings, host),
+        request=run.request,
+        model=_model_facts(run, findings),
+        effective=findings.effective,
+        timings=findings.timings,
+        kernels=findings.kernels,
+        metrics=findings.metrics,
+        memory=findings.memory or Memory(limit_bytes=run.spec.limits.memory),
+        correctness=findings.correctness,
+        verification=site.environment.verification if site else None,
+        environment=_environment_facts(run, site),
+        host=host,
+    )
+    _save(run, site, record, findings.conclusion.log)
+
+
+def _host(run: Planned, site: Site | None, findings: Findings, load: list[float]) -> Host:
+    container = None
+    if image := run.spec.runtime.image:
+        engine = site.container.engine if site and site.container else None
+        container = ContainerFacts(engine=engine, image=image, **findings.system)
+    return describe_host(load, findings.other_load, container, translated=run.target.translated)
+
+
+def _model_facts(run: Planned, findings: Findings) -> ModelFacts:
+    if not (model := run.model):
+        return ModelFacts()
+    batch = findings.metrics.get("max_batch") or run.spec.batch
+    return ModelFacts(
+        source_format=model.source_format,
+        opset=model.opset,
+        producer=model.producer,
+        input_shape=next(iter(model.inputs.values())).shape_at(batch),
+        parameter_count=model.parameter_count,
+        dtype=model.dtype,
+        inputs={
+            name: {"dtype": each.dtype, "shape": each.shape_at(batch), "batch_axis": each.batch_axis}
+            for name, each in model.inputs.items()
+        },
+    )
+
+
+def _with_log_named(conclusion: Conclusion) -> str | None:
+    if not conclusion.log:
+        return conclusion.reason
+    return f"{str(conclusion.reason).rstrip('.')}. The whole output is in {store.LOG}."
+
+
+def _environment_facts(run: Planned, site: Site | None) -> EnvironmentFacts:
+    lock_sha256 = run.install.lock.sha256 if run.install.lock else None
+    source = None
+    if built := run.install.source:
+        pin = "commit" if built.kind == "git" else "sha256"
+        source = {"kind": built.kind, "location": built.shown, "ref": built.ref, pin: built.identity}
+    if not site:
+        return EnvironmentFacts(lock_sha256=lock_sha256, source=source)
+    return EnvironmentFacts(
+        path=str(site.environment.prefix),
+        python=site.environment.python_version,
+        lock_sha256=lock_sha256,
+        packages=site.environment.packages,
+        fixes=site.environment.fixes,
+        source=source,
+        variables=masked(worker_variables(run, site)),
+    )
+
+
+def _save(run: Planned, site: Site | None, record: Record, installers_log: str) -> None:
+    """The record goes last: a folder that has one is whole."""
+    config, source = resolved_tree(run.spec), run.install.source
+    config["platform"] = {"name": run.target.platform, "arch": run.target.arch}
+    config["framework"]["version"] = None if run.spec.framework.python or source else run.request.version
+    config["framework"]["source"] = source.pinned if source else None
+    config["framework"]["recipe"] = run.recipe.name if run.recipe.is_shipped else str(run.recipe.folder)
+    config["threads"] = run.request.threads
+    run.folder.mkdir(parents=True, exist_ok=True)
+    (run.folder / store.CONFIG).write_text(to_yaml(config), encoding="utf-8", errors="backslashreplace")
+    if site and site.suite_log is not None:
+        (run.folder / store.SUITE_LOG).write_text(site.suite_log, encoding="utf-8")
+    if run.install.lock:
+        (run.folder / store.LOCK).write_text(run.install.lock.text, encoding="utf-8")
+    with (run.folder / store.LOG).open("a", encoding="utf-8", errors="backslashreplace") as log:
+        log.write(installers_log + "".join(f"{line}\n" for line in closing_lines(record)))
+    store.save_record(run.folder, record)

@@ -1,0 +1,149 @@
+"""Starts one worker, and gathers what it tells."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import signal
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from harness.containers.container import Entry
+from harness.contract.effective import Effective
+from harness.contract.job import Job
+from harness.environments.variables import chosen_variables, with_inherited
+from harness.locations import PACKAGE
+from harness.processes.supervise import Ending, Limits, supervise
+from harness.results.host import recorded_variables
+from harness.results.record import Kernels, Memory
+from harness.runs.worker_report import WorkerFacts, WorkerReport, read_events
+from harness.stages import Conclusion, Findings, Planned, Prepared, Site
+
+_ENTRY_POINT = PACKAGE / "worker" / "__main__.py"
+
+
+def _compile_cache(site: Site) -> Path:
+    return site.environment.compiled_for(site.container.identity if site.container else None)
+
+
+def worker_variables(run: Planned, site: Site) -> dict[str, str]:
+    prefix, users, managed = site.environment.prefix, run.spec.framework.env, site.environment.lock is not None
+    return chosen_variables(run.recipe, prefix, _compile_cache(site), run.request.threads, users, managed=managed)
+
+
+def make_job(prepared: Prepared, scratch: Path) -> Job:
+    run, spec = prepared.planned, prepared.planned.spec
+    return Job(
+        adapter_file=str(run.adapter_file),
+        dtype=spec.dtype.name,
+        device=spec.device.name,
+        device_index=spec.device.index,
+        algo=spec.algo.name,
+        threads=run.request.threads,
+        batch=spec.batch,
+        seed=spec.seed,
+        workload=spec.workload.in_worker,
+        workload_options=_as_json(spec.workload.with_defaults()),
+        options=_as_json(run.recipe.option_defaults | spec.framework.options),
+        measure=dataclasses.asdict(spec.measure),
+        model=prepared.paths,
+        network_folder=str(prepared.stored.folder) if prepared.stored else None,
+        converted_folder=str(prepared.converted) if prepared.converted else None,
+        convert_only=False,
+        scratch_folder=str(scratch),
+        events_pipe="",
+    )
+
+
+def _as_json(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: str(value) if isinstance(value, Path) else value for name, value in settings.items()}
+
+
+def findings_so_far(prepared: Prepared, report: WorkerReport, conclusion: Conclusion) -> Findings:
+    """All that the worker told, but for its timings."""
+    facts = report.facts
+    return Findings(
+        conclusion,
+        effective=Effective(**facts.effective),
+        kernels=Kernels(**facts.kernels) if facts.kernels else None,
+        metrics=prepared.metrics | (facts.metrics or {}),
+        memory=Memory(
+            peak_rss_bytes=report.ending.peak_bytes,
+            limit_bytes=prepared.planned.spec.limits.memory,
+            device_peak_bytes=facts.device_peak_bytes,
+        ),
+        system=facts.system,
+        other_load=facts.other_load,
+    )
+
+
+def run_worker(prepared: Prepared, job: Job, limits: Limits, log_file: Path | None) -> WorkerReport:
+    run, site = prepared.planned, prepared.site
+    received = bytearray()
+    # The pipe is on the local disk, since shared ones may not have named pipes.
+    with tempfile.TemporaryDirectory(prefix="rigbench-") as local, contextlib.ExitStack() as clean_up:
+        pipe, job_file = Path(local, "events"), Path(local, "job.json")
+        os.mkfifo(pipe)
+        dataclasses.replace(job, events_pipe=str(pipe)).write(job_file)
+        command: list[str | Path] = [site.environment.python, _ENTRY_POINT, job_file]
+        variables = with_inherited(worker_variables(run, site), site.environment.prefix)
+        if container := site.container:
+            entry = _entry(prepared, job, limits, Path(local))
+            command = container.command(command, entry)
+            clean_up.callback(container.remove, entry.name)
+            if container.has_own_processes:
+                # The engine applies the memory limit, and its client needs our own variables.
+                variables, limits = os.environ | dict(entry.variables), Limits(limits.seconds)
+            else:
+                variables = dict(entry.variables) | dict(entry.places)
+        # Open for writing too, or it would read as ended until the worker opens it.
+        events = clean_up.enter_context(pipe.open("r+b", buffering=0))
+        listeners = {events.fileno(): received.extend}
+        ending = supervise(command, limits=limits, variables=variables, log_file=log_file, listeners=listeners)
+    facts = read_events(received)
+    ending = _as_inside(site, ending, facts)
+    if facts.finished and (ending.peak_bytes or 0) > (limits.memory_bytes or math.inf):
+        # It passed the limit between two looks. Whether a run fits must not depend on when we looked.
+        facts, ending = (
+            msgspec.structs.replace(facts, phase="unknown"),
+            dataclasses.replace(ending, stopped_for="memory"),
+        )
+    return WorkerReport(facts, ending)
+
+
+def _entry(prepared: Prepared, job: Job, limits: Limits, local: Path) -> Entry:
+    run, site = prepared.planned, prepared.site
+    (compile_cache := _compile_cache(site)).mkdir(parents=True, exist_ok=True)
+    code = (file for key, file in run.spec.users_files().items() if not key.startswith("model."))
+    # A venv's Python is a link into the install that it was made from.
+    readable = [PACKAGE, site.environment.prefix, site.environment.python.resolve().parent.parent]
+    readable += [file.parent for file in (run.adapter_file, run.recipe.adapter_file, *code)] + (
+        [prepared.stored.folder] if prepared.stored else []
+    )
+    steering = {name: value for name, value in recorded_variables().items() if not name.startswith("LD_")}
+    return Entry(
+        readable=readable,
+        writable=[compile_cache, Path(job.scratch_folder), local],
+        # Libraries ask for the user's name, which the image doesn't know.
+        variables=steering | {"USER": "rigbench"} | worker_variables(run, site),
+        places={"HOME": "/tmp", "PATH": f"{site.environment.prefix}/bin:/usr/local/bin:/usr/bin:/bin"},
+        memory_bytes=limits.memory_bytes,
+        wants_gpu=not run.spec.device.is_cpu,
+        name=local.name.replace("_", "0"),
+    )
+
+
+def _as_inside(site: Site, ending: Ending, facts: WorkerFacts) -> Ending:
+    """Every engine reports a death by signal as an exit status, and none has the worker's peak for its own."""
+    if not site.container:
+        return ending
+    signalled = 128 < ending.returncode <= 128 + signal.NSIG
+    seen = None if site.container.has_own_processes else ending.peak_bytes
+    return dataclasses.replace(
+        ending,
+        returncode=128 - ending.returncode if signalled else ending.returncode,
+        peak_bytes=max(seen or 0, facts.peak_rss_bytes or 0) or None,
+    )

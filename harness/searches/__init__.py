@@ -1,0 +1,1 @@
+"""Searches, which choose their next run from the results so far."""

@@ -1,0 +1,122 @@
+"""A run on its way from the arguments to its record. Each stage is frozen, and holds the one before it.
+
+RequestedPoint -> Planned -> Built -> Prepared -> Findings -> Record. Any stage may end in a Conclusion instead.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness.config.experiments import Closing, Expectation
+from harness.config.spec import RunSpec
+from harness.containers.container import Container
+from harness.contract.effective import Effective
+from harness.contract.job import ModelPaths
+from harness.environments.environment import Environment
+from harness.environments.lock import Lock
+from harness.environments.recipe import Recipe
+from harness.environments.sources import Source
+from harness.environments.targets import Target
+from harness.errors import RunStoppedError
+from harness.models.model import Model
+from harness.models.stored import StoredModel
+from harness.results.record import Correctness, Kernels, Memory, Request, Timings
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """How a run ends."""
+
+    status: str
+    reason: str | None = None
+    # What an installer or a compiler printed.
+    log: str = ""
+
+    @classmethod
+    def of(cls, error: RunStoppedError) -> "Conclusion":
+        return cls(error.status, str(error), error.log)
+
+
+STOPPED_FROM_OUTSIDE = Conclusion("interrupted", "It was stopped from outside. Run it again with resume=true.")
+
+
+@dataclass(frozen=True)
+class Install:
+    """Which build of the framework a run gets, as far as that could be settled."""
+
+    version: str | None
+    lock: Lock | None = None
+    source: Source | None = None
+    # For an install of the user's own. The others are built from the lock.
+    own: Environment | None = None
+    refusal: Conclusion | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Planned:
+    spec: RunSpec
+    expect: Expectation | None
+    # One for each experiment that has this point.
+    closings: frozenset[Closing]
+    recipe: Recipe
+    model: Model | None
+    target: Target
+    install: Install
+    request: Request
+    point_id: str
+    sweep_id: str
+    folder: Path
+
+    @property
+    def adapter_file(self) -> Path:
+        return self.spec.framework.adapter or self.recipe.adapter_file
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a worker runs."""
+
+    environment: Environment
+    container: Container | None = None
+    suite_log: str | None = None
+
+
+@dataclass(frozen=True)
+class Built:
+    planned: Planned
+    site: Site
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A run that ends without a worker."""
+
+    planned: Planned
+    conclusion: Conclusion
+    site: Site | None = None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    planned: Planned
+    site: Site
+    # These are there if the workload runs a model.
+    stored: StoredModel | None = None
+    paths: ModelPaths | None = None
+    converted: Path | None = None
+    # What the record says of the form in which the model ran.
+    metrics: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Findings:
+    conclusion: Conclusion
+    effective: Effective = field(default_factory=Effective)
+    timings: Timings | None = None
+    kernels: Kernels | None = None
+    metrics: dict[str, Any] = field(default_factory=dict)
+    memory: Memory | None = None
+    correctness: Correctness = field(default_factory=Correctness)
+    # What the worker saw round it.
+    system: dict[str, str | None] = field(default_factory=dict)
+    other_load: float | None = None

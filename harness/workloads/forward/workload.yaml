@@ -1,0 +1,4 @@
+aliases: [fwd, inference]
+check: outputs
+keys:
+  batches: {type: counts, meaning: batches to cycle through}

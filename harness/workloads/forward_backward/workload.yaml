@@ -1,0 +1,4 @@
+aliases: [fwdbwd, train, training]
+check: gradients
+keys:
+  batches: {type: counts, meaning: batches to cycle through}

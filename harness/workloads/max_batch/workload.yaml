@@ -1,0 +1,7 @@
+# It has no steps of its own: harness/searches/max_batch.py runs those of `step`.
+keys:
+  step: {choices: [forward, forward_backward], meaning: forward or forward_backward}
+  resolution: {type: share, meaning: "how closely to search, as a share of the batch"}
+metrics:
+  max_batch: {unit: examples, heading: largest batch, more_is_better: true, meaning: The largest batch that fitted.}
+  smallest_too_large: {unit: examples, more_is_better: true, meaning: The smallest batch that ran out of memory.}

@@ -1,0 +1,2 @@
+keys:
+  path: {type: file, meaning: a Python file with setup and step}

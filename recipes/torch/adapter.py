@@ -1,0 +1,271 @@
+"""PyTorch, in eager mode."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any, Callable, Iterator, Mapping
+
+import torch
+from torch.nn import functional
+
+from harness.contract.adapter import (
+    Adapter,
+    Answer,
+    Array,
+    Convolution,
+    Effective,
+    Feed,
+    Job,
+    ModelFiles,
+    Node,
+    Step,
+    UnsupportedError,
+)
+
+Kernel = Callable[[Node, Any, Any, Any], Any]
+_NAMES_OF_BACKENDS = {"Mkldnn": "onednn", "NnpackSpatial": "nnpack", "Slow2d": "slow2d", "SlowDilated2d": "slow2d"}
+_DISPATCHERS = ("conv2d", "convolution", "_convolution", "convolution_backward", "thnn_conv2d")
+
+
+def _native(node: Node, x: Any, weight: Any, bias: Any) -> Any:
+    return functional.conv2d(x, weight, bias, node["strides"], node["pads"][:2], node["dilations"], node["group"])
+
+
+def _onednn(node: Node, x: Any, weight: Any, bias: Any) -> Any:
+    return torch.mkldnn_convolution(
+        x, weight, bias, node["pads"][:2], node["strides"], node["dilations"], node["group"]
+    )
+
+
+def _channels_last(node: Node, x: Any, weight: Any, bias: Any) -> Any:
+    return _onednn(node, x.contiguous(memory_format=torch.channels_last), weight, bias)
+
+
+@contextlib.contextmanager
+def _only_slow_kernels() -> Iterator[None]:
+    # NNPACK's switch came with 2.3.
+    switches = [torch._C._set_mkldnn_enabled, getattr(torch._C, "_set_nnpack_enabled", lambda _: None)]
+    for switch in switches:
+        switch(False)
+    try:
+        yield
+    finally:
+        for switch in switches:
+            switch(True)
+
+
+def _slow2d(node: Node, x: Any, weight: Any, bias: Any) -> Any:
+    window = node["kernel_shape"], bias, node["strides"], node["pads"][:2]
+    if node["group"] > 1:
+        # PyTorch's own loop over the groups, with the faster kernels out of its reach.
+        with _only_slow_kernels():
+            return _native(node, x, weight, bias)
+    if node["dilations"] != [1, 1]:
+        return torch._C._nn.slow_conv_dilated2d(x, weight, *window, node["dilations"])
+    return torch._C._nn.thnn_conv2d(x, weight, *window)
+
+
+KERNELS: dict[str, Kernel] = {
+    "native": _native,
+    "onednn": _onednn,
+    "channels_last": _channels_last,
+    "nnpack": lambda node, x, w, b: torch._nnpack_spatial_convolution(x, w, b, node["pads"][:2], node["strides"]),
+    "slow2d": _slow2d,
+}
+
+
+def _pad(node: Node, x: Any) -> Any:
+    pairs = zip(node["pads"][: x.ndim], node["pads"][x.ndim :])
+    return functional.pad(x, [amount for pair in reversed(list(pairs)) for amount in pair], value=node["value"])
+
+
+def _window(node: Node) -> tuple[Any, ...]:
+    return node["kernel_shape"], node["strides"], node["pads"][:2]
+
+
+def _gather(node: Node, x: Any, indices: Any) -> Any:
+    if (node["axis"], x.ndim) == (0, 2):
+        return functional.embedding(indices, x)
+    return x.index_select(node["axis"], indices.reshape(-1)).reshape(node.shape)
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "Add": lambda node, a, b: a + b,
+    "AveragePool": lambda node, x: functional.avg_pool2d(x, *_window(node)),
+    "BatchNormalization": lambda node, x, scale, bias, mean, variance: functional.batch_norm(
+        x, mean, variance, scale, bias, training=False, eps=node["epsilon"]
+    ),
+    "Clip": lambda node, x: functional.hardtanh(x, node["min"], node["max"]),
+    "Concat": lambda node, *parts: torch.cat(parts, node["axis"]),
+    "ConvTranspose": lambda node, x, weight: functional.conv_transpose2d(
+        x, weight, None, node["strides"], groups=node["group"], dilation=node["dilations"]
+    ),
+    "Div": lambda node, a, b: a / b,
+    "Equal": lambda node, a, b: (a == b).to(a.dtype),
+    "Erf": lambda node, x: x.erf(),
+    "Exp": lambda node, x: x.exp(),
+    "Expand": lambda node, x: x.expand(node.shape),
+    "Gather": _gather,
+    "Gelu": lambda node, x: functional.gelu(x, approximate=node["approximate"]),
+    "Gemm": lambda node, x, weight, bias: functional.linear(x, weight, bias),
+    "LayerNormalization": lambda node, x, scale, bias: functional.layer_norm(
+        x, node.shape[-1:], scale.view(-1), bias.view(-1), node["epsilon"]
+    ),
+    "Less": lambda node, a, b: (a < b).to(a.dtype),
+    "Log": lambda node, x: x.log(),
+    "LogSoftmax": lambda node, x: x.log_softmax(1),
+    "MatMul": lambda node, a, b: a @ b,
+    "Max": lambda node, a, b: torch.maximum(a, b),
+    "MaxPool": lambda node, x: functional.max_pool2d(x, *_window(node)),
+    "Mul": lambda node, a, b: a * b,
+    "Pad": _pad,
+    "Pow": lambda node, x: x ** node["exponent"],
+    "ReduceMean": lambda node, x: x.mean(node["axes"], keepdim=True),
+    "Relu": lambda node, x: x.relu(),
+    "Reshape": lambda node, x: x.reshape(node.shape),
+    "Sigmoid": lambda node, x: x.sigmoid(),
+    "Slice": lambda node, x: x[node.slices()],
+    "Softmax": lambda node, x: x.softmax(1),
+    "Softplus": lambda node, x: functional.softplus(x, threshold=40),
+    "Sub": lambda node, a, b: a - b,
+    "Tanh": lambda node, x: x.tanh(),
+    "Transpose": lambda node, x: x.permute(node["perm"]),
+    "Where": lambda node, condition, a, b: torch.where(condition != 0, a, b),
+}
+
+
+class TorchAdapter(Adapter):
+    whole_operators = ("Gelu", "LayerNormalization")
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        torch.set_num_threads(job.threads)
+        self._dtype = getattr(torch, job.dtype)
+        self._device = torch.device("cpu")
+        if job.device == "cuda":
+            if job.device_index >= torch.cuda.device_count():
+                raise UnsupportedError(f"It sees {torch.cuda.device_count()} CUDA devices. Check the driver and build.")
+            self._device = torch.device("cuda", job.device_index)
+            torch.cuda.set_device(self._device)
+            # TF32 keeps only ten bits of a float32's mantissa, and convolutions use it by default.
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+            torch.backends.cudnn.benchmark = job.algo.startswith("time")
+        elif job.device == "metal":
+            if not torch.backends.mps.is_available() or job.device_index:
+                raise UnsupportedError("It finds no such Metal device. Use device=cpu.")
+            self._device = torch.device("mps")
+
+    def synchronise(self) -> None:
+        if self._device.type != "cpu":
+            getattr(torch, self._device.type).synchronize()
+
+    def algo_switches(self) -> dict[str, Any] | None:
+        return {"cudnn.benchmark": torch.backends.cudnn.benchmark} if self._device.type == "cuda" else None
+
+    def kernels_for(self, convolution: Convolution) -> list[str]:
+        if self._device.type != "cpu":
+            return ["native"]
+        node = convolution.node
+        kernels = ["slow2d"]
+        if torch.backends.mkldnn.is_available() and (
+            self._dtype == torch.float32
+            or (self._dtype == torch.float16 and torch.ops.mkldnn._is_mkldnn_fp16_supported())
+        ):
+            kernels += ["onednn", "channels_last"]
+        if (
+            self._dtype == torch.float32
+            and (node["group"], node["dilations"]) == (1, [1, 1])
+            and all(pad < size <= 16 for pad, size in zip(node["pads"], node["kernel_shape"]))
+            and torch._nnpack_available()
+        ):
+            kernels.append("nnpack")
+        x, weight = (torch.empty(shape, dtype=self._dtype) for shape in convolution.shapes[:2])
+        window = node["strides"], node["pads"][:2], node["dilations"]
+        backend = torch._C._select_conv_backend(x, weight, None, *window, False, [0, 0], node["group"])
+        return list(dict.fromkeys([_NAMES_OF_BACKENDS.get(backend.name, "native"), *kernels]))
+
+    def kernel_trial(self, convolution: Convolution, kernel: str) -> Callable[[], Any]:
+        x, weight, *bias = (torch.rand(shape, dtype=self._dtype) for shape in convolution.shapes)
+        weight = _laid_out(weight, kernel)
+        wanted = [x, weight, *bias][not convolution.needs_input_gradient :] if convolution.backward else []
+        for tensor in wanted:
+            tensor.requires_grad_()
+
+        def trial() -> None:
+            y = _convolve({convolution.node.name: kernel}, False, convolution.node, x, weight, *bias)
+            if wanted:
+                torch.autograd.grad(y, wanted, y.detach())
+
+        return trial
+
+    def load(self, model: ModelFiles) -> None:
+        self._model = model
+        self._weights = {each.name: self._on_device(value) for each, value in model.weights(self.job.dtype)}
+
+    def _on_device(self, array: Array) -> Any:
+        return torch.from_numpy(array).to(self._device)
+
+    def compile(self, feed: Feed) -> Step:
+        graph, kernels = self._model.graph(feed.batch), feed.kernels
+        convolve = functools.partial(_convolve, kernels, set(kernels.values()) == {"channels_last"})
+        evaluate = graph.bind(dict(OPERATORS, Conv=convolve, Cast=self._cast))
+        weights = dict(self._weights)
+        for node in graph.nodes:
+            if node.name in kernels:
+                weights[node.inputs[1]] = _laid_out(weights[node.inputs[1]].detach(), kernels[node.name])
+        names = graph.trainable if feed.labels else []
+        wanted = [weights[name].requires_grad_() for name in names]
+        inputs, labels = (
+            {name: self._on_device(array) for name, array in each.items()} for each in (feed.inputs, feed.labels)
+        )
+
+        def run() -> Any:
+            with torch.inference_mode(not wanted):
+                outputs = evaluate(inputs, weights)
+                losses = [functional.cross_entropy(outputs[name].reshape(len(y), -1), y) for name, y in labels.items()]
+                gradients = torch.autograd.grad(losses, wanted) if wanted else ()
+            self.synchronise()
+            return outputs, gradients
+
+        def read(result: Any) -> Answer:
+            outputs, gradients = result
+            self._output = next(iter(outputs.values())).detach()
+            return Answer(_on_host(outputs), _on_host(dict(zip(names, gradients))))
+
+        self._run = run
+        return Step(run, read)
+
+    def _cast(self, node: Node, x: Any) -> Any:
+        return x.to(torch.int64 if node["integer"] else self._dtype)
+
+    def effective(self) -> Effective:
+        with torch.autograd.profiler_legacy.profile() as profile:
+            self._run()
+        called = {event.name[6:] for event in profile.function_events if event.name.startswith("aten::")}
+        kernels = sorted(name for name in called if "conv" in name and name not in _DISPATCHERS)
+        device, dtype = self._output.device.type.replace("mps", "metal"), str(self._output.dtype).rpartition(".")[2]
+        return Effective(device, dtype, "+".join(kernels) or None, torch.get_num_threads())
+
+    def device_peak_bytes(self) -> int | None:
+        if self._device.type == "cuda":
+            return int(torch.cuda.max_memory_allocated(self._device))
+        # Metal keeps no peak, but its allocator doesn't give back what the steps needed.
+        return int(torch.mps.driver_allocated_memory()) if self._device.type == "mps" else None
+
+
+def _on_host(tensors: Mapping[str, Any]) -> dict[str, Array]:
+    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+
+
+def _laid_out(weight: Any, kernel: str) -> Any:
+    return weight.contiguous(memory_format=torch.channels_last) if kernel == "channels_last" else weight
+
+
+def _convolve(kernels: Mapping[str, str], keep_layout: bool, node: Node, x: Any, weight: Any, bias: Any = None) -> Any:
+    y = KERNELS[kernels.get(node.name, "native")](node, x, weight, bias)
+    # Among other kernels each layer pays for its own layout, so its trial's time is its true cost.
+    return y if keep_layout else y.contiguous()
+
+
+ADAPTER = TorchAdapter

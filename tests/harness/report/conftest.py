@@ -1,0 +1,98 @@
+import contextlib
+import io
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from harness.cli import compare, report
+from harness.errors import UsageError
+from tests.calls import ADAPTERS, Harness, write
+from tests.harness.report.records import AWKWARD, record, save
+
+FRAMEWORKS = "framework=onnxruntime,torch,nnabla,theano,plaidml"
+BRIEF = ("threads=1", "measure.steps=6", "measure.warmup=0")
+
+
+@dataclass
+class Output:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    @property
+    def words(self):
+        """The same however the lines were wrapped or padded."""
+        return " ".join(self.stdout.split())
+
+
+def _in_this_process(command):
+    def call(*arguments):
+        stdout, stderr = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True), io.StringIO()
+        with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
+            try:
+                status = command.main(list(map(str, arguments)))
+            except UsageError as error:
+                status = error.exit_status
+                print(f"error: {error}", file=stderr)
+        return Output(status, stdout.buffer.getvalue().decode(), stderr.getvalue())
+
+    return call
+
+
+@pytest.fixture
+def reported():
+    return _in_this_process(report)
+
+
+@pytest.fixture
+def compared():
+    return _in_this_process(compare)
+
+
+@pytest.fixture(scope="session")
+def real_store(tmp_path_factory):
+    """Every framework and workload, and a run that is wrong, one that crashes, one too large and one unsupported."""
+    folder = tmp_path_factory.mktemp("real")
+    loop = write(folder / "my loop (1).py", "def step():\n    sum(range(1000))\n")
+    broken = write(folder / "broken.py", "def step():\n    raise ValueError('<script>alert(1)</script>; \"=1+1\"')\n")
+    experiment = {
+        "model": "tiny",
+        "cases": [
+            FRAMEWORKS,
+            "framework=nnabla,onnxruntime workload=forward_backward",
+            "batch=8,64,30000 limits.memory=300M",
+            "workload=max_batch batch=1024 limits.memory=300M workload.resolution=0.9",
+            "framework=torch workload=dataloader workload.workers=0,2 workload.consumer_time=5ms",
+            {"workload": "script", "workload.path": [str(loop), str(broken)]},
+            {
+                "framework": "nnabla",
+                "framework.adapter": str(ADAPTERS / "miscalculating.py"),
+                "framework.env.FAULT": "dropped_bias",
+            },
+        ],
+    }
+    write(folder / "conf/experiment/everything.yaml", json.dumps(experiment))
+    call = Harness(folder)("--config-dir", "conf", "experiment=everything", *BRIEF)
+    assert set(call.statuses) == {"ok", "wrong", "crashed", "oom", "unsupported"}, call.stderr
+    return call.store
+
+
+@pytest.fixture
+def awkward_store(tmp_path):
+    """Each awkward text as a model's name, a reason, a variable, a metric, a fix and a machine's name."""
+    records = []
+    for text in AWKWARD:
+        edits = {
+            "host.name": text,
+            "metrics": {"note": text},
+            "environment.fixes": [{"kind": text, "file": text, "change": text}],
+            "warnings": [{"kind": text, "message": text, "remedy": text}],
+        }
+        common = {"model": text, "params": {"framework.env.NOTE": text}, "edits": edits}
+        records += [record(0.0125, **common), record(status="crashed", reason=text, dtype="int8", **common)]
+    return save(tmp_path / "awkward", records)

@@ -1,0 +1,150 @@
+"""The HTML page, in a real browser."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.harness.report.records import AWKWARD, record, rounds, save
+
+pytestmark = [pytest.mark.system, pytest.mark.xdist_group("real_store")]
+
+QUIET = (
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
+    *("--disable-component-update", "--disable-sync"),
+)
+ROWS = "#table > tbody > tr:not(.detail)"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "Install Chromium."
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def opened(browser, reported, tmp_path):
+    """Opens a store's page. Any message, error, dialog or further request fails the test."""
+    events, file = [], tmp_path / "report.html"
+
+    def open_page(store, *flags, **options):
+        assert reported(store, "--html", file, *flags).status == 0
+        page = browser.new_page(viewport={"width": 1366, "height": 768}, **options)
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda what: events.append(what))
+        page.on("request", lambda request: request.url == file.as_uri() or events.append(request))
+        page.goto(file.as_uri())
+        return page
+
+    yield open_page
+    for context in browser.contexts:
+        context.close()
+    assert events == []
+
+
+def column(page, place):
+    return page.locator(ROWS).evaluate_all(f"rows => rows.map(row => row.cells[{place}]?.textContent.trim())")
+
+
+def click_heading(page, name, place=0):
+    page.locator("#table > thead button", has_text=name).nth(place).click()
+
+
+def test_a_real_store(opened, real_store):
+    page = opened(real_store)
+    assert page.locator(ROWS).count() == len(list(real_store.rglob("result.json")))
+    assert {"wrong", "unchecked", "oom", "crashed", "unsupported"} <= set(page.locator("#table .tag").all_inner_texts())
+    assert page.locator("#times .interval").count() == 13
+    assert page.locator("#batch figure polyline").count() == 4
+    assert "30000" in page.inner_text("#shortages")
+    assert page.evaluate("document.documentElement.scrollWidth") == 1366
+    for row in page.locator(ROWS).all():
+        row.locator("td").first.click()
+    page.locator(".panel details").evaluate_all("all => all.forEach(each => each.open = true)")
+    panels = page.locator(".panel").all_inner_texts()
+    assert len(panels) == page.locator(ROWS).count()
+    assert all("python -m harness framework=" in panel and "cores" in panel for panel in panels)
+    assert page.locator(".panel svg").count() == 13
+    assert any("rpath" in panel or "runpath" in panel.lower() for panel in panels)
+    assert not any(word in panel for panel in panels for word in ("undefined", "NaN", "[object"))
+    assert page.pdf().startswith(b"%PDF")
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    times = {1: 0.09, 2: 0.002, 16: 1.5}
+    records = [
+        record(times[batch] * by, batch=batch, dtype=dtype) for batch in times for dtype, by in (("a", 1), ("b", 2))
+    ]
+    return save(tmp_path / "sweep", [*records, record(status="oom", reason="No room.", batch=8, dtype="a")])
+
+
+def test_sorting(opened, sweep):
+    page = opened(sweep)
+    click_heading(page, "median")
+    assert column(page, 3) == ["2.00", "4.00", "90.0", "180", "1,500", "3,000", None]
+    click_heading(page, "median")
+    assert column(page, 3) == ["3,000", "1,500", "180", "90.0", "4.00", "2.00", None]
+    click_heading(page, "batch")
+    assert column(page, 1) == ["1", "1", "2", "2", "8", "16", "16"]
+
+
+def test_filters_narrow_the_table_and_the_charts(opened, sweep):
+    page = opened(sweep)
+    page.select_option("[name=dtype]", label="b")
+    assert column(page, 0) == ["b"] * 3
+    assert (page.locator("#times .interval").count(), page.locator("#shortages").count()) == (3, 0)
+    page.click("text=Clear")
+    page.fill("[name=search]", "no ROOM")
+    assert column(page, 1) == ["8"]
+    page.select_option("[name=status]", label="ok")
+    assert "0 of 7 rows" in page.inner_text("#count")
+
+
+def test_keys_across_the_top(opened, sweep):
+    page = opened(sweep, "--rows", "batch", "--columns", "machine,device,precision", "--values", "median,fps")
+    heads = page.locator("#table > thead > tr").evaluate_all(
+        "rows => rows.map(r => [...r.cells].map(c => c.textContent))"
+    )
+    assert heads[:3] == [["machine", "bench"], ["device", "cpu"], ["dtype", "a", "b"]]
+    click_heading(page, "FPS", 1)
+    assert column(page, 0) == ["16", "1", "2", "8"]
+    page.locator(ROWS).first.locator("td[tabindex]").last.press("Enter")
+    assert "dtype=b batch=16" in page.inner_text(".panel .command")
+
+
+def test_outliers_and_emulated_runs_are_marked(opened, tmp_path):
+    records = [*rounds(5, 1 / 156), record(1 / 91, round=5), record(model="vgg", edits={"host.translated": True})]
+    page = opened(save(tmp_path / "store", records))
+    assert page.locator("#table .tag:not(.ok)").all_inner_texts() == ["outlier", "emulated"]
+    assert "Round 5 took 11 ms" in page.inner_text("#outliers")
+    page.locator(ROWS).first.click()
+    assert "ok, outlier\t11.0" in page.inner_text(".panel")
+
+
+@pytest.mark.parametrize("layout", [[], ["--columns", "model", "--values", "note"]])
+def test_text_stays_text(opened, awkward_store, layout):
+    page = opened(awkward_store, "--title", AWKWARD[1], *layout)
+    for row in page.locator(ROWS).all():
+        row.locator("td:not(:empty)").first.click()
+    assert page.locator("script").count() == 2
+    assert page.locator("img, a, r").count() == 0
+    assert page.title() == AWKWARD[1]
+    assert set(page.locator(".why").all_text_contents()) == {text.replace("\t", "\\t") for text in AWKWARD}
+
+
+def test_the_table_needs_no_script(opened, sweep):
+    assert "No room." in opened(sweep, java_script_enabled=False).inner_text("#table")
+
+
+def test_a_large_table_is_sorted_and_filtered_whole(opened, tmp_path):
+    page = opened(save(tmp_path / "store", [record(1 / batch, batch=batch) for batch in range(1, 501)]))
+    assert page.locator(ROWS).count() == 200
+    click_heading(page, "median")
+    assert column(page, 0)[0] == "500"
+    page.click("#more")
+    assert page.locator(ROWS).count() == 400
+    page.fill("[name=search]", "batch=77")
+    assert column(page, 0) == ["77"]
