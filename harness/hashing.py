@@ -14,10 +14,11 @@ def hash_data(data: object) -> str:
 def hash_file(path: Path) -> str:
     """SHA-256 of a file, read once however many points name it."""
     status = path.stat()
-    return _hash_version(path, status.st_size, status.st_mtime_ns)
+    # The time of change can't be set back, as `cp -p` does with the time of modification.
+    return _hash_version(path, status.st_ino, status.st_size, status.st_ctime_ns)
 
 
 @functools.cache
-def _hash_version(path: Path, _size: int, _modified: int) -> str:
+def _hash_version(path: Path, _inode: int, _size: int, _changed: int) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

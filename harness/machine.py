@@ -48,6 +48,12 @@ def _control_groups() -> Iterator[Path]:
                 yield from (Path("/sys/fs/cgroup", controllers, each) for each in (below, *below.parents))
 
 
+def core_set() -> list[int] | None:
+    """The cores that this process is pinned to, unless that is all of them."""
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    return cores if 0 < len(cores) < (os.cpu_count() or 0) else None
+
+
 @functools.cache
 def usable_cores() -> int:
     """The cores that affinity and a container's CPU quota leave to this process."""

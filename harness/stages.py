@@ -19,8 +19,8 @@ from harness.environments.sources import Source
 from harness.environments.targets import Target
 from harness.errors import RunStoppedError
 from harness.models.model import Model
-from harness.models.stored import StoredModel
 from harness.results.record import Correctness, Kernels, Memory, Request, Timings
+from harness.users_files import UsersFiles
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class Planned:
     model: Model | None
     target: Target
     install: Install
+    files: UsersFiles
     request: Request
     point_id: str
     sweep_id: str
@@ -70,6 +71,12 @@ class Planned:
     @property
     def adapter_file(self) -> Path:
         return self.spec.framework.adapter or self.recipe.adapter_file
+
+    @property
+    def users_code(self) -> list[Path]:
+        """The user's files that the worker itself reads."""
+        given = [file for key, file in self.spec.users_files().items() if not key.startswith("model.")]
+        return [*given, *filter(None, [self.recipe.own_adapter])]
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,7 @@ class Prepared:
     planned: Planned
     site: Site
     # These are there if the workload runs a model.
-    stored: StoredModel | None = None
+    folder: Path | None = None
     paths: ModelPaths | None = None
     converted: Path | None = None
     # What the record says of the form in which the model ran.
@@ -120,3 +127,4 @@ class Findings:
     # What the worker saw round it.
     system: dict[str, str | None] = field(default_factory=dict)
     other_load: float | None = None
+    modules: dict[str, dict[str, str]] = field(default_factory=dict)

@@ -31,7 +31,8 @@ def points(tmp_path, monkeypatch):
 def plan(points, tmp_path):
     def read(*arguments):
         composer = Composer([tmp_path / "conf"] if (tmp_path / "conf").exists() else [])
-        return plan_runs(check_points(points(*arguments), composer), "sweep", print, Venue(1, is_this_host=False))
+        checked = check_points(points(*arguments), composer, print)
+        return plan_runs(checked, "sweep", print, Venue(1, is_this_host=False))
 
     return read
 

@@ -8,8 +8,10 @@ from onnx.shape_inference import infer_shapes
 
 from harness.contract.composites import spelled_out
 from harness.contract.model_files import graph_inputs
+from harness.models.catalogue import describe_model
 from harness.models.model import InputFacts
 from harness.models.references import float64
+from harness.users_files import UsersFiles
 
 
 class Sketch:
@@ -59,6 +61,10 @@ class Sketch:
     def save(self, output, file, **options):
         onnx.save(self.model(output), file, **options)
         return file
+
+
+def described(spec):
+    return describe_model(spec, UsersFiles())
 
 
 def onnx_own_answer(model, inputs):

@@ -7,6 +7,7 @@ import time
 from datetime import datetime
 from pathlib import Path
 
+from harness.cache import is_finished
 from harness.cli.listing import recipes_by_framework
 from harness.cli.parser import Parser
 from harness.cli.progress import say
@@ -15,7 +16,7 @@ from harness.cli.tables import print_table
 from harness.config import values
 from harness.config.composer import Composer
 from harness.config.overrides import read_arguments
-from harness.durable import is_finished, write_atomically
+from harness.durable import write_atomically
 from harness.environments import housekeeping
 from harness.environments.export import export_environment
 from harness.environments.lock import read_lock
@@ -108,7 +109,7 @@ def _prune(flags: argparse.Namespace) -> int:
 def _planned(flags: argparse.Namespace) -> list[Planned]:
     composer = Composer(config_folders(flags.config_dir))
     points = expand(composer, read_arguments(flags.settings, composer, multirun=True))
-    checked = check_points(points, composer)
+    checked = check_points(points, composer, say)
     require_writable(cache_root(), "The cache", "Name another in the variable RIGBENCH_CACHE.")
     # The device may be on another machine, as on a cluster.
     return plan_runs(checked, "", say, Venue(1, is_this_host=False))
@@ -122,7 +123,7 @@ def _failure(run: Built | Refused) -> str | None:
 
 
 def _build(flags: argparse.Namespace) -> int:
-    runs = list(map(Builder(say).build, _planned(flags)))
+    runs = list(map(Builder(say, thorough=True).build, _planned(flags)))
     for failure in dict.fromkeys(filter(None, map(_failure, runs))):
         say(failure)
     built = dict.fromkeys(run.site.environment.prefix for run in runs if run.site and not _failure(run))
@@ -143,7 +144,7 @@ def _export(flags: argparse.Namespace) -> int:
     if lock and not lock.source and not run.recipe.version_among({each.name: "-" for each in lock.wheels}):
         raise UsageError(f"This build of {run.recipe.title} comes from conda-forge, so there are no wheels to export.")
     require_writable(folder.parent, "The folder", "Name another with --to.")
-    built = Builder(say).build(run)
+    built = Builder(say, thorough=True).build(run)
     if failure := _failure(built):
         raise RigbenchError(failure)
     assert built.site

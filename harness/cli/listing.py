@@ -7,8 +7,8 @@ from harness.config.composer import Composer
 from harness.config.schema import build
 from harness.config.spec import FrameworkSpec, ModelSpec
 from harness.environments.recipe import Recipe, find_recipe
-from harness.models.catalogue import Models
 from harness.models.model import Model
+from harness.models.sources.described import describe_layers
 from harness.plan.devices import found_devices
 
 
@@ -68,7 +68,7 @@ def _print_models(composer: Composer) -> None:
         if spec.layers is None:
             rows.append([name, "from model.path", "-"])
         else:
-            model = Models().describe(spec)
+            model = describe_layers(spec)
             rows.append([name, _input_of(model), f"{model.parameter_count:,}"])
     print()
     print_table(["model", "input", "parameters"], rows, numeric=["parameters"])

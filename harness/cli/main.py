@@ -8,8 +8,9 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from harness.credentials import without_credentials
+from harness.credentials import Secrets, without_credentials
 from harness.errors import RigbenchError, UsageError, suggest
+from harness.printable import lines_kept
 
 # By name: the module, and what it does.
 SUBCOMMANDS = {
@@ -22,6 +23,7 @@ SUBCOMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    _reopen_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -37,15 +39,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("Interrupted.", file=sys.stderr)
         return 130
     except RigbenchError as error:
-        print(f"error: {without_credentials(str(error))}", file=sys.stderr)
+        print(f"error: {_harmless(str(error))}", file=sys.stderr)
         return error.exit_status
     except BrokenPipeError:
         # The reader has what it wanted, as with `| head`. This keeps the last flush from failing too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except OSError as error:
-        print(f"error: {_explained(error)}", file=sys.stderr)
+        print(f"error: {_harmless(_explained(error))}", file=sys.stderr)
         return 1
+
+
+def _reopen_closed_streams() -> None:
+    """Or the next file to be opened would take a closed one's place, and get what is printed."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    sys.stdout = sys.stdout or os.fdopen(1, "w", closefd=False)
+    sys.stderr = sys.stderr or os.fdopen(2, "w", closefd=False)
+
+
+def _harmless(message: str) -> str:
+    return lines_kept(Secrets().scrubbed(without_credentials(message)))
 
 
 def _dispatch(arguments: list[str]) -> int:

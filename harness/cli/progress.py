@@ -1,11 +1,14 @@
 """Progress, on stderr: a line for each finished run, and on a terminal a bar below them."""
 
+import contextlib
+import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from harness.launch.listener import Listener
 from harness.launch.outcomes import Outcome
+from harness.printable import lines_kept, one_line
 from harness.results.axes import flat_request, format_setting, varying_keys
 from harness.stages import Planned
 from harness.units import format_seconds
@@ -18,7 +21,12 @@ _SHOWN_BY_VALUE = (*_ALWAYS_IN_LABEL, "version", "platform", "arch", "dtype", "a
 
 
 def say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+    """That nobody listens any more is no reason to stop a sweep."""
+    try:
+        print(lines_kept(line), file=sys.stderr, flush=True)
+    except OSError:
+        # What is left in the buffer would fail again at the exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 class Progress(Listener):
@@ -29,7 +37,8 @@ class Progress(Listener):
 
     def say(self, line: str) -> None:
         if self._bar:
-            self._bar.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
+            with contextlib.suppress(OSError):
+                self._bar.console.print(lines_kept(line), markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:
             say(line)
 
@@ -52,23 +61,29 @@ class Progress(Listener):
 
     def started(self, run: Planned) -> None:
         if self._bar:
-            self._bar.update(self._bar.task_ids[0], description=self._label(run), completed=self._done, refresh=True)
+            with contextlib.suppress(OSError):
+                self._bar.update(
+                    self._bar.task_ids[0], description=self._label(run), completed=self._done, refresh=True
+                )
 
     def ended(self, run: Planned) -> None:
-        if outcome := Outcome.of(run):
+        if outcome := Outcome.of(run, run.folder):
             self._done += 1
-            self.say(f"[{self._done}/{self._total}] {self._label(run)}: {_in_brief(outcome)}")
+            self.say(f"[{self._done}/{self._total}] {self._label(run)}: {one_line(_in_brief(outcome))}")
             self.started(run)
 
     def close(self) -> None:
         if self._bar:
-            self._bar.stop()
+            with contextlib.suppress(OSError):
+                self._bar.stop()
             self._bar = None
 
     def _label(self, run: Planned) -> str:
         request = flat_request(vars(run.request))
         settings = {name: format_setting(name, request[name]) for name in self._keys if request.get(name) is not None}
-        return " ".join(value if name in _SHOWN_BY_VALUE else f"{name}={value}" for name, value in settings.items())
+        return one_line(
+            " ".join(value if name in _SHOWN_BY_VALUE else f"{name}={value}" for name, value in settings.items())
+        )
 
 
 def _in_brief(outcome: Outcome) -> str:

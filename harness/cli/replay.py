@@ -1,5 +1,7 @@
 """`python -m harness replay RUN_DIR`: runs again from that folder's lock and config, and says what differs."""
 
+import argparse
+import sys
 from pathlib import Path
 
 from harness.cli.parser import Parser
@@ -8,9 +10,11 @@ from harness.cli.run import conclude
 from harness.config import values
 from harness.config.composer import GROUPS, Composer
 from harness.config.overrides import read_arguments
-from harness.errors import UsageError
+from harness.errors import RigbenchError, UsageError
 from harness.launch.sweep import run_sweep
-from harness.plan.replay import replayed_point
+from harness.plan.beyond_shipped import beyond_shipped
+from harness.plan.replay import replayed_point, require_unchanged
+from harness.printable import one_line
 from harness.results.differences import differences
 from harness.results.reading import read_stores
 from harness.results.store import CONFIG, RESULT
@@ -20,7 +24,11 @@ def main(arguments: list[str]) -> int:
     parser = Parser(prog="python -m harness replay", description="Run again from a run's lock and config.")
     parser.add_argument("folder", metavar="RUN_DIR", help=f"the folder that holds {RESULT}")
     parser.add_argument("settings", nargs="*", metavar="key=value", help="such as output=DIR, or a moved file's path")
-    flags = parser.parse_args(arguments)
+    parser.add_argument(
+        "--dry-run", action="store_true", help="only list what goes beyond the shipped recipes and locks"
+    )
+    parser.add_argument("--strict", action="store_true", help="refuse a folder that needs any such thing")
+    flags = parser.parse_intermixed_args(arguments)
     folder = values.path(flags.folder)
     folder = folder.parent if folder.name == RESULT else folder
     earlier = _only_record(folder)
@@ -32,13 +40,34 @@ def main(arguments: list[str]) -> int:
                 f"A replay is one run with the same lock and choices, so it can't take this {key}. Start a new run."
             )
     point = replayed_point(folder, earlier, {key: found[0] for key, found in axes.items()}, say)
+    if not _may_go_on(beyond_shipped(point.spec, point.lock_file, axes), flags):
+        return 0
+    require_unchanged(point.spec, earlier, axes)
     result = run_sweep(composer, {}, [point], Progress())
     status = conclude(result)
     if result.outcomes:
         print()
         for aspect, lines in differences(earlier, result.outcomes[0].record).items():
-            print(f"{aspect}:" + ("".join(f"\n  {line}" for line in lines) or " the same"))
+            print(f"{aspect}:" + ("".join(f"\n  {one_line(line)}" for line in lines) or " the same"))
     return status
+
+
+def _may_go_on(beyond: list[str], flags: argparse.Namespace) -> bool:
+    """Without a terminal nobody can be asked, and scripts go on as they did."""
+    tell = print if flags.dry_run else say
+    if beyond:
+        tell("Beyond the shipped recipes and locks, this replay would use:")
+        for line in beyond:
+            tell(f"  {one_line(line)}")
+    elif flags.dry_run:
+        tell("This replay uses only the shipped recipes and locks.")
+    if beyond and flags.strict:
+        raise UsageError("--strict refuses such a folder. Read those things, and leave --strict out if you trust them.")
+    if beyond and not flags.dry_run and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+        print("Run it? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise RigbenchError("Nothing was built or run.")
+    return not flags.dry_run
 
 
 def _only_record(folder: Path) -> dict[str, object]:

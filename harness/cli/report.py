@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 
 from harness.cli.parser import Parser
+from harness.printable import one_line
 from harness.report.analysis.figures import FIGURES
 from harness.report.analysis.filters import names_in, read_choice
 from harness.report.analysis.overview import Layout, Overview
@@ -13,7 +14,6 @@ from harness.report.formats import exports
 from harness.report.formats.files import STDOUT, check_targets, file_name, save
 from harness.report.formats.markdown import report_markdown
 from harness.report.formats.terminal import report_text
-from harness.report.text import one_line
 from harness.results.reading import collector_paused
 
 _MOST_PROBLEMS = 50

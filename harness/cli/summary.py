@@ -11,6 +11,7 @@ from typing import Any
 from harness.cli.tables import print_table
 from harness.config.workloads import declared_metrics
 from harness.launch.outcomes import Outcome
+from harness.printable import one_line
 from harness.results.axes import flat_request, format_setting, varying_keys
 from harness.results.rounds import across_rounds
 from harness.units import format_bytes, format_seconds
@@ -128,7 +129,7 @@ def _print_warnings(outcomes: list[Outcome]) -> None:
 
 
 def _near(folder: Path) -> str:
-    return os.path.relpath(folder) if folder.is_relative_to(Path.cwd()) else str(folder)
+    return one_line(os.path.relpath(folder) if folder.is_relative_to(Path.cwd()) else str(folder))
 
 
 def _metric(value: float, unit: str) -> str:

@@ -12,6 +12,7 @@ from harness.config.workloads import declared_workloads
 from harness.errors import UsageError
 from harness.statuses import STATUSES
 
+MOST_BATCH = 2**24
 statuses = values.list_of(values.one_of(*STATUSES))
 
 
@@ -147,6 +148,8 @@ class LimitsSpec:
     timeout: float | None = key(
         values.duration, "for one run: 90s, 10m or seconds; default 10m, 12h at full size", None
     )
+    preparation_memory: int | None = key(values.byte_size, "for the weights, a conversion or the reference; 4GiB", None)
+    preparation_timeout: float | None = key(values.duration, "for each of those; 10m", None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,7 +172,7 @@ class RunSpec:
     runtime: RuntimeSpec = section(RuntimeSpec)
     limits: LimitsSpec = section(LimitsSpec)
     measure: MeasureSpec = section(MeasureSpec)
-    batch: int = key(values.whole_number(1), "examples in a step", 1)
+    batch: int = key(values.whole_number(1, MOST_BATCH), "examples in a step", 1)
     threads: int | None = key(values.whole_number(1, 4096), "compute threads; default: the usable cores", None)
     seed: int = key(values.whole_number(0, 2**32 - 1), "seeds the weights and the examples", 0)
     rounds: int = key(values.whole_number(1, 100_000), "fresh processes for each point, interleaved", 1)
@@ -185,6 +188,8 @@ class RunSpec:
         workload = self.workload
         # A list of batches takes the place of `batch`, which then must not tell points apart.
         object.__setattr__(self, "batch", self.batches[0])
+        if max(self.batches) > MOST_BATCH:
+            raise UsageError(f"workload.batches is not valid. Give at most {MOST_BATCH:,}.")
         if workload.name == "script" and "path" not in workload.options:
             raise UsageError("workload=script needs a file. Name it with workload.path=FILE.py.")
         if workload.name == "max_batch" and self.device.is_cpu and not self.limits.memory:

@@ -1,15 +1,17 @@
 """The one reader of the YAML that users write: configs, experiments and recipes."""
 
-import codecs
-import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from harness.errors import UsageError
+from harness.units import format_bytes
 
+_LARGEST_BYTES, _MOST_REPEATED, _DEEPEST = 2**22, 20_000, 50
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -41,30 +43,66 @@ for _tag in ("int", "float", "timestamp"):
 
 def read_text(file: Path) -> str:
     try:
-        raw = file.read_bytes()
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        if file.stat().st_size > _LARGEST_BYTES:
+            raise UsageError(
+                f"{file} is larger than {format_bytes(_LARGEST_BYTES)}, the most for a config. Split it up."
+            )
+        return str(yaml.reader.Reader(file.read_bytes()).buffer).removeprefix("\ufeff").removesuffix("\0")
     except OSError as error:
         raise UsageError(f"{file} can't be read ({error.strerror}). Check its path and permissions.") from None
-    except UnicodeDecodeError:
+    except yaml.reader.ReaderError as error:
+        if error.encoding == "unicode":
+            raise UsageError(f"{file} holds the control character U+{error.character:04X}. Remove it.") from None
         raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    return re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def read_mapping(file: Path) -> dict[str, Any]:
     text = read_text(file)
     try:
+        _require_plain(file, yaml.parse(text, _Loader))
         tree = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line if error.problem_mark else 0
-        if re.match(r"[ -]*\t", text.split("\n")[min(line, text.count("\n"))]):
-            raise UsageError(f"{file}, line {line + 1}: it is indented with a tab. Use spaces.") from None
-        raise UsageError(f"{file}, line {line + 1}: not valid YAML: {error.problem}.") from None
-    except yaml.YAMLError as error:
-        raise UsageError(f"{file} is not valid YAML: {str(error).splitlines()[0]}.") from None
+        number = error.problem_mark.line if error.problem_mark else 0
+        line = [*text.splitlines(), ""][min(number, len(text.splitlines()))]
+        if re.match(r"[ -]*\t", line):
+            raise UsageError(f"{file}, line {number + 1}: it is indented with a tab. Use spaces.") from None
+        if _NO_BREAK_SPACE in line:
+            raise _no_break_space(file, number) from None
+        raise UsageError(f"{file}, line {number + 1}: not valid YAML: {error.problem}.") from None
     if not isinstance(tree, dict | None):
         raise UsageError(f"{file} must hold keys with values, such as 'name: value'.")
-    try:
-        json.dumps(tree, default=str, skipkeys=True)
-    except (ValueError, RecursionError):
-        raise UsageError(f"{file} has an anchor that holds itself. Remove that alias.") from None
     return tree or {}
+
+
+def _no_break_space(file: Path, line: int) -> UsageError:
+    return UsageError(
+        f"{file}, line {line + 1}: it holds a no-break space (U+00A0), as text from a web page may. "
+        "Type a plain space there, or put the value in quotes."
+    )
+
+
+def _require_plain(file: Path, events: Iterable[Any]) -> None:
+    """Before the tree is built, since aliases can make it endless."""
+    sizes: dict[str | None, int] = {}
+    unfinished: list[tuple[str | None, int]] = []
+    count = repeated = 0
+    for event in events:
+        if isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in unfinished):
+                raise UsageError(f"{file} has an anchor that holds itself. Remove that alias.")
+            count, repeated = count + sizes.get(event.anchor, 1), repeated + sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            unfinished.append((event.anchor, count))
+            count += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = unfinished.pop()
+            sizes[anchor] = count - before
+        elif isinstance(event, yaml.ScalarEvent):
+            count += 1
+            if _NO_BREAK_SPACE in event.value and event.style not in ("'", '"'):
+                raise _no_break_space(file, event.start_mark.line if event.start_mark else 0)
+        if repeated > _MOST_REPEATED or len(unfinished) > _DEEPEST:
+            raise UsageError(
+                f"{file} repeats more than {_MOST_REPEATED:,} values through its aliases, or nests deeper than "
+                f"{_DEEPEST}. Write it more plainly."
+            )

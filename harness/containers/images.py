@@ -8,9 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import machine
+from harness.cache import fill_once
 from harness.config.spec import RuntimeSpec
 from harness.containers.container import Container
-from harness.durable import fill_once
 from harness.environments.installers import conda_tool
 from harness.errors import BuildError, UnsupportedError
 from harness.hashing import hash_data, hash_file
@@ -18,6 +18,8 @@ from harness.locations import cache_root
 from harness.processes.supervise import run_tool
 
 _DEBIAN = re.compile(r"debian:([a-z]+)(-slim)?")
+# Its daemon does the work, so a stall can't be told from a large download.
+_ENGINE_SECONDS = 3600
 Announce = Callable[[str], None]
 
 
@@ -56,7 +58,9 @@ def _libc(root: Path, image: str) -> Path:
 
 def _bubblewrap() -> str:
     program = shutil.which("bwrap") or str(conda_tool("bubblewrap 0.11.*") / "bin" / "bwrap")
-    trial = run_tool([program, "--unshare-net", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc", "true"])
+    trial = run_tool(
+        [program, "--unshare-net", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc", "true"], seconds=60
+    )
     if trial.returncode != 0:
         raise UnsupportedError(
             f"bubblewrap can't start a container here ({trial.output.strip()}). It needs user namespaces: allow them, "
@@ -81,7 +85,9 @@ def _bootstrapped(suite: str, bubblewrap: str, announce: Announce) -> Path:
         )
         variables = os.environ | {"TAR_OPTIONS": "--no-same-owner", "container": "lxc"}
         ending = run_tool(
-            [*as_root, debootstrap, "--foreign", "--variant=minbase", suite, folder / "root"], variables=variables
+            [*as_root, debootstrap, "--foreign", "--variant=minbase", suite, folder / "root"],
+            variables=variables,
+            downloads=True,
         )
         if ending.returncode != 0:
             last = (ending.output.strip().splitlines() or ["no message"])[-1]
@@ -90,12 +96,12 @@ def _bootstrapped(suite: str, bubblewrap: str, announce: Announce) -> Path:
             )
         shutil.rmtree(folder / "root/var/cache/apt", ignore_errors=True)
 
-    return fill_once(cache_root() / "images" / f"debian-{suite}-{machine.host_arch()}", fill) / "root"
+    return fill_once(cache_root() / "images" / f"debian-{suite}-{machine.host_arch()}", fill, announce) / "root"
 
 
 def _by_daemon(engine: str, image: str, announce: Announce) -> Container:
     def call(*arguments: str | Path) -> str:
-        ending = run_tool([engine, *arguments])
+        ending = run_tool([engine, *arguments], seconds=_ENGINE_SECONDS)
         if ending.returncode != 0:
             raise BuildError(f"`{engine} {arguments[0]}` failed for {image}. Check the image's name.", ending.output)
         return (ending.output.strip().splitlines() or [""])[-1]
@@ -115,7 +121,7 @@ def _by_daemon(engine: str, image: str, announce: Announce) -> Container:
         _extract(folder / "image.tar", folder / "root")
         (folder / "image.tar").unlink()
 
-    root = fill_once(cache_root() / "images" / hash_data(identity)[:16], fill) / "root"
+    root = fill_once(cache_root() / "images" / hash_data(identity)[:16], fill, announce) / "root"
     _libc(root, image)
     return Container(engine, shutil.which(engine) or engine, image, root, identity)
 
@@ -125,7 +131,7 @@ def _unpacked(archive: Path, content: str, announce: Announce) -> Path:
         announce(f"Unpacking {archive.name}")
         _extract(archive, folder / "root")
 
-    return fill_once(cache_root() / "images" / content[:16], fill) / "root"
+    return fill_once(cache_root() / "images" / content[:16], fill, announce) / "root"
 
 
 def _extract(archive: Path, root: Path) -> None:

@@ -53,6 +53,8 @@ class Job:
     # Each of the recipe's options, as the user set it or at its default.
     options: dict[str, Any] = field(default_factory=dict)
     model: ModelPaths | None = None
+    # For each file of the user's code, the copy that was taken when the call began.
+    copies: dict[str, str] = field(default_factory=dict)
 
     @property
     def float_type(self) -> str:

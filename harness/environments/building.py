@@ -1,14 +1,13 @@
 """Install, mend, verify: from a lock to an environment that is known to load."""
 
 import json
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 import fixers
-from harness.durable import fill_once, is_finished, write_atomically
+from harness.cache import fill_once, hold, is_finished, remove
+from harness.durable import write_atomically
 from harness.environments.environment import COMPILED, MANIFEST, Environment, compiled_for, folder_for, read_environment
-from harness.environments.housekeeping import hold
 from harness.environments.lock import Lock
 from harness.environments.recipe import Recipe
 from harness.environments.source_wheel import FACTS, wheel_folder, wheel_in
@@ -20,10 +19,15 @@ from harness.hashing import hash_data
 
 
 def obtain_environment(
-    recipe: Recipe, lock: Lock, announce: Callable[[str], None], system: tuple[str, Path] | None = None
+    recipe: Recipe,
+    lock: Lock,
+    announce: Callable[[str], None],
+    system: tuple[str, Path] | None = None,
+    *,
+    thorough: bool = False,
 ) -> Environment:
     """`system` is a container's identity and root. It gets the host's environment, unless it needs more repairs."""
-    hosts = _obtain(recipe, lock, announce, folder_for(recipe, lock), None)
+    hosts = _obtain(recipe, lock, announce, folder_for(recipe, lock), None, thorough)
     if system is None:
         return hosts
     identity, root = system
@@ -31,7 +35,7 @@ def obtain_environment(
     own_folder = folder_for(recipe, lock, identity)
     if not (suits.exists() or is_finished(own_folder) or _mend(recipe, hosts.prefix, root, dry_run=True).repairs):
         suits.touch()
-    return hosts if suits.exists() else _obtain(recipe, lock, announce, own_folder, root)
+    return hosts if suits.exists() else _obtain(recipe, lock, announce, own_folder, root, thorough)
 
 
 def _mend(recipe: Recipe, prefix: Path, root: Path | None, *, dry_run: bool = False) -> "fixers.FixResult":
@@ -42,19 +46,18 @@ def _mend(recipe: Recipe, prefix: Path, root: Path | None, *, dry_run: bool = Fa
 
 
 def _obtain(
-    recipe: Recipe, lock: Lock, announce: Callable[[str], None], folder: Path, root: Path | None
+    recipe: Recipe, lock: Lock, announce: Callable[[str], None], folder: Path, root: Path | None, thorough: bool
 ) -> Environment:
     what = f"{recipe.title} {lock.version} for {lock.target}"
 
     def fill(folder: Path) -> None:
         announce(f"Building {what}; later runs reuse it")
         _build(recipe, lock, folder, root)
+        # What the import compiled belongs to the framework, which may change it.
+        remove(folder / COMPILED)
 
     hold(folder)
-    if is_finished(folder) and not (folder / "prefix" / "bin" / "python").exists():
-        # Someone cleaned the cache by hand, and only in part.
-        shutil.rmtree(folder, ignore_errors=True)
-    fill_once(folder, fill, on_wait=lambda: announce(f"Waiting for another process that is building {what}"))
+    fill_once(folder, fill, announce, what=f"environment of {what}", thorough=thorough)
     return read_environment(folder, lock)
 
 

@@ -61,7 +61,9 @@ async def _install(listing: Path, subdir: str, prefix: str) -> None:
     records = [_record(CondaPackage(**package)) for package in json.loads(listing.read_text())]
     # Linking for macOS calls Apple's codesign. Elsewhere we link as for the host, and the fixers sign.
     platform = rattler.Subdir(subdir) if sys.platform == "darwin" else rattler.Subdir.current()
-    await rattler.install(records, prefix, platform=platform, show_progress=False)
+    # Damage to a hard link would reach rattler's own cache, and from there the environment that is built to mend it.
+    copies = rattler.Config.from_toml("allow-hard-links = false")
+    await rattler.install(records, prefix, platform=platform, show_progress=False, config=copies)
     print(f"Installed {len(records)} conda packages")
 
 

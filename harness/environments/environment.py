@@ -1,6 +1,7 @@
 """A built environment, and where it lies in the cache."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from harness.locations import cache_root
 from harness.machine import cpu_features
 
 # Raise this when the same lock would now be built or mended differently.
-_BUILD_REVISION = 1
+_BUILD_REVISION = 2
 MANIFEST, COMPILED = "environment.json", "compiled"
 
 
@@ -34,8 +35,8 @@ class Environment:
 
 
 def compiled_for(compile_cache: Path, system: str | None) -> Path:
-    """Compiled code suits one kind of CPU and one libc, and a cluster's nodes share the cache."""
-    return compile_cache / hash_data([cpu_features(), system])[:12]
+    """Compiled code suits one kind of CPU and one libc, and a cluster's nodes and users share the cache."""
+    return compile_cache / hash_data([cpu_features(), system, os.getuid()])[:12]
 
 
 def folder_for(recipe: Recipe, lock: Lock, mended_for: str | None = None) -> Path:

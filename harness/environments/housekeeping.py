@@ -2,40 +2,15 @@
 
 import contextlib
 import fcntl
-import functools
 import os
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
+from harness.cache import SHARED_KINDS, open_mark, remove, use_mark
 from harness.locations import cache_root
 
 ENVIRONMENTS = "environments"
-# Any run may need anything of these, so each kind is held as a whole. Resolved locks are tiny and stay, so that
-# a version keeps meaning the same packages.
-SHARED_KINDS = ("networks", "wheels", "images", "tools", "compiled")
-
-
-def _mark(folder: Path) -> Path:
-    return folder.with_name(f".{folder.name}.use")
-
-
-@functools.cache
-def hold(folder: Path) -> IO[str]:
-    """Keep `folder` from being pruned for as long as this process lives, and note that it was used."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    mark = _mark(folder).open("a+")
-    fcntl.flock(mark, fcntl.LOCK_SH)
-    with contextlib.suppress(PermissionError):
-        os.utime(mark.name)
-    return mark
-
-
-def hold_shared_kinds() -> None:
-    for kind in SHARED_KINDS:
-        hold(cache_root() / kind)
 
 
 @dataclass(frozen=True)
@@ -44,7 +19,7 @@ class Cached:
 
     @property
     def last_use(self) -> float:
-        return (_mark(self.folder) if _mark(self.folder).exists() else self.folder).stat().st_mtime
+        return (use_mark(self.folder) if use_mark(self.folder).exists() else self.folder).stat().st_mtime
 
     @property
     def size_bytes(self) -> int:
@@ -58,7 +33,7 @@ class Cached:
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[bool]:
-        with _mark(self.folder).open("a+") as mark:
+        with open_mark(use_mark(self.folder)) as mark:
             try:
                 fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -75,9 +50,7 @@ class Cached:
         """False if it is in use."""
         with self._alone() as alone:
             if alone:
-                # Renamed first, so that a kill leaves nothing that passes for whole.
-                doomed = self.folder.rename(self.folder.with_name(f"removed-{os.urandom(4).hex()}"))
-                shutil.rmtree(doomed)
+                remove(self.folder)
             return alone
 
 

@@ -10,14 +10,14 @@ import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.cache import fill_once
 from harness.credentials import without_credentials
-from harness.durable import fill_once
 from harness.environments.lock import CondaPackage, Lock, Wheel
 from harness.environments.targets import Target, host_system_version, release_of
 from harness.errors import BuildError
 from harness.hashing import hash_data, hash_file
 from harness.locations import PACKAGE, cache_root
-from harness.processes.supervise import run_tool
+from harness.processes.supervise import run_tool, stall_advice
 
 _REASON_LENGTH = 400
 _NEWEST_GLIBC_UV_KNOWS = (2, 40)
@@ -144,9 +144,11 @@ class Installers:
             self._run([find_uv_bin(), "pip", *arguments], variables, doing)
 
     def _run(self, command: Sequence[str | Path], variables: dict[str, str], doing: str) -> None:
-        ending = run_tool(command, variables=os.environ | variables)
+        ending = run_tool(command, variables=os.environ | variables, downloads=True)
         output = without_credentials(ending.output)
         self.log += f"== {doing}\n{output}"
+        if ending.stopped_for == "stall":
+            raise BuildError(f"{doing} failed: {stall_advice()}", self.log)
         if ending.returncode != 0:
             raise BuildError(f"{doing} failed: {_complaint(output)}", self.log)
 

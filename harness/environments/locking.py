@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from harness.durable import locked, write_atomically
+from harness.cache import locked
+from harness.durable import write_atomically
 from harness.environments.lock import Lock, read_lock
 from harness.environments.selection import Selection
-from harness.errors import BuildError
+from harness.errors import BuildError, UsageError
 from harness.locations import cache_root
 
 _PYTHONS = ("3.13", "3.12", "3.11", "3.10", "3.9", "3.8")
@@ -23,12 +24,15 @@ def obtain_lock(selection: Selection, announce: Callable[[str], None]) -> Lock:
     if committed.exists() and (lock := read_lock(committed)).fingerprint == selection.fingerprint:
         return lock
     stored = cache_root() / "locks" / f"{selection.recipe.name}-{selection.fingerprint}" / selection.lock_name
-    if not stored.exists():
-        with locked(stored):
-            if not stored.exists():
-                announce(f"Resolving {selection.recipe.title} {selection.version} for {selection.target}")
-                write_atomically(stored, resolve(selection).text)
-    return read_lock(stored)
+    with locked(stored):
+        if stored.exists():
+            try:
+                return read_lock(stored)
+            except UsageError:
+                announce(f"The cache is damaged: {stored.name} is unreadable")
+        announce(f"Resolving {selection.recipe.title} {selection.version} for {selection.target}")
+        write_atomically(stored, (lock := resolve(selection)).text)
+    return lock
 
 
 def resolve(selection: Selection) -> Lock:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from harness.config.workloads import declared_workloads
 from harness.config.yaml_files import read_mapping
 from harness.environments.targets import TARGET_NAMES
 from harness.errors import UsageError, suggest
-from harness.hashing import hash_data, hash_file
+from harness.hashing import hash_data
 from harness.locations import RECIPES, recipe_places
 
 _texts = values.list_of(values.text)
@@ -116,6 +116,7 @@ class Recipe:
     variants: dict[str, Variant] = key(values.mapping_of(nested(Variant)), "other builds, for some devices", {})
     variables: dict[str, str] = key(values.variables, "for the worker; {prefix} and {cache} are filled in", {})
     merged_variables: dict[str, str] = key(values.variables, "variables that hold lists, with their separator", {})
+    steered_by: tuple[str, ...] = key(_texts, "how the names of the variables that it reads begin", ())
     allow_fixes: tuple[str, ...] = key(_texts, "opt-in repairs to make, such as execstack", ())
     source: str | None = key(values.text, "a default for framework.source, from the recipe's folder", None)
     build: Build = key(nested(Build), "how a source becomes a wheel", Build())
@@ -127,9 +128,13 @@ class Recipe:
         return self.folder.parent == RECIPES
 
     @property
-    def content_sha256(self) -> str:
-        adapter = hash_file(self.adapter_file) if not self._lender else self.adapter_identity or self._lender
-        return hash_data([hash_file(self.folder / "recipe.yaml"), adapter])
+    def own_adapter(self) -> Path | None:
+        """Unless it is one that we ship."""
+        return None if self.is_shipped or self._lender else self.adapter_file
+
+    def content_sha256(self, hash_of: Callable[[Path], str]) -> str:
+        adapter = hash_of(self.adapter_file) if not self._lender else self.adapter_identity or self._lender
+        return hash_data([hash_of(self.folder / "recipe.yaml"), adapter])
 
     @property
     def runs_files(self) -> bool:

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import fixers
+from harness.cache import fill_once
 from harness.credentials import without_credentials
-from harness.durable import fill_once, write_atomically
+from harness.durable import write_atomically
 from harness.environments.installers import Installers
 from harness.environments.lock import Lock, read_lock
 from harness.environments.selection import Selection
@@ -41,8 +42,7 @@ def obtain_source_lock(
         announce(f"Building {recipe.title} from {source.label} ({source.identity[:12]})")
         _Build(selection, source, folder).run(key)
 
-    waiting = f"Waiting for another process that is building {source.label}"
-    return read_lock(fill_once(wheel_folder(key), fill, lambda: announce(waiting)) / "lock.json")
+    return read_lock(fill_once(wheel_folder(key), fill, announce, what=f"build of {source.label}") / "lock.json")
 
 
 class _Build:
@@ -56,7 +56,7 @@ class _Build:
         unmended = self._folder / "unmended"
         unmended.mkdir()
         if self._source.kind == "wheel":
-            shutil.copy(self._source.location, unmended)
+            self._source.copy_file(unmended)
         else:
             self._work.mkdir()
             self._source.copy_to(self._tree)

@@ -13,7 +13,7 @@ from pathlib import Path
 from harness.credentials import without_credentials
 from harness.errors import BuildError
 from harness.hashing import hash_data, hash_file
-from harness.processes.supervise import run_tool
+from harness.processes.supervise import run_tool, stall_advice
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _NOT_SOURCE = (".git", "__pycache__", ".venv", ".tox")
@@ -55,8 +55,19 @@ class Source:
             for file in _source_files(Path(self.location)):
                 (folder / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(Path(self.location, file), folder / file, follow_symlinks=False)
+            self._require_unchanged(_hash_folder(folder))
         else:
-            _unpack(Path(self.location), folder)
+            _unpack(self.copy_file(folder.parent), folder)
+
+    def copy_file(self, folder: Path) -> Path:
+        """Of an sdist or a wheel."""
+        copy = Path(shutil.copy(self.location, folder))
+        self._require_unchanged(hash_file(copy))
+        return copy
+
+    def _require_unchanged(self, identity: str) -> None:
+        if identity != self.identity:
+            raise BuildError(f"{self.shown} has changed since this call began. Run it again when the edits are done.")
 
 
 def pin_source(written: str) -> Source:
@@ -90,8 +101,10 @@ def _commit_of(url: str, ref: str) -> str:
 
 
 def _git(*arguments: str | Path, optional: bool = False) -> str:
-    ending = run_tool(["git", *arguments], variables=os.environ | {"GIT_TERMINAL_PROMPT": "0"})
+    ending = run_tool(["git", *arguments], variables=os.environ | {"GIT_TERMINAL_PROMPT": "0"}, downloads=True)
     output = without_credentials(ending.output)
+    if ending.stopped_for == "stall":
+        raise BuildError(f"git failed: {stall_advice()}", output)
     if ending.returncode != 0 and not optional:
         said = " ".join(output.split())[:300].rstrip(".")
         raise BuildError(f"git failed ({said}). Check framework.source, and your access to it.", output)
@@ -139,6 +152,6 @@ def _unpack(archive: Path, folder: Path) -> None:
                 contents.extractall(unpacked, filter="data")
     except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
         cause = str(error).splitlines()[0].rstrip(":")
-        raise BuildError(f"{archive} is no sound sdist ({cause}). Give a .tar.gz, .zip or .whl file.") from None
+        raise BuildError(f"{archive.name} is no sound sdist ({cause}). Give a .tar.gz, .zip or .whl file.") from None
     entries = list(unpacked.iterdir())
     (entries[0] if len(entries) == 1 and entries[0].is_dir() else unpacked).rename(folder)

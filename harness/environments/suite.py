@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from harness.durable import fill_once
+from harness.cache import fill_once
 from harness.environments.environment import Environment
 from harness.environments.installers import Installers
 from harness.environments.recipe import Recipe, Suite

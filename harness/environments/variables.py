@@ -27,7 +27,11 @@ def chosen_variables(
     return chosen
 
 
+def is_inherited(name: str) -> bool:
+    return not name.startswith(_PARENTS_OWN)
+
+
 def with_inherited(chosen: Mapping[str, str], prefix: Path) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_PARENTS_OWN)}
+    inherited = {name: value for name, value in os.environ.items() if is_inherited(name)}
     inherited["PATH"] = os.pathsep.join([str(prefix / "bin"), inherited.get("PATH", os.defpath)])
     return inherited | dict(chosen)

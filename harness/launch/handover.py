@@ -13,7 +13,7 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from harness.environments.housekeeping import hold, hold_shared_kinds
+from harness.cache import hold, hold_shared_kinds
 from harness.launch.local import execute
 from harness.results.store import load_record
 from harness.stages import Built, Conclusion, Planned, Refused

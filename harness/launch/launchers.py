@@ -1,13 +1,17 @@
 """Takes built runs to their end: in our own loop on this machine, on Slurm, or by another of Hydra's launchers."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
+from harness.launch.claims import claimed
 from harness.launch.listener import Listener
 from harness.launch.local import execute
+from harness.plan.resume import Finished, Slot, slot_of
 from harness.runs.measure import prepare_for_a_job
 from harness.stages import Built, Planned, Refused
 
@@ -26,28 +30,55 @@ def is_slurm(config: DictConfig) -> bool:
     return str(config.hydra.launcher._target_).endswith("submitit_launcher.SlurmLauncher")
 
 
-def launch(
-    runs: Sequence[Built | Refused], queued: list[Queued], context: HydraContext, config: DictConfig, listener: Listener
-) -> None:
+def is_local(config: DictConfig) -> bool:
     """Hydra's basic launcher composes again for each job, so it is used only where callbacks wait for its jobs."""
-    local = config.hydra.launcher._target_ == _BASIC_LAUNCHER and not config.hydra.callbacks
-    elsewhere = []
+    return config.hydra.launcher._target_ == _BASIC_LAUNCHER and not config.hydra.callbacks
+
+
+def launch_here(
+    runs: Sequence[Built | Refused], finished: Finished, folders: dict[Slot, Path], listener: Listener
+) -> None:
+    """The folder of a run that another call has done meanwhile is added to `folders`."""
     for run in runs:
         listener.started(run.planned)
-        if isinstance(run, Built) and not local:
+        with claimed(run.planned, finished) as others:
+            if others:
+                folders[slot_of(run.planned)] = others
+                listener.ended(dataclasses.replace(run.planned, folder=others))
+            else:
+                _execute(run, listener)
+
+
+def _execute(run: Built | Refused, listener: Listener) -> None:
+    try:
+        execute(run, listener.say)
+    finally:
+        listener.ended(run.planned)
+
+
+def launch_elsewhere(
+    runs: Sequence[Built | Refused],
+    queued: list[Queued],
+    context: HydraContext,
+    config: DictConfig,
+    listener: Listener,
+    on_submitted: Callable[[], None],
+) -> None:
+    for run in runs:
+        listener.started(run.planned)
+        if isinstance(run, Built):
             prepare_for_a_job(run, listener.say)
-            elsewhere.append(run)
-            continue
-        try:
-            execute(run, listener.say)
-        finally:
-            listener.ended(run.planned)
-    if is_slurm(config) and (queued or elsewhere):
+        else:
+            _execute(run, listener)
+    jobs = [run for run in runs if isinstance(run, Built)]
+    if is_slurm(config) and (queued or jobs):
         from harness.launch.slurm.queue import submit, wait_for
 
-        wait_for(queued + (submit(elsewhere, context, config) if elsewhere else []), listener)
-    elif elsewhere:
-        _by_another_launcher(elsewhere, context, config, listener)
+        submitted = submit(jobs, context, config) if jobs else []
+        on_submitted()
+        wait_for(queued + submitted, listener)
+    elif jobs:
+        _by_another_launcher(jobs, context, config, listener)
 
 
 def _by_another_launcher(runs: Sequence[Built], context: HydraContext, config: DictConfig, listener: Listener) -> None:

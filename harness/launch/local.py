@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 
+from harness.cache import damage_of
+from harness.runs.building import Builder
 from harness.runs.measure import measure
 from harness.runs.recording import Start, record_run
 from harness.searches.max_batch import find_max_batch
 from harness.stages import STOPPED_FROM_OUTSIDE, Built, Findings, Refused
+
+_NO_SIGN_OF_DAMAGE = ("ok", "oom", "interrupted")
 
 
 def execute(run: Built | Refused, announce: Callable[[str], None]) -> None:
@@ -13,12 +17,24 @@ def execute(run: Built | Refused, announce: Callable[[str], None]) -> None:
     start = Start()
     run.planned.folder.mkdir(parents=True, exist_ok=True)
     try:
-        if isinstance(run, Refused):
-            findings = Findings(run.conclusion)
-        else:
-            findings = (find_max_batch if run.planned.spec.workload.name == "max_batch" else measure)(run, announce)
+        findings = _carry_out(run, announce)
+        if isinstance(run, Built) and findings.conclusion.status not in _NO_SIGN_OF_DAMAGE and _is_damaged(run):
+            run = Builder(announce, thorough=True).build(run.planned)
+            findings = _carry_out(run, announce)
     except KeyboardInterrupt:
         findings = Findings(STOPPED_FROM_OUTSIDE)
     record_run(run.planned, run.site, findings, start)
     if findings.conclusion == STOPPED_FROM_OUTSIDE:
         raise KeyboardInterrupt
+
+
+def _carry_out(run: Built | Refused, announce: Callable[[str], None]) -> Findings:
+    if isinstance(run, Refused):
+        return Findings(run.conclusion)
+    return (find_max_batch if run.planned.spec.workload.name == "max_batch" else measure)(run, announce)
+
+
+def _is_damaged(run: Built) -> bool:
+    """Every call looks at an environment's large files. A failure is the reason to look at all of them."""
+    environment = run.site.environment
+    return bool(environment.lock and damage_of(environment.prefix.parent, thorough=True))

@@ -18,9 +18,9 @@ class Outcome:
     fail_on: tuple[str, ...]
 
     @classmethod
-    def of(cls, run: Planned) -> "Outcome | None":
-        record = load_record(run.folder)
-        return cls(record, run.folder, run.expect, run.closings, run.spec.fail_on) if record else None
+    def of(cls, run: Planned, folder: Path) -> "Outcome | None":
+        record = load_record(folder)
+        return cls(record, folder, run.expect, run.closings, run.spec.fail_on) if record else None
 
     @property
     def status(self) -> str:

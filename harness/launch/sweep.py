@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from pathlib import Path
 
 from hydra._internal.callbacks import Callbacks
 from hydra.types import HydraContext
@@ -9,14 +10,15 @@ from omegaconf import DictConfig
 
 from harness.config.composer import Composer, plain_errors
 from harness.errors import UsageError
-from harness.launch.launchers import Queued, is_slurm, launch
+from harness.launch.claims import handing_over
+from harness.launch.launchers import Queued, is_local, is_slurm, launch_elsewhere, launch_here
 from harness.launch.listener import Listener
 from harness.launch.outcomes import Outcome, SweepResult
 from harness.locations import cache_root
 from harness.machine import usable_cores
 from harness.plan.expand import RequestedPoint
 from harness.plan.planning import CheckedPoint, Venue, check_points, interleaved, plan_runs
-from harness.plan.resume import finished_folders, slot_of
+from harness.plan.resume import Finished, Slot, slot_of
 from harness.results import store
 from harness.results.reading import collector_paused
 from harness.runs.building import Builder
@@ -36,7 +38,7 @@ def run_sweep(
     callbacks.on_multirun_start(config=config, config_name=composer.config_name)
     with contextlib.closing(listener):
         context = HydraContext(composer.hydra.config_loader, callbacks)
-        result = _sweep(check_points(points, composer), context, config, listener)
+        result = _sweep(check_points(points, composer, listener.say), context, config, listener)
     callbacks.on_multirun_end(config=config, config_name=composer.config_name)
     return result
 
@@ -45,17 +47,25 @@ def _sweep(points: list[CheckedPoint], context: HydraContext, config: DictConfig
     venue = _ready_venue(points, config)
     clear_abandoned_scratch()
     with collector_paused():
-        runs, queued, new = _resumed(plan_runs(points, store.new_sweep_id(), listener.say, venue), venue)
-    builder = Builder(listener.say)
-    built = [builder.build(run) for run in interleaved(runs) if run.folder in new]
-    listener.begin(runs, resumed=len(runs) - len(built) - len(queued))
+        planned = plan_runs(points, store.new_sweep_id(), listener.say, venue)
+    resumed_stores = set() if is_local(config) else {run.spec.output for run in planned if run.spec.resume}
     interrupted = False
-    try:
-        launch(built, queued, context, config, listener)
-    except KeyboardInterrupt:
-        interrupted = True
+    with handing_over(resumed_stores, listener.say) as others_wait:
+        with collector_paused():
+            finished, queued, folders = _resumed(planned, venue)
+        builder = Builder(listener.say)
+        built = [builder.build(run) for run in interleaved(planned) if slot_of(run) not in folders]
+        listener.begin(planned, resumed=len(folders) - len(queued))
+        try:
+            if is_local(config):
+                launch_here(built, finished, folders, listener)
+            else:
+                launch_elsewhere(built, queued, context, config, listener, on_submitted=others_wait.close)
+        except KeyboardInterrupt:
+            interrupted = True
     with collector_paused():
-        return SweepResult([outcome for run in runs if (outcome := Outcome.of(run))], len(runs), interrupted)
+        outcomes = [Outcome.of(run, folders.get(slot_of(run), run.folder)) for run in planned]
+    return SweepResult(list(filter(None, outcomes)), len(planned), interrupted)
 
 
 def _ready_venue(points: list[CheckedPoint], config: DictConfig) -> Venue:
@@ -72,23 +82,19 @@ def _ready_venue(points: list[CheckedPoint], config: DictConfig) -> Venue:
     return Venue(allocated_threads(config), is_this_host=False)
 
 
-def _resumed(planned: list[Planned], venue: Venue) -> tuple[list[Planned], list[Queued], set[object]]:
-    """Every run with its folder, those that Slurm still has, and the folders of those that are yet to do."""
+def _resumed(planned: list[Planned], venue: Venue) -> tuple[Finished, list[Queued], dict[Slot, Path]]:
+    """What the stores hold, the runs that Slurm still has, and the folder of each run that is not ours to do."""
     jobs = {}
     if not venue.is_this_host:
         from harness.launch.slurm.queue import queued_jobs
 
         # The queue first: a job that ends in between is then found in the store.
         jobs = queued_jobs(planned)
-    finished, runs, queued, new = finished_folders(planned), [], [], set[object]()
-    for run in planned:
-        slot = slot_of(run) if run.spec.resume else ()
-        if slot in finished:
-            run = dataclasses.replace(run, folder=finished[slot])
-        elif slot in jobs:
-            job_id, folder = jobs[slot]
-            queued.append(Queued(run := dataclasses.replace(run, folder=folder), job_id))
-        else:
-            new.add(run.folder)
-        runs.append(run)
-    return runs, queued, new
+    finished, queued, folders = Finished(planned, on_this_host=venue.is_this_host), [], {}
+    for run in (each for each in planned if each.spec.resume):
+        if folder := finished.folder_of(run):
+            folders[slot_of(run)] = folder
+        elif job := jobs.get(slot_of(run)):
+            queued.append(Queued(dataclasses.replace(run, folder=job[1]), job[0]))
+            folders[slot_of(run)] = job[1]
+    return finished, queued, folders

@@ -1,5 +1,6 @@
 """A model as planning knows it. Its source gives the weights and examples only when they are needed."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -12,6 +13,12 @@ if TYPE_CHECKING:
     from harness.contract.tensors import Examples
 
 DISTINCT_EXAMPLES = 4
+# In one tensor, for one example.
+MOST_VALUES = 2**30
+
+
+def size_of(graph: Graph) -> tuple[int, int]:
+    return sum(math.prod(each.shape) for each in graph.parameters), sum(math.prod(each.shape) for each in graph.nodes)
 
 
 class LackingError(Exception):
@@ -101,6 +108,8 @@ class Model:
     # What its file computes in. None for a description, and for a file without floats.
     dtype: str | None = None
     parameter_count: int
+    # How many values its graph holds and computes for one example. None without a graph.
+    graph_size: tuple[int, int] | None
     # Of the description or the files, and of the sizes. It is the same for every seed.
     sha256: str
     # The operators that keep a user's file from having a neutral graph.
@@ -108,6 +117,13 @@ class Model:
     source: ModelSource
     # From model.reference.
     original: "Model | None" = None
+
+    def working_bytes(self, batch: int) -> int | None:
+        """Roughly what its weights and its reference take. A convolution's windows hold each value many times."""
+        if self.graph_size is None or self.original:
+            return None
+        parameters, computed = self.graph_size
+        return 8 * (4 * parameters + 10 * computed * min(batch, 16))
 
     @property
     def is_file(self) -> bool:

@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
+from harness.cache import Fill, damage_of, fill_once
 from harness.contract.graph import Graph
 from harness.contract.job import ModelPaths
-from harness.durable import fill_once
 from harness.hashing import hash_data
 from harness.locations import cache_root
 from harness.models.model import Batching, LackingError, Model, Translation
@@ -19,17 +20,45 @@ _GRAPH, _BATCHING, _LACKING, _ONNX = "graph.json", "batching.json", "lacking.txt
 EXPECTED, EXPECTED_AXES, CONTRAST = "expected", "expected_axes.json", "contrast"
 
 
+class NotCachedError(Exception):
+    def __init__(self, announcements: list[str]) -> None:
+        self.announcements = announcements
+
+
+def with_stored_model(
+    model: Model, seed: int, task: Callable[..., Any], arguments: Sequence[Any]
+) -> tuple[Any, list[str]]:
+    """For a process of its own: the task's result, and what it would have announced."""
+    lines: list[str] = []
+    return task(StoredModel(model, seed, lines.append), *arguments), lines
+
+
+def model_folder(model: Model) -> Path:
+    return cache_root() / "networks" / f"{model.name}-{hash_data([_REVISION, model.source.identity])[:12]}"
+
+
 class StoredModel:
-    def __init__(self, model: Model, seed: int, announce: Callable[[str], None]) -> None:
-        self.model, self.seed, self._announce = model, seed, announce
-        self.folder = cache_root() / "networks" / f"{model.name}-{hash_data([_REVISION, model.source.identity])[:12]}"
+    def __init__(self, model: Model, seed: int, announce: Callable[[str], None], *, may_fill: bool = True) -> None:
+        """Unless it `may_fill`, asking for what is not cached raises NotCachedError."""
+        self.model, self.seed, self._announce, self._may_fill = model, seed, announce, may_fill
+        self.folder = model_folder(model)
 
     @functools.cached_property
     def original(self) -> "StoredModel | None":
-        return StoredModel(self.model.original, self.seed, self._announce) if self.model.original else None
+        original = self.model.original
+        return StoredModel(original, self.seed, self._announce, may_fill=self._may_fill) if original else None
 
-    def entry(self, kind: str, made_from: object, fill: Callable[[Path], None]) -> Path:
-        return fill_once(self.folder / f"{kind}-{hash_data(made_from)[:12]}", fill)
+    def entry(self, kind: str, made_from: object, fill: Fill, announcement: str = "") -> Path:
+        folder = self.folder / f"{kind}-{hash_data(made_from)[:12]}"
+        if not self._may_fill and damage_of(folder):
+            raise NotCachedError([announcement] if announcement else [])
+
+        def announced_fill(folder: Path) -> Iterable[Path] | None:
+            if announcement:
+                self._announce(announcement)
+            return fill(folder)
+
+        return fill_once(folder, announced_fill, self._announce, what=f"{kind} of {self.model.name}")
 
     @functools.cached_property
     def examples(self) -> Path:
@@ -46,13 +75,13 @@ class StoredModel:
 
     @functools.cached_property
     def _smallest(self) -> Path | None:
-        def fill(folder: Path) -> None:
-            self._announce(f"Writing the weights of {self.model.name} to the cache")
+        def fill(folder: Path) -> list[Path]:
             translation, batching = self.model.source.smallest(self.seed)
-            self._write_graph(translation, folder)
             (folder / _BATCHING).write_text(json.dumps(vars(batching)))
+            return self._write_graph(translation, folder)
 
-        return None if self.model.lacking else self.entry("graph", self._graph_identity, fill)
+        writing = f"Writing the weights of {self.model.name} to the cache"
+        return None if self.model.lacking else self.entry("graph", self._graph_identity, fill, writing)
 
     @property
     def _graph_identity(self) -> object:
@@ -69,11 +98,12 @@ class StoredModel:
         if self.batching.stretches or batch == self.model.smallest_batch:
             return self._smallest / _GRAPH
 
-        def fill(folder: Path) -> None:
+        def fill(folder: Path) -> list[Path]:
             try:
-                self._write_graph(self.model.source.translation(batch), folder)
+                return self._write_graph(self.model.source.translation(batch), folder)
             except LackingError as lacking:
                 (folder / _LACKING).write_text(str(lacking), encoding="utf-8")
+                return []
 
         folder = self.entry("graph", [self._graph_identity, batch], fill)
         if (folder / _LACKING).exists():
@@ -84,8 +114,8 @@ class StoredModel:
         graph = Graph.from_json(self.graph_file(batch).read_text(encoding="utf-8"))
         return graph.stretched(batch) if self.batching.stretches else graph
 
-    def _write_graph(self, translation: Translation, folder: Path) -> None:
-        """The weights lie apart, since they are the same at every size."""
+    def _write_graph(self, translation: Translation, folder: Path) -> list[Path]:
+        """The weights lie apart, since they are the same at every size. Their entry is returned."""
         import numpy as np
 
         def write(names: Sequence[str], into: Path) -> None:
@@ -94,16 +124,15 @@ class StoredModel:
 
         stored = [each.name for each in translation.graph.parameters if each.number is None]
         weights = [name for name in stored if name in translation.weights]
-        homes = dict.fromkeys(stored, folder)
-        homes |= dict.fromkeys(
-            weights, self.entry("weights", translation.weights_sha256, functools.partial(write, weights))
-        )
+        apart = self.entry("weights", translation.weights_sha256, functools.partial(write, weights))
+        homes = dict.fromkeys(stored, folder) | dict.fromkeys(weights, apart)
         write([name for name in stored if name not in translation.weights], folder)
         parameters = [
             dataclasses.replace(each, file=f"{homes[each.name].name}/{each.name}.npy") if each.name in homes else each
             for each in translation.graph.parameters
         ]
         (folder / _GRAPH).write_text(dataclasses.replace(translation.graph, parameters=parameters).to_json(), "utf-8")
+        return [apart]
 
     def users_file(self, batch: int | None) -> Path:
         """Our copy of it, which takes this batch. With None it takes any, as far as its batch can be freed."""

@@ -1,17 +1,19 @@
 """What was asked for, as the record states it, and the identity of a point."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from harness.config.spec import DIMS_PREFIX, KEYS, OPTION_PREFIX, VARIABLE_PREFIX, RunSpec
-from harness.credentials import masked
+from harness.credentials import mask, masked, without_credentials
 from harness.environments.recipe import Recipe
 from harness.environments.targets import Target
-from harness.hashing import hash_data, hash_file
+from harness.hashing import hash_data
 from harness.models.model import Model
 from harness.results.record import Request
 from harness.stages import Install
+from harness.users_files import UsersFiles
 
 _NAMED_IN_REQUEST = {"platform.arch", "framework.version", "batch", "threads", "seed"}
 _STATED_OTHERWISE = {
@@ -29,10 +31,18 @@ _PARAMETER_KEYS = [
 ]
 # The first release had fixed tolerances for these dtypes, and its ids hold them.
 _FIRST_TOLERANCES = {"float16": 0.1, "int8": 0.3}
+# They also hold a variable as that release masked it.
+_FIRST_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
 
 
 def make_request(
-    spec: RunSpec, recipe: Recipe, model: Model | None, target: Target, install: Install, default_threads: int
+    spec: RunSpec,
+    recipe: Recipe,
+    model: Model | None,
+    target: Target,
+    install: Install,
+    files: UsersFiles,
+    default_threads: int,
 ) -> Request:
     return Request(
         platform=target.platform,
@@ -49,13 +59,16 @@ def make_request(
         threads=spec.threads or default_threads,
         seed=spec.seed,
         round=0,
-        params=dict(sorted([*_params(spec, model), *_origin(recipe, install)])),
+        params=dict(sorted([*_params(spec, model, files), *_origin(recipe, install, files)])),
     )
 
 
-def point_id(request: Request) -> str:
+def point_id(request: Request, variables: Mapping[str, str]) -> str:
     # model.sha256 holds the sizes, whichever key gave them.
     params = {name: value for name, value in request.params.items() if not name.startswith(DIMS_PREFIX)}
+    for name, value in variables.items():
+        is_masked = _FIRST_SECRET_NAME.search(name) or without_credentials(value) != value
+        params[VARIABLE_PREFIX + name] = mask(value) if is_masked else value
     if request.dtype in _FIRST_TOLERANCES:
         params.setdefault("dtype.logit_tolerance", _FIRST_TOLERANCES[request.dtype])
     return hash_data({name: value for name, value in vars(request).items() if name != "round"} | {"params": params})[
@@ -63,36 +76,36 @@ def point_id(request: Request) -> str:
     ]
 
 
-def _origin(recipe: Recipe, install: Install) -> Iterator[tuple[str, str]]:
+def _origin(recipe: Recipe, install: Install, files: UsersFiles) -> Iterator[tuple[str, str]]:
     """Of a framework that doesn't come from one of our recipes and locks."""
     if not recipe.is_shipped:
         yield "framework.recipe", recipe.name
-        yield "framework.recipe.sha256", recipe.content_sha256
+        yield "framework.recipe.sha256", recipe.content_sha256(files.sha256)
     if install.source:
         yield "framework.source", install.source.label
         yield "framework.source.identity", install.source.identity
 
 
-def _params(spec: RunSpec, model: Model | None) -> Iterator[tuple[str, Any]]:
+def _params(spec: RunSpec, model: Model | None, files: UsersFiles) -> Iterator[tuple[str, Any]]:
     """Unset keys and options at their default are left out, so that one added later changes no point's id."""
     yield "limits.memory", spec.limits.memory
     yield "limits.timeout", spec.timeout_s
     if model:
         yield "model.sha256", model.sha256
-        yield from _stated(DIMS_PREFIX, model.dims)
+        yield from _stated(DIMS_PREFIX, model.dims, files)
     if spec.framework.python:
         yield "framework.python", str(spec.framework.python)
-    yield from _stated(VARIABLE_PREFIX, masked(spec.framework.env))
-    yield from _stated(OPTION_PREFIX, spec.framework.options)
-    yield from _stated("workload.", spec.workload.options)
-    yield from _stated("", {name: spec.setting(name) for name in _PARAMETER_KEYS})
+    yield from _stated(VARIABLE_PREFIX, masked(spec.framework.env), files)
+    yield from _stated(OPTION_PREFIX, spec.framework.options, files)
+    yield from _stated("workload.", spec.workload.options, files)
+    yield from _stated("", {name: spec.setting(name) for name in _PARAMETER_KEYS}, files)
 
 
-def _stated(prefix: str, settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def _stated(prefix: str, settings: Mapping[str, Any], files: UsersFiles) -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
         if isinstance(value, Path):
             # A file is known by its name and content, so that a point is the same on every machine.
             yield prefix + name, value.name
-            yield f"{prefix}{name}.sha256", hash_file(value)
+            yield f"{prefix}{name}.sha256", files.sha256(value)
         elif value is not None:
             yield prefix + name, list(value) if isinstance(value, tuple) else value

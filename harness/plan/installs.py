@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 
-from harness.environments.housekeeping import hold_shared_kinds
+from harness.cache import hold_shared_kinds
 from harness.environments.lock import read_lock
 from harness.environments.locking import obtain_lock
 from harness.environments.recipe import Recipe

@@ -12,13 +12,14 @@ from harness.environments.recipe import Recipe, find_recipe, shipped_recipes
 from harness.environments.selection import choose_target
 from harness.environments.targets import Target
 from harness.errors import UsageError, suggest
-from harness.models.catalogue import Models
+from harness.models.catalogue import describe_models
 from harness.models.model import Model
 from harness.plan.expand import RequestedPoint
 from harness.plan.identity import make_request, point_id
 from harness.plan.installs import Installs
 from harness.plan.support import dtype_of_its_own
 from harness.stages import Planned
+from harness.users_files import UsersFiles
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class CheckedPoint:
     point: RequestedPoint
     recipe: Recipe
     model: Model | None
+    files: UsersFiles
 
 
 @dataclass(frozen=True)
@@ -38,22 +40,26 @@ class Venue:
     is_this_host: bool
 
 
-def check_points(points: Sequence[RequestedPoint], composer: Composer) -> list[CheckedPoint]:
+def check_points(
+    points: Sequence[RequestedPoint], composer: Composer, announce: Callable[[str], None]
+) -> list[CheckedPoint]:
     """This finds the last mistakes, and still needs no network."""
     names = dict.fromkeys(point.spec.framework.recipe or point.spec.framework.name for point in points)
-    recipes, models = {name: find_recipe(name, composer.folders) for name in names}, Models()
+    recipes, files = {name: find_recipe(name, composer.folders) for name in names}, UsersFiles()
     _require_known_options(points, list(recipes.values()))
     _require_known_algos(points, list(recipes.values()), composer.options("algo"))
-    checked = []
+    for file in dict.fromkeys(file for point in points for file in point.spec.users_files().values()):
+        files.take(file, announce)
+    models, checked = describe_models([point.spec for point in points if point.spec.workload.check], files), []
     for point in points:
         spec = point.spec
         recipe = recipes[spec.framework.recipe or spec.framework.name]
-        model = models.describe(spec.model) if spec.workload.check else None
+        model = models[repr(spec.model)] if spec.workload.check else None
         if model and point.with_dtype and (dtype := dtype_of_its_own(recipe, spec, model)):
             spec = point.with_dtype(dtype)
         spec = _with_options_read(spec, recipe)
         checked.append(
-            CheckedPoint(point if spec is point.spec else dataclasses.replace(point, spec=spec), recipe, model)
+            CheckedPoint(point if spec is point.spec else dataclasses.replace(point, spec=spec), recipe, model, files)
         )
     return checked
 
@@ -96,8 +102,10 @@ def plan_runs(
         if spec.framework.python and spec.platform.arch == "auto":
             target = Target(target.platform, Target.host().arch)
         install = installs.settle(checked.point, checked.recipe, checked.model, target)
-        request = make_request(spec, checked.recipe, checked.model, target, install, venue.default_threads)
-        identity = point_id(request)
+        request = make_request(
+            spec, checked.recipe, checked.model, target, install, checked.files, venue.default_threads
+        )
+        identity = point_id(request, spec.framework.env)
         name = "-".join(filter(None, [request.framework, request.model, request.dtype, request.workload]))
         for number in range(spec.rounds):
             slot = (spec.output, identity, number)
@@ -114,6 +122,7 @@ def plan_runs(
                 model=checked.model,
                 target=target,
                 install=install,
+                files=checked.files,
                 request=dataclasses.replace(request, round=number) if number else request,
                 point_id=identity,
                 sweep_id=sweep_id,

@@ -1,6 +1,6 @@
 """The point that a run's folder describes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ _FRESH = {"output": "outputs", "rounds": 1, "resume": False}
 def replayed_point(
     folder: Path, earlier: RecordData, settings: dict[str, Any], say: Callable[[str], None]
 ) -> RequestedPoint:
+    """This only reads the folder."""
     tree = read_mapping(folder / CONFIG)
     for group in GROUPS[:-1]:
         if not isinstance(tree.get(group), dict):
@@ -36,12 +37,8 @@ def replayed_point(
         tree = with_setting(tree, key, value)
     try:
         spec = build(RunSpec, tree)
-        changed = [(key, path) for key, path in _changed_files(spec, earlier) if key not in settings]
     except UsageError as error:
         raise UsageError(f"{folder / CONFIG}: {error} A key=value after the folder overrides that file.") from None
-    if changed:
-        key, path = changed[0]
-        raise UsageError(f"{path} has changed since that run. Restore it, or add {key}=PATH to run with it as it is.")
     if (folder / LOCK).exists():
         if read_lock(folder / LOCK).sha256 != earlier["environment"].get("lock_sha256"):
             say(f"{folder / LOCK} has been edited since that run.")
@@ -51,6 +48,13 @@ def replayed_point(
     return RequestedPoint(spec)
 
 
+def require_unchanged(spec: RunSpec, earlier: RecordData, own_keys: Collection[str]) -> None:
+    """This may ask a source's repository."""
+    if changed := [(key, path) for key, path in _changed_files(spec, earlier) if key not in own_keys]:
+        key, path = changed[0]
+        raise UsageError(f"{path} has changed since that run. Restore it, or add {key}=PATH to run with it as it is.")
+
+
 def _changed_files(spec: RunSpec, earlier: RecordData) -> Iterator[tuple[str, object]]:
     params = earlier["request"]["params"]
     for key, path in spec.users_files().items():
@@ -58,7 +62,7 @@ def _changed_files(spec: RunSpec, earlier: RecordData) -> Iterator[tuple[str, ob
             yield key, path
     if "framework.recipe.sha256" in params:
         recipe = find_recipe(spec.framework.recipe or spec.framework.name)
-        if recipe.content_sha256 != params["framework.recipe.sha256"]:
+        if recipe.content_sha256(hash_file) != params["framework.recipe.sha256"]:
             yield "framework.recipe", recipe.folder
     if (source := spec.framework.source) and pin_source(source).identity != params.get("framework.source.identity"):
         yield "framework.source", source

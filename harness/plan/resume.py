@@ -1,34 +1,79 @@
-"""Finds the runs that a store already has."""
+"""Finds the runs that a store already has: the same request, done under the same conditions."""
 
+import collections
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.results.reading import read_stores
+from harness.hashing import hash_file
+from harness.plan.steering import FIRST_RECORDED, recorded_variables
+from harness.results.conditions import SHELL_PREFIX, conditions_of, own_modules
+from harness.results.host import describe_host
+from harness.results.machines import machine_of
+from harness.results.reading import StoredRun, read_stores
+from harness.results.store import RecordData
 from harness.stages import Planned
 from harness.statuses import UNFINISHED
 
-Slot = tuple[Any, ...]
+Slot = tuple[Path, str, int]
+# An upgrade doesn't void a store. The other two follow from the request, or are known only after the run.
+_LEFT_ASIDE = ("rigbench", "build", "container")
+_SET_BY_SLURM = ("usable_cores", "core_set", f"{SHELL_PREFIX}SLURM_", f"{SHELL_PREFIX}CUDA_VISIBLE_DEVICES")
 
 
 def slot_of(run: Planned) -> Slot:
-    """What makes two runs the same one. For an install of the user's own, its packages stand in for a lock."""
-    lock, own = run.install.lock, run.install.own
-    return run.spec.output, run.point_id, run.request.round, lock and lock.sha256, str(own and own.packages)
+    return run.spec.output, run.point_id, run.request.round
 
 
-def _slot_in(store: Path, record: dict[str, Any]) -> Slot:
-    environment = record["environment"]
-    lock = environment.get("lock_sha256")
-    packages = None if lock else environment.get("packages")
-    return store, record["point_id"], record["request"]["round"], lock, str(packages)
+class Finished:
+    """The finished records of the stores that some runs resume."""
+
+    def __init__(self, runs: Sequence[Planned], *, on_this_host: bool) -> None:
+        self._on_this_host = on_this_host
+        self._stored: dict[Slot, list[StoredRun]] = collections.defaultdict(list)
+        # Thousands of runs share a few sets of conditions.
+        self._now: dict[object, tuple[Any, dict[str, Any]]] = {}
+        for store in {run.spec.output for run in runs if run.spec.resume}:
+            for stored in read_stores([store]).runs:
+                self._stored[store, stored.record["point_id"], stored.record["request"]["round"]].append(stored)
+
+    def folder_of(self, run: Planned) -> Path | None:
+        found = reversed(self._stored.get(slot_of(run), [])) if run.spec.resume else ()
+        return next((stored.folder for stored in found if self.stands_for(run, stored.record)), None)
+
+    def stands_for(self, run: Planned, record: RecordData) -> bool:
+        modules = {Path(str(each.get("file"))): each.get("sha256") for each in own_modules(record).values()}
+        if record["status"] in UNFINISHED or not all(map(_still_holds, modules, modules.values())):
+            return False
+        machine, now = self._conditions_now(run, tuple(modules))
+        then = conditions_of(record)
+        names = [name for name in {*now, *then} if name not in _LEFT_ASIDE]
+        if "core_set" not in record["host"]:
+            names = [name for name in names if _was_first_recorded(name)]
+        if not self._on_this_host and record["host"].get("slurm_job"):
+            # A node has its own cores and variables. It got ours too.
+            return all(
+                then.get(name) == now[name] for name in names if name in now and not name.startswith(_SET_BY_SLURM)
+            )
+        if not self._on_this_host and record["timings"]:
+            return False
+        return machine_of(record["host"]) == machine and all(then.get(name) == now.get(name) for name in names)
+
+    def _conditions_now(self, run: Planned, modules: tuple[Path, ...]) -> tuple[Any, dict[str, Any]]:
+        lock, own, translated = run.install.lock, run.install.own, run.target.translated
+        key = (id(lock or own), translated, run.spec.runtime.image, *run.spec.framework.env, *run.users_code, *modules)
+        if key not in self._now:
+            host = vars(describe_host([], None, None, recorded_variables(run, modules), translated=translated))
+            environment = {"lock_sha256": lock and lock.sha256, "packages": own and own.packages}
+            self._now[key] = machine_of(host), conditions_of({"host": host, "environment": environment})
+        return self._now[key]
 
 
-def finished_folders(runs: Sequence[Planned]) -> dict[Slot, Path]:
-    """Of the records in the stores that these runs resume."""
-    return {
-        _slot_in(store, stored.record): stored.folder
-        for store in {run.spec.output for run in runs if run.spec.resume}
-        for stored in read_stores([store]).runs
-        if stored.record["status"] not in UNFINISHED
-    }
+def _still_holds(file: Path, sha256: object) -> bool:
+    return file.is_file() and hash_file(file) == sha256
+
+
+def _was_first_recorded(condition: str) -> bool:
+    if condition.startswith(SHELL_PREFIX):
+        return bool(FIRST_RECORDED.fullmatch(condition.removeprefix(SHELL_PREFIX)))
+    return condition != "core_set"

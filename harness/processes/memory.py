@@ -47,6 +47,15 @@ class TreeWatch:
         except psutil.Error:
             return 0
 
+    def activity(self) -> tuple[float, int]:
+        """The processor's seconds and the bytes written, of those that the last look saw."""
+        seconds, written = 0.0, 0
+        for process in self._seen:
+            with contextlib.suppress(psutil.Error):
+                seconds += sum(process.cpu_times()[:4])
+                written += process.io_counters().write_chars if sys.platform == "linux" else 0
+        return seconds, written
+
     def kill_survivors(self) -> None:
         """For what the warden can't reach: on macOS, processes that left their group."""
         for process in self._seen:

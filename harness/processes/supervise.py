@@ -13,14 +13,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from harness.credentials import Secrets
+from harness.errors import UsageError
 from harness.processes.log import BoundedLog
 
 _WARDEN = Path(__file__).with_name("warden.py")
 _LOOK_WITH_LIMIT_S = 0.1
 _LOOK_WITHOUT_LIMIT_S = 1.0
 _SLEEP_PER_LOOK = 100
+# A warden that was told to stop its command has this long.
+_GRACE_S = 5.0
+_STALL_VARIABLE, _USUAL_STALL_S = "RIGBENCH_STALL_SECONDS", 120.0
+# Less than these is only the ticking of timers.
+_BUSY_SHARE, _BUSY_BYTES = 0.05, 2**14
 
-StopCause = Literal["timeout", "memory", "interrupt"]
+StopCause = Literal["timeout", "memory", "interrupt", "stall"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,8 @@ class Limits:
     memory_bytes: int | None = None
     # Makes an allocation fail inside the process, which can then say what it was doing. Linux only.
     refuse_allocations: bool = True
+    # How long it may go without printing, writing or computing.
+    stall_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,7 @@ def supervise(
     """`listeners` get what arrives on further file descriptors. Ctrl-C is reported in the Ending, not raised."""
     limits = limits or Limits()
     data_limit = limits.memory_bytes if limits.refuse_allocations and sys.platform == "linux" else None
-    log = BoundedLog(log_file)
+    log = BoundedLog(log_file, Secrets(variables))
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
@@ -80,13 +89,29 @@ def run_tool(
     variables: Mapping[str, str] | None = None,
     seconds: float | None = None,
     folder: Path = Path("/"),
+    downloads: bool = False,
 ) -> Ending:
-    """For installers and probes, where Ctrl-C ends the whole call."""
+    """For installers and probes, where Ctrl-C ends the whole call. One that `downloads` is stopped if it stalls."""
+    limits = Limits(seconds, stall_seconds=_stall_seconds() if downloads else None)
     # By default from the root, so that no file in the user's folder shadows a module or configures the tool.
-    ending = supervise(command, limits=Limits(seconds), variables=variables, folder=folder)
+    ending = supervise(command, limits=limits, variables=variables, folder=folder)
     if ending.stopped_for == "interrupt":
         raise KeyboardInterrupt
     return ending
+
+
+def _stall_seconds() -> float:
+    try:
+        return float(os.environ.get(_STALL_VARIABLE, _USUAL_STALL_S))
+    except ValueError:
+        raise UsageError(f"{_STALL_VARIABLE} must be a number of seconds, such as 600.") from None
+
+
+def stall_advice() -> str:
+    return (
+        f"nothing arrived for {_stall_seconds():g} seconds. Check the network and the mirror, or wait longer with "
+        f"{_STALL_VARIABLE}."
+    )
 
 
 class _Watch:
@@ -109,6 +134,9 @@ class _Watch:
         self._deadline = time.monotonic() + (limits.seconds or float("inf"))
         self._stopped_for: StopCause | None = None
         self._tree_peak = self._last_held = 0
+        self._kill_at = float("inf")
+        # When it last did something, and how much it had done by then.
+        self._active_at, self._activity = time.monotonic(), (0.0, 0)
 
     def until_the_end(self) -> None:
         interval = _LOOK_WITH_LIMIT_S if self._limits.memory_bytes else _LOOK_WITHOUT_LIMIT_S
@@ -140,6 +168,7 @@ class _Watch:
         for descriptor in ready:
             if data := os.read(descriptor, 2**16):
                 self._listeners[descriptor](data)
+                self._active_at = time.monotonic()
             else:
                 del self._listeners[descriptor]
         return bool(ready)
@@ -153,10 +182,25 @@ class _Watch:
             self._stop("memory")
         elif now >= self._deadline:
             self._stop("timeout")
+        elif self._limits.stall_seconds and self._has_stalled(now, self._limits.stall_seconds):
+            self._stop("stall")
+        # A warden that someone has stopped would neither report nor obey.
+        self._warden.send_signal(signal.SIGCONT)
+        if now >= self._kill_at:
+            self._tree.kill_survivors()
+            self._warden.kill()
+
+    def _has_stalled(self, now: float, seconds: float) -> bool:
+        before, (computed, written) = self._activity, self._tree.activity()
+        # The counts fall when a process ends, which is progress too.
+        if not (0 <= computed - before[0] < _BUSY_SHARE * seconds and 0 <= written - before[1] < _BUSY_BYTES):
+            self._active_at, self._activity = now, (computed, written)
+        return now - self._active_at > seconds
 
     def _stop(self, cause: StopCause) -> None:
         if self._stopped_for is None or cause == "interrupt":
             self._stopped_for = cause
+        self._kill_at = min(self._kill_at, time.monotonic() + _GRACE_S)
         with contextlib.suppress(OSError):
             self._channel.shutdown(socket.SHUT_WR)
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from harness.results.conditions import modules_hash
 from harness.results.store import RecordData
 from harness.units import format_seconds
 
@@ -22,6 +23,7 @@ def differences(earlier: RecordData, later: RecordData) -> dict[str, list[str]]:
         + changes(
             lambda record: {
                 "lock": record["environment"].get("lock_sha256"),
+                "modules": modules_hash(record),
                 "rigbench": record.get("rigbench_version"),
             }
         ),

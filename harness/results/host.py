@@ -7,23 +7,16 @@ import re
 import shutil
 
 from harness import machine
-from harness.credentials import is_secret
 from harness.results.record import ContainerFacts, Host
-
-# Only these are copied from the shell, so that no secret is.
-_RECORDED_VARIABLES = re.compile(
-    r"(OMP|KMP|GOMP|MKL|OPENBLAS|DNNL|ONEDNN|MALLOC)_\w+|(LD|DYLD)_(LIBRARY_PATH|PRELOAD|INSERT_LIBRARIES)"
-    r"|CUDA_VISIBLE_DEVICES|ATEN_CPU_CAPABILITY|GLIBC_TUNABLES|SLURM_(JOB_PARTITION|CPUS_PER_TASK)"
-)
-
-
-def recorded_variables() -> dict[str, str]:
-    names = sorted(name for name in os.environ if _RECORDED_VARIABLES.fullmatch(name) and not is_secret(name))
-    return {name: os.environ[name] for name in names}
 
 
 def describe_host(
-    load: list[float], other_load: float | None, container: ContainerFacts | None, *, translated: bool
+    load: list[float],
+    other_load: float | None,
+    container: ContainerFacts | None,
+    variables: dict[str, str],
+    *,
+    translated: bool,
 ) -> Host:
     return Host(
         name=platform.node(),
@@ -31,6 +24,7 @@ def describe_host(
         arch=machine.host_arch(),
         cores=os.cpu_count(),
         usable_cores=machine.usable_cores(),
+        core_set=machine.core_set(),
         memory_bytes=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
         os=_os_name(),
         kernel=platform.release(),
@@ -41,7 +35,7 @@ def describe_host(
         other_load=other_load,
         container=container,
         slurm_job=os.environ.get("SLURM_JOB_ID"),
-        variables=recorded_variables(),
+        variables=variables,
     )
 
 

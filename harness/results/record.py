@@ -133,6 +133,7 @@ class EnvironmentFacts:
     fixes: list[dict[str, Any]] = field(default_factory=list)
     variables: dict[str, str] | None = None
     source: dict[str, str | None] | None = None
+    modules: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -157,6 +158,7 @@ class Host:
     arch: str
     cores: int | None
     usable_cores: int
+    core_set: list[int] | None
     memory_bytes: int
     os: str
     kernel: str

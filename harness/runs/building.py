@@ -16,8 +16,9 @@ T = TypeVar("T")
 
 
 class Builder:
-    def __init__(self, announce: Callable[[str], None]) -> None:
-        self._announce = announce
+    def __init__(self, announce: Callable[[str], None], *, thorough: bool = False) -> None:
+        """A `thorough` one looks at every file of an environment that is already built."""
+        self._announce, self._thorough = announce, thorough
         self._made: dict[object, Any] = {}
 
     def build(self, run: Planned) -> Built | Refused:
@@ -70,7 +71,9 @@ class Builder:
     def _environment(self, run: Planned, container: Container | None) -> Environment:
         assert run.install.lock
         system = (container.identity, container.root) if container else None
-        build = functools.partial(obtain_environment, run.recipe, run.install.lock, self._announce, system)
+        build = functools.partial(
+            obtain_environment, run.recipe, run.install.lock, self._announce, system, thorough=self._thorough
+        )
         return self._once((run.recipe.folder, run.install.lock.sha256, system), build)
 
 

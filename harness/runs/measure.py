@@ -4,24 +4,21 @@ import dataclasses
 import itertools
 import statistics
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from harness.contract.effective import Effective
+from harness.environments.compile_cache import clear_if_cut, note_sizes
 from harness.errors import UnsupportedError
 from harness.processes.supervise import Limits
 from harness.results.statistics import summarise
 from harness.results.store import LOG
+from harness.runs.checking import cache_references, with_answers_checked
 from harness.runs.failures import failure_findings
 from harness.runs.prepare import prepare
 from harness.runs.scratch import scratch_folder
-from harness.runs.worker_process import findings_so_far, make_job, run_worker
-from harness.stages import Built, Conclusion, Findings, Planned, Prepared
-
-if TYPE_CHECKING:
-    from harness.models.checks.batch import Standard
+from harness.runs.worker_process import compile_folder, findings_so_far, make_job, run_worker
+from harness.stages import Built, Conclusion, Findings, Prepared
 
 
 def measure(built: Built, announce: Callable[[str], None]) -> Findings:
@@ -31,29 +28,28 @@ def measure(built: Built, announce: Callable[[str], None]) -> Findings:
     spec = built.planned.spec
     # A GPU's driver maps far more than it uses, which a limit on allocations would count.
     limits = Limits(spec.timeout_s, spec.limits.memory, refuse_allocations=spec.device.is_cpu)
+    clear_if_cut(compile_folder(built.site), announce)
     with scratch_folder() as scratch:
         report = run_worker(prepared, make_job(prepared, scratch), limits, built.planned.folder / LOG)
         if not report.finished:
             return failure_findings(prepared, report)
+        note_sizes(compile_folder(built.site))
         facts, findings = report.facts, findings_so_far(prepared, report, Conclusion("ok"))
         batches = itertools.islice(itertools.cycle(spec.batches), len(facts.samples_s))
         timings = summarise(msgspec.structs.asdict(facts), facts.examples_per_step or statistics.fmean(batches))
         try:
             _require_as_asked(prepared, findings.effective)
-            return _checked(prepared, scratch, dataclasses.replace(findings, timings=timings))
+            findings = dataclasses.replace(findings, timings=timings)
+            return with_answers_checked(built.planned, scratch, findings, announce) if built.planned.model else findings
         except UnsupportedError as refusal:
             # Timings of something else than was asked for are not kept.
-            return dataclasses.replace(findings, conclusion=Conclusion.of(refusal))
+            return dataclasses.replace(findings, conclusion=Conclusion.of(refusal), timings=None)
 
 
 def prepare_for_a_job(built: Built, announce: Callable[[str], None]) -> None:
     """A job elsewhere should spend its allocation on nothing but its own run. It will record what fails here."""
-    prepared = prepare(built, announce)
-    if isinstance(prepared, Prepared) and prepared.stored:
-        from harness.models.checks.batch import compute_references
-
-        for batch in built.planned.spec.batches:
-            compute_references(prepared.stored, batch, _standard(built.planned))
+    if isinstance(prepare(built, announce), Prepared) and built.planned.model:
+        cache_references(built.planned, announce)
 
 
 def _require_as_asked(prepared: Prepared, effective: Effective) -> None:
@@ -67,26 +63,3 @@ def _require_as_asked(prepared: Prepared, effective: Effective) -> None:
             raise UnsupportedError(
                 f"{run.recipe.title} fell back to {used} when {asked} was asked for. Use {group}={used}."
             )
-
-
-def _standard(run: Planned) -> "Standard":
-    # NumPy is loaded only now, so it doesn't delay the first worker.
-    from harness.models.checks.batch import Standard
-
-    narrow_sums = run.spec.dtype.name in run.recipe.supports.narrow_sums
-    return Standard(run.spec.dtype, narrow_sums, backward=run.spec.workload.check == "gradients")
-
-
-def _checked(prepared: Prepared, scratch: Path, findings: Findings) -> Findings:
-    """Each batch size is checked, since each may have its own kernels. The record holds the worst."""
-    if not prepared.stored:
-        return findings
-    from harness.models.checks.batch import check_batch
-
-    run = prepared.planned
-    checks = [check_batch(prepared.stored, batch, _standard(run), scratch) for batch in dict.fromkeys(run.spec.batches)]
-    worst = max(
-        checks, key=lambda each: (bool(each.reason), not each.correctness.passed, each.correctness.logit_error or 0)
-    )
-    conclusion = Conclusion("wrong", worst.reason) if worst.reason else findings.conclusion
-    return dataclasses.replace(findings, conclusion=conclusion, correctness=worst.correctness)

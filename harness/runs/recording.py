@@ -3,10 +3,12 @@
 import os
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 
 from harness import __version__
 from harness.config.resolved import resolved_tree, to_yaml
-from harness.credentials import masked
+from harness.credentials import Secrets, masked
+from harness.plan.steering import recorded_variables
 from harness.results import store
 from harness.results.host import describe_host
 from harness.results.log_lines import closing_lines
@@ -32,7 +34,7 @@ def record_run(run: Planned, site: Site | None, findings: Findings, start: Start
         sweep_id=run.sweep_id,
         point_id=run.point_id,
         status=findings.conclusion.status,
-        reason=_with_log_named(findings.conclusion),
+        reason=Secrets(run.spec.framework.env).scrubbed(_with_log_named(findings.conclusion)),
         warnings=find_warnings(run.request, findings.timings, host),
         request=run.request,
         model=_model_facts(run, findings),
@@ -43,7 +45,7 @@ def record_run(run: Planned, site: Site | None, findings: Findings, start: Start
         memory=findings.memory or Memory(limit_bytes=run.spec.limits.memory),
         correctness=findings.correctness,
         verification=site.environment.verification if site else None,
-        environment=_environment_facts(run, site),
+        environment=_environment_facts(run, site, findings),
         host=host,
     )
     _save(run, site, record, findings.conclusion.log)
@@ -54,7 +56,8 @@ def _host(run: Planned, site: Site | None, findings: Findings, load: list[float]
     if image := run.spec.runtime.image:
         engine = site.container.engine if site and site.container else None
         container = ContainerFacts(engine=engine, image=image, **findings.system)
-    return describe_host(load, findings.other_load, container, translated=run.target.translated)
+    variables = recorded_variables(run, [Path(each["file"]) for each in findings.modules.values()])
+    return describe_host(load, findings.other_load, container, variables, translated=run.target.translated)
 
 
 def _model_facts(run: Planned, findings: Findings) -> ModelFacts:
@@ -81,7 +84,7 @@ def _with_log_named(conclusion: Conclusion) -> str | None:
     return f"{str(conclusion.reason).rstrip('.')}. The whole output is in {store.LOG}."
 
 
-def _environment_facts(run: Planned, site: Site | None) -> EnvironmentFacts:
+def _environment_facts(run: Planned, site: Site | None, findings: Findings) -> EnvironmentFacts:
     lock_sha256 = run.install.lock.sha256 if run.install.lock else None
     source = None
     if built := run.install.source:
@@ -96,6 +99,7 @@ def _environment_facts(run: Planned, site: Site | None) -> EnvironmentFacts:
         packages=site.environment.packages,
         fixes=site.environment.fixes,
         source=source,
+        modules=findings.modules,
         variables=masked(worker_variables(run, site)),
     )
 

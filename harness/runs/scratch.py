@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness.cache import make_folder
 from harness.locations import cache_root
 
 # A folder is made a moment before it is locked.
@@ -17,8 +18,7 @@ _GRACE_S = 60
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    root = cache_root() / "scratch"
-    root.mkdir(parents=True, exist_ok=True)
+    root = make_folder(cache_root() / "scratch")
     with (
         tempfile.TemporaryDirectory(dir=root, ignore_cleanup_errors=True) as name,
         Path(name, "held").open("w") as held,

@@ -14,10 +14,11 @@ import msgspec
 from harness.containers.container import Entry
 from harness.contract.effective import Effective
 from harness.contract.job import Job
+from harness.credentials import Secrets
 from harness.environments.variables import chosen_variables, with_inherited
 from harness.locations import PACKAGE
+from harness.plan.steering import steering_variables
 from harness.processes.supervise import Ending, Limits, supervise
-from harness.results.host import recorded_variables
 from harness.results.record import Kernels, Memory
 from harness.runs.worker_report import WorkerFacts, WorkerReport, read_events
 from harness.stages import Conclusion, Findings, Planned, Prepared, Site
@@ -25,13 +26,13 @@ from harness.stages import Conclusion, Findings, Planned, Prepared, Site
 _ENTRY_POINT = PACKAGE / "worker" / "__main__.py"
 
 
-def _compile_cache(site: Site) -> Path:
+def compile_folder(site: Site) -> Path:
     return site.environment.compiled_for(site.container.identity if site.container else None)
 
 
 def worker_variables(run: Planned, site: Site) -> dict[str, str]:
     prefix, users, managed = site.environment.prefix, run.spec.framework.env, site.environment.lock is not None
-    return chosen_variables(run.recipe, prefix, _compile_cache(site), run.request.threads, users, managed=managed)
+    return chosen_variables(run.recipe, prefix, compile_folder(site), run.request.threads, users, managed=managed)
 
 
 def make_job(prepared: Prepared, scratch: Path) -> Job:
@@ -47,10 +48,17 @@ def make_job(prepared: Prepared, scratch: Path) -> Job:
         seed=spec.seed,
         workload=spec.workload.in_worker,
         workload_options=_as_json(spec.workload.with_defaults()),
-        options=_as_json(run.recipe.option_defaults | spec.framework.options),
+        options=_as_json(
+            run.recipe.option_defaults
+            | {
+                name: run.files.copy_of(value) if isinstance(value, Path) else value
+                for name, value in spec.framework.options.items()
+            }
+        ),
         measure=dataclasses.asdict(spec.measure),
         model=prepared.paths,
-        network_folder=str(prepared.stored.folder) if prepared.stored else None,
+        copies={str(file): str(run.files.copy_of(file)) for file in run.users_code},
+        network_folder=str(prepared.folder) if prepared.folder else None,
         converted_folder=str(prepared.converted) if prepared.converted else None,
         convert_only=False,
         scratch_folder=str(scratch),
@@ -77,6 +85,7 @@ def findings_so_far(prepared: Prepared, report: WorkerReport, conclusion: Conclu
         ),
         system=facts.system,
         other_load=facts.other_load,
+        modules=facts.modules,
     )
 
 
@@ -103,7 +112,7 @@ def run_worker(prepared: Prepared, job: Job, limits: Limits, log_file: Path | No
         events = clean_up.enter_context(pipe.open("r+b", buffering=0))
         listeners = {events.fileno(): received.extend}
         ending = supervise(command, limits=limits, variables=variables, log_file=log_file, listeners=listeners)
-    facts = read_events(received)
+    facts = read_events(received, Secrets(run.spec.framework.env))
     ending = _as_inside(site, ending, facts)
     if facts.finished and (ending.peak_bytes or 0) > (limits.memory_bytes or math.inf):
         # It passed the limit between two looks. Whether a run fits must not depend on when we looked.
@@ -116,14 +125,12 @@ def run_worker(prepared: Prepared, job: Job, limits: Limits, log_file: Path | No
 
 def _entry(prepared: Prepared, job: Job, limits: Limits, local: Path) -> Entry:
     run, site = prepared.planned, prepared.site
-    (compile_cache := _compile_cache(site)).mkdir(parents=True, exist_ok=True)
-    code = (file for key, file in run.spec.users_files().items() if not key.startswith("model."))
+    (compile_cache := compile_folder(site)).mkdir(parents=True, exist_ok=True)
     # A venv's Python is a link into the install that it was made from.
     readable = [PACKAGE, site.environment.prefix, site.environment.python.resolve().parent.parent]
-    readable += [file.parent for file in (run.adapter_file, run.recipe.adapter_file, *code)] + (
-        [prepared.stored.folder] if prepared.stored else []
-    )
-    steering = {name: value for name, value in recorded_variables().items() if not name.startswith("LD_")}
+    readable += [file.parent for file in (run.recipe.adapter_file, *run.users_code, *map(Path, job.copies.values()))]
+    readable += [prepared.folder] if prepared.folder else []
+    steering = {name: value for name, value in steering_variables(run.recipe).items() if not name.startswith("LD_")}
     return Entry(
         readable=readable,
         writable=[compile_cache, Path(job.scratch_folder), local],

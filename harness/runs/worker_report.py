@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from harness.credentials import Secrets
 from harness.processes.supervise import Ending
 
 
@@ -30,6 +31,7 @@ class WorkerFacts(msgspec.Struct, frozen=True):
     examples_per_step: float | None = None
     other_load: float | None = None
     peak_rss_bytes: int | None = None
+    modules: dict[str, dict[str, str]] = {}
     # These come from adapters, and go to the record as they are.
     device_peak_bytes: Any = None
     effective: dict[str, Any] = {}
@@ -37,16 +39,17 @@ class WorkerFacts(msgspec.Struct, frozen=True):
     metrics: Any = None
 
 
-def read_events(received: bytes | bytearray) -> WorkerFacts:
+def read_events(received: bytes | bytearray, secrets: Secrets) -> WorkerFacts:
     merged: dict[str, Any] = {}
     for line in received.splitlines():
         # A worker that is killed may leave half a line. A record can't hold NaN.
-        with contextlib.suppress(ValueError, TypeError):
+        with contextlib.suppress(ValueError, TypeError, AttributeError):
             event = json.loads(line, parse_constant=lambda _: None)
-            if "metrics" in event:
-                # Both the workload and the adapter may have findings.
-                event["metrics"] = merged.get("metrics", {}) | event["metrics"]
+            # These arrive piece by piece.
+            for name in event.keys() & {"metrics", "modules"}:
+                event[name] = merged.get(name, {}) | event[name]
             merged |= event
+    merged |= {name: secrets.scrubbed(value) for name, value in merged.items() if not name.endswith("samples_s")}
     return msgspec.convert(merged, WorkerFacts)
 
 

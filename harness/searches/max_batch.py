@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from harness.config.spec import MeasureSpec
+from harness.config.spec import MOST_BATCH, MeasureSpec
 from harness.runs.measure import measure
 from harness.stages import STOPPED_FROM_OUTSIDE, Built, Findings
 
@@ -32,7 +32,7 @@ def find_max_batch(built: Built, announce: Callable[[str], None]) -> Findings:
         if found or too_large == 1 or status not in (*_FITS, "oom"):
             break
         if too_large is None:
-            batch = fits * 2
+            batch, how = (min(fits * 2, MOST_BATCH), _PROBE) if fits < MOST_BATCH else (fits, run.spec.measure)
         elif too_large - fits > max(1, fits * run.spec.workload.options.get("resolution", 0)):
             batch, how = (fits + too_large) // 2, _PROBE
         else:

@@ -12,6 +12,7 @@ from harness.contract.events import Events
 from harness.contract.job import Job
 from harness.errors import UnsupportedError
 from harness.worker.importing import import_file
+from harness.worker.own_modules import watch_imports
 from harness.worker.probes.host import peak_rss_bytes, system
 
 _MESSAGE_LENGTH = 20_000
@@ -23,7 +24,8 @@ def _work(job: Job, events: Events) -> None:
         from harness.contract.adapter import Adapter
         from harness.worker.session import Session
 
-        adapter_class = import_file("rigbench_adapter", job.adapter_file).ADAPTER
+        watch_imports(events)
+        adapter_class = import_file("rigbench_adapter", job.adapter_file, job.copies.get(job.adapter_file)).ADAPTER
     with events.phase("device"):
         adapter = adapter_class(job)
         if not isinstance(adapter, Adapter):

@@ -27,6 +27,7 @@ from harness.contract.adapter import (
 _DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
 _INTEGER_KERNELS = ("QLinearConv", "QGemm", "QLinearMatMul", "ConvInteger", "MatMulInteger", "DynamicQuantizeMatMul")
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_FLUSH = "session.set_denormal_as_zero"
 
 
 def _read(file: Path) -> Any:
@@ -164,6 +165,7 @@ class OnnxRuntimeAdapter(Adapter):
         options.intra_op_num_threads = self.job.threads
         # Without VNNI the faster int8 kernels overflow.
         options.add_session_config_entry("session.x64quantprecision", "1")
+        options.add_session_config_entry(_FLUSH, str(int(self.job.options.get("flush_denormals", False))))
         if self.job.device == "cpu":
             return ort.InferenceSession(str(file), options, providers=[_CPU])
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
@@ -191,6 +193,7 @@ class OnnxRuntimeAdapter(Adapter):
             dtype="int8" if integers else self._float_type(session),
             algo="+".join(sorted(integers)) if integers else "mlas" if device == "cpu" else "cudnn",
             threads=session.get_session_options().intra_op_num_threads,
+            options={"flush_denormals": session.get_session_options().get_session_config_entry(_FLUSH) == "1"},
         )
 
     def _float_type(self, session: Any) -> str | None:

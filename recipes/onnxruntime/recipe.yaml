@@ -17,6 +17,9 @@ allow_fixes: [execstack]
 variables:
   # Recent releases report to their makers from the moment of the import.
   ORT_DISABLE_TELEMETRY: "1"
+steered_by: [ORT_, MLAS_]
+options:
+  flush_denormals: {type: flag, default: false, meaning: treat numbers too small for a normal float as zero}
 supports:
   devices:
     cpu: [float32, int8]

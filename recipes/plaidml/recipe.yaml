@@ -13,6 +13,7 @@ variables:
   PLAIDML_EXPERIMENTAL: "1"
   PLAIDML_TELEMETRY: "0"
   POCL_CACHE_DIR: "{cache}"
+steered_by: [PLAIDML_]
 supports:
   devices:
     cpu: [float32, float64]

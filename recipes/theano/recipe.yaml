@@ -15,6 +15,7 @@ variables:
   THEANORC: /dev/null
 merged_variables:
   THEANO_FLAGS: ","
+steered_by: [THEANO, GPUARRAY_]
 supports:
   devices:
     cpu: [float32, float64]

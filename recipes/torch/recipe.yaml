@@ -11,6 +11,7 @@ variants:
   cuda: {devices: [cuda], targets: [linux-x86_64], wheels: ["torch=={version}", numpy], conda: []}
 variables:
   PYTORCH_ENABLE_MPS_FALLBACK: "0"
+steered_by: [TORCH, PYTORCH_, ATEN_, TRITON_, IDEEP_]
 supports:
   devices:
     cpu: [float32, float64, float16]

@@ -48,7 +48,7 @@ def compare_with_bare_import(folder):
 def plan(arguments):
     composer = Composer()
     points = expand(composer, read_arguments(arguments, composer, multirun=True))
-    return plan_runs(check_points(points, composer), "earlier", print, Venue(1, is_this_host=True))
+    return plan_runs(check_points(points, composer, print), "earlier", print, Venue(1, is_this_host=True))
 
 
 def scale(folder):

@@ -10,10 +10,9 @@ import pytest
 from uv import find_uv_bin
 
 from harness.config.spec import ModelSpec
-from harness.models.catalogue import Models
 from harness.models.stored import StoredModel
 from tests.calls import BRIEF, write
-from tests.onnx_models import Sketch, every_newer_operator, every_operator, onnx_own_answer, small_classifier
+from tests.onnx_models import Sketch, described, every_newer_operator, every_operator, onnx_own_answer, small_classifier
 
 ALL = "framework=onnxruntime,nnabla,theano,plaidml,torch"
 EXPORT = """
@@ -160,7 +159,7 @@ def test_int8_from_a_file_with_external_data_and_that_result_against_its_origina
     sketch, output = small_classifier()
     sketch.save(output, tmp_path / "plain.onnx", save_as_external_data=True, size_threshold=64)
     assert harness("model.path=plain.onnx", "dtype=int8", *BRIEF).record["correctness"]["passed"] is True
-    stored = StoredModel(Models().describe(ModelSpec(name="onnx", path=tmp_path / "plain.onnx")), 0, print)
+    stored = StoredModel(described(ModelSpec(name="onnx", path=tmp_path / "plain.onnx")), 0, print)
     shutil.copy(next(stored.folder.glob("onnxruntime-int8-*/*.onnx")), tmp_path / "small.onnx")
     sketch.save(sketch.Neg(output), tmp_path / "other.onnx")
     call = harness("model.path=small.onnx", "model.reference=plain.onnx,other.onnx", *BRIEF)

@@ -50,6 +50,12 @@ def test_a_request_keeps_its_id(plan, call):
 def test_finished_runs_are_resumed(harness, tmp_path):
     (tmp_path / "conf/experiment/all.yaml").write_text(json.dumps({"cases": CALLS["finished"]}))
     common = [each for each in CALLS["common"] if not each.startswith("platform=")]
+    # They were measured on another machine. Here they become this one's, with the fields that the release had.
+    here = harness("model=tiny", "measure.steps=2").record["host"]
+    for file in tmp_path.glob("earlier/*/*/result.json"):
+        record = json.loads(file.read_text())
+        record["host"] = {name: here[name] for name in record["host"]} | {"container": record["host"]["container"]}
+        file.write_text(json.dumps(record))
     call = harness("-cd", "conf", "experiment=all", *common, "output=earlier", "resume=true")
     assert "18 of 18 runs are in the store already" in call.stderr
     assert len(list(tmp_path.glob("earlier/*/*/result.json"))) == len(RECORDS)

@@ -59,7 +59,7 @@ def submit(built: Sequence[Built], context: HydraContext, config: DictConfig) ->
             ) from None
         finally:
             listed = [
-                {"id": job_id, "slot": slot_of(run)[1:], "folder": run.folder.name, "store": str(run.spec.output)}
+                {"id": job_id, "slot": _job_slot(run), "folder": run.folder.name, "store": str(run.spec.output)}
                 for run, job_id in zip(runs, ids, strict=False)
             ]
             write_atomically(runs[0].folder.parent / FOLDER / _JOBS_FILE, json.dumps(listed))
@@ -80,7 +80,13 @@ def queued_jobs(runs: Sequence[Planned]) -> dict[Slot, tuple[str, Path]]:
                 folder = Path(job["store"], file.parent.parent.name, job["folder"])
                 if job["id"] in live and not (folder / RESULT).exists():
                     queued[Path(job["store"]), *job["slot"]] = job["id"], folder
-    return queued
+    return {slot_of(run): job for run in runs if (job := queued.get((run.spec.output, *_job_slot(run))))}
+
+
+def _job_slot(run: Planned) -> tuple[Any, ...]:
+    """For an install of the user's own, its packages stand in for a lock."""
+    lock, own = run.install.lock, run.install.own
+    return run.point_id, run.request.round, lock and lock.sha256, str(own and own.packages)
 
 
 def wait_for(runs: Sequence[Queued], listener: Listener) -> None:

@@ -1,6 +1,7 @@
 """Judges every parameter's gradient."""
 
 import math
+import mmap
 import statistics
 from collections.abc import Mapping, Sequence
 
@@ -48,6 +49,10 @@ def _lengths(expected: Array, found: Array | None) -> tuple[float, float]:
             difference = found[start : start + rows].ravel() - part
             missed += difference @ difference
         size += part @ part
+        for each in (expected, found):
+            if isinstance(each.base, mmap.mmap):
+                # Or the pages that were read would add up to the files' size.
+                each.base.madvise(mmap.MADV_DONTNEED)
     return math.inf if math.isnan(missed) else math.sqrt(missed), math.sqrt(size)
 
 

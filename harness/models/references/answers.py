@@ -15,7 +15,7 @@ from harness.contract.tensors import Array, Examples, load_tensors, save_tensors
 from harness.models.model import LackingError
 from harness.models.references import float64
 from harness.models.references.float64 import Rounding
-from harness.models.references.numpy_operators import OPERATORS, max_pool_feeding_every_tie
+from harness.models.references.numpy_operators import OPERATORS, in_strips, max_pool_feeding_every_tie
 from harness.models.stored import CONTRAST, StoredModel
 
 OURS, ONNXS = "reference", "onnx.reference"
@@ -159,6 +159,8 @@ class Answers:
         proto = self._stored.model.source.users_file(batch)
         try:
             return evaluate_file(proto, feed)
+        except MemoryError:
+            raise
         except Exception as error:
             said = (str(error).strip().splitlines() or [type(error).__name__])[0].partition(", known")[0][:160]
             raise NoReferenceError(
@@ -166,9 +168,19 @@ class Answers:
             ) from None
 
     def _weights(self, graph: Graph, rounding: Rounding | None) -> Outputs:
-        dtype = rounding.dtype if rounding else "float64"
-        stored = ((each, read_parameter(self._stored.folder, each, dtype)) for each in graph.parameters)
-        return {each.name: value if each.integer else value.astype(np.float64, copy=False) for each, value in stored}
+        """The largest kinds stay as narrow as they are stored, and their operators widen them piece by piece."""
+        narrow = {node.inputs[1] for node in graph.nodes if node.op == "Gemm"}
+        narrow |= {node.inputs[0] for node in graph.nodes if node.op == "Gather"} & set(graph.trainable)
+        weights = {}
+        for each in graph.parameters:
+            if each.name in narrow and each.file and not rounding:
+                weights[each.name] = np.load(self._stored.folder / each.file)
+            else:
+                value = read_parameter(self._stored.folder, each, rounding.dtype if rounding else "float64")
+                weights[each.name] = (
+                    value if each.integer or each.name in narrow else value.astype(np.float64, copy=False)
+                )
+        return weights
 
     def _inputs(self, graph: Graph, feed: Outputs, rounding: Rounding | None) -> Outputs:
         inputs = graph_inputs(graph, feed, "float64")
@@ -182,7 +194,9 @@ class Answers:
             parts = [(list(order), 1.0)]
         else:
             raise NoReferenceError(f"This model's gradients are checked up to batch {_LARGEST_WHOLE_BATCH}.")
-        operators = OPERATORS | {"MaxPool": max_pool_feeding_every_tie} if feeding_every_tie else OPERATORS
+        operators = (
+            OPERATORS | {"MaxPool": in_strips(max_pool_feeding_every_tie, -np.inf)} if feeding_every_tie else OPERATORS
+        )
 
         def fill(folder: Path) -> None:
             graph, total = spelled_out(self._stored.graph(len(parts[0][0]))), Outputs()

@@ -86,8 +86,13 @@ def add_gradients(
     tape: list[tuple[Node, Backward]] = []
     outputs, learning = forward(graph, weights, inputs, operators, tape), graph.downstream(graph.trainable)
 
+    # A dense layer's weight is its own, and so is the gradient, which is too large to copy for each example.
+    own = {node.inputs[1] for node in graph.nodes if node.op == "Gemm"}
+
     def add(name: str, gradient: Array) -> None:
-        if name in learning:
+        if name in total and name in own:
+            total[name] += gradient
+        elif name in learning:
             total[name] = total[name] + gradient if name in total else gradient
 
     with np.errstate(all="ignore"):

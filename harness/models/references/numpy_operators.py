@@ -13,6 +13,8 @@ from harness.contract.tensors import Array
 Backward = Callable[[Array], Sequence[Array | None]]
 Result = tuple[Array, Backward]
 Operator = Callable[..., Result]
+# The most values that an operator holds beside its inputs and its result.
+_BLOCK = 2**23
 
 
 def _padded(node: Node, x: Array, value: float = 0.0) -> Array:
@@ -95,7 +97,53 @@ def average_pool(node: Node, x: Array) -> Result:
 
 
 def gemm(node: Node, x: Array, weight: Array, bias: Array) -> Result:
-    return x @ weight.T + bias, lambda gradient: [gradient @ weight, gradient.T @ x, gradient.sum(axis=0)]
+    """The weight may be narrower than float64. It is widened a block at a time."""
+    rows = max(1, _BLOCK // weight.shape[1])
+    blocks = [slice(start, start + rows) for start in range(0, len(weight), rows)]
+
+    def backward(gradient: Array) -> list[Array]:
+        return [sum(gradient[:, block] @ weight[block] for block in blocks), gradient.T @ x, gradient.sum(axis=0)]
+
+    return np.concatenate([x @ weight[block].T for block in blocks], axis=1) + bias, backward
+
+
+def in_strips(operator: Operator, padding: float = 0.0) -> Operator:
+    """A window's operator on a few rows of the result at a time, since the windows hold each value many times."""
+
+    def apply(node: Node, x: Array, *parameters: Array) -> Result:
+        batch, channels, height, width = node.shape
+        rows = max(1, _BLOCK // (batch * x.shape[1] * math.prod(node["kernel_shape"]) * width))
+        if rows >= height:
+            return operator(node, x, *parameters)
+        padded, stride = _padded(node, x, padding), node["strides"][0]
+        reach = (node["kernel_shape"][0] - 1) * node.attributes.get("dilations", (1, 1))[0] + 1
+        strips = [slice(top, min(top + rows, height)) for top in range(0, height, rows)]
+
+        def seen(strip: slice) -> slice:
+            return slice(strip.start * stride, (strip.stop - 1) * stride + reach)
+
+        def on(strip: slice) -> Result:
+            shape, unpadded = [batch, channels, strip.stop - strip.start, width], node.attributes | {"pads": [0] * 4}
+            return operator(
+                dataclasses.replace(node, shape=shape, attributes=unpadded), padded[:, :, seen(strip)], *parameters
+            )
+
+        def backward(gradient: Array) -> list[Array]:
+            whole, others = np.zeros_like(padded), [np.zeros(each.shape) for each in parameters]
+            for strip in strips:
+                to_x, *to_parameters = on(strip)[1](gradient[:, :, strip])
+                whole[:, :, seen(strip)] += to_x
+                for total, each in zip(others, to_parameters, strict=False):
+                    total += each
+            top, left = node["pads"][:2]
+            return [whole[..., top : top + x.shape[2], left : left + x.shape[3]], *others]
+
+        y = np.empty(node.shape)
+        for strip in strips:
+            y[:, :, strip] = on(strip)[0]
+        return y, backward
+
+    return apply
 
 
 def concat(node: Node, *parts: Array) -> Result:
@@ -156,7 +204,11 @@ def gather(node: Node, x: Array, indices: Array) -> Result:
         np.add.at(whole, places, gradient)
         return [whole]
 
-    return np.take(x, indices, node["axis"]), backward
+    return np.take(x, indices, node["axis"]).astype(np.float64, copy=False), backward
+
+
+def expand(node: Node, x: Array) -> Result:
+    return np.broadcast_to(x, node.shape), lambda gradient: [_unstretched(gradient, x)]
 
 
 def erf(node: Node, x: Array) -> Array:
@@ -203,18 +255,18 @@ def slice_of(node: Node, x: Array) -> Result:
 
 OPERATORS: dict[str, Operator] = {
     "Add": _elementwise(np.add, lambda a, b: (1, 1)),
-    "AveragePool": average_pool,
+    "AveragePool": in_strips(average_pool),
     "BatchNormalization": batch_normalization,
     "Cast": _flat(lambda node, x: x.astype(np.int64 if node["integer"] else np.float64)),
     "Clip": _unary(lambda node, x: np.clip(x, node["min"], node["max"]), lambda node, x, y: x == y),
     "Concat": concat,
-    "Conv": conv,
+    "Conv": in_strips(conv),
     "ConvTranspose": conv_transpose,
     "Div": _elementwise(np.divide, lambda a, b: (1 / b, -a / b**2)),
     "Equal": _flat(lambda node, a, b: (a == b).astype(np.float64)),
     "Erf": _unary(erf, lambda node, x, y: np.exp(-x * x) * 2 / math.pi**0.5),
     "Exp": _unary(lambda node, x: np.exp(x), lambda node, x, y: y),
-    "Expand": lambda node, x: (np.broadcast_to(x, node.shape), lambda gradient: [_unstretched(gradient, x)]),
+    "Expand": expand,
     "Gather": gather,
     "Gemm": gemm,
     "Less": _flat(lambda node, a, b: (a < b).astype(np.float64)),
@@ -222,7 +274,7 @@ OPERATORS: dict[str, Operator] = {
     "LogSoftmax": log_softmax,
     "MatMul": matmul,
     "Max": _elementwise(np.maximum, lambda a, b: (a >= b, a < b)),
-    "MaxPool": max_pool,
+    "MaxPool": in_strips(max_pool, -np.inf),
     "Mul": _elementwise(np.multiply, lambda a, b: (b, a)),
     "Pad": pad,
     "Pow": _unary(

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from harness.config.spec import ModelSpec
 from harness.hashing import hash_data
-from harness.models.model import Batching, InputFacts, Model, ModelData, OutputFacts, Translation
+from harness.models.model import Batching, InputFacts, Model, ModelData, OutputFacts, Translation, size_of
 from harness.models.sources.drawn import Blueprint
 from harness.models.sources.layers import build_blueprint
 from harness.models.sources.sequence_layers import MASK
@@ -30,6 +30,7 @@ def describe_layers(spec: ModelSpec) -> Model:
         },
         dims=spec.dims,
         parameter_count=graph.parameter_count,
+        graph_size=size_of(graph),
         sha256=hash_data(described if list(graph.outputs) == ["logits"] else [*described, graph.outputs]),
         source=_Drawn(blueprint, inputs),
     )

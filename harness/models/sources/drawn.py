@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 
 from harness.contract.graph import Graph, Parameter
+from harness.errors import UsageError
 from harness.models.graph_builder import GraphBuilder
 
 # Of biases and scales about their usual values. None is zero or one, so that a dropped one shows.
 SPREAD = 0.1
+_MOST_IN_A_LAYER, _MOST_WEIGHTS = 2**28, 2**31
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class DrawnBuilder(GraphBuilder):
     def __init__(self) -> None:
         super().__init__()
         self.draws: dict[str, Draw] = {}
+        self._weight_count = 0
         self.table_sizes: dict[str, int] = {}
         # What is added to attention's scores, once a layer has needed it.
         self.score_mask: str | None = None
@@ -38,6 +41,12 @@ class DrawnBuilder(GraphBuilder):
         return any(each.name == x and each.integer for each in self._inputs.values())
 
     def drawn(self, name: str, shape: list[int], draw: Draw, *, trainable: bool = True) -> str:
+        self._weight_count += math.prod(shape)
+        if math.prod(shape) > _MOST_IN_A_LAYER or self._weight_count > _MOST_WEIGHTS:
+            raise UsageError(
+                f"It has {math.prod(shape):,} weights. A layer may have {_MOST_IN_A_LAYER:,}, and a network "
+                f"{_MOST_WEIGHTS:,}. Make it or its input smaller."
+            )
         self.draws[name] = draw
         return self.parameter(Parameter(name, shape, trainable))
 

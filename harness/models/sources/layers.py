@@ -10,12 +10,13 @@ from harness.config import values
 from harness.config.schema import build, key
 from harness.config.spec import ModelSpec
 from harness.errors import UsageError, suggest
+from harness.models.model import MOST_VALUES
 from harness.models.sources import sequence_layers
 from harness.models.sources.drawn import SPREAD, Blueprint, Draw, DrawnBuilder
 
 _count = values.whole_number(1)
 _activation = values.one_of("relu", "relu6", "gelu", "tanh", "none")
-_MAX_NODES = 20_000
+_MAX_NODES, _MAX_LAYERS, _MAX_DEPTH = 20_000, 50_000, 50
 
 
 def _padding(value: Any) -> str | int:
@@ -61,7 +62,7 @@ def build_blueprint(model: ModelSpec) -> Blueprint:
         if not isinstance(model.blocks, dict | None):
             raise UsageError("'blocks' must give each block's name with its list of layers.")
         builder = _Builder(model.blocks or {})
-        start = _first_input(builder, model)
+        start = _within_the_limit(builder, _first_input(builder, model))
         end = builder.sequence(model.layers, start)
         if end == start:
             raise UsageError("'layers' is empty. List at least one.")
@@ -69,6 +70,12 @@ def build_blueprint(model: ModelSpec) -> Blueprint:
         raise UsageError(f"model {model.name}: {error}") from None
     outputs = builder.outputs if end in builder.outputs.values() else builder.outputs | {"logits": end}
     return Blueprint(builder.graph(outputs), builder.draws, builder.table_sizes)
+
+
+def _within_the_limit(builder: DrawnBuilder, x: str) -> str:
+    if math.prod(builder.shapes[x]) > MOST_VALUES:
+        raise UsageError(f"A tensor of {builder.shapes[x][1:]} has more than {MOST_VALUES:,} values. Make it smaller.")
+    return x
 
 
 def _first_input(builder: DrawnBuilder, model: ModelSpec) -> str:
@@ -87,7 +94,7 @@ class _Builder(DrawnBuilder):
     def __init__(self, blocks: dict[str, Any]) -> None:
         super().__init__()
         self.outputs: dict[str, str] = {}
-        self._blocks = blocks
+        self._blocks, self._layer_count = blocks, 0
         self._open_blocks: list[str] = []
         self._kinds: dict[str, Callable[[str, dict[str, Any], str], str]] = {
             "conv": self._conv,
@@ -122,9 +129,16 @@ class _Builder(DrawnBuilder):
         for _ in range(build(_Repeat, {"repeat": layer.get("repeat")}).repeat):
             if len(self.nodes) >= _MAX_NODES:
                 raise UsageError(f"The network has more than {_MAX_NODES:,} operators. Lower a 'repeat'.")
+            # Blocks count too, since an empty one adds no operator.
+            self._layer_count += 1
+            if self._layer_count > _MAX_LAYERS or len(self._open_blocks) > _MAX_DEPTH:
+                raise UsageError(
+                    f"The network has more than {_MAX_LAYERS:,} layers and blocks, or nests more than {_MAX_DEPTH} "
+                    "blocks. Lower a 'repeat'."
+                )
             if kind in self._kinds and kind != "embedding" and self.is_tokens(x):
                 raise UsageError("Its input is tokens. Begin with an embedding.")
-            x = self._kinds.get(kind, self._block)(kind, options, x)
+            x = _within_the_limit(self, self._kinds.get(kind, self._block)(kind, options, x))
         return x
 
     def _block(self, kind: str, options: dict[str, Any], x: str) -> str:

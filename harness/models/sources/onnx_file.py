@@ -7,12 +7,13 @@ import onnx
 from onnx import external_data_helper, numpy_helper
 
 from harness.errors import UsageError
+from harness.users_files import UsersFiles
 
 
-def read_onnx(path: Path) -> tuple[onnx.ModelProto, list[Path]]:
+def read_onnx(path: Path, files: UsersFiles) -> tuple[onnx.ModelProto, list[Path]]:
     """The model with all its weights, and the other files that those came from."""
-    proto = _parse(path)
-    return proto, _load_external_data(proto, path)
+    proto = _parse(path, files.copy_of(path))
+    return proto, _load_external_data(proto, path, files)
 
 
 def every_graph(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -27,13 +28,17 @@ def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [each.g for each in node.attribute if each.type == each.GRAPH]
 
 
-def _parse(path: Path) -> onnx.ModelProto:
-    with path.open("rb") as stream:
+def _parse(path: Path, copy: Path) -> onnx.ModelProto:
+    with copy.open("rb") as stream:
         start = stream.read(64)
     proto = onnx.ModelProto()
     try:
-        proto.ParseFromString(path.read_bytes())
-    except Exception:
+        proto.ParseFromString(copy.read_bytes())
+    except MemoryError:
+        raise
+    except Exception as error:
+        if "alloc" in str(error).lower():
+            raise
         # Protobuf's implementations raise different types.
         proto = onnx.ModelProto()
     if proto.graph.output and proto.opset_import:
@@ -46,11 +51,11 @@ def _parse(path: Path) -> onnx.ModelProto:
     raise UsageError(f"{path} is not an ONNX model. Export the model to ONNX, and name that file.")
 
 
-def _load_external_data(proto: onnx.ModelProto, path: Path) -> list[Path]:
+def _load_external_data(proto: onnx.ModelProto, path: Path, files: UsersFiles) -> list[Path]:
     graphs = list(every_graph(proto.graph))
     tensors = [tensor for graph in graphs for tensor in graph.initializer]
     tensors += [each.t for graph in graphs for node in graph.node for each in node.attribute]
-    files = set()
+    found = set()
     for tensor in filter(external_data_helper.uses_external_data, tensors):
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = Path(entries.get("location", ""))
@@ -58,8 +63,7 @@ def _load_external_data(proto: onnx.ModelProto, path: Path) -> list[Path]:
         if location.is_absolute() or ".." in location.parts:
             raise UsageError(f"{path} takes weights from outside its own folder ({location}). Export it again.")
         try:
-            # Read here because onnx's own loader refuses links, and model hubs' caches are made of them.
-            with file.open("rb") as stream:
+            with files.copy_of(file).open("rb") as stream:
                 stream.seek(int(entries.get("offset", 0)))
                 tensor.raw_data = stream.read(int(entries.get("length", -1)))
             tensor.data_location = onnx.TensorProto.DEFAULT
@@ -72,5 +76,5 @@ def _load_external_data(proto: onnx.ModelProto, path: Path) -> list[Path]:
             ) from None
         except ValueError:
             raise UsageError(f"The external data file {file} is cut short. Download or export it again.") from None
-        files.add(file)
-    return sorted(files)
+        found.add(file)
+    return sorted(found)

@@ -14,33 +14,49 @@ from harness.config.spec import ModelSpec
 from harness.contract.graph import Graph
 from harness.contract.tensors import Array
 from harness.errors import UsageError
-from harness.hashing import hash_data, hash_file
-from harness.models.model import Batching, LackingError, Model, ModelData, OutputFacts, Translation
+from harness.hashing import hash_data
+from harness.models.model import (
+    MOST_VALUES,
+    Batching,
+    LackingError,
+    Model,
+    ModelData,
+    OutputFacts,
+    Translation,
+    size_of,
+)
 from harness.models.sources import onnx_facts, users_arrays
 from harness.models.sources.made_up import MadeUp, is_token_mask
 from harness.models.sources.onnx_file import read_onnx
 from harness.models.sources.rebatching import free_batch, keeps_examples_apart
 from harness.models.sources.signature import Signature, declared_shape, read_signature, shown, tensor_dtype
 from harness.models.translate.lowering import lower
+from harness.users_files import UsersFiles
 
 # The oldest that ONNX Runtime loads, and the one that an older file is converted to.
 _OLDEST_OPSET, _PLAIN_OPSET = 7, 13
 
 
-def describe_file(spec: ModelSpec) -> Model:
+def describe_file(spec: ModelSpec, files: UsersFiles) -> Model:
     assert spec.path
-    proto, external_files = read_onnx(spec.path)
+    proto, external_files = read_onnx(spec.path, files)
     names = [each.name for each in onnx_facts.fed_inputs(proto.graph)]
     if not names:
         raise UsageError(f"{spec.path} has no input, so there is nothing to run it on. Export it with its inputs.")
-    given = users_arrays.read_arrays(spec.input, "model.input", names) if spec.input else {}
+    given = users_arrays.read_arrays(spec.input, "model.input", names, files) if spec.input else {}
     signature = read_signature(proto.graph, spec, given)
+    if large := [name for name, each in signature.inputs.items() if math.prod(each.shape) > MOST_VALUES]:
+        shape = list(signature.inputs[large[0]].shape)
+        raise UsageError(
+            f"{large[0]} {shape} has more than {MOST_VALUES:,} values, the most for one tensor. Give smaller sizes."
+        )
     graph, lacking = _graph_or_lacking(spec, proto, signature)
     sizes = {name: math.prod(shape) for name, shape in graph.output_shapes.items()} if graph else {}
     table_sizes = {name: size for name in names if (size := onnx_facts.table_size(proto.graph, name))}
     source = _OnnxSource(
         spec=spec,
-        identity=hash_data([hash_file(each) for each in (spec.path, *external_files)]),
+        files=files,
+        identity=hash_data([files.sha256(each) for each in (spec.path, *external_files)]),
         signature=signature,
         output_sizes={each.name: sizes.get(each.name) for each in proto.graph.output},
         output_axes=_declared_batch_axes(proto.graph, signature),
@@ -61,15 +77,18 @@ def describe_file(spec: ModelSpec) -> Model:
         own_batch=signature.own_batch,
         dtype=onnx_facts.computing_dtype(proto.graph),
         parameter_count=graph.parameter_count if graph else onnx_facts.stored_values(proto.graph),
-        sha256=_sha256(spec, signature, len(proto.graph.output), external_files),
+        sha256=_sha256(spec, signature, len(proto.graph.output), external_files, files),
+        graph_size=size_of(graph) if graph else None,
         lacking=lacking,
         source=source,
-        original=_original(spec, signature, len(proto.graph.output)),
+        original=_original(spec, signature, len(proto.graph.output), files),
     )
 
 
-def _sha256(spec: ModelSpec, signature: Signature, output_count: int, external_files: list[Path]) -> str:
-    hashes = [hash_file(each) for each in (spec.path, spec.input, spec.expected, *external_files) if each]
+def _sha256(
+    spec: ModelSpec, signature: Signature, output_count: int, external_files: list[Path], files: UsersFiles
+) -> str:
+    hashes = [files.sha256(each) for each in (spec.path, spec.input, spec.expected, *external_files) if each]
     first, *others = signature.inputs.values()
     # Such a file does the same work as in the first release, so it keeps its identity.
     is_as_first_released = not others and first.batch_axis == 0 and output_count == 1
@@ -142,10 +161,10 @@ def _outputs(graph: onnx.GraphProto, signature: Signature) -> dict[str, OutputFa
     }
 
 
-def _original(spec: ModelSpec, signature: Signature, output_count: int) -> Model | None:
+def _original(spec: ModelSpec, signature: Signature, output_count: int, files: UsersFiles) -> Model | None:
     if not spec.reference:
         return None
-    original = describe_file(dataclasses.replace(spec, path=spec.reference, reference=None, expected=None))
+    original = describe_file(dataclasses.replace(spec, path=spec.reference, reference=None, expected=None), files)
     ours, theirs = (
         {
             name: ["batch" if axis == each.batch_axis else size for axis, size in enumerate(each.shape)]
@@ -166,6 +185,7 @@ class _OnnxSource:
     """It reads the file again when asked, so that a sweep over many models holds none of them."""
 
     spec: ModelSpec
+    files: UsersFiles
     identity: str
     signature: Signature
     # At the file's own batch, where the translation tells.
@@ -176,7 +196,7 @@ class _OnnxSource:
 
     def data(self, seed: int) -> ModelData:
         spec, inputs = self.spec, self.signature.inputs
-        given = users_arrays.read_arrays(spec.input, "model.input", list(inputs)) if spec.input else {}
+        given = users_arrays.read_arrays(spec.input, "model.input", list(inputs), self.files) if spec.input else {}
         given = users_arrays.fitted_inputs(spec.input, given, inputs)
         users_arrays.require_indices_within(spec.input, given, self.table_sizes)
         made_up, own_batch = MadeUp(inputs, self.table_sizes, seed), self.signature.own_batch or 1
@@ -197,7 +217,7 @@ class _OnnxSource:
             return {}, {}
         if absent := [name for name in self.signature.inputs if name not in given]:
             raise UsageError(f"model.expected needs model.input, with the {absent[0]} that gives those outputs.")
-        expected, axes = users_arrays.read_arrays(path, "model.expected", list(self.output_sizes)), {}
+        expected, axes = users_arrays.read_arrays(path, "model.expected", list(self.output_sizes), self.files), {}
         for name, array in list(expected.items()):
             if is_batched:
                 if count == 1 and array.shape[:1] != (1,) and name not in self.output_axes:
@@ -247,7 +267,7 @@ class _OnnxSource:
 
     def _read(self) -> onnx.ModelProto:
         assert self.spec.path
-        return read_onnx(self.spec.path)[0]
+        return read_onnx(self.spec.path, self.files)[0]
 
     def _for_batch(self, batch: int) -> onnx.ModelProto:
         return self._read() if batch == self.signature.own_batch else self._freed(self._read())

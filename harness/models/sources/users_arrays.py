@@ -1,5 +1,6 @@
 """A user's own inputs and expected outputs: read, and held against what the model takes and gives."""
 
+import pickle
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,13 +12,14 @@ from onnx import numpy_helper
 from harness.contract.tensors import Array
 from harness.errors import UsageError, suggest
 from harness.models.model import InputFacts
+from harness.users_files import UsersFiles
 
 MOST_EXAMPLES = 16
 
 
-def read_arrays(path: Path, key: str, names: Sequence[str]) -> dict[str, Array]:
+def read_arrays(path: Path, key: str, names: Sequence[str], files: UsersFiles) -> dict[str, Array]:
     """By tensor name. A file of one array is the first tensor's."""
-    arrays = _load(path, key)
+    arrays = _load(path, files.copy_of(path), key)
     if list(arrays) in ([""], ["arr_0"]) and "arr_0" not in names and names:
         arrays = {names[0]: next(iter(arrays.values()))}
     for name, array in arrays.items():
@@ -33,18 +35,22 @@ def read_arrays(path: Path, key: str, names: Sequence[str]) -> dict[str, Array]:
     return arrays
 
 
-def _load(path: Path, key: str) -> dict[str, Array]:
+def _load(path: Path, copy: Path, key: str) -> dict[str, Array]:
     try:
         if path.suffix == ".pb":
-            array = numpy_helper.to_array(onnx.load_tensor(path))
+            array = numpy_helper.to_array(onnx.load_tensor(copy, "protobuf"))
             return {"": array.astype(str) if array.dtype == object else array}
-        if zipfile.is_zipfile(path):
-            with np.load(path) as named:
+        if zipfile.is_zipfile(copy):
+            with np.load(copy) as named:
                 return {name: np.asarray(named[name]) for name in named}
-        return {"": np.load(path)}
+        return {"": np.load(copy)}
+    except MemoryError:
+        raise
     except Exception as error:
         # NumPy and protobuf raise many types for a file that is not theirs.
-        if "Object arrays" in str(error):
+        with copy.open("rb") as stream:
+            is_pickle = stream.read(1) == pickle.PROTO
+        if is_pickle or "Object arrays" in str(error):
             raise UsageError(
                 f"{key}: {path} holds pickled Python objects, which could run code and are never loaded. "
                 "Save plain arrays: numpy.savez(FILE, NAME=array) takes several."

@@ -1,12 +1,13 @@
 """The neutral graph as an ONNX model, so that a runtime that reads ONNX needs no table of operators."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from harness.contract.composites import spelled_out
 from harness.contract.graph import Graph, Node, Parameter
@@ -20,7 +21,13 @@ _LARGEST_INLINE_BYTES = 3 * 2**29
 
 
 def save_onnx(model: onnx.ModelProto, folder: Path) -> None:
-    is_large = sum(len(each.raw_data) for each in model.graph.initializer) > _LARGEST_INLINE_BYTES
+    is_large = (
+        sum(
+            math.prod(each.dims) * helper.tensor_dtype_to_np_dtype(each.data_type).itemsize
+            for each in model.graph.initializer
+        )
+        > _LARGEST_INLINE_BYTES
+    )
     onnx.save(model, folder / "model.onnx", save_as_external_data=is_large, location="model.data")
 
 
@@ -39,7 +46,9 @@ class _Exporter:
         ends = {result: name for name, result in reversed(graph.outputs.items()) if name not in graph.inputs}
         self._names = ends | {each.name: name for name, each in graph.inputs.items()}
         self._nodes: list[onnx.NodeProto] = []
-        self._tensors: dict[str, TensorProto] = {}
+        # Tensors are put straight into the model, since each copy of it would double the memory.
+        self._model = onnx.ModelProto(ir_version=_IR_VERSION)
+        self._written: set[str] = set()
 
     def model(self) -> onnx.ModelProto:
         graph = self._graph
@@ -61,17 +70,25 @@ class _Exporter:
             for name, shape in graph.output_shapes.items()
         ]
         opset = _NEWER_OPSET if any(node.op == "LayerNormalization" for node in graph.nodes) else _OPSET
-        body = helper.make_graph(self._nodes, "network", list(inputs.values()), outputs, list(self._tensors.values()))
-        return helper.make_model(body, opset_imports=[helper.make_opsetid("", opset)], ir_version=_IR_VERSION)
+        self._model.opset_import.add(domain="", version=opset)
+        self._model.graph.MergeFrom(helper.make_graph(self._nodes, "network", list(inputs.values()), outputs))
+        return self._model
+
+    def _tensor(self, name: str, array: Array) -> str:
+        kind, shape, content = helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, array.tobytes()
+        del array
+        self._model.graph.initializer.add(name=name, data_type=kind, dims=shape).raw_data = content
+        self._written.add(name)
+        return name
 
     def _value(self, name: str, shape: tuple[int, ...] | None = None) -> str:
         """A parameter is written in `shape`, if one is given."""
         if name not in self._parameters:
             return self._names.get(name, f"/{name}")
         written = f"/{name}" if shape is None else f"/{name}/{len(shape)}"
-        if written not in self._tensors:
-            array = self._values(self._parameters[name])
-            self._tensors[written] = numpy_helper.from_array(array if shape is None else array.reshape(shape), written)
+        if written not in self._written:
+            parameter = self._parameters[name]
+            self._tensor(written, self._values(parameter).reshape(parameter.shape if shape is None else shape))
         return written
 
     def _emit(self, op: str, inputs: list[str], output: str, **attributes: Any) -> str:
@@ -89,8 +106,8 @@ class _Exporter:
         else:
             inputs = list(map(self._value, node.inputs))
         for place, constant in enumerate(self._constant_inputs(node)):
-            inputs.append(name := f"/{node.name}/setting{place}")
-            self._tensors[name], attributes = numpy_helper.from_array(constant, name), {}
+            inputs.append(self._tensor(f"/{node.name}/setting{place}", constant))
+            attributes = {}
         if node.op == "Cast":
             attributes = {"to": TensorProto.INT64 if node["integer"] else self._element}
         elif node.op == "Where":

@@ -105,6 +105,8 @@ def _folded(node: onnx.NodeProto, opset: int, inputs: list[Any]) -> list[Any]:
     try:
         with np.errstate(all="ignore"):
             return [np.asarray(result) for result in ReferenceEvaluator(alone, opsets={"": opset}).run(None, feeds)]
+    except MemoryError:
+        raise LackingError("on constants that are too large") from None
     except Exception:
         # The evaluator has no exception of its own for what it can't do.
         raise LackingError("on constants") from None

@@ -10,8 +10,8 @@ import yaml
 
 from harness.config.spec import KEYS, OPEN_PREFIXES, PATH_KEYS, VARIABLE_PREFIX
 from harness.locations import CONF
-from harness.report.analysis.fields import mapping, plain
 from harness.report.text import shell_word
+from harness.results.fields import mapping, plain
 from harness.results.reading import StoredRun
 from harness.results.store import CONFIG
 

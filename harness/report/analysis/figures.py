@@ -9,9 +9,9 @@ from typing import Any
 
 from harness.config.workloads import declared_metrics
 from harness.errors import UsageError, suggest
-from harness.report.analysis.fields import mapping, number, plain
+from harness.printable import one_line
 from harness.report.analysis.points import Point
-from harness.report.text import one_line
+from harness.results.fields import mapping, number, plain
 from harness.results.store import RecordData
 
 _Combine = Callable[[list[float]], float]

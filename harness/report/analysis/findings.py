@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from harness.report.analysis.commands import Commands
-from harness.report.analysis.fields import mapping, number, sequence
 from harness.report.analysis.figures import FIGURES
 from harness.report.analysis.keys import assignments
 from harness.report.analysis.points import Point
-from harness.report.text import counted, first_few, format_number
-from harness.units import format_seconds
+from harness.report.text import first_few, format_number
+from harness.results.fields import mapping, number, sequence
+from harness.units import counted, format_seconds
 
 MARKS = {
     "wrong": "It failed the correctness check, so its times are not those of the right computation.",

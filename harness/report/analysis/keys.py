@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness.report.analysis.points import CONDITIONS, OUTCOMES, SHELL_PREFIX, Settings
-from harness.report.text import one_line
+from harness.printable import one_line
+from harness.report.analysis.points import OUTCOMES, Settings
 from harness.results.axes import format_setting, varying_keys
+from harness.results.conditions import CONDITIONS, SHELL_PREFIX
 
 _LEADING = (
     *("model", "workload", "framework", "version", "platform", "arch", "device", "dtype", "algo", "runtime"),
@@ -18,6 +19,7 @@ _INSTALL = ("framework", "version", "platform", "arch", "device", "framework.pyt
 # A condition is left out of a table where these keys account for it.
 _CAUSES = {
     "usable_cores": ("machine", "runtime"),
+    "core_set": ("machine", "usable_cores"),
     "emulated": ("machine", "platform", "arch"),
     "container": ("runtime", "runtime.image"),
     "framework.source.identity": ("framework.source",),

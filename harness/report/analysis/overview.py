@@ -14,7 +14,7 @@ from harness.report.analysis.keys import Keys, assignments, find_keys
 from harness.report.analysis.points import Point, gather
 from harness.report.analysis.stores import Store, open_stores
 from harness.report.analysis.table import Table, lay_out, natural, order_of
-from harness.report.text import counted
+from harness.units import counted
 
 
 @dataclass(frozen=True)

@@ -6,21 +6,18 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from harness.hashing import hash_data
-from harness.report.analysis.fields import mapping, number, plain, sequence
-from harness.report.analysis.machines import Machine, machine_of, short_names
 from harness.results.axes import flat_request
+from harness.results.conditions import conditions_of, modules_hash
+from harness.results.fields import mapping, number, plain, sequence
+from harness.results.machines import Machine, machine_of, short_names
 from harness.results.reading import StoredRun
 from harness.results.rounds import across_rounds
 from harness.results.store import RecordData
 
 Settings = dict[str, Any]
 
-# Beside the request, these can change a result. `shell.NAME` stands for each variable of the calling shell.
-CONDITIONS = ("machine", "usable_cores", "emulated", "container", "lock", "build", "rigbench")
 # Known only for a run that got far enough.
-OUTCOMES = ("effective.device", "effective.dtype", "effective.threads", "found_batch")
-SHELL_PREFIX = "shell."
+OUTCOMES = ("effective.device", "effective.dtype", "effective.threads", "found_batch", "modules")
 _SHORTEST_S = 1e-9
 _SIMPLE = {str, int, float, type(None)}
 # An outlier lies this many robust standard deviations from the median, and at least this factor.
@@ -112,6 +109,7 @@ class _Circumstances:
         evidence = [
             *map(host.get, _DESCRIBING),
             bool(host.get("slurm_job")),
+            host.get("core_set"),
             host.get("container"),
             host.get("variables"),
             lock or environment.get("packages"),
@@ -120,7 +118,7 @@ class _Circumstances:
         ]
         if evidence != self._latest[0]:
             if (key := repr(evidence)) not in self._by_evidence:
-                machine, conditions = machine_of(host), _conditions(record)
+                machine, conditions = machine_of(host), conditions_of(record)
                 self._by_evidence[key] = self._places.setdefault((machine, *conditions.items()), len(self.found))
                 if self._by_evidence[key] == len(self.found):
                     self.found.append((machine, conditions))
@@ -128,31 +126,16 @@ class _Circumstances:
         return self._latest[1]
 
 
-def _conditions(record: RecordData) -> Settings:
-    host, environment = record["host"], record["environment"]
-    packages, source = environment.get("packages"), mapping(environment.get("source"))
-    # An install of the user's own has no lock, and is known by its packages.
-    lock = environment.get("lock_sha256") or (hash_data(packages) if packages else None)
-    container = mapping(host.get("container"))
-    return {
-        "usable_cores": plain(host.get("usable_cores")),
-        "emulated": "yes" if host.get("translated") else None,
-        "container": ", ".join(str(container[name]) for name in sorted(container) if container[name]) or None,
-        "lock": str(lock)[:12] if lock else None,
-        "build": str(source.get("commit") or source.get("sha256") or "")[:12] or None,
-        "rigbench": plain(record.get("rigbench_version")),
-        **{
-            SHELL_PREFIX + name: plain(value)
-            for name, value in sorted(mapping(host.get("variables")).items())
-            if name != "SLURM_JOB_ID"
-        },
-    }
-
-
 def _outcome(record: RecordData) -> tuple[Any, ...]:
     effective = record["effective"]
     found = mapping(record["metrics"]).get("max_batch")
-    return plain(effective.get("device")), plain(effective.get("dtype")), plain(effective.get("threads")), plain(found)
+    return (
+        plain(effective.get("device")),
+        plain(effective.get("dtype")),
+        plain(effective.get("threads")),
+        plain(found),
+        modules_hash(record),
+    )
 
 
 def _by_outcome(runs: list[StoredRun]) -> dict[tuple[Any, ...], list[StoredRun]]:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from harness.errors import UsageError
-from harness.report.text import first_few, one_line
+from harness.printable import one_line
+from harness.report.text import first_few
 from harness.results.reading import StoredRun, read_stores
 from harness.results.store import RESULT
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.errors import UsageError
+from harness.printable import one_line
 from harness.report.analysis.commands import Commands
-from harness.report.analysis.fields import number
 from harness.report.analysis.filters import Filters, find_key, keys_in, meant_values, no_such_value, select
 from harness.report.analysis.findings import Outlier, find_outliers
 from harness.report.analysis.keys import find_keys, in_order, setting_text
@@ -17,8 +17,10 @@ from harness.report.analysis.stores import Store, open_stores
 from harness.report.analysis.table import order_of
 from harness.report.compare.pairing import Pair, follows_from, may_differ, pair_up
 from harness.report.compare.verdicts import ALPHA, MIN_EFFECT, SLOWER, TOO_FEW, Judgement, are_interleaved, judge
-from harness.report.text import counted, first_few, one_line
+from harness.report.text import first_few
+from harness.results.fields import number
 from harness.results.reading import StoredRun
+from harness.units import counted
 
 _CHANGES_THE_WORK = ("batch", "workload.batches", "workload.items")
 

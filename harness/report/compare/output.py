@@ -12,7 +12,8 @@ from harness.report.compare.comparison import Comparison, Gate, Match
 from harness.report.formats.exports import as_json
 from harness.report.formats.grid import Grid
 from harness.report.formats.terminal import draw, outlier_section, paragraph, section
-from harness.report.text import counted, format_number
+from harness.report.text import format_number
+from harness.units import counted
 
 NOT_COMPARED = "not compared"
 _MOST_LISTED = 30

@@ -7,7 +7,8 @@ from typing import Any
 from harness.config.spec import DIMS_PREFIX
 from harness.report.analysis.filters import keys_in
 from harness.report.analysis.keys import in_order
-from harness.report.analysis.points import CONDITIONS, OUTCOMES, SHELL_PREFIX, Point
+from harness.report.analysis.points import OUTCOMES, Point
+from harness.results.conditions import CONDITIONS, SHELL_PREFIX
 
 Pair = tuple[Point, Point]
 
@@ -28,7 +29,7 @@ _FOLLOWERS = {
     "threads": ("effective.threads",),
     "runtime": ("container",),
     "runtime.image": ("container",),
-    "machine": ("usable_cores",),
+    "machine": ("usable_cores", "core_set"),
     "model.path": ("model.sha256",),
     "model.path.sha256": ("model.path", "model.sha256"),
     "model.sha256": ("model.path", "model.path.sha256"),

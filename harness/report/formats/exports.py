@@ -6,13 +6,13 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from harness.report.analysis.fields import plain, sequence
+from harness.printable import lines_kept
 from harness.report.analysis.figures import FIGURES, every_figure, interval_columns
 from harness.report.analysis.keys import assignments
 from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import Point
 from harness.report.analysis.table import Table
-from harness.report.text import lines_kept
+from harness.results.fields import plain, sequence
 
 JSON_VERSION = 1
 _DL_BENCHMARK_COLUMNS = (

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.durable import write_atomically
 from harness.errors import UsageError
-from harness.report.text import one_line
+from harness.printable import one_line
 from harness.results.store import CONFIG, LOCK, LOG, RESULT, require_writable
 
 STDOUT = "-"

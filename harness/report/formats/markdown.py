@@ -2,9 +2,9 @@
 
 import re
 
+from harness.printable import lines_kept, one_line
 from harness.report.analysis.overview import Overview
 from harness.report.formats.grid import text_grid
-from harness.report.text import lines_kept, one_line
 
 # An underscore inside a word is no markup. A scheme, "www." and "@" would become links.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")

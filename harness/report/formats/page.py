@@ -10,11 +10,11 @@ from typing import Any
 import jinja2
 
 from harness import __version__
+from harness.printable import lines_kept
 from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import Point
 from harness.report.analysis.table import Table
 from harness.report.formats.page_data import page_data
-from harness.report.text import lines_kept
 
 _SCRIPTS = ("elements.js", "charts.js", "runs.js", "table.js", "main.js")
 # Further rows wait in a template, which a browser parses but doesn't lay out.

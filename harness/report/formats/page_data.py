@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from harness.report.analysis.fields import mapping, number, sequence
 from harness.report.analysis.findings import warning_text
 from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import Point
 from harness.report.analysis.table import labels_for, natural
+from harness.results.fields import mapping, number, sequence
 from harness.results.reading import StoredRun
 
 # Beyond this many samples in a page, long runs keep only the extremes of each stretch.

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich.cells import cell_len, chop_cells
 
+from harness.printable import one_line
 from harness.report.analysis.findings import Outlier
 from harness.report.analysis.overview import Overview
 from harness.report.formats.grid import Grid, text_grid
-from harness.report.text import one_line
 
 _PROSE_WIDTH = 79
 _GAP = "  "

@@ -7,13 +7,13 @@ from typing import Any
 
 import xlsxwriter
 
-from harness.report.analysis.fields import number
+from harness.printable import lines_kept
 from harness.report.analysis.figures import every_figure
 from harness.report.analysis.findings import MARKS
 from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import Point
 from harness.report.analysis.table import Measure
-from harness.report.text import lines_kept
+from harness.results.fields import number
 
 _LONGEST_TEXT = 32_767
 _WIDEST_COLUMN = 50

@@ -36,7 +36,7 @@ def run(session: Session) -> None:
     sys.path.insert(0, str(Path(path).parent))
     sys.argv = [path]
     with events.phase("load"):
-        script = import_file(_importable_name(Path(path)), path)
+        script = import_file(_importable_name(Path(path)), path, job.copies.get(path))
         if not callable(getattr(script, "step", None)):
             raise AttributeError(f"{path} defines no function step(). That is the one that is timed")
         state = [_given(script.setup, job)()] if hasattr(script, "setup") else []

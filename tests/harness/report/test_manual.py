@@ -7,7 +7,8 @@ import pytest
 
 from harness.cli import compare, report
 from harness.report.analysis.figures import FIGURES
-from harness.report.analysis.points import CONDITIONS, OUTCOMES
+from harness.report.analysis.points import OUTCOMES
+from harness.results.conditions import CONDITIONS
 from tests.calls import ROOT
 from tests.harness.report.records import in_turn, rounds, save
 

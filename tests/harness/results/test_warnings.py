@@ -14,7 +14,7 @@ def kinds(samples, *, threads=1, steady=True, params=None, **machine):
     names = dict.fromkeys((field.name for field in dataclasses.fields(Request)), "any")
     request = Request(**names | {"threads": threads, "params": {"measure.precision": 0.02} | (params or {})})
     facts = {"samples_s": samples, "warmup_samples_s": [], "precision": precision_of(samples), "steady": steady}
-    host = describe_host([0, 0, 0], 0.0, None, translated=False)
+    host = describe_host([0, 0, 0], 0.0, None, {}, translated=False)
     host = dataclasses.replace(host, **{"cores": 4, "usable_cores": 4, "cpu": "real"} | machine)
     found = find_warnings(request, summarise(facts, 1), host)
     assert all(warning.remedy for warning in found)

@@ -6,17 +6,16 @@ from onnx.reference import ReferenceEvaluator
 
 from harness.config.spec import DtypeSpec, ModelSpec
 from harness.contract.tensors import Examples, handover_folders, save_tensors
-from harness.models.catalogue import Models
 from harness.models.checks.batch import Standard, check_batch
 from harness.models.stored import StoredModel
-from tests.onnx_models import Sketch
+from tests.onnx_models import Sketch, described
 
 
 @pytest.fixture
 def check(tmp_path, empty_cache):
     def run(sketch, outputs, spoil=lambda y: y, *, batch=3, dtype="float32", **keys):
         file = sketch.save(outputs if isinstance(outputs, dict) else {"y": outputs}, tmp_path / "model.onnx")
-        stored = StoredModel(Models().describe(ModelSpec(name="onnx", path=file, **keys)), 0, print)
+        stored = StoredModel(described(ModelSpec(name="onnx", path=file, **keys)), 0, print)
         examples, evaluator = Examples.load(stored.examples), ReferenceEvaluator(str(file))
         with np.errstate(all="ignore"):
             *others, last = evaluator.run(None, examples.batch_of(examples.order(batch, 0)))

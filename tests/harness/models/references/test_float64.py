@@ -4,12 +4,11 @@ import pytest
 from harness.config.spec import ModelSpec
 from harness.contract.composites import spelled_out
 from harness.contract.model_files import graph_inputs, loss_labels, read_parameter
-from harness.models.catalogue import Models
 from harness.models.references import float64
 from harness.models.references.answers import Answers
 from harness.models.references.numpy_operators import OPERATORS
 from harness.models.stored import StoredModel
-from tests.onnx_models import every_newer_operator, every_operator
+from tests.onnx_models import described, every_newer_operator, every_operator
 
 EVERY_LAYER = [
     {"conv": 4, "kernel": 3, "stride": 2},
@@ -28,7 +27,7 @@ def own_cache(empty_cache):
 
 
 def stored(spec, seed=0):
-    return StoredModel(Models().describe(spec), seed, print)
+    return StoredModel(described(spec), seed, print)
 
 
 def weights_of(model, graph):

@@ -4,8 +4,7 @@ import pytest
 
 from harness.config.spec import ModelSpec
 from harness.errors import UsageError
-from harness.models.catalogue import Models
-from tests.onnx_models import Sketch, every_newer_operator, every_operator, onnx_own_answer, small_classifier
+from tests.onnx_models import Sketch, described, every_newer_operator, every_operator, onnx_own_answer, small_classifier
 
 
 @pytest.fixture
@@ -15,7 +14,7 @@ def describe(tmp_path):
             np.savez(tmp_path / f"{key}.npz", **keys[key])
             keys[key] = tmp_path / f"{key}.npz"
         file = sketch.save(output or sketch.Identity(next(iter(sketch.inputs), "x")), tmp_path / "model.onnx")
-        return Models().describe(ModelSpec(name="onnx", path=file, **keys))
+        return described(ModelSpec(name="onnx", path=file, **keys))
 
     return read
 
@@ -195,7 +194,7 @@ def spoil(kind, folder):
 )
 def test_a_bad_file_gets_one_clear_message(tmp_path, kind, words):
     with pytest.raises(UsageError, match=words):
-        Models().describe(spoil(kind, tmp_path))
+        described(spoil(kind, tmp_path))
 
 
 def test_sizes_that_the_graph_cannot_take_are_refused(describe):
@@ -209,13 +208,13 @@ def test_an_input_that_numpy_cannot_hold_is_named(tmp_path):
     model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.BFLOAT16
     onnx.save(model, tmp_path / "a.onnx")
     with pytest.raises(UsageError, match="BFLOAT16"):
-        Models().describe(ModelSpec(name="onnx", path=tmp_path / "a.onnx"))
+        described(ModelSpec(name="onnx", path=tmp_path / "a.onnx"))
 
 
 def test_external_data_counts_towards_the_models_identity(tmp_path):
     spec = spoil("sound external", tmp_path)
-    before = Models().describe(spec)
+    before = described(spec)
     with (tmp_path / "weights.bin").open("r+b") as weights:
         weights.write(b"\0\0\0\0")
     assert (before.source_format, before.parameter_count) == ("onnx", 772 + 1970)
-    assert Models().describe(spec).sha256 != before.sha256
+    assert described(spec).sha256 != before.sha256

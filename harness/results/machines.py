@@ -4,8 +4,8 @@ import collections
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from harness.report.analysis.fields import number, sequence
-from harness.report.text import counted
+from harness.results.fields import number, sequence
+from harness.units import counted
 
 
 class Machine(NamedTuple):

@@ -1,0 +1,29 @@
+"""A framework's folder of compiled code. The framework fills it, and would crash on a file that is cut short."""
+
+import contextlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.cache import make_folder, remove, sizes_in
+from harness.durable import write_atomically
+
+_SIZES = "sizes.json"
+
+
+def clear_if_cut(folder: Path, announce: Callable[[str], None]) -> None:
+    """A file that is gone is no harm: frameworks remove their own, and compile what they miss."""
+    make_folder(folder.parent)
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        now = sizes_in(folder)
+        for name, size in dict(json.loads((folder / _SIZES).read_bytes())).items():
+            if now.get(name, size) < size:
+                announce(f"The cache is damaged: {name} is cut short. Compiling again")
+                remove(folder)
+                return
+
+
+def note_sizes(folder: Path) -> None:
+    """Of the compiled files alone. A framework's own indices may shrink."""
+    if sizes := {name: size for name, size in sizes_in(folder).items() if name.endswith(".so")}:
+        write_atomically(folder / _SIZES, json.dumps(sizes))

@@ -1,0 +1,97 @@
+"""Work on a model whose size the user decides runs in a process of its own, under a budget.
+
+As a program: python -m harness.models.budget TASK_FILE
+"""
+
+import os
+import pickle
+import re
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from harness.config.spec import LimitsSpec
+from harness.errors import RigbenchError, RunStoppedError
+from harness.locations import PACKAGE, cache_root
+from harness.machine import usable_cores
+from harness.models.model import LackingError
+from harness.processes.supervise import Limits, supervise
+from harness.units import format_bytes, format_seconds
+
+T = TypeVar("T")
+# Each thread of NumPy's BLAS reserves memory, which counts towards the limit.
+_MOST_THREADS = 8
+# Protobuf says only that it failed, and the loader that it could not map a library.
+_SHORTAGE = re.compile("memory|alloc|failed to (serialize|map)", re.IGNORECASE)
+
+
+class PreparationError(RunStoppedError):
+    """Its text goes on from a subject, such as "The reference"."""
+
+    def __init__(self, reason: str = "", log: str = "", status: str = "crashed") -> None:
+        super().__init__(reason, log)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Budget:
+    memory_bytes: int
+    seconds: float
+
+    @classmethod
+    def of(cls, limits: LimitsSpec) -> "Budget":
+        return cls(limits.preparation_memory or 4 * 2**30, limits.preparation_timeout or 600.0)
+
+    def passed(self, which: str) -> PreparationError:
+        if which == "timeout":
+            limit = format_seconds(self.seconds)
+            return PreparationError(f"takes longer than its {limit}. Raise limits.preparation_timeout.", status=which)
+        limit = format_bytes(self.memory_bytes)
+        return PreparationError(f"needs more than its {limit}. Raise limits.preparation_memory.", status="oom")
+
+
+def in_own_process(budget: Budget, task: Callable[..., T], *arguments: Any) -> T:
+    """`task` and its arguments and result are pickled. Raises PreparationError, or what the task raises on purpose."""
+    variables = os.environ | {
+        "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)])),
+        "RIGBENCH_CACHE": str(cache_root()),
+        "OPENBLAS_NUM_THREADS": str(min(usable_cores(), _MOST_THREADS)),
+    }
+    with tempfile.TemporaryDirectory(prefix="rigbench-") as folder:
+        file = Path(folder, "task")
+        file.write_bytes(pickle.dumps((task, arguments)))
+        command: list[str | Path] = [sys.executable, "-m", __name__, file]
+        ending = supervise(
+            command, limits=Limits(budget.seconds, budget.memory_bytes), variables=variables, folder=Path(folder)
+        )
+        result, error = pickle.loads(file.read_bytes()) if ending.returncode == 0 else (None, None)
+    if ending.stopped_for == "interrupt":
+        raise KeyboardInterrupt
+    if ending.returncode == 0 and error is None:
+        return result  # type: ignore[return-value]
+    if error:
+        raise error
+    said = (ending.output.strip().splitlines() or [f"it ended with status {ending.returncode}"])[-1][:300]
+    if ending.stopped_for or ending.kernel_ran_out or _SHORTAGE.search(said):
+        raise budget.passed(ending.stopped_for or "memory")
+    raise PreparationError(f"failed ({said}). Check the model, and report this if it is sound.", ending.output)
+
+
+def _carry_out(file: Path) -> None:
+    task, arguments = pickle.loads(file.read_bytes())
+    try:
+        outcome: tuple[Any, Exception | None] = task(*arguments), None
+    except (RigbenchError, LackingError, OSError) as error:
+        outcome = None, error
+    except Exception:
+        traceback.print_exc()
+        sys.exit(1)
+    file.write_bytes(pickle.dumps(outcome))
+
+
+if __name__ == "__main__":
+    _carry_out(Path(sys.argv[1]))

@@ -1,0 +1,69 @@
+"""Has a run's answers checked. If the reference can't be had within its budget, the run is unchecked."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.models.budget import PreparationError
+from harness.results.record import Correctness
+from harness.runs.model_work import on_the_model
+from harness.stages import Conclusion, Findings, Planned
+
+if TYPE_CHECKING:
+    from harness.models.checks.batch import Checked, Standard
+
+# Comparing outputs takes about a dozen times their size.
+_LIGHT_OUTPUT_BYTES = 2**23
+# So that a sweep waits only once for a reference that is too large.
+_OVER_BUDGET: dict[str, str] = {}
+
+
+def _standard(run: Planned) -> "Standard":
+    # NumPy is loaded only now, so it doesn't delay the first worker.
+    from harness.models.checks.batch import Standard
+
+    narrow_sums = run.spec.dtype.name in run.recipe.supports.narrow_sums
+    return Standard(run.spec.dtype, narrow_sums, backward=run.spec.workload.check == "gradients")
+
+
+def cache_references(run: Planned, announce: Callable[[str], None]) -> None:
+    from harness.models.checks.batch import compute_references
+
+    for batch in dict.fromkeys(run.spec.batches):
+        with contextlib.suppress(PreparationError):
+            on_the_model(run, announce, compute_references, batch, _standard(run))
+
+
+def with_answers_checked(run: Planned, scratch: Path, findings: Findings, announce: Callable[[str], None]) -> Findings:
+    """Each batch size is checked, since each may have its own kernels. The record holds the worst."""
+    checks = [_check(run, batch, _standard(run), scratch, announce) for batch in dict.fromkeys(run.spec.batches)]
+    worst = max(
+        checks, key=lambda each: (bool(each.reason), not each.correctness.passed, each.correctness.logit_error or 0)
+    )
+    conclusion = Conclusion("wrong", worst.reason) if worst.reason else findings.conclusion
+    return dataclasses.replace(findings, conclusion=conclusion, correctness=worst.correctness)
+
+
+def _check(run: Planned, batch: int, standard: "Standard", scratch: Path, announce: Callable[[str], None]) -> "Checked":
+    from harness.contract.tensors import handover_folders
+    from harness.models.checks.batch import Checked, check_batch
+
+    work = repr((run.sweep_id, run.request.params["model.sha256"], run.spec.seed, run.spec.limits, batch, standard))
+    if work not in _OVER_BUDGET:
+        size = sum(file.stat().st_size for file in handover_folders(scratch, batch)[0].iterdir())
+        try:
+            return on_the_model(
+                run, announce, check_batch, batch, standard, scratch, is_light=size < _LIGHT_OUTPUT_BYTES
+            )
+        except PreparationError as failure:
+            _OVER_BUDGET[work] = str(failure)
+    if not standard.backward:
+        return Checked(Correctness(note=f"Its reference {_OVER_BUDGET[work]}"), None)
+    # The outputs alone may fit, and can still be wrong.
+    forward = _check(run, batch, dataclasses.replace(standard, backward=False), scratch, announce)
+    if not forward.correctness.passed:
+        return forward
+    note = f"The reference for its gradients {_OVER_BUDGET[work]}"
+    return Checked(dataclasses.replace(forward.correctness, passed=None, note=note), None)

@@ -1,0 +1,56 @@
+"""Notes the modules that come from outside the environment, since editing one of those changes the work."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import importlib.machinery
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any
+
+from harness.contract.events import Events
+
+_INSTALLED = (f"{Path(os.__file__).parent}/", f"{Path(__file__).parent.parent}/")
+# Bytecode knows its source's time only to the second.
+_SETTLED_S = 2
+
+
+def _is_own(file: str) -> bool:
+    return not (file.startswith(_INSTALLED) or "/site-packages/" in file or "/dist-packages/" in file)
+
+
+def _has_sound_bytecode(file: str) -> bool:
+    with contextlib.suppress(OSError):
+        return Path(importlib.util.cache_from_source(file)).stat().st_mtime > Path(file).stat().st_ctime + _SETTLED_S
+    return False
+
+
+def watch_imports(events: Events) -> None:
+    """Each is told at once, so that a run that is killed has them too."""
+    sources, extensions = importlib.machinery.SourceFileLoader, importlib.machinery.ExtensionFileLoader
+    get_code, create_module, worker = sources.get_code, extensions.create_module, os.getpid()
+
+    def noted(name: str, file: str) -> bytes:
+        content = Path(file).read_bytes()
+        if os.getpid() == worker:
+            facts = {"file": str(Path(file).absolute()), "sha256": hashlib.sha256(content).hexdigest()}
+            events.send(modules={name: facts})
+        return content
+
+    def get_noted_code(loader: Any, name: str) -> Any:
+        if not _is_own(loader.path):
+            return get_code(loader, name)
+        source = noted(name, loader.path)
+        return (
+            get_code(loader, name) if _has_sound_bytecode(loader.path) else loader.source_to_code(source, loader.path)
+        )
+
+    def create_noted_module(loader: Any, spec: Any) -> Any:
+        if _is_own(loader.path):
+            noted(spec.name, loader.path)
+        return create_module(loader, spec)
+
+    sources.get_code = get_noted_code  # type: ignore[method-assign, assignment]
+    extensions.create_module = create_noted_module  # type: ignore[method-assign, assignment]

@@ -1,0 +1,117 @@
+"""Preparing a model and its reference has a budget, and what is too large is refused at once."""
+
+import contextlib
+import os
+import shutil
+import signal
+import time
+
+import psutil
+import pytest
+
+from harness.locations import cache_root
+from tests.calls import BRIEF, write
+
+MIB = 2**20
+BUDGET = 4096 * MIB
+USUAL_ENVIRONMENTS = cache_root() / "environments"
+LAYERS = {
+    "dense": "shape: [3, 224, 224]\nlayers: [{dense: 1000}]",
+    "wide": "shape: [3, 2048, 2048]\nlayers: [{conv: 16, size: 7, pad: 3}, {global_pool: average}, {dense: 10}]",
+}
+pytestmark = pytest.mark.linux
+
+
+def resident(processes):
+    total = 0
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_info().rss
+    return total
+
+
+def capped(harness, *arguments, most_bytes, most_seconds=900):
+    """The call, the peak of its own process, and that of its whole tree. It is killed at either cap."""
+    process, deadline = harness.start(*arguments), time.monotonic() + most_seconds
+    parent, own, whole = psutil.Process(process.pid), 0, 0
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            own, whole = max(own, resident([parent])), max(whole, resident([parent, *parent.children(recursive=True)]))
+        if whole > most_bytes or time.monotonic() > deadline:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()
+            pytest.fail(f"it passed a cap, at {whole // MIB} MiB")
+        time.sleep(0.05)
+    return harness.finish(process), own, whole
+
+
+def own_model(harness, text):
+    # A new name each time, so that nothing of it is cached.
+    name = f"net{os.urandom(4).hex()}"
+    write(harness.folder / f"conf/model/{name}.yaml", f"name: {name}\n{text}\n")
+    return "-cd", "conf", f"model={name}", *BRIEF
+
+
+@pytest.fixture(autouse=True)
+def own_models_folder(empty_cache):
+    """These models are large, so they go into a cache that is thrown away. It borrows the environments."""
+    empty_cache.mkdir()
+    USUAL_ENVIRONMENTS.mkdir(parents=True, exist_ok=True)
+    (empty_cache / "environments").symlink_to(USUAL_ENVIRONMENTS)
+    yield
+    shutil.rmtree(empty_cache)
+
+
+def test_large_weights_are_written_outside_the_parent_and_within_the_budget(harness):
+    job = (*own_model(harness, LAYERS["dense"]), "limits.memory=256M", "limits.preparation_memory=2GiB")
+    call, own, _ = capped(harness, *job, most_bytes=2200 * MIB)
+    assert (call.statuses, own < 200 * MIB) == (["oom"], True)
+
+
+def test_a_preparation_that_passes_its_budget_is_recorded_and_the_sweep_goes_on(harness):
+    job = (*own_model(harness, LAYERS["dense"]), "limits.preparation_memory=400M", "batch=1,2")
+    call, _, _ = capped(harness, *job, most_bytes=700 * MIB)
+    assert call.statuses == ["oom", "oom"]
+    assert "Raise limits.preparation_memory" in call.records[0]["reason"]
+
+
+def test_a_reference_that_passes_its_budget_leaves_the_run_unchecked(harness):
+    job = (*own_model(harness, LAYERS["wide"]), "limits.preparation_memory=500M", "algo=guess_once,time_once")
+    call, _, _ = capped(harness, *job, most_bytes=2000 * MIB)
+    assert [(each["status"], each["correctness"]["passed"]) for each in call.records] == [("ok", None)] * 2
+    assert "Raise limits.preparation_memory" in call.records[1]["correctness"]["note"]
+
+
+def test_the_reference_of_a_2048_pixel_convolution_stays_within_the_budget(harness):
+    call, _, whole = capped(harness, *own_model(harness, LAYERS["wide"]), most_bytes=BUDGET)
+    print(f"peak of the tree: {whole // MIB} MiB")
+    assert call.record["correctness"]["passed"]
+
+
+@pytest.mark.slow
+def test_the_reference_of_vggs_backward_pass_stays_within_the_budget(harness):
+    job = ("framework=torch", "model=vgg", "workload=forward_backward", "batch=4", "measure.steps=1", BRIEF[1])
+    call, _, whole = capped(harness, *job, most_bytes=BUDGET)
+    print(f"peak of the tree: {whole // MIB} MiB")
+    assert (call.record["correctness"]["passed"], call.record["correctness"]["gradient_error"] > 0) == (True, True)
+
+
+ANCHORS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))
+
+
+@pytest.mark.parametrize(
+    ("text", "setting", "limit"),
+    [
+        ("shape: [8]\nlayers: [{dense: 2}]", "batch=1000000000", "16,777,216"),
+        ("shape: [3, 224, 224]\nlayers: [{dense: 100000}]", "batch=1", "268,435,456"),
+        ("shape: [8]\nblocks: {none: []}\nlayers: [{none: null, repeat: 1000000000}]", "batch=1", "50,000"),
+        ("shape: [3, 100000, 100000]\nlayers: [{conv: 1, size: 1}]", "batch=1", "1,073,741,824"),
+        (ANCHORS, "batch=1", "20,000"),
+        ("layers: " + "[" * 10_000 + "]" * 10_000, "batch=1", "deeper than 50"),
+        ("# " + "x" * 5 * MIB, "batch=1", "4 MiB"),
+    ],
+    ids=["batch", "dense", "empty block", "input", "anchors", "nesting", "file"],
+)
+def test_what_is_too_large_is_refused_by_a_stated_limit(harness, text, setting, limit):
+    call, _, _ = capped(harness, *own_model(harness, text), setting, most_bytes=300 * MIB, most_seconds=60)
+    assert (call.status, limit in call.stderr) == (2, True), call.stderr

@@ -1,0 +1,110 @@
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.calls import BRIEF, ROOT, Harness
+from tests.onnx_models import small_classifier
+
+# Between them they fill every kind of entry that a model has.
+JOBS = [("model=tiny", "dtype=int8"), ("model.path=mine.onnx", "batch=2")]
+IN_AN_ENVIRONMENT = [
+    "environment.json",
+    "finished",
+    "contents",
+    "prefix/bin/python3.*[0-9]",
+    "prefix/lib/python3*/site-packages/onnxruntime/capi/*pybind*.so",
+    "prefix/lib/python3*/site-packages/onnxruntime/capi/_pybind_state.py",
+]
+
+
+def spoil(file, draw):
+    if draw.random() < 0.5:
+        file.unlink()
+    else:
+        # A new file, since an installer may have linked this one from its own cache.
+        content, mode = file.read_bytes(), file.stat().st_mode
+        file.unlink()
+        file.write_bytes(content[: draw.randrange(len(content) // 2 + 1)])
+        file.chmod(mode)
+
+
+def require_sound(call, spoiled):
+    record = call.records[-1]
+    assert (call.status, record["status"], record["correctness"]["passed"]) == (0, "ok", True), (spoiled, call.stderr)
+
+
+def kinds_of_file(cache):
+    """One pattern for each, since an entry's name holds a hash."""
+    files = [file for kind in ("networks", "files") for file in (cache / kind).rglob("[!.]*") if file.is_file()]
+    patterns = {re.sub(r"[0-9a-f]{12,}", "*", str(file.relative_to(cache))) for file in files}
+    return sorted({re.sub(r"[^/]+(?=\.npy$)", "*", pattern) for pattern in patterns})
+
+
+@pytest.mark.parametrize("job", JOBS, ids=["described", "file"])
+def test_each_kind_of_file_of_a_model_is_made_again(harness, empty_cache, tmp_path, job):
+    sketch, output = small_classifier()
+    sketch.save(output, tmp_path / "mine.onnx")
+    require_sound(harness(*job, *BRIEF), None)
+    draw, kinds, noticed = random.Random(0), kinds_of_file(empty_cache), 0
+    assert len(kinds) > 8
+    for kind in kinds:
+        spoil(file := draw.choice(sorted(empty_cache.glob(kind))), draw)
+        require_sound(call := harness(*job, *BRIEF), file)
+        noticed += "The cache is damaged" in call.stderr
+    # An entry without its list counts as never made, and some entries are needed only to make others.
+    assert noticed > len(kinds) / 3
+
+
+def test_each_kind_of_file_of_an_environment_is_made_again(harness, empty_cache):
+    folder, draw = Path(harness("env", "build").stdout.strip()).parent, random.Random(1)
+    for kind in IN_AN_ENVIRONMENT:
+        spoil(file := next(folder.glob(kind)).resolve(), draw)
+        require_sound(call := harness("model=tiny", *BRIEF), file)
+        assert "Building ONNX Runtime" in call.stderr, file
+    shutil.rmtree(half := next(folder.glob("prefix/lib/python3*/email")))
+    call = harness("env", "build")
+    assert (call.status, "The cache is damaged" in call.stderr, half.is_dir()) == (0, True, True)
+
+
+def test_a_resolved_lock_is_made_again(harness, empty_cache):
+    job = ("framework.version=1.20.1", "model=tiny", *BRIEF)
+    require_sound(harness(*job), None)
+    (lock,) = empty_cache.glob("locks/*/*.lock")
+    lock.write_bytes(lock.read_bytes()[:100])
+    require_sound(call := harness(*job), lock)
+    assert "The cache is damaged" in call.stderr
+
+
+@pytest.mark.system
+def test_two_users_share_a_cache():
+    with tempfile.TemporaryDirectory() as name:
+        place = Path(name)
+        place.chmod(0o755)
+        for folder in ("cache", "first", "second", "checkout"):
+            (place / folder).mkdir()
+            (place / folder).chmod(0o777)
+        variables = {"RIGBENCH_CACHE": place / "cache", "PYTHONPATH": place / "checkout"}
+        first = Harness(place / "first")
+        require_sound(first("model=tiny", *BRIEF, env=variables), None)
+        # The checkout may lie where only we can reach it.
+        subprocess.run(["mount", "--bind", "-o", "ro", ROOT, place / "checkout"], check=True)
+        try:
+            second = Harness(place / "second", place / "checkout" / os.path.relpath(sys.executable, ROOT))
+            as_other = {
+                "env": variables | {"HOME": place / "second"},
+                "wrapper": ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"],
+            }
+            require_sound(call := second("model=tiny", "batch=3", *BRIEF, **as_other), None)
+            assert "Building" not in call.stderr
+            (weight := next(place.glob("cache/networks/*/weights-*/*.npy"))).unlink()
+            require_sound(second("model=tiny", "dtype=int8", *BRIEF, **as_other), weight)
+            assert weight.stat().st_uid == 65534
+        finally:
+            subprocess.run(["umount", place / "checkout"], check=True)
