@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from harness.cli.progress import Progress
 from harness.cli.run import read_call
 from harness.config.composer import apart_from_the_callers_hydra
-from harness.config.overrides import read_mapping
+from harness.config.overrides import read_axes
 from harness.errors import UsageError
 from harness.launch.listener import Listener
 from harness.launch.sweep import run_sweep
@@ -36,7 +36,7 @@ def run(
         call = read_call([*overrides, *([f"--config-dir={os.fspath(config_dir)}"] if config_dir else [])])
         if call.only_shows:
             raise UsageError("--help, --cfg and their like only show something. Use them on the command line.")
-        axes = call.axes | read_mapping(_as_yaml_has_it(keys), call.composer)
+        axes = call.axes | read_axes(_as_yaml_has_it(keys), call.composer)
         points, listener = expand(call.composer, axes), Progress() if progress else Listener()
         result = run_sweep(call.composer, first_choices(call.composer, axes), points, listener)
     if result.interrupted:

@@ -7,7 +7,7 @@ from omegaconf import OmegaConf
 
 from harness.config import values
 from harness.config.composer import Composer
-from harness.config.overrides import Axes, read_arguments, read_mapping
+from harness.config.overrides import Axes, read_arguments, read_axes
 from harness.config.spec import statuses
 from harness.errors import UsageError, suggest
 
@@ -38,7 +38,7 @@ def read_cases(composer: Composer, choices: dict[str, str], size: str | None) ->
     """The cases of the config that `choices` compose. Without an experiment there is one."""
     config = composer.config(choices)
     swept = OmegaConf.select(config, "hydra.sweeper.params")
-    hydras_own = read_mapping(dict(swept or {}), composer)
+    hydras_own = read_axes(dict(swept or {}), composer)
     experiment = composer.tree(choices).get("experiment")
     if not experiment:
         return [Case(hydras_own)]
@@ -76,11 +76,11 @@ def _read_case(written: Any, composer: Composer, size: str) -> Case:
     expect = Expectation(expected, None if because is None else str(because)) if expected else None
     lines = written.pop("overrides", None) or []
     if isinstance(lines, dict):
-        axes = read_mapping(lines, composer)
+        axes = read_axes(lines, composer)
     else:
         arguments = lines if isinstance(lines, list) else str(lines).split()
         axes = read_arguments(map(str, arguments), composer, multirun=True)
-    axes |= read_mapping(written, composer)
+    axes |= read_axes(written, composer)
     if "experiment" in axes:
         raise UsageError("A case can't name an experiment. Run several with experiment=a,b.")
     if sized is None:

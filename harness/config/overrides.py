@@ -43,12 +43,12 @@ def read_arguments(arguments: Iterable[str], composer: Composer, *, multirun: bo
     return axes
 
 
-def read_mapping(tree: Mapping[str, Any], composer: Composer, prefix: str = "") -> Axes:
+def read_axes(tree: Mapping[str, Any], composer: Composer, prefix: str = "") -> Axes:
     """The same from YAML, where a list sweeps too, and keys may be nested."""
     axes: Axes = {}
     for name, value in tree.items():
         if isinstance(value, dict) and f"{prefix}{name}" != "model.blocks":
-            axes |= read_mapping(value, composer, f"{prefix}{name}.")
+            axes |= read_axes(value, composer, f"{prefix}{name}.")
             continue
         key = _known_key(f"{prefix}{name}".lstrip("+"))
         if isinstance(value, str):

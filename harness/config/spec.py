@@ -82,7 +82,7 @@ class ModelSpec:
     expected: Path | None = key(values.existing_file, "its outputs for them; default: the reference's", None)
     reference: Path | None = key(values.existing_file, "the float32 original to check it against", None)
     dims: dict[str, int] = key(
-        values.mapping_of(values.whole_number(1)), "named dimensions, as model.dims.sequence_length=128", {}
+        values.mapping_of(values.whole_number(0)), "named dimensions, as model.dims.sequence_length=128", {}
     )
     batch_dim: str | None = key(values.text, "the batch's dimension, by name or index; or none", None)
     shape: tuple[int, ...] | None = key(values.list_of(values.whole_number(1)), "one example's shape", None)

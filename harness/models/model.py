@@ -44,6 +44,7 @@ class OutputFacts:
     mask: str | None = None
     # Whether it depends on random numbers that the model draws.
     is_random: bool = False
+    is_sigmoid: bool = False
 
 
 @dataclass(frozen=True)

@@ -64,8 +64,10 @@ def make_request(
 
 
 def point_id(request: Request, variables: Mapping[str, str]) -> str:
-    # model.sha256 holds the sizes, whichever key gave them.
-    params = {name: value for name, value in request.params.items() if not name.startswith(DIMS_PREFIX)}
+    # model.sha256 holds the sizes and the batch's axis, whichever key gave them.
+    params = {
+        name: value for name, value in request.params.items() if not name.startswith((DIMS_PREFIX, "model.batch_dim"))
+    }
     for name, value in variables.items():
         is_masked = _FIRST_SECRET_NAME.search(name) or without_credentials(value) != value
         params[VARIABLE_PREFIX + name] = mask(value) if is_masked else value

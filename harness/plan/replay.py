@@ -33,6 +33,9 @@ def replayed_point(
         if str(value).startswith(MASK) and VARIABLE_PREFIX + name not in settings:
             say(f"{name} was kept secret, so it is not set. Add {VARIABLE_PREFIX}{name}=VALUE if the run needs it.")
             tree = with_setting(tree, VARIABLE_PREFIX + name, None)
+    if tree["model"].get("path") and "inputs" not in earlier["model"]:
+        # The first release took any file's first axis for its batch.
+        tree = with_setting(tree, "model.batch_dim", "0")
     for key, value in (_FRESH | settings).items():
         tree = with_setting(tree, key, value)
     try:

@@ -20,7 +20,8 @@ FIRST_RECORDED = re.compile(
 )
 # Of the loader, NumPy, BLAS, allocators and drivers; and any that speaks of threads or processors.
 _OF_ANY_FRAMEWORK = re.compile(
-    r"(LD|DYLD|NPY|NUMPY|NUMBA|GOTO|BLIS|VECLIB|TBB|CUDA|CUDNN|CUBLAS|NCCL|NVIDIA|OCL|POCL|MTL|XLA|TF|(JE|MI|TC)MALLOC)_\w+"
+    r"(LD|DYLD|NPY|NUMPY|NUMBA|GOTO|BLIS|VECLIB|TBB|CUDA|CUDNN|CUBLAS|NCCL|NVIDIA|OCL|POCL|MTL|XLA|(JE|MI|TC)MALLOC)_\w+"
+    r"|TF_(CPP|CUDNN|DETERMINISTIC|DISABLE|ENABLE|FORCE|NUM|USE|XLA)_\w+"
     r"|(?!SLURM|SRUN|SBATCH)\w*(THREAD|CPU|GPU|AVX|SIMD|JIT|ALLOC|PARALLEL)\w*|Malloc\w+"
 )
 # These differ from one login to the next, and a script that names one only wants to know where it is.

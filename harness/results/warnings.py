@@ -3,7 +3,7 @@
 import itertools
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from harness.contract.medians import median_interval, per_cycle
 from harness.results.record import Caution, Host, Request, Timings
@@ -18,6 +18,13 @@ _HUMPS_APART = 5
 
 def find_warnings(request: Request, timings: Timings | None, host: Host) -> list[Caution]:
     return [*_of_the_samples(request, timings), *_of_the_machine(request, host)] if timings else []
+
+
+def of_the_graph(metrics: Mapping[str, object]) -> list[Caution]:
+    how, _, why = str(metrics.get("graph")).partition(", ")
+    message = f"A translation was timed in place of the file, {why}."
+    remedy = "Export the file at this dtype and batch, or try another framework.version."
+    return [Caution("rebuilt", message, remedy)] if how == "rebuilt" else []
 
 
 def _of_the_samples(request: Request, timings: Timings) -> Iterator[Caution]:

@@ -13,7 +13,7 @@ from harness.results import store
 from harness.results.host import describe_host
 from harness.results.log_lines import closing_lines
 from harness.results.record import ContainerFacts, EnvironmentFacts, Host, Memory, ModelFacts, Record
-from harness.results.warnings import find_warnings
+from harness.results.warnings import find_warnings, of_the_graph
 from harness.runs.worker_process import worker_variables
 from harness.stages import Conclusion, Findings, Planned, Site
 
@@ -35,7 +35,7 @@ def record_run(run: Planned, site: Site | None, findings: Findings, start: Start
         point_id=run.point_id,
         status=findings.conclusion.status,
         reason=Secrets(run.spec.framework.env).scrubbed(_with_log_named(findings.conclusion)),
-        warnings=find_warnings(run.request, findings.timings, host),
+        warnings=find_warnings(run.request, findings.timings, host) + of_the_graph(findings.metrics),
         request=run.request,
         model=_model_facts(run, findings),
         effective=findings.effective,

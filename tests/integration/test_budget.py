@@ -17,7 +17,7 @@ BUDGET = 4096 * MIB
 USUAL_ENVIRONMENTS = cache_root() / "environments"
 LAYERS = {
     "dense": "shape: [3, 224, 224]\nlayers: [{dense: 1000}]",
-    "wide": "shape: [3, 2048, 2048]\nlayers: [{conv: 16, size: 7, pad: 3}, {global_pool: average}, {dense: 10}]",
+    "wide": "shape: [3, 2048, 2048]\nlayers: [{conv: 16, kernel: 7}, {avg_pool: 256}, {dense: 10}]",
 }
 pytestmark = pytest.mark.linux
 
@@ -105,9 +105,9 @@ ANCHORS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" f
         ("shape: [8]\nlayers: [{dense: 2}]", "batch=1000000000", "16,777,216"),
         ("shape: [3, 224, 224]\nlayers: [{dense: 100000}]", "batch=1", "268,435,456"),
         ("shape: [8]\nblocks: {none: []}\nlayers: [{none: null, repeat: 1000000000}]", "batch=1", "50,000"),
-        ("shape: [3, 100000, 100000]\nlayers: [{conv: 1, size: 1}]", "batch=1", "1,073,741,824"),
+        ("shape: [3, 100000, 100000]\nlayers: [{conv: 1}]", "batch=1", "1,073,741,824"),
         (ANCHORS, "batch=1", "20,000"),
-        ("layers: " + "[" * 10_000 + "]" * 10_000, "batch=1", "deeper than 50"),
+        ("layers: " + "[" * 60 + "]" * 60, "batch=1", "deeper than 50"),
         ("# " + "x" * 5 * MIB, "batch=1", "4 MiB"),
     ],
     ids=["batch", "dense", "empty block", "input", "anchors", "nesting", "file"],

@@ -2,6 +2,7 @@
 
 import shutil
 
+import onnx
 import pytest
 
 from tests.calls import BRIEF, ROOT, write
@@ -35,7 +36,8 @@ def test_a_framework_that_reads_onnx_takes_under_sixty_lines(harness, tmp_path):
     assert len(files) == 3
     assert sum(len(file.read_text().splitlines()) for file in files) < 60
     sketch, output = small_classifier()
-    sketch.save(output, tmp_path / "mine.onnx")
+    # OpenCV needs the outputs' shapes, which exporters write.
+    onnx.save(onnx.shape_inference.infer_shapes(sketch.model(output)), tmp_path / "mine.onnx")
     harness(*OPENCV, "model=tiny", "batch=1,3")
     records = harness(*OPENCV, "model.path=mine.onnx", "batch=3").records
     assert [record["correctness"]["passed"] for record in records] == [True] * 3

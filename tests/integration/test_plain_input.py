@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -35,7 +36,9 @@ def test_expected_outputs_that_cannot_serve_name_the_cause(harness, tmp_path, sa
     np.save(tmp_path / "in.npy", np.ones((1, 2), np.float32))
     save(tmp_path / "out.npy")
     call = harness("model.path=mine.onnx", "model.input=in.npy", "model.expected=out.npy", *BRIEF)
-    assert (call.status, cause in call.stderr, "out.npy" in call.stderr) == (2, True, True)
+    said = " ".join((call.stdout + call.stderr).split())
+    assert re.search(f"model.expected.* holds {cause}", said)
+    assert [each["correctness"]["passed"] for each in call.records] == ([None] if cause == "NaN" else [])
 
 
 def test_a_no_break_space_stays_in_quotes_and_is_named_elsewhere(harness, tmp_path):

@@ -27,8 +27,10 @@ _PRECISION = 5e-4
 _FLOAT32_TOLERANCE = 2e-4
 # For float16 where no rounded reference can be had.
 _GROSS_TOLERANCE = 0.1
-# In a small dtype a near tie may fall the other way.
-_SMALL_DTYPES_MISMATCH = 0.2
+# A near tie may fall the other way.
+_MISMATCHES = {"float64": 0.0, "float32": 1e-4, "float16": 0.2, "int8": 0.2}
+# ONNX Runtime's sigmoid is this exact, however small its result is.
+_SIGMOIDS_ERROR = 2 * float(np.finfo(np.float32).eps)
 _GIVE_THE_TRUTH = "Give model.input and model.expected, or model.reference, to check it."
 
 
@@ -123,8 +125,7 @@ class _Checker:
         )
         examples = self._batch if truth.shape[:1] == (self._batch,) else 1
         if np.dtype(facts.dtype).kind != "f":
-            is_small = self._standard.dtype.name in ("float16", "int8")
-            tolerance = _SMALL_DTYPES_MISMATCH if is_small else 0.0
+            tolerance = _MISMATCHES.get(self._standard.dtype.name, 0.0)
             return outputs.judge_exactly(name, Pair(found, truth, counted, examples), against, tolerance)
         return self._judge_floats(
             name, Pair(found.astype(np.float64), truth.astype(np.float64), counted, examples), against
@@ -152,7 +153,10 @@ class _Checker:
     def _limit(self, name: str, pair: Pair, against: str) -> Limit:
         dtype = self._standard.dtype
         if dtype.logit_tolerance:
-            return Limit("logit_error", max(dtype.logit_tolerance, 0 if against == OURS else _FLOAT32_TOLERANCE))
+            least = 0 if against == OURS else _FLOAT32_TOLERANCE
+            if self._stored.model.outputs[name].is_sigmoid and dtype.name == "float32":
+                least = max(least, _SIGMOIDS_ERROR / measures.scale_of(pair.values()[1]))
+            return Limit("logit_error", max(dtype.logit_tolerance, least))
         if dtype.name == "int8":
             return outputs.BY_COSINE
         try:

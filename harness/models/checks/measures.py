@@ -10,6 +10,8 @@ from harness.contract.tensors import Array
 TOP_K = 5
 # Fewer values than this have no mean to speak of.
 _FEWEST_TO_CENTRE = 8
+# In a short row, a value within this share of the output's standard deviation ties with the best.
+_NEAR_TIE = 0.5
 # A framework's error was within 8% of the rounded reference's wherever it was honest.
 _MARGIN = 3
 
@@ -34,10 +36,13 @@ def root_mean_square(values: Array) -> float:
     return most * math.sqrt(np.mean((values / most) ** 2)) if 0 < most < math.inf else most
 
 
-def logit_error(found: Array, truth: Array) -> float:
+def scale_of(truth: Array) -> float:
     """Values that hardly differ, such as flat probabilities, can't be held to less than their rounding."""
-    scale = max(root_mean_square(truth - truth.mean()), np.abs(truth).max() / 100)
-    return float(np.abs(truth - found).max() / (scale or 1.0))
+    return float(max(root_mean_square(truth - truth.mean()), np.abs(truth).max() / 100)) or 1.0
+
+
+def logit_error(found: Array, truth: Array) -> float:
+    return float(np.abs(truth - found).max() / scale_of(truth))
 
 
 def relative_l2(found: Array, truth: Array) -> float:
@@ -70,13 +75,16 @@ def likeness(pair: Pair) -> tuple[float, float]:
 
 
 def top_k_agreement(pair: Pair) -> float | None:
-    """The share of rows along the last axis whose true best is among the best five found. None for short rows."""
-    if pair.truth.ndim not in (1, 2, 3) or pair.truth.shape[-1] <= TOP_K:
+    """The share of rows along the last axis whose true best is among the best five found, or in a short row first."""
+    if pair.truth.ndim not in (1, 2, 3) or pair.truth.shape[-1] < 2:
         return None
     whole = pair.counted.all(axis=-1)
     found, truth = pair.found[whole], pair.truth[whole]
     if not len(truth):
         return None
+    if truth.shape[-1] <= TOP_K:
+        chosen = np.take_along_axis(truth, found.argmax(axis=-1)[:, None], axis=-1)[:, 0]
+        return float(np.mean(truth.max(axis=-1) - chosen <= _NEAR_TIE * scale_of(truth)))
     # A tie in the truth, as after a ReLU or a Tanh that is saturated, may be broken either way.
     best = np.where(truth == truth.max(axis=-1, keepdims=True), found, -np.inf).max(axis=-1, keepdims=True)
     return float(np.mean((found > best).sum(axis=-1) < TOP_K))

@@ -65,7 +65,8 @@ def judge_exactly(name: str, pair: Pair, against: str, tolerance: float) -> Judg
     check = OutputCheck(
         passed=share <= tolerance, against=against, measure="mismatch", error=share, tolerance=tolerance
     )
-    return Judged(check, None if check.passed else f"{share:.1%} of the output {name} differs. {REMEDY}")
+    reason = f"{share * found.size:,.0f} of the {found.size:,} values of the output {name} differ. {REMEDY}"
+    return Judged(check, None if check.passed else reason)
 
 
 def judge(name: str, pair: Pair, against: str, limit: Limit, dtype: str) -> Judged:
@@ -123,7 +124,7 @@ def _unlike(what: str, cosine: float, length_factor: float, agreement: float | N
         return f"The {what} differ in size from the truth by a factor of {length_factor:.3g}."
     if agreement is not None and agreement < _LEAST_TOP_K_AGREEMENT:
         return (
-            f"Only {agreement:.0%} of the rows of the {what} have the true best among their best {measures.TOP_K}, "
+            f"In the {what}, only {agreement:.0%} of the rows rank the true best high enough, "
             f"and int8 needs {_LEAST_TOP_K_AGREEMENT:.0%}."
         )
     return None

@@ -87,6 +87,8 @@ def _first_input(builder: DrawnBuilder, model: ModelSpec) -> str:
         raise UsageError("It has no named dimensions. Give its sizes with model.shape, and leave model.dims out.")
     if unknown := sorted(set(model.dims) - {sequence_layers.LENGTH}):
         raise UsageError(f"It has no dimension '{unknown[0]}'. {suggest(unknown[0], [sequence_layers.LENGTH])}")
+    if not model.dims[sequence_layers.LENGTH]:
+        raise UsageError("Its sequence can't be empty. Give a length of 1 or more.")
     return builder.input(sequence_layers.TOKENS, [1, model.dims[sequence_layers.LENGTH]], integer=True)
 
 

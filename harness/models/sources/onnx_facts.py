@@ -20,6 +20,7 @@ RANDOM_OPERATORS = (
 )
 # These pass their first input's values on, in another shape or type.
 _MOVING = ("Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+_PICKING = ("Gather", "GatherElements", "GatherND", "ReduceMax", "Split", "TopK")
 _AXIS_KEEPING = ("Add", "Cast", "Div", "Identity", "Mul", "Pad", "Sub")
 # ONNX defines the first axis of these operators' input as the batch, and that of the recurrent ones as time.
 _BATCH_FIRST = ("Conv", "ConvTranspose", "AveragePool", "MaxPool", "BatchNormalization", "GlobalAveragePool")
@@ -77,6 +78,16 @@ def random_values(graph: onnx.GraphProto) -> set[str]:
     return reached
 
 
+def sigmoid_values(graph: onnx.GraphProto) -> set[str]:
+    """Those that hold a sigmoid's results, and nothing else."""
+    reached = set[str]()
+    for node in graph.node:
+        moved = node.input if node.op_type == "Concat" else node.input[:1]
+        if node.op_type == "Sigmoid" or (node.op_type in (*_MOVING, *_PICKING) and reached.issuperset(moved)):
+            reached.update(node.output)
+    return reached
+
+
 def _readers(graph: onnx.GraphProto, name: str, through: tuple[str, ...]) -> Iterator[tuple[onnx.NodeProto, int]]:
     """Each node that takes this value, perhaps after operators of the kinds `through`, and as which of its inputs."""
     same = {name}
@@ -105,6 +116,14 @@ def table_size(graph: onnx.GraphProto, name: str) -> int | None:
 
 def is_defined_batch_first(graph: onnx.GraphProto, name: str) -> bool:
     return any(node.op_type in _BATCH_FIRST and not place for node, place in _readers(graph, name, _AXIS_KEEPING))
+
+
+def feeds_a_dense_layer(graph: onnx.GraphProto, name: str) -> bool:
+    constants = _constants(graph)
+    return any(
+        node.op_type in ("Gemm", "MatMul") and not place and node.input[1] in constants
+        for node, place in _readers(graph, name, (*_AXIS_KEEPING, "Flatten"))
+    )
 
 
 def is_defined_time_first(graph: onnx.GraphProto, name: str) -> bool:

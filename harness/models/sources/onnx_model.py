@@ -30,7 +30,7 @@ from harness.models.sources.made_up import MadeUp, is_token_mask
 from harness.models.sources.onnx_file import read_onnx
 from harness.models.sources.rebatching import free_batch, keeps_examples_apart
 from harness.models.sources.signature import Signature, declared_shape, read_signature, shown, tensor_dtype
-from harness.models.translate.lowering import lower
+from harness.models.translate.lowering import IndexBeyondError, lower
 from harness.users_files import UsersFiles
 
 # The oldest that ONNX Runtime loads, and the one that an older file is converted to.
@@ -59,6 +59,7 @@ def describe_file(spec: ModelSpec, files: UsersFiles) -> Model:
         identity=hash_data([files.sha256(each) for each in (spec.path, *external_files)]),
         signature=signature,
         output_sizes={each.name: sizes.get(each.name) for each in proto.graph.output},
+        text_outputs=frozenset(each.name for each in proto.graph.output if tensor_dtype(each) == "str"),
         output_axes=_declared_batch_axes(proto.graph, signature),
         table_sizes=table_sizes,
         has_graph=graph is not None,
@@ -96,12 +97,14 @@ def _sha256(
 
 
 def _graph_or_lacking(spec: ModelSpec, proto: onnx.ModelProto, signature: Signature) -> tuple[Graph | None, str | None]:
+    if any(0 in each.shape for each in signature.inputs.values()):
+        return None, "an empty input"
     try:
         return lower(proto, signature.inputs, signature.own_batch or 1).graph, None
     except LackingError as lacking:
         return None, str(lacking)
     except ValueError as error:
-        if _onnx_accepts_the_sizes(proto, signature):
+        if not isinstance(error.__cause__, IndexBeyondError) and _onnx_accepts_the_sizes(proto, signature):
             return None, f"a form that the translation can't follow ({error})"
         shapes = shown({name: list(each.shape) for name, each in signature.inputs.items()})
         raise UsageError(
@@ -139,7 +142,7 @@ def _declared_batch_axes(graph: onnx.GraphProto, signature: Signature) -> dict[s
 
 
 def _outputs(graph: onnx.GraphProto, signature: Signature) -> dict[str, OutputFacts]:
-    random = onnx_facts.random_values(graph)
+    random, sigmoids = onnx_facts.random_values(graph), onnx_facts.sigmoid_values(graph)
     masks = [each for each in onnx_facts.fed_inputs(graph) if is_token_mask(each.name, signature.inputs[each.name])]
 
     def mask_of(output: onnx.ValueInfoProto) -> str | None:
@@ -156,6 +159,7 @@ def _outputs(graph: onnx.GraphProto, signature: Signature) -> dict[str, OutputFa
             tensor_dtype(each) or (None if each.type.WhichOneof("value") else "float32"),
             mask_of(each),
             each.name in random,
+            each.name in sigmoids,
         )
         for each in graph.output
     }
@@ -191,6 +195,7 @@ class _OnnxSource:
     # At the file's own batch, where the translation tells.
     output_sizes: dict[str, int | None]
     output_axes: dict[str, int]
+    text_outputs: frozenset[str]
     table_sizes: dict[str, int]
     has_graph: bool
 
@@ -219,6 +224,11 @@ class _OnnxSource:
             raise UsageError(f"model.expected needs model.input, with the {absent[0]} that gives those outputs.")
         expected, axes = users_arrays.read_arrays(path, "model.expected", list(self.output_sizes), self.files), {}
         for name, array in list(expected.items()):
+            if (array.dtype.kind in "US") != (name in self.text_outputs):
+                kind = "text" if name in self.text_outputs else "numbers"
+                raise UsageError(
+                    f"model.expected: {path} holds {array.dtype} values, but {name} is {kind}. Give those."
+                )
             if is_batched:
                 if count == 1 and array.shape[:1] != (1,) and name not in self.output_axes:
                     array = expected[name] = array[None]

@@ -14,8 +14,8 @@ def free_batch(model: onnx.ModelProto, batch_axes: Mapping[str, int], batch: int
     graph = model.graph
     del graph.value_info[:]
     for output in graph.output:
-        if output.type.HasField("tensor_type"):
-            output.type.tensor_type.ClearField("shape")
+        for dimension in output.type.tensor_type.shape.dim:
+            dimension.Clear()
     for each in graph.input:
         if each.name in batch_axes:
             each.type.tensor_type.shape.dim[batch_axes[each.name]].dim_param = "batch"

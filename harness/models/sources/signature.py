@@ -17,7 +17,9 @@ from harness.models.sources import onnx_facts
 Dimension = int | str
 _NAMED_AS_BATCH = re.compile(r".*batch.*|bs|bsz", re.IGNORECASE)
 # What exporters call an open first axis when nobody has named it, and the usual short names.
-_UNNAMED = re.compile(r"[nbm?]|none|.*(\d|unk|dynamic|sample|example|image|item).*", re.IGNORECASE)
+_UNNAMED = re.compile(r"[nbm?]|none|\w+_0|unk_+\d+|.*dynamic.*|(n_|num_)?(examples|images)", re.IGNORECASE)
+# torch.export numbers its dimensions, so two such names are two dimensions.
+_NUMBERED = re.compile(r"[su]\d+")
 
 
 @dataclass(frozen=True)
@@ -130,15 +132,19 @@ def _batch_axes(graph: onnx.GraphProto, spec: ModelSpec, declared: Mapping[str, 
         return dict.fromkeys(declared, 0)
     firsts = {name: shape[0] for name, shape in declared.items() if shape}
     if any(isinstance(size, str) for size in firsts.values()):
+        is_one = len({size for size in firsts.values() if isinstance(size, str)}) == 1
+        unnamed = re.compile(f"{_UNNAMED.pattern}|{_NUMBERED.pattern}", re.IGNORECASE) if is_one else _UNNAMED
         return {
             name: 0
             for name, size in firsts.items()
             if isinstance(size, str)
             and size not in spec.dims
-            and (onnx_facts.is_defined_batch_first(graph, name) or (_UNNAMED.fullmatch(size) and declared[name][1:]))
+            and (onnx_facts.is_defined_batch_first(graph, name) or (unnamed.fullmatch(size) and declared[name][1:]))
         } | {name: 0 for name, size in firsts.items() if size in ("n", "N") and size not in spec.dims}
     tensors = {name: size for name, size in firsts.items() if len(declared[name]) > 1}
     is_plain = all(size == 1 or onnx_facts.is_defined_batch_first(graph, name) for name, size in tensors.items())
+    if len(declared) == 1 and len(next(iter(declared.values()))) == 2:
+        is_plain = is_plain or onnx_facts.feeds_a_dense_layer(graph, next(iter(declared)))
     return dict.fromkeys(tensors, 0) if is_plain and len(set(tensors.values())) == 1 else {}
 
 

@@ -28,7 +28,7 @@ def read_arrays(path: Path, key: str, names: Sequence[str], files: UsersFiles) -
                 f"{key}: {path} holds '{name}', and the model has no such tensor. {suggest(name, names)} "
                 "Write it as numpy.savez(FILE, NAME=array)."
             )
-        if array.dtype.kind not in "fiubUS" or not array.size:
+        if array.dtype.kind not in "fiubUS" or array.shape[:1] == (0,):
             raise UsageError(f"{key}: {name} in {path} is empty, or is no array of numbers or text. Write it again.")
     if not arrays:
         raise UsageError(f"{key}: {path} holds no array. Write it as numpy.savez(FILE, NAME=array).")
@@ -88,9 +88,10 @@ def _as_type(array: Array, dtype: str, what: str) -> Array:
 
 def require_indices_within(path: Path | None, arrays: Mapping[str, Array], table_sizes: Mapping[str, int]) -> None:
     for name in arrays.keys() & table_sizes.keys():
-        if arrays[name].dtype.kind in "iu" and (most := int(arrays[name].max())) >= table_sizes[name]:
+        indices = arrays[name].ravel() if arrays[name].dtype.kind in "iu" else np.zeros(0)
+        if len(beyond := indices[(indices < 0) | (indices >= table_sizes[name])]):
             raise UsageError(
-                f"model.input: {name} in {path} holds {most}, but indexes a table of {table_sizes[name]} rows. "
+                f"model.input: {name} in {path} holds {beyond[0]}, but indexes a table of {table_sizes[name]} rows. "
                 "Use this model's own tokenizer."
             )
 

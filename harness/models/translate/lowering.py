@@ -22,6 +22,10 @@ _ONLY_MOVING = (*shape_rules.RULES.keys() - {"Resize", "Upsample"}, "Cast", "Cas
 _USUALLY_FOLDED = ("Constant", "ConstantOfShape", "Range")
 
 
+class IndexBeyondError(ValueError):
+    """As when a sequence is longer than the table of positions. No runtime could go on."""
+
+
 def lower(model: onnx.ModelProto, inputs: Mapping[str, InputFacts], batch: int) -> Translation:
     """Raises LackingError with the operators that we lack, and ValueError for a graph that makes no sense."""
     if model.functions:
@@ -39,7 +43,7 @@ def lower(model: onnx.ModelProto, inputs: Mapping[str, InputFacts], batch: int) 
             later = {each.op_type for each in nodes[place + 1 :]} - {*RULES, *_USUALLY_FOLDED, node.op_type}
             raise LackingError(", ".join([f"{node.op_type} {form}".strip(), *sorted(later)])) from None
         except (ValueError, LookupError, TypeError, ArithmeticError, AttributeError) as error:
-            raise ValueError(f"at the {node.op_type} node '{node.name or node.output[0]}', {error}") from None
+            raise ValueError(f"at the {node.op_type} node '{node.name or node.output[0]}', {error}") from error
         values |= {name: result for name, result in zip(node.output, results, strict=False) if name}
     graph = tracer.builder.graph({each.name: _output(tracer, each.name, values) for each in model.graph.output})
     weights, content = sorted(each.name for each in graph.parameters if each.name in tracer.weights), hashlib.sha256()
@@ -97,6 +101,10 @@ def _apply(tracer: Tracer, node: onnx.NodeProto, opset: int, inputs: list[Any]) 
 def _folded(node: onnx.NodeProto, opset: int, inputs: list[Any]) -> list[Any]:
     if node.op_type == "Constant" and node.attribute[0].name == "value":
         return [numpy_helper.to_array(node.attribute[0].t)]
+    if node.op_type == "Gather" and np.size(inputs[1]):
+        size = np.shape(inputs[0])[next((each.i for each in node.attribute if each.name == "axis"), 0)]
+        if np.max(inputs[1]) >= size:
+            raise IndexBeyondError(f"entry {np.max(inputs[1]) + 1} is asked of a table that has only {size}")
     from onnx.reference import ReferenceEvaluator
 
     feeds = {name: value for name, value in zip(node.input, inputs, strict=True) if name}

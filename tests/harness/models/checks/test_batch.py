@@ -127,7 +127,7 @@ def without_the_best(y):
         (lambda y: y[:, ::-1], "have a cosine of"),
         (lambda y: np.full_like(y, -7), "have a cosine of"),
         (lambda y: (y + 7) * 2 - 7, "differ in size"),
-        (without_the_best, "among their best 5"),
+        (without_the_best, "rank the true best"),
     ],
 )
 def test_int8_is_judged_by_cosine_and_top_k(check, spoil, words):
@@ -136,3 +136,16 @@ def test_int8_is_judged_by_cosine_and_top_k(check, spoil, words):
     checked = check(sketch, sketch.Add(dense(sketch), -7.0), spoil, dtype="int8")
     assert checked.correctness.passed == (words is None)
     assert (words or "") in (checked.reason or "")
+
+
+def test_int8_with_two_close_classes_swapped_fails(check):
+    sketch = Sketch(["n", 16])
+    output = sketch.Softmax(sketch.Mul(dense(sketch, outputs=2), 0.1))
+    assert check(sketch, output, dtype="int8").correctness.passed
+    assert "true best" in check(sketch, output, lambda y: y[:, ::-1], dtype="int8").reason
+
+
+def test_small_scores_may_be_off_by_a_sigmoids_own_error(check):
+    sketch = Sketch(["n", 16])
+    output = sketch.Sigmoid(sketch.Add(sketch.Mul(dense(sketch), 0.01), -4.6))
+    assert [check(sketch, output, lambda y, by=by: y + by).correctness.passed for by in (1e-7, 1e-6)] == [True, False]

@@ -36,6 +36,9 @@ def convolved(sketch):
         (["N"], None, {}, [5]),
         ([1, 3], None, {}, [5, 3]),
         ([4, 3, 2, 2], convolved, {}, [5, 3, 2, 2]),
+        ([4, 3], lambda s: s.MatMul("x", s.drawn(3, 2)), {}, [5, 3]),
+        (["s0", 3], None, {}, [5, 3]),
+        (["n", "past", 2], None, {"dims": {"past": 0}}, [5, 0, 2]),
         (["frames", 3, 2, 2], convolved, {}, [5, 3, 2, 2]),
         ([9, "batch_size", 3], recurrent, {}, [9, 5, 3]),
         ([9, 1, 3], recurrent, {"batch_dim": "1"}, [9, 5, 3]),
@@ -64,6 +67,8 @@ def test_the_batch_is_only_where_that_is_plain(describe, shape, build, keys, at_
     [
         (["n", 3, "h", "w"], {}, r"takes x \[n, 3, h, w\]. Give the open sizes with model.dims.h=N model.dims.w=N"),
         (["nodes", 3], {}, "model.dims.nodes=N.*model.batch_dim"),
+        (["num_samples", 1], {}, "model.dims.num_samples=N"),
+        (["n", 1], {"input": {"x": np.ones((1, 1))}, "expected": {"arr_0": np.array([["a"]])}}, "is numbers"),
         (None, {}, "leaves the shape of x open"),
         (["n", "height"], {"dims": {"heigth": 3}}, "Did you mean 'height'"),
         (["batch", 3], {"dims": {"batch": 8}}, "Write batch=8"),
@@ -85,6 +90,7 @@ def test_what_is_not_plain_is_asked_for(describe, shape, keys, words):
     ("given", "words"),
     [
         ({"ids": [[1, 11]]}, "holds 11, but indexes a table of 11 rows"),
+        ({"ids": [[1, -100]]}, "holds -100"),
         ({"ids": [[1.5, 2]]}, "don't fit the model's int64"),
         ({"ids": [[1, 2]], "mask": [[1, 1], [1, 0]]}, "1 for ids, 2 for mask"),
         ({"ids": [[1, 2]], "mask": [[1, 1, 1]]}, "with length=2"),
@@ -93,6 +99,19 @@ def test_what_is_not_plain_is_asked_for(describe, shape, keys, words):
 def test_tokens_that_cannot_work_are_refused(describe, given, words):
     with pytest.raises(UsageError, match=words):
         describe(*every_newer_operator(), input=given)
+
+
+def test_two_numbered_dimensions_are_not_both_the_batch(describe):
+    sketch = Sketch(queries=("float32", ["s0", 8]), documents=("float32", ["s1", 8]))
+    with pytest.raises(UsageError, match=r"model.dims.s0=N model.dims.s1=N"):
+        describe(sketch)
+
+
+def test_a_sequence_beyond_the_table_of_positions_is_refused(describe):
+    sketch = Sketch(["n", "length", 2])
+    positions = sketch.Gather(sketch.drawn(8, 2), sketch.Range(0, sketch.Gather(sketch.Shape("x"), 1), 1))
+    with pytest.raises(UsageError, match=r"x \[1, 9, 2\].*a table that has only 8"):
+        describe(sketch, sketch.Add("x", positions), dims={"length": 9})
 
 
 def test_made_up_inputs_are_valid(describe):
