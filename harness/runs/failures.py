@@ -74,12 +74,9 @@ def _conclusion(prepared: Prepared, report: WorkerReport, shortage: Shortage | N
     if (script := _script(run)) and (lines := _lines_in(str(script), facts.traceback)):
         what += f" at {script.name}, {lines[-1]},"
     if facts.phase not in (None, "import") or ending.returncode == -signal.SIGKILL:
-        baked = run.model and run.model.own_batch
-        hint = (
-            f" The file was exported for batch={baked}, and may need that."
-            if baked not in (None, run.spec.batch)
-            else ""
-        )
+        baked, hint = run.model and run.model.own_batch, ""
+        if baked not in (None, run.spec.batch):
+            hint = f" The file was exported for batch={baked}, and may need that."
         return Conclusion("crashed", f"The worker {what} {during}.{hint} See {LOG} in the run's folder.")
     if "ADAPTER" in facts.error:
         return Conclusion("load_failed", f"{run.adapter_file} defines no ADAPTER. Set it to your Adapter subclass.")
