@@ -1,3 +1,4 @@
+import shutil
 import socket
 import sys
 
@@ -5,6 +6,7 @@ import pytest
 
 from harness.config.composer import Composer
 from harness.config.overrides import read_arguments
+from harness.locations import cache_root
 from harness.plan.expand import expand
 from harness.plan.planning import Venue, check_points, plan_runs
 from tests.calls import Harness
@@ -41,6 +43,23 @@ def plan(points, tmp_path):
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RIGBENCH_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def usual_environments(tmp_path_factory):
+    """An environment holds its own path, so these are built where they stay."""
+    assert Harness(tmp_path_factory.mktemp("build"))("env", "build", "framework=onnxruntime,torch").status == 0
+    return cache_root() / "environments"
+
+
+@pytest.fixture
+def cache_of_models(tmp_path, monkeypatch, usual_environments):
+    """One that is thrown away, and borrows the environments of the usual one."""
+    (cache := tmp_path / "cache").mkdir()
+    (cache / "environments").symlink_to(usual_environments)
+    monkeypatch.setenv("RIGBENCH_CACHE", str(cache))
+    yield cache
+    shutil.rmtree(cache)
 
 
 @pytest.fixture

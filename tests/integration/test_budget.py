@@ -2,24 +2,21 @@
 
 import contextlib
 import os
-import shutil
 import signal
 import time
 
 import psutil
 import pytest
 
-from harness.locations import cache_root
 from tests.calls import BRIEF, write
 
 MIB = 2**20
 BUDGET = 4096 * MIB
-USUAL_ENVIRONMENTS = cache_root() / "environments"
 LAYERS = {
     "dense": "shape: [3, 224, 224]\nlayers: [{dense: 1000}]",
     "wide": "shape: [3, 2048, 2048]\nlayers: [{conv: 16, kernel: 7}, {avg_pool: 256}, {dense: 10}]",
 }
-pytestmark = pytest.mark.linux
+pytestmark = [pytest.mark.linux, pytest.mark.usefixtures("cache_of_models")]
 
 
 def resident(processes):
@@ -50,16 +47,6 @@ def own_model(harness, text):
     name = f"net{os.urandom(4).hex()}"
     write(harness.folder / f"conf/model/{name}.yaml", f"name: {name}\n{text}\n")
     return "-cd", "conf", f"model={name}", *BRIEF
-
-
-@pytest.fixture(autouse=True)
-def own_models_folder(empty_cache):
-    """These models are large, so they go into a cache that is thrown away. It borrows the environments."""
-    empty_cache.mkdir()
-    USUAL_ENVIRONMENTS.mkdir(parents=True, exist_ok=True)
-    (empty_cache / "environments").symlink_to(USUAL_ENVIRONMENTS)
-    yield
-    shutil.rmtree(empty_cache)
 
 
 def test_large_weights_are_written_outside_the_parent_and_within_the_budget(harness):
@@ -93,7 +80,7 @@ def test_the_reference_of_vggs_backward_pass_stays_within_the_budget(harness):
     job = ("framework=torch", "model=vgg", "workload=forward_backward", "batch=4", "measure.steps=1", BRIEF[1])
     call, _, whole = capped(harness, *job, most_bytes=BUDGET)
     print(f"peak of the tree: {whole // MIB} MiB")
-    assert (call.record["correctness"]["passed"], call.record["correctness"]["gradient_error"] > 0) == (True, True)
+    assert (call.record["correctness"]["passed"], call.record["correctness"]["gradients"]["passed"]) == (True, True)
 
 
 ANCHORS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))

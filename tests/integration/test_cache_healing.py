@@ -1,8 +1,7 @@
-import os
+import functools
 import random
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -36,6 +35,7 @@ def spoil(file, draw):
 
 
 def require_sound(call, spoiled):
+    assert call.records, call.stderr
     record = call.records[-1]
     assert (call.status, record["status"], record["correctness"]["passed"]) == (0, "ok", True), (spoiled, call.stderr)
 
@@ -48,14 +48,14 @@ def kinds_of_file(cache):
 
 
 @pytest.mark.parametrize("job", JOBS, ids=["described", "file"])
-def test_each_kind_of_file_of_a_model_is_made_again(harness, empty_cache, tmp_path, job):
+def test_each_kind_of_file_of_a_model_is_made_again(harness, cache_of_models, tmp_path, job):
     sketch, output = small_classifier()
     sketch.save(output, tmp_path / "mine.onnx")
     require_sound(harness(*job, *BRIEF), None)
-    draw, kinds, noticed = random.Random(0), kinds_of_file(empty_cache), 0
+    draw, kinds, noticed = random.Random(0), kinds_of_file(cache_of_models), 0
     assert len(kinds) > 8
     for kind in kinds:
-        spoil(file := draw.choice(sorted(empty_cache.glob(kind))), draw)
+        spoil(file := draw.choice(sorted(cache_of_models.glob(kind))), draw)
         require_sound(call := harness(*job, *BRIEF), file)
         noticed += "The cache is damaged" in call.stderr
     # An entry without its list counts as never made, and some entries are needed only to make others.
@@ -76,7 +76,7 @@ def test_each_kind_of_file_of_an_environment_is_made_again(harness, empty_cache)
 def test_a_resolved_lock_is_made_again(harness, empty_cache):
     job = ("framework.version=1.20.1", "model=tiny", *BRIEF)
     require_sound(harness(*job), None)
-    (lock,) = empty_cache.glob("locks/*/*.lock")
+    (lock,) = empty_cache.glob("locks/*/[!.]*.lock")
     lock.write_bytes(lock.read_bytes()[:100])
     require_sound(call := harness(*job), lock)
     assert "The cache is damaged" in call.stderr
@@ -87,24 +87,18 @@ def test_two_users_share_a_cache():
     with tempfile.TemporaryDirectory() as name:
         place = Path(name)
         place.chmod(0o755)
-        for folder in ("cache", "first", "second", "checkout"):
+        for folder in ("cache", "first", "second"):
             (place / folder).mkdir()
             (place / folder).chmod(0o777)
-        variables = {"RIGBENCH_CACHE": place / "cache", "PYTHONPATH": place / "checkout"}
-        first = Harness(place / "first")
-        require_sound(first("model=tiny", *BRIEF, env=variables), None)
-        # The checkout may lie where only we can reach it.
-        subprocess.run(["mount", "--bind", "-o", "ro", ROOT, place / "checkout"], check=True)
-        try:
-            second = Harness(place / "second", place / "checkout" / os.path.relpath(sys.executable, ROOT))
-            as_other = {
-                "env": variables | {"HOME": place / "second"},
-                "wrapper": ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"],
-            }
-            require_sound(call := second("model=tiny", "batch=3", *BRIEF, **as_other), None)
-            assert "Building" not in call.stderr
-            (weight := next(place.glob("cache/networks/*/weights-*/*.npy"))).unlink()
-            require_sound(second("model=tiny", "dtype=int8", *BRIEF, **as_other), weight)
-            assert weight.stat().st_uid == 65534
-        finally:
-            subprocess.run(["umount", place / "checkout"], check=True)
+        variables = {"RIGBENCH_CACHE": place / "cache"}
+        require_sound(Harness(place / "first")("model=tiny", *BRIEF, env=variables), None)
+        second = functools.partial(
+            Harness(place / "second"),
+            env=variables | {"HOME": place / "second"},
+            wrapper=["unshare", "--mount", sys.executable, ROOT / "tests/as_nobody.py", place],
+        )
+        require_sound(call := second("model=tiny", "batch=3", *BRIEF), None)
+        assert "Building" not in call.stderr
+        (weight := next(place.glob("cache/networks/*/weights-*/*.npy"))).unlink()
+        require_sound(second("model=tiny", "seed=0", "dtype=int8", *BRIEF), weight)
+        assert weight.stat().st_uid == 65534
