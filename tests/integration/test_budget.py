@@ -50,7 +50,7 @@ def own_model(harness, text):
 
 
 def test_large_weights_are_written_outside_the_parent_and_within_the_budget(harness):
-    job = (*own_model(harness, LAYERS["dense"]), "limits.memory=256M", "limits.preparation_memory=2GiB")
+    job = (*own_model(harness, LAYERS["dense"]), "limits.memory=256M")
     call, own, _ = capped(harness, *job, most_bytes=2200 * MIB)
     assert (call.statuses, own < 200 * MIB) == (["oom"], True)
 

@@ -1,7 +1,6 @@
 import os
 import pty
 import subprocess
-import sys
 
 import pytest
 import yaml
@@ -28,10 +27,10 @@ def test_it_lists_first_and_only_a_plain_replay_goes_on(harness, foreign, tmp_pa
 
 
 @pytest.mark.parametrize(("answer", "runs"), [("y", True), ("", False)])
-def test_at_a_terminal_it_asks(foreign, tmp_path, answer, runs):
+def test_at_a_terminal_it_asks(harness, foreign, tmp_path, answer, runs):
     ours, theirs = pty.openpty()
     os.write(ours, f"{answer}\n".encode())
-    command = [sys.executable, "-m", "harness", "replay", foreign]
+    command = [harness.python, "-m", "harness", "replay", foreign]
     status = subprocess.run(command, cwd=tmp_path, stdin=theirs, stderr=theirs, stdout=subprocess.DEVNULL).returncode
     assert b"Run it? [y/N]" in os.read(ours, 2**16)
     os.close(ours)
