@@ -1,0 +1,35 @@
+"""Every kind of finding. docs/fault-kinds.md describes them. A kind may be added, and is never renamed."""
+
+from typing import Literal
+
+Kind = Literal[
+    # A library is not found.
+    "missing-rpath",
+    "stale-path",
+    "sibling-package",
+    "missing-library",
+    "wrong-version",
+    "dlopen-only",
+    # The loader refuses a file.
+    "duplicate-rpath",
+    "duplicate-dylib",
+    "bad-signature",
+    "execstack",
+    "damaged",
+    "wrong-arch",
+    "wrong-libc",
+    "too-new",
+    # Two parties don't go together.
+    "shadowed",
+    "duplicate-runtime",
+    "missing-symbol",
+    "numpy-abi",
+    "torch-abi",
+    "other-python",
+    "broken-requirement",
+    "cuda-major",
+    "python-gone",
+    # The rest.
+    "import-failed",
+    "not-judged",
+]
