@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 
-ALLOWABLE = ("execstack", "managed", "optional")
+ALLOWABLE = ("execstack", "managed", "optional", "preload")
 
 
 def _several(values: Iterable[StrPath] | StrPath) -> list[StrPath]:
@@ -70,6 +70,12 @@ def _macos_version(text: str | None) -> Version:
     if not (match := re.fullmatch(r"(\d\d)(?:\.(\d\d?))?(?:\.\d+)?", text)):
         raise InputError(f"{text!r} is not a version of macOS. Write it like 13 or 10.15.")
     return int(match[1]), int(match[2] or 0)
+
+
+def module_to_import(name: str | None) -> str | None:
+    if name is not None and not (isinstance(name, str) and all(map(str.isidentifier, name.split(".")))):
+        raise InputError(f"{name!r} is not a module's name. Write it as `import` takes it, like scipy.sparse.")
+    return name
 
 
 def target_of(path: StrPath | None) -> str:

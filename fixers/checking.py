@@ -1,6 +1,7 @@
 """`check`."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from fixers import arguments
 from fixers.arguments import StrPath
@@ -17,6 +18,7 @@ def check(
     python: StrPath | None = None,
     sysroot: StrPath | None = None,
     macos: str | None = None,
+    module: str | None = None,
 ) -> Report:
     """Find what would keep the native files at `path` from loading. Changes nothing, and without `python` runs nothing.
 
@@ -27,8 +29,9 @@ def check(
         python: An interpreter in which to really import the modules, in subprocesses.
         sysroot: A Linux root file system to judge for, in place of this machine's.
         macos: The version of macOS to judge for. On a Mac, by default, the running one.
+        module: Answer for `import module` alone, and leave out what that doesn't load.
     """
-    conditions = arguments.conditions(env, search, sysroot, macos)
+    conditions = replace(arguments.conditions(env, search, sysroot, macos), module=arguments.module_to_import(module))
     if python is None:
         with arguments.opened(arguments.target_of(path), None) as (layout, _):
             scene = Scene(layout, conditions)

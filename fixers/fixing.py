@@ -37,7 +37,8 @@ def fix(
 
     Args:
         allow: "execstack" to clear that flag; "managed" to change a Python that Homebrew or the system owns;
-            "optional" to mend plug-ins and leftover test programs too.
+            "optional" to mend plug-ins and leftover test programs too; "preload" to have Python open a library at
+            every start, where no path can lead to it.
         absolute: Write absolute paths. The environment can't be moved after that.
         dry_run: Only plan.
         python: Import the modules before and after, and take the repairs back if any module is worse off.
@@ -79,12 +80,12 @@ def mend(
         found = with_imports(scene, found, interpreter.import_all(scene))
     plan = Plan(scene, faults, allow, absolute=absolute)
     plan.make()
-    if plan.changes and "managed" not in allow and is_managed(scene.layout, scene.conditions.sysroot):
+    if not plan.is_empty and "managed" not in allow and is_managed(scene.layout, scene.conditions.sysroot):
         plan.refuse_all(_MANAGED)
 
     remaining = found
     if dry_run:
-        remaining = report_on(scene, plan.remaining) if plan.changes else found
+        remaining = found if plan.is_empty else report_on(scene, plan.remaining)
     elif journal := apply_plan(scene, plan):
         # What remains is read from the disk afresh, not taken from the plan.
         after = Scene(scene.layout, scene.conditions)

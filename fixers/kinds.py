@@ -13,6 +13,7 @@ Kind = Literal[
     # The loader refuses a file.
     "duplicate-rpath",
     "duplicate-dylib",
+    "refused-header",
     "bad-signature",
     "execstack",
     "damaged",

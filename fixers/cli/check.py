@@ -9,6 +9,7 @@ from fixers.cli import output
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_path(parser)
+    parser.add_argument("--import", dest="module", metavar="MODULE", help="answer for this one import alone")
     shared.add_python(parser, "also really import the modules with this Python")
     shared.add_search(parser)
     shared.add_conditions(parser)
@@ -17,12 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.python:
         output.progress("Importing the native modules...")
-    report = fixers.check(options.path, python=options.python, search=options.search, **shared.conditions(options))
+    report = fixers.check(
+        options.path, python=options.python, search=options.search, module=options.module, **shared.conditions(options)
+    )
     if options.json:
         output.print_json(report.to_json())
     else:
         output.print_findings((*report.errors, *report.warnings), verbose=options.verbose)
-        output.say(
-            f"Checked {output.counted(report.files_checked, 'native file')} in {report.path}: {output.tally(report)}."
+        subject = (
+            f"`import {options.module}`" if options.module else output.counted(report.files_checked, "native file")
         )
+        output.say(f"Checked {subject} in {report.path}: {output.tally(report)}.")
     return 0 if report.ok else 1

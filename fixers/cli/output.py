@@ -85,6 +85,8 @@ def print_findings(findings: Iterable[Finding], *, verbose: bool) -> None:
         say(finding.message, f"{finding.severity} [{finding.kind}]")
         if len(finding.files) > 1:
             print_list("files", finding.files, verbose=verbose)
+        if verbose and len(finding.libraries) > 1:
+            print_list("libraries", finding.libraries, verbose=verbose)
         print_list("tried", finding.tried, verbose=verbose)
         say(finding.remedy, "remedy", indent=2)
         print()
@@ -111,7 +113,9 @@ def print_refusals(refusals: Iterable[Refusal], *, verbose: bool) -> None:
 
 
 def tally(report: Report) -> str:
-    words = f"{counted(len(report.errors), 'error')}, {counted(len(report.warnings), 'warning')}"
+    is_partial = not report.errors and any(finding.kind == "not-judged" for finding in report.warnings)
+    errors = "not all of it could be judged" if is_partial else counted(len(report.errors), "error")
+    words = f"{errors}, {counted(len(report.warnings), 'warning')}"
     if report.imports:
         worked = sum(result.error is None for result in report.imports)
         words += f"; {worked} of {counted(len(report.imports), 'module')} imported"

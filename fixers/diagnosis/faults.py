@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fixers.formats.image import Need
 from fixers.install.layout import Layout
+from fixers.kinds import Kind
 from fixers.reports import Finding, Severity
 
 _MOST_TRIED = 40
@@ -26,7 +27,7 @@ class Reach(NamedTuple):
 class Fault(NamedTuple):
     """Its message is the files, `lead`, the libraries, `tail`. So `lead` has to suit one file and several."""
 
-    kind: str
+    kind: Kind
     file: str
     lead: str
     remedy: str
@@ -40,6 +41,17 @@ class Fault(NamedTuple):
     mendable: bool = False
     opt_in: str = ""  # what has to be allowed before it is mended
     reach: Reach | None = None
+    preload: str = ""  # the library to have Python open as it starts, where no path can help
+    excuse: str = ""  # why it is only a warning, though the file does fail
+    needs_a_host: bool = False  # what opens the file may put this right, so it means nothing for a plug-in
+    brought_by: tuple[str, ...] = ()  # the files whose rpaths may have led to it
+
+
+class Suspect(NamedTuple):
+    """A fault, before it is known whether a user would meet it."""
+
+    fault: Fault
+    entry: str  # the file that fails to load or run because of it; empty if the fault stands whatever is loaded
 
 
 def listing(words: Sequence[str], most: int = 4) -> str:
@@ -64,7 +76,7 @@ def _subject(files: Sequence[str]) -> str:
 def merge(faults: Iterable[Fault], layout: Layout) -> list[Finding]:
     groups: dict[object, list[Fault]] = {}
     for fault in faults:
-        cause = fault.cause or (fault.kind, fault.lead, fault.tail)
+        cause = fault.cause or (fault.kind, fault.lead, fault.tail, fault.remedy)
         groups.setdefault((fault.severity, fault.mendable, cause), []).append(fault)
     findings = []
     for group in groups.values():
@@ -77,7 +89,7 @@ def merge(faults: Iterable[Fault], layout: Layout) -> list[Finding]:
                 kind=first.kind,
                 severity=first.severity,
                 message=_SITE.sub("", f"{sentence}{first.tail}."),
-                remedy=_SITE.sub("", first.remedy),
+                remedy=_SITE.sub("", f"{first.excuse} {first.remedy}".lstrip()),
                 files=files,
                 libraries=libraries,
                 architectures=tuple(sorted(_distinct(fault.arch for fault in group))),

@@ -1,25 +1,35 @@
 """Why a library was not found."""
 
 import os
-import re
 
-from fixers.diagnosis import known_libraries
+from fixers.diagnosis import cuda_libraries, known_libraries
 from fixers.diagnosis.faults import Fault, Reach
+from fixers.diagnosis.simulation import Run
 from fixers.diagnosis.single_files import damaged
+from fixers.diagnosis.wrong_python import missing_libpython, wrong_libc
 from fixers.formats.binary import Binary, describe_platforms
-from fixers.install.copies import answers_to, is_private_name, stem_and_version
+from fixers.install.copies import answers_to, is_private_name, is_vendored, stem_and_version
+from fixers.install.editables import project_of
+from fixers.install.interpreter import is_libpython
 from fixers.install.scene import Scene
+from fixers.kinds import Kind
 from fixers.loaders.filesystem import is_within
 from fixers.loaders.process import SYSTEM, Miss
 
-_PYTHON_ITSELF = re.compile(r"(^|/)libpython3[^/]*$|(^|/)Python3?\.framework/")
-_VENDORED = re.compile(r"[./](dy)?libs$")
+_PART_OF_A_LIBC = ("libc.so", "libc.musl", "ld-musl", "ld-linux", "ld64.so", "libresolv.so.2", "libmvec.so.1")
 
 
-def explain_miss(scene: Scene, miss: Miss) -> Fault | None:
+def explain_miss(scene: Scene, run: Run, miss: Miss) -> Fault | None:
     requester, need = miss.requester, miss.need
-    if scene.python is None and not miss.copy and _PYTHON_ITSELF.search(need.name):
-        return None  # The Python that imports the file brings this.
+    if is_libpython(need.name) and run.before:
+        copy = scene.files.real(miss.copy or "")
+        if all(loaded.path != copy for loaded in run.before.at_start):
+            return missing_libpython(scene, run, miss)
+    elif is_libpython(need.name) and scene.python is None and not miss.copy:
+        return None  # It comes with the Python that the program is installed beside.
+    built_for = requester.image.libc
+    if built_for and built_for != run.loader.name and need.leaf.startswith(_PART_OF_A_LIBC):
+        return wrong_libc(scene, requester.path, built_for)
     fault = Fault(
         kind="missing-library",
         file=requester.path,
@@ -28,21 +38,26 @@ def explain_miss(scene: Scene, miss: Miss) -> Fault | None:
         remedy="",
         arch=requester.image.arch,
         is_miss=True,
-        tried=_tried(scene, miss) or (f"nothing: no rpath says what {need.name} means",),
+        tried=_tried(scene, run, miss) or (f"nothing: no rpath says what {need.name} means",),
     )
     if miss.copy:
-        return _misdirected(scene, miss, miss.copy, fault)
-    return _unusable(scene, miss, fault) or _absent(scene, miss, fault)
+        return _misdirected(scene, run, miss, miss.copy, fault)
+    get = known_libraries.how_to_get(need.leaf, requester.image.format, musl=run.loader.name == "musl")
+    return (
+        _other_cuda(scene, miss, fault, get) or _unusable(scene, miss, fault, get) or _absent(scene, miss, fault, get)
+    )
 
 
-def explain_lucky_miss(scene: Scene, miss: Miss) -> Fault | None:
+def explain_lucky_miss(scene: Scene, run: Run, miss: Miss) -> Fault | None:
     """A file that leans on import order by design is healthy. One whose every rpath is dead does so by accident."""
     requester = miss.requester
-    dead = scene.loader(requester.image.platform).dead_rpaths(requester.image, requester.origin)
+    dead = run.loader.dead_rpaths(requester.image, requester.origin)
     if not (miss.copy and dead and len(dead) == len(requester.image.rpaths) and all(map(os.path.isabs, dead))):
         return None
-    fault = explain_miss(scene, miss)
-    return fault and fault._replace(
+    fault = explain_miss(scene, run, miss)
+    if fault is None or not fault.mendable:
+        return None
+    return fault._replace(
         kind="stale-path",
         severity="warning",
         lead="can load",
@@ -50,20 +65,20 @@ def explain_lucky_miss(scene: Scene, miss: Miss) -> Fault | None:
     )
 
 
-def _tried(scene: Scene, miss: Miss) -> tuple[str, ...]:
+def _tried(scene: Scene, run: Run, miss: Miss) -> tuple[str, ...]:
     lines = []
     for place in miss.tried:
         line = f"{scene.layout.show(place.path)} ({place.via})"
         if binary := scene.files.binary(place.path):
             line += f": built for {binary.built_for}" if binary.images else f": {binary.damage or 'not a library'}"
         elif place.via == SYSTEM:
-            lines += [f"ld.so.cache ({place.via})"] if miss.requester.image.format == "elf" else []
+            lines += [f"ld.so.cache ({place.via})"] if run.loader.name == "glibc" else []
             line = f"{os.path.dirname(place.path)}/ ({place.via})"
         lines.append(line)
     return tuple(dict.fromkeys(lines))
 
 
-def _misdirected(scene: Scene, miss: Miss, copy: str, fault: Fault) -> Fault:
+def _misdirected(scene: Scene, run: Run, miss: Miss, copy: str, fault: Fault) -> Fault:
     """There is a good copy, and nothing leads to it."""
     layout, requester, name = scene.layout, miss.requester, miss.need.name
     inner = name.removeprefix("@rpath")  # A framework's name has folders in it.
@@ -72,17 +87,19 @@ def _misdirected(scene: Scene, miss: Miss, copy: str, fault: Fault) -> Fault:
     mine, theirs = layout.package_of(requester.path), layout.package_of(copy)
     holds_packages = scene.surroundings.metadata or scene.python or os.path.isfile(f"{mine}/__init__.py")
     elsewhere = bool(holds_packages and mine and theirs and mine != theirs)
-    dead = scene.loader(requester.image.platform).dead_rpaths(requester.image, requester.origin)
+    dead = run.loader.dead_rpaths(requester.image, requester.origin)
+    editable = layout.editable_of(requester.path)
 
-    if not is_within(copy, layout.home):
+    kind: Kind
+    if not layout.holds(copy) and not (editable and is_within(copy, project_of(editable.site))):
         kind, why = "missing-library", f"it is not in the environment, but {shown} has a copy"
     elif os.path.basename(copy) != miss.need.leaf:
         kind, why = "missing-library", f"nothing has that name, but {layout.show(copy)} is the same library"
-    elif elsewhere and _VENDORED.search(folder) and not is_private_name(miss.need.leaf):
+    elif elsewhere and is_vendored(copy) and not is_private_name(miss.need.leaf):
         kind, why = "missing-library", f"it is not installed, but another package has a copy in {shown}"
     elif "/" in name and not name.startswith("@rpath/"):
         kind, why = "stale-path", f"that path leads to no usable file, but there is a copy in {shown}"
-    elif elsewhere and not _VENDORED.search(folder):
+    elif elsewhere and not is_vendored(copy):
         kind, why = "sibling-package", f"no rpath leads to {shown}, in another package"
     elif dead:
         kind, why = "stale-path", f"the rpath {dead[0] or '.'} doesn't exist, and none leads to {shown}"
@@ -98,10 +115,28 @@ def _misdirected(scene: Scene, miss: Miss, copy: str, fault: Fault) -> Fault:
     )
 
 
-def _unusable(scene: Scene, miss: Miss, fault: Fault) -> Fault | None:
+def _other_cuda(scene: Scene, miss: Miss, fault: Fault, get: str) -> Fault | None:
+    """The library is there, from a release of CUDA that the file wasn't built for."""
+    wanted = cuda_libraries.cuda_releases(miss.need.leaf)
+    if not wanted or miss.need.leaf.startswith(("libcudnn", "libnccl")):  # Those have major versions of their own.
+        return None
+    for path, binary in [*scene.copies.relatives(miss.need.leaf), *_relatives_on_search_path(scene, miss)]:
+        image = binary.image_for(miss.requester.image.platform)
+        there = cuda_libraries.cuda_releases(os.path.basename(image.name or path)) if image else ()
+        if there and set(there).isdisjoint(wanted) and "/stubs/" not in path:
+            theirs, ours = (" or ".join(map(str, releases)) for releases in (wanted, there))
+            return fault._replace(
+                kind="cuda-major",
+                tail=f": built for CUDA {theirs}, where {scene.layout.show(path)} is CUDA {ours}'s",
+                remedy=f"{get}. Or install the package's build for CUDA {ours}.",
+                cause=("cuda-major", scene.layout.package_of(fault.file), miss.need.leaf),
+            )
+    return None
+
+
+def _unusable(scene: Scene, miss: Miss, fault: Fault, get: str) -> Fault | None:
     """A file of that library is there, but it can't serve."""
     need, platform, show = miss.need, miss.requester.image.platform, scene.layout.show
-    get = known_libraries.how_to_get(need.leaf, platform[0])
     relatives = scene.copies.relatives(need.leaf)
     namesakes = [
         *reversed(miss.unusable),
@@ -118,7 +153,7 @@ def _unusable(scene: Scene, miss: Miss, fault: Fault) -> Fault | None:
             )
     for path, binary in [*relatives, *_relatives_on_search_path(scene, miss)]:
         image = binary.image_for(platform)
-        if image is None or "/stubs/" in path or image.is_musl:
+        if image is None or "/stubs/" in path or image.is_musl != miss.requester.image.is_musl:
             continue
         is_same = answers_to(path, binary, need)
         lacking = sorted(set(need.versions) - image.versions)
@@ -154,7 +189,7 @@ def _relatives_on_search_path(scene: Scene, miss: Miss) -> list[tuple[str, Binar
     return found
 
 
-def _absent(scene: Scene, miss: Miss, fault: Fault) -> Fault:
+def _absent(scene: Scene, miss: Miss, fault: Fault, get: str) -> Fault:
     leaf, image = miss.need.leaf, miss.requester.image
     requirements = {name for owner in scene.distributions.owners(fault.file) for name in owner.requirements}
     wanted = known_libraries.requirement_with(leaf, requirements - scene.distributions.names)
@@ -169,7 +204,6 @@ def _absent(scene: Scene, miss: Miss, fault: Fault) -> Fault:
     if miss.need.name == image.interpreter:
         remedy = "Reinstall the program, or rebuild it on this system."
         return fault._replace(lead="can't start without the loader", tail=", which isn't there", remedy=remedy)
-    get = known_libraries.how_to_get(leaf, image.format)
     return fault._replace(
         tail=": there is no copy in the environment or on the search path",
         remedy=f"{get}. If you have a copy, run `python -m fixers fix --search DIR` with its folder.",

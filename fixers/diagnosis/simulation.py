@@ -1,44 +1,44 @@
 """Loads every entry point of an install, on paper, in the order in which it really would be."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from fixers.diagnosis.binding import Binder, Unbound
 from fixers.formats.binary import Binary
-from fixers.formats.image import Format, Image
+from fixers.formats.image import Image
+from fixers.install.import_order import DIRECTLY, Route
 from fixers.install.inventory import has_library_name, module_name
 from fixers.install.scene import Scene
-from fixers.loaders.process import Link, Miss, Process, Trace
-
-Platform = tuple[Format, str]
+from fixers.loaders.process import Loader, Miss, Process, Trace
 
 
 @dataclass
 class Run:
     """One entry point, loaded."""
 
+    loader: Loader
     trace: Trace
     before: Process | None  # what it was loaded into; None for a program
+    after: Process
+    unbound: list[Unbound]
     saved_by_order: list[Miss] = field(default_factory=list)  # misses that earlier imports made up for
 
-
-def lacking_versions(link: Link) -> list[str]:
-    """The symbol versions that glibc would ask the provider for in vain. One that has none at all gets by."""
-    offered = link.provider.image.versions
-    return [version for version in link.need.versions if version not in offered] if offered else []
-
-
-def _troubles(trace: Trace) -> int:
-    return len(trace.misses) + sum(1 for link in trace.links if link.need.versions and lacking_versions(link))
+    @property
+    def is_troubled(self) -> bool:
+        links = (link for link in self.trace.links if link.need.versions)
+        return bool(self.trace.misses or self.unbound) or any(map(self.loader.lacking_versions, links))
 
 
 class Simulation:
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
+    def __init__(self, scene: Scene, entries: Collection[str] | None = None, route: Route | None = None) -> None:
+        """By default every file is an entry, and is loaded on the route that suits it best."""
+        self._scene, self._entries, self._route = scene, entries, route
+        self._binder = Binder(scene)
         self.runs: list[Run] = []
         self.foreign: list[tuple[str, Binary]] = []  # files that this install's Python can't load
-        self.musl: list[str] = []
-        self._interpreters: dict[Platform, Process] = {}
-        self._snapshots: dict[tuple[Platform, int], list[Process]] = {}
+        self._interpreters: dict[Loader, Process] = {}
+        self._snapshots: dict[tuple[Loader, int], list[Process]] = {}
         self._reached: set[tuple[str, str]] = set()
         self._load_everything()
 
@@ -48,10 +48,11 @@ class Simulation:
         links = [path for path in scene.inventory.links if module_name(path) or not self._leads_inside(path)]
         libraries: list[tuple[str, Image]] = []
         for path in [*scene.inventory.natives, *links]:
-            binary = scene.files.binary(path)
+            is_entry = (self._entries is None or path in self._entries) and scene.is_named_for_python(path)
+            binary = scene.files.binary(path) if is_entry else None
             for image in self._loadable_images(path, binary) if binary else ():
                 if image.is_program and not has_library_name(path):
-                    self._add(Run(scene.loader(image.platform).start(binary)[1], None))
+                    self._start(scene.loader_for(image), binary)
                 elif module_name(path):
                     self._open(path, image)
                 else:
@@ -72,10 +73,7 @@ class Simulation:
         return real is None or self._scene.is_judged(real)
 
     def _loadable_images(self, path: str, binary: Binary) -> list[Image]:
-        python, platforms = self._scene.python, self._scene.platforms
-        if any(image.is_musl for image in (*binary.images, *(python.images if python else ()))):
-            self.musl += [path] if binary.images else []
-            return []
+        platforms = self._scene.platforms
         images = [image for image in binary.images if not platforms or image.platform in platforms]
         if binary.images and (not images or (self._scene.promised and len(images) < len(platforms))):
             self.foreign.append((path, binary))
@@ -85,33 +83,64 @@ class Simulation:
         self.runs.append(run)
         self._reached.update((loaded.path, loaded.image.arch) for loaded in run.trace.loaded)
 
-    def _interpreter(self, platform: Platform) -> Process:
-        if platform not in self._interpreters:
-            self._interpreters[platform], trace = self._scene.loader(platform).start(self._scene.python)
-            self._add(Run(trace, None))
-        return self._interpreters[platform]
+    def _start(self, loader: Loader, program: Binary | None) -> Process:
+        process, trace = loader.start(program)
+        self._add(Run(loader, trace, None, process, self._binder.unbound(loader, process, trace, is_start=True)))
+        return process
+
+    def interpreter(self, loader: Loader) -> Process:
+        """Python, as it is when it has started."""
+        if loader not in self._interpreters:
+            process = self._interpreters[loader] = self._start(loader, self._scene.python).fork()
+            for library in self._scene.preloads:
+                loader.dlopen(process, library)
+        return self._interpreters[loader]
 
     def _open(self, path: str, image: Image) -> None:
-        run = self.load(path, image.platform, ())
+        loader = self._scene.loader_for(image._replace(is_program=False) if image.is_program else image)
+        run = self.load(path, loader, self._route if self._route and path in self._route.natives else DIRECTLY)
         # Reading sources costs far more than reading headers, so it is left until a file fails by itself.
-        if _troubles(run.trace) and not self._scene.conditions.each_alone:
+        is_settled = self._route is not None and path in self._route.natives
+        if run.is_troubled and not is_settled and not self._scene.conditions.each_alone:
             alone = run.trace.misses
             for route in self._scene.import_order.routes_to(path):
-                run = self.load(path, image.platform, route)
-                if not _troubles(run.trace):
+                run = self.load(path, loader, route)
+                if not run.is_troubled:
                     break
             still = {(miss.requester.path, miss.need) for miss in run.trace.misses}
             run.saved_by_order = [miss for miss in alone if (miss.requester.path, miss.need) not in still]
         self._add(run)
 
-    def load(self, path: str, platform: Platform, route: tuple[str, ...]) -> Run:
-        """Open `path` in a Python that has already opened what comes before it on `route`."""
-        loader = self._scene.loader(platform)
-        count = route.index(path) if path in route else len(route)
+    def before(self, path: str | None, loader: Loader, route: Route) -> Process:
+        """A Python that has opened what comes before `path` on `route`, or all of it."""
+        count = route.natives.index(path) if path in route.natives else len(route.natives)
         # Routes are cached by the scene, so their identity is a key that costs nothing to hash.
-        snapshots = self._snapshots.setdefault((platform, id(route)), [self._interpreter(platform)])
+        snapshots = self._snapshots.setdefault((loader, id(route)), [self.interpreter(loader)])
         while len(snapshots) <= count:
             process = snapshots[-1].fork()
-            loader.dlopen(process, route[len(snapshots) - 1])
-            snapshots.append(process)
-        return Run(loader.dlopen(snapshots[count].fork(), path), snapshots[count])
+            trace = loader.dlopen(process, route.natives[len(snapshots) - 1])
+            # A failed attempt leaves nothing behind. Where all is judged, its own fault is reported, and that will do.
+            snapshots.append(snapshots[-1] if trace.misses and self._route else process)
+        return snapshots[count]
+
+    def load(self, path: str, loader: Loader, route: Route) -> Run:
+        before = self.before(path, loader, route)
+        after = before.fork()
+        trace = loader.dlopen(after, path)
+        unbound = self._binder.unbound(loader, after, trace, is_start=False)
+        if unbound and route.sources:
+            unbound = self._after_sharing(unbound, path, after, route)
+        return Run(loader, trace, before, after, unbound)
+
+    def _after_sharing(self, unbound: list[Unbound], path: str, process: Process, route: Route) -> list[Unbound]:
+        """Sources may open libraries so that they lend their symbols, or have Python bind its modules' lazily."""
+        sources, package_of = self._scene.sources, self._scene.layout.package_of
+        sharing = [
+            *sources.naming("RTLD_GLOBAL", list(route.sources)),
+            *sources.naming("setdlopenflags", list(route.sources)),
+        ]
+        if sharing:
+            unbound = self._binder.without_those_in(unbound, process)
+        if any(package_of(source) == package_of(path) for source in sharing):
+            return [each if each.provider else each._replace(is_certain=False) for each in unbound]
+        return unbound

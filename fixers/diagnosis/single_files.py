@@ -1,7 +1,6 @@
 """Faults that lie in one file, whatever else is loaded."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator
 
 from fixers.diagnosis.faults import Fault
@@ -11,11 +10,9 @@ from fixers.formats.image import dotted
 from fixers.formats.signature import is_signed_by_developer
 from fixers.install.inventory import has_library_name, is_tagged_extension, module_name
 from fixers.install.scene import Scene
-from fixers.loaders.glibc import Glibc, glibc_release
-from fixers.loaders.process import Loaded
+from fixers.loaders.glibc import glibc_release
+from fixers.loaders.process import Loaded, Objection
 
-_FIRST_GLIBC_WITHOUT_EXECSTACK = (2, 41)
-_FIRST_SDK_WITHOUT_DUPLICATE_DYLIBS = (15,)
 _NAME_ENDINGS = {
     "-x86_64-linux-gnu.so": "Linux x86_64",
     "-aarch64-linux-gnu.so": "Linux aarch64",
@@ -45,22 +42,7 @@ def unloadable_files(scene: Scene, simulation: Simulation) -> Iterator[Fault]:
         if files.real(path) is None:
             fault = damaged(path, "the symlink leads nowhere, or round in a circle")
             yield fault if is_tagged_extension(path) else fault._replace(severity="warning")
-    python = scene.layout.python
-    if python and scene.is_judged(python) and files.real(python) is None:
-        remedy = "Install that Python again, or make the environment anew."
-        yield Fault("stale-path", python, "can't start", remedy, tail=": the Python that it links to is gone")
     yield from _for_other_machines(scene, simulation)
-
-    unjudged = Fault("not-judged", "", "", "", severity="warning")
-    for path in simulation.musl:
-        remedy = "Only dyld and glibc are modelled. On a glibc system, install the manylinux wheel instead."
-        yield unjudged._replace(file=path, lead="can't be judged, being built for musl", remedy=remedy)
-    for path in inventory.environments:
-        yield unjudged._replace(
-            file=path, lead="won't be entered, being another environment", remedy="Check it by itself."
-        )
-    for path in inventory.unreadable:
-        yield unjudged._replace(file=path, lead="can't be listed", remedy="Run as a user who may read the folder.")
 
 
 def _belied_by_name(path: str, binary: Binary) -> Iterator[Fault]:
@@ -106,40 +88,58 @@ def _for_other_machines(scene: Scene, simulation: Simulation) -> Iterator[Fault]
 
 
 def image_faults(scene: Scene, run: Run, loaded: Loaded) -> Iterator[Fault]:
-    fault = Fault("", loaded.path, "", "", arch=loaded.image.arch)
+    fault = Fault("damaged", loaded.path, "", "", arch=loaded.image.arch)
+    for objection in run.loader.objections(loaded.image, run.before):
+        if objected := _in_words(scene, objection, fault._replace(kind=objection.kind)):
+            yield objected._replace(severity="error" if objection.is_fatal else "warning")
     if loaded.image.format == "macho":
-        yield from _macho_faults(scene, loaded, fault)
-    elif loaded.image.execstack and run.before:
-        yield from _execstack(scene, run, loaded, fault)
+        yield from _bad_signature(scene, loaded, fault)
     yield from _broken_promise(scene, loaded, fault)
 
 
-def _repeated(values: list[str]) -> list[str]:
-    return [value for value, count in Counter(values).items() if count > 1] if len(set(values)) < len(values) else []
-
-
-def _macho_faults(scene: Scene, loaded: Loaded, fault: Fault) -> Iterator[Fault]:
-    image = loaded.image
-    for rpath in _repeated(list(image.rpaths)):
-        yield fault._replace(
-            kind="duplicate-rpath",
-            lead="can be refused by macOS 15.4 and later",
-            tail=f": the rpath {rpath} is listed twice",
+def _in_words(scene: Scene, objection: Objection, fault: Fault) -> Fault | None:
+    kind, subject, is_fatal, systems = objection
+    refused = f"will be refused by {systems}" if systems else "can be loaded, though Apple's tools may refuse it"
+    if kind == "duplicate-rpath":
+        return fault._replace(
+            lead=refused,
+            tail=f": the rpath {subject} is listed twice",
             remedy="Run `python -m fixers fix`, which keeps the first.",
-            cause="duplicate-rpath",
+            cause=(kind, systems),
             mendable=True,
         )
-    for name in _repeated([need.name for need in image.needs]):
-        is_refused = image.sdk >= _FIRST_SDK_WITHOUT_DUPLICATE_DYLIBS
-        yield fault._replace(
-            kind="duplicate-dylib",
-            severity="error" if is_refused else "warning",
-            lead=f"{'will' if is_refused else 'may'} be refused by recent macOS for two links to",
-            library=name,
+    if kind == "duplicate-dylib":
+        return fault._replace(
+            lead=f"{refused}, for two links to",
+            library=subject,
             remedy="Link it again, naming the library once. Symbols count libraries, so no edit can drop one.",
         )
-    if problem := scene.signature_fault(loaded.binary, image):
-        loss = " That replaces its developer's signature." if is_signed_by_developer(loaded.path, image) else ""
+    if kind == "refused-header":
+        if not systems:
+            return None
+        owner = scene.distributions.owner(fault.file)
+        newer = f"Get a newer release with {owner.command('--upgrade', owner.name)}" if owner else "Get a newer release"
+        remedy = f"The file is as it was built, so a reinstall won't help. {newer}, or link it again with Apple's ld."
+        return fault._replace(lead=refused, tail=f": {subject}", remedy=remedy)
+    if kind == "too-new":
+        return fault._replace(
+            lead="can't start" if is_fatal else 'may fail with "Symbol not found"',
+            tail=f": built for {subject}, where this is {systems}",
+            remedy="No path edit helps. Update macOS, install an older release of the package, or build it here.",
+        )
+    return fault._replace(
+        lead="can't be loaded" if is_fatal else f"won't load on {systems}",
+        tail=f": {'this glibc refuses' if is_fatal else 'it is marked as needing'} an executable stack",
+        remedy="Run `python -m fixers fix --allow execstack`, which clears the flag. It is nearly always set by "
+        "accident, but code that does run on the stack would then crash.",
+        mendable=True,
+        opt_in="execstack",
+    )
+
+
+def _bad_signature(scene: Scene, loaded: Loaded, fault: Fault) -> Iterator[Fault]:
+    if problem := scene.signature_fault(loaded.binary, loaded.image):
+        loss = " That replaces its developer's signature." if is_signed_by_developer(loaded.path, loaded.image) else ""
         yield fault._replace(
             kind="bad-signature",
             lead="will be refused by macOS",
@@ -148,34 +148,6 @@ def _macho_faults(scene: Scene, loaded: Loaded, fault: Fault) -> Iterator[Fault]
             cause=("bad-signature", problem, loss),
             mendable=True,
         )
-    running = scene.conditions.macos
-    if running and image.min_os > running:
-        # macOS turns such a program away. It loads such a library, until a newer symbol is missing.
-        yield fault._replace(
-            kind="too-new",
-            severity="error" if image.is_program else "warning",
-            lead="can't start" if image.is_program else 'may fail with "Symbol not found"',
-            tail=f": built for macOS {dotted(image.min_os)}, where this is {dotted(running)}",
-            remedy="No path edit helps. Update macOS, install an older release of the package, or build it here.",
-        )
-
-
-def _execstack(scene: Scene, run: Run, loaded: Loaded, fault: Fault) -> Iterator[Fault]:
-    main = run.before and run.before.main
-    loader = scene.loader(loaded.image.platform)
-    assert isinstance(loader, Glibc)
-    is_allowed = (main and main.image.execstack) or "glibc.rtld.execstack=2" in loader.env.get("GLIBC_TUNABLES", "")
-    is_refused = loader.release >= _FIRST_GLIBC_WITHOUT_EXECSTACK and not is_allowed
-    yield fault._replace(
-        kind="execstack",
-        severity="error" if is_refused else "warning",
-        lead="can't be loaded" if is_refused else "won't load on glibc 2.41 and later",
-        tail=f": {'this glibc refuses' if is_refused else 'it is marked as needing'} an executable stack",
-        remedy="Run `python -m fixers fix --allow execstack`, which clears the flag. It is nearly always set by "
-        "accident, but code that does run on the stack would then crash.",
-        mendable=True,
-        opt_in="execstack",
-    )
 
 
 def _broken_promise(scene: Scene, loaded: Loaded, fault: Fault) -> Iterator[Fault]:

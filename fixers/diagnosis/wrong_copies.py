@@ -5,16 +5,17 @@ import re
 from collections.abc import Iterator
 
 from fixers.diagnosis import known_libraries
-from fixers.diagnosis.faults import Fault, Reach, listing
-from fixers.diagnosis.simulation import Run, Simulation, lacking_versions
+from fixers.diagnosis.faults import Fault, Reach, Suspect, listing
+from fixers.diagnosis.simulation import Run, Simulation
 from fixers.formats.binary import Binary
 from fixers.formats.image import dotted
-from fixers.formats.symbols import exported_among, imported_symbols
+from fixers.install.import_order import Route
+from fixers.install.interpreter import is_libpython
 from fixers.install.inventory import module_name
 from fixers.install.scene import Scene
 from fixers.loaders.filesystem import is_within
-from fixers.loaders.glibc import MANYLINUX, Glibc, glibc_release
-from fixers.loaders.process import SYSTEM, Link, Loaded, Process
+from fixers.loaders.glibc import Glibc, glibc_release
+from fixers.loaders.process import SYSTEM, Link, Loaded, Loader, Process
 
 _COMPILER_RUNTIMES = ("GLIBCXX_", "CXXABI_", "GCC_", "GOMP_", "OMP_", "GFORTRAN_")
 
@@ -30,7 +31,7 @@ def _newest(versions: list[str]) -> str:
 def link_fault(scene: Scene, run: Run, link: Link) -> Fault | None:
     """What is wrong with the copy that a need was given."""
     requester, need, provider = link
-    versions = lacking_versions(link) if need.versions else []
+    versions = run.loader.lacking_versions(link) if need.versions else []
     came_earlier = run.before is not None and provider.parent is not requester and provider not in run.trace.loaded
     is_imposed = _is_variable(provider.via) or (came_earlier and provider.via != SYSTEM)
     if not (versions or is_imposed):
@@ -39,17 +40,17 @@ def link_fault(scene: Scene, run: Run, link: Link) -> Fault | None:
         "shadowed", requester.path, "can't use", "", scene.layout.show(provider.path), arch=requester.image.arch
     )
     for better in _own_choices(scene, run, link):
-        if lack := _lack(scene, link, better):
-            return _shadowed(scene, link, better, lack, fault)
-    return _too_old(scene, link, _newest(versions), fault) if versions else None
+        if lack := _lack(scene, run.loader, link, better):
+            return _shadowed(scene, run.loader, link, better, lack, fault)
+    return _too_old(scene, run.loader, link, _newest(versions), fault) if versions else None
 
 
-def outside_the_wheel(scene: Scene, link: Link) -> Fault | None:
+def outside_the_wheel(scene: Scene, run: Run, link: Link) -> Fault | None:
     """A library that a wheel finds on this machine, and can't count on finding on another."""
     requester, need, provider = link
     if not scene.layout.unpacked_from or not scene.is_judged(requester.path) or scene.is_judged(provider.path):
         return None
-    if provider.is_stand_in or MANYLINUX.fullmatch(need.name) or need.leaf.startswith("libpython3"):
+    if provider.is_stand_in or run.loader.on_every_system.fullmatch(need.name) or is_libpython(need.name):
         return None
     return Fault(
         "missing-library",
@@ -68,7 +69,7 @@ def _own_choices(scene: Scene, run: Run, link: Link) -> Iterator[Binary]:
     """The copy that the requester's search would find, if no variable were set and nothing were loaded."""
     requester, need, provider = link
     process = run.before or Process(run.trace.entry)
-    for place in scene.loader(requester.image.platform).places(process, requester, need.name):
+    for place in run.loader.places(process, requester, need.name):
         binary = None if _is_variable(place.via) else scene.files.binary(place.path)
         if binary and binary.image_for(requester.image.platform):
             if binary.identity != provider.binary.identity:
@@ -76,29 +77,28 @@ def _own_choices(scene: Scene, run: Run, link: Link) -> Iterator[Binary]:
             return
 
 
-def _lack(scene: Scene, link: Link, better: Binary) -> str | None:
+def _lack(scene: Scene, loader: Loader, link: Link, better: Binary) -> str | None:
     """A version or symbol that the requester needs, and that `better` has where the provider doesn't."""
     requester, need, provider = link
     image = better.image_for(requester.image.platform)
     assert image is not None
-    if versions := lacking_versions(link):
+    if versions := loader.lacking_versions(link):
         return _newest(versions) if image.versions.issuperset(need.versions) else None
-    on_host = scene.files.on_host
-    wanted = exported_among(on_host(better.path), image, imported_symbols(on_host(requester.path), requester.image))
-    lacking = wanted and wanted - exported_among(on_host(provider.path), provider.image, wanted)
+    wanted = scene.symbols(better.path, image).exported_among(scene.symbols(requester.path, requester.image).imports)
+    lacking = wanted and wanted - scene.symbols(provider.path, provider.image).exported_among(wanted)
     return f"the symbol {min(lacking)}" if lacking else None
 
 
-def _shadowed(scene: Scene, link: Link, better: Binary, lack: str, fault: Fault) -> Fault:
+def _shadowed(scene: Scene, loader: Loader, link: Link, better: Binary, lack: str, fault: Fault) -> Fault:
     provider, show = link.provider, scene.layout.show
     culprit = show(list(provider.lineage())[-1].path)
     if _is_variable(provider.via):
         blame = f"{provider.via} puts it"
-        entry = provider.path if provider.via in ("LD_PRELOAD", "DYLD_INSERT_LIBRARIES") else provider.origin
+        entry = provider.path if provider.via == loader.preload_variable else provider.origin
         remedy = f"Take {entry} out of {provider.via}, or unset that variable."
     else:
         blame = f"{culprit} loads it"
-        variable = scene.loader(provider.image.platform).preload_variable
+        variable = loader.preload_variable
         remedy = (
             f"Import this package before {culprit} is loaded, update the older copy, or set {variable}={better.path}."
         )
@@ -107,9 +107,8 @@ def _shadowed(scene: Scene, link: Link, better: Binary, lack: str, fault: Fault)
     )
 
 
-def _too_old(scene: Scene, link: Link, version: str, fault: Fault) -> Fault:
+def _too_old(scene: Scene, loader: Loader, link: Link, version: str, fault: Fault) -> Fault:
     requester, need, provider = link
-    loader = scene.loader(requester.image.platform)
     assert isinstance(loader, Glibc)
     if glibc_release(version):
         return fault._replace(
@@ -132,20 +131,20 @@ def _too_old(scene: Scene, link: Link, version: str, fault: Fault) -> Fault:
             reach=Reach(requester.image.arch, requester.origin, need, copy),
         )
     if better:
-        return _shadowed(scene, link, better, version, fault)
+        return _shadowed(scene, loader, link, better, version, fault)
     return fault._replace(
         kind="too-new" if version.startswith(_COMPILER_RUNTIMES) else "wrong-version",
         remedy=f"No path edit helps. {known_libraries.how_to_get(need.leaf, 'elf')}, in a release that has {version}.",
     )
 
 
-def clashes_between_imports(scene: Scene, simulation: Simulation) -> Iterator[Fault]:
+def clashes_between_imports(scene: Scene, simulation: Simulation) -> Iterator[Suspect]:
     """Modules that each load alone, but want different copies of one library, of which a process gets the first."""
     takers: dict[object, dict[str, list[tuple[Run, Link]]]] = {}
     for run in simulation.runs:
         for link in run.trace.links if run.before else ():
             name = link.provider.image.name
-            if name and link.need.name == name and not link.provider.is_stand_in:
+            if name and link.need.name == name and not link.provider.is_stand_in and not is_libpython(name):
                 copies = takers.setdefault((name, link.provider.image.arch), {})
                 copies.setdefault(link.provider.path, []).append((run, link))
     for copies in takers.values():
@@ -161,31 +160,37 @@ def _size(scene: Scene, path: str) -> int:
     return os.path.getsize(scene.files.on_host(path))
 
 
-def _clashes(scene: Scene, simulation: Simulation, run: Run, link: Link, rivals: list[Loaded]) -> Iterator[Fault]:
+def _clashes(scene: Scene, simulation: Simulation, run: Run, link: Link, rivals: list[Loaded]) -> Iterator[Suspect]:
     entry = run.trace.entry
     for rival in rivals:
-        lack = _lack(scene, link._replace(provider=rival), link.provider.binary)
+        lack = _lack(scene, run.loader, link._replace(provider=rival), link.provider.binary)
         if not (lack and entry and scene.is_judged(link.requester.path)):
             continue
         route = scene.import_order.on_importing_package_of(entry.path)
-        process = simulation.load(entry.path, entry.image.platform, route).before
-        first = process.by_name.get(link.need.name) if process else None
+        first = simulation.before(entry.path, run.loader, route).by_name.get(link.need.name)
         is_certain = first is not None and first.path == rival.path
         fault = Fault(
             "shadowed", link.requester.path, "can't use", "", scene.layout.show(rival.path), arch=entry.image.arch
         )
         fault = _shadowed(
-            scene, link._replace(provider=first if first and is_certain else rival), link.provider.binary, lack, fault
+            scene,
+            run.loader,
+            link._replace(provider=first if first and is_certain else rival),
+            link.provider.binary,
+            lack,
+            fault,
         )
-        yield fault if is_certain else fault._replace(severity="warning", tail=f"{fault.tail}, if it is imported first")
+        if not is_certain:
+            fault = fault._replace(severity="warning", tail=f"{fault.tail}, if it is imported first")
+        yield Suspect(fault, entry.found_at)
 
 
-def duplicate_runtimes(scene: Scene, simulation: Simulation) -> Iterator[Fault]:
+def duplicate_runtimes(scene: Scene, simulation: Simulation, route: Route | None) -> Iterator[Fault]:
     """More than one OpenMP runtime among what Python's packages link."""
     by_arch: dict[str, dict[str, str]] = {}  # runtime -> the name under which a process would hold it
     for run in simulation.runs:
         entry = run.trace.entry
-        if entry is None or run.before is None:
+        if entry is None or run.before is None or (route and entry.found_at not in route.natives):
             continue
         if scene.python is None or scene.layout.package_of(entry.path) or module_name(entry.path):
             for _, need, provider in run.trace.links:

@@ -4,13 +4,14 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fixers.formats.image import DamageError, Image, Need, Source
+from fixers.formats.image import DamageError, Image, Need, Source, SymbolTable
 
 MAGIC = b"\x7fELF"
 
 _ET_EXEC, _ET_DYN = 2, 3
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_GNU_STACK = 1, 2, 3, 0x6474E551
 _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 14, 15, 29
+_DT_HASH, _DT_SYMTAB, _DT_STRSZ, _DT_GNU_HASH = 4, 6, 10, 0x6FFFFEF5
 _DT_FLAGS_1, _DT_VERDEF, _DT_VERNEED = 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE
 _DF_1_NODEFLIB, _DF_1_PIE = 0x800, 0x8000000
 _PF_X = 1
@@ -40,10 +41,44 @@ class Segment(NamedTuple):
     offset: int
     address: int
     size: int
+    size_in_memory: int
+
+    @property
+    def mapped_size(self) -> int:
+        """Whole pages are mapped, so the bytes after the stated end are there too, unless they are to be zeroed."""
+        is_zeroed = self.size_in_memory > self.size
+        return self.size if is_zeroed else self.size + -(self.address + self.size) % _SMALLEST_PAGE
 
 
 def read_elf(source: Source) -> tuple[Image, ...]:
     """The file's image; none for an object file, a static program, debug symbols or accelerator code."""
+    dynamic = read_dynamic(source)
+    if dynamic is None:
+        return ()
+    name = dynamic.string_of(_DT_SONAME)
+    search_path = dynamic.string_of(_DT_RUNPATH if _DT_RUNPATH in dynamic.tags else _DT_RPATH)
+    interpreter = source.string(dynamic.segments[_PT_INTERP].offset) if _PT_INTERP in dynamic.segments else None
+    flags = dynamic.tags.get(_DT_FLAGS_1, 0)
+    versions = dynamic.needed_versions()
+    stack = dynamic.segments.get(_PT_GNU_STACK)
+    image = Image(
+        format="elf",
+        arch=dynamic.arch,
+        is_program=dynamic.file_type == _ET_EXEC or bool(flags & _DF_1_PIE) or bool(interpreter and not name),
+        name=name,
+        needs=tuple(Need(library, False, versions.get(library, ())) for library in dynamic.libraries()),
+        rpaths=tuple(search_path.split(":")) if search_path else (),
+        is_runpath=_DT_RUNPATH in dynamic.tags,
+        versions=frozenset(dynamic.defined_versions()),
+        interpreter=interpreter,
+        execstack=bool(stack.flags & _PF_X) if stack else dynamic.arch in _EXECSTACK_BY_DEFAULT,
+        skips_default_folders=bool(flags & _DF_1_NODEFLIB),
+        symbols=dynamic.symbol_table(),
+    )
+    return (image,)
+
+
+def read_dynamic(source: Source) -> "Dynamic | None":
     word_size, byte_order = source.read(4, 2)
     if word_size not in (1, 2) or byte_order not in (1, 2):
         raise DamageError("its ELF header is garbled")
@@ -52,50 +87,33 @@ def read_elf(source: Source) -> tuple[Image, ...]:
         order + ("HH12xQ14xHH" if wide else "HH8xI10xHH"), 16
     )
     if file_type not in (_ET_EXEC, _ET_DYN) or machine in _ACCELERATORS:
-        return ()
+        return None
     if entry_size != (56 if wide else 32):
         raise DamageError("its program headers have the wrong size")
     segments = _segments(source.read(table_at, entry_size * count), wide, order)
     last = {segment.kind: segment for segment in segments}
     if _PT_DYNAMIC not in last or not last[_PT_DYNAMIC].size:
-        return ()
-
-    dynamic = _Dynamic(source, segments, last[_PT_DYNAMIC], wide, order)
+        return None
     arch = _ARCHITECTURES.get((machine, wide, order), f"ELF machine {machine}")
-    name = dynamic.string_of(_DT_SONAME)
-    search_path = dynamic.string_of(_DT_RUNPATH if _DT_RUNPATH in dynamic.tags else _DT_RPATH)
-    interpreter = source.string(last[_PT_INTERP].offset) if _PT_INTERP in last else None
-    flags = dynamic.tags.get(_DT_FLAGS_1, 0)
-    versions = dynamic.needed_versions()
-    stack = last.get(_PT_GNU_STACK)
-    image = Image(
-        format="elf",
-        arch=arch,
-        is_program=file_type == _ET_EXEC or bool(flags & _DF_1_PIE) or bool(interpreter and not name),
-        name=name,
-        needs=tuple(Need(library, versions=versions.get(library, ())) for library in dynamic.libraries()),
-        rpaths=tuple(search_path.split(":")) if search_path else (),
-        is_runpath=_DT_RUNPATH in dynamic.tags,
-        versions=frozenset(dynamic.defined_versions()),
-        interpreter=interpreter,
-        execstack=bool(stack.flags & _PF_X) if stack else arch in _EXECSTACK_BY_DEFAULT,
-        skips_default_folders=bool(flags & _DF_1_NODEFLIB),
-    )
-    return (image,)
+    return Dynamic(source, file_type, arch, segments, wide, order)
 
 
 def _segments(table: bytes, wide: bool, order: str) -> list[Segment]:
     if wide:
-        return [Segment(*row) for row in struct.iter_unpack(order + "IIQQ8xQ16x", table)]
-    rows = struct.iter_unpack(order + "III4xI4xI4x", table)
-    return [Segment(kind, flags, offset, address, size) for kind, offset, address, size, flags in rows]
+        return list(map(Segment._make, struct.iter_unpack(order + "IIQQ8xQQ8x", table)))
+    rows = struct.iter_unpack(order + "III4xIII4x", table)
+    return [Segment(kind, flags, offset, address, *sizes) for kind, offset, address, *sizes, flags in rows]
 
 
-class _Dynamic:
+class Dynamic:
     """The dynamic section, and the tables that it points to."""
 
-    def __init__(self, source: Source, segments: list[Segment], dynamic: Segment, wide: bool, order: str) -> None:
-        self._source, self._order = source, order
+    def __init__(
+        self, source: Source, file_type: int, arch: str, segments: list[Segment], wide: bool, order: str
+    ) -> None:
+        self._source, self._wide, self._order = source, wide, order
+        self.file_type, self.arch = file_type, arch
+        self.segments = {segment.kind: segment for segment in segments}  # the last of each kind
         self._loads = [segment for segment in segments if segment.kind == _PT_LOAD]
         for load in self._loads:
             if load.size and load.offset + load.size > source.size:
@@ -103,8 +121,8 @@ class _Dynamic:
             if (load.address - load.offset) % _SMALLEST_PAGE:
                 raise DamageError("a segment is not page-aligned, as happens when a patched file is stripped")
 
-        width = 16 if wide else 8
-        table = source.read(self._offset_of(dynamic.address), min(dynamic.size // width, _MOST_ENTRIES) * width)
+        width, dynamic = 16 if wide else 8, self.segments[_PT_DYNAMIC]
+        table = source.read(self.offset_of(dynamic.address), min(dynamic.size // width, _MOST_ENTRIES) * width)
         self._needed: list[int] = []
         self.tags: dict[int, int] = {}
         for tag, value in struct.iter_unpack(order + ("QQ" if wide else "II"), table):
@@ -115,11 +133,14 @@ class _Dynamic:
             self.tags[tag] = value
         if _DT_STRTAB not in self.tags:
             raise DamageError("it has no string table")
-        self._strings_at = self._offset_of(self.tags[_DT_STRTAB])
+        self._strings_at = self.offset_of(self.tags[_DT_STRTAB])
 
-    def _offset_of(self, address: int) -> int:
+    def offset_of(self, address: int) -> int:
         for load in self._loads:
             if load.address <= address < load.address + load.size:
+                return address - load.address + load.offset
+        for load in self._loads:
+            if load.address <= address < load.address + load.mapped_size:
                 return address - load.address + load.offset
         raise DamageError("its dynamic section points outside the file")
 
@@ -128,6 +149,14 @@ class _Dynamic:
 
     def string_of(self, tag: int) -> str | None:
         return self._string(self.tags[tag]) if tag in self.tags else None
+
+    def symbol_table(self) -> SymbolTable | None:
+        hash_tag = _DT_GNU_HASH if _DT_GNU_HASH in self.tags else _DT_HASH
+        if hash_tag not in self.tags or _DT_SYMTAB not in self.tags:
+            return None
+        entries_at, hash_at = self.offset_of(self.tags[_DT_SYMTAB]), self.offset_of(self.tags[hash_tag])
+        size = self.tags.get(_DT_STRSZ, 0)
+        return SymbolTable(self._order, self._wide, entries_at, self._strings_at, size, hash_at, hash_tag != _DT_HASH)
 
     def libraries(self) -> list[str]:
         return [self._string(index) for index in self._needed]
@@ -148,7 +177,7 @@ class _Dynamic:
         # Records first and names after, so that the window doesn't jump between the two tables.
         wanted: dict[int, list[int]] = {}
         total = 0
-        for at, library, first in self._chain(self._offset_of(self.tags[_DT_VERNEED]), "4xIII"):
+        for at, library, first in self._chain(self.offset_of(self.tags[_DT_VERNEED]), "4xIII"):
             records = list(self._chain(at + first, "4xH2xII"))
             total += len(records)
             if total > _MOST_ENTRIES:
@@ -159,6 +188,6 @@ class _Dynamic:
     def defined_versions(self) -> list[str]:
         if _DT_VERDEF not in self.tags:
             return []
-        records = self._chain(self._offset_of(self.tags[_DT_VERDEF]), "12xII")
+        records = self._chain(self.offset_of(self.tags[_DT_VERDEF]), "12xII")
         names = [self._source.unpack(self._order + "I", at + first)[0] for at, first in records]
         return [self._string(name) for name in names]

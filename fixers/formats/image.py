@@ -2,14 +2,19 @@
 
 import os
 import struct
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 Format = Literal["elf", "macho"]
+Libc = Literal["glibc", "musl"]
 Version = tuple[int, ...]
 
 # No honest header table or path comes near these. They keep a garbled size from costing memory or time.
 LONGEST_TABLE = 16 << 20
 LONGEST_STRING = 1 << 16
+_ROWS_AT_ONCE = 4096
+_BYTES_WORTH_A_READ = 4096
 
 
 class DamageError(Exception):
@@ -22,10 +27,23 @@ class Need(NamedTuple):
     name: str
     weak: bool = False
     versions: tuple[str, ...] = ()
+    reexported: bool = False
 
     @property
     def leaf(self) -> str:
         return self.name.rpartition("/")[2]
+
+
+class SymbolTable(NamedTuple):
+    """Where an ELF file's dynamic symbols lie."""
+
+    byte_order: str
+    is_wide: bool
+    entries_at: int
+    strings_at: int
+    strings_size: int
+    hash_at: int
+    is_gnu_hash: bool
 
 
 class Image(NamedTuple):
@@ -44,6 +62,7 @@ class Image(NamedTuple):
     interpreter: str | None = None
     execstack: bool = False
     skips_default_folders: bool = False
+    symbols: SymbolTable | None = None
 
     # Mach-O only
     offset: int = 0
@@ -53,16 +72,28 @@ class Image(NamedTuple):
     min_os: Version = ()
     sdk: Version = ()
     signature: tuple[int, int] | None = None  # offset in the slice, and size
+    placed_zero_fill: str = ""  # a section of zeros that claims a place in the file all the same
+    has_misaligned_strings: bool = False
 
     @property
     def platform(self) -> tuple[Format, str]:
         return self.format, self.arch
 
     @property
-    def is_musl(self) -> bool:
+    def libc(self) -> Libc | None:
+        """The C library that it was built for, where that shows."""
         if self.interpreter and "ld-musl" in self.interpreter:
-            return True
-        return any(need.name == "libc.so" or need.name.startswith(("libc.musl", "ld-musl")) for need in self.needs)
+            return "musl"
+        for need in self.needs:
+            if need.name == "libc.so.6":
+                return "glibc"
+            if need.name == "libc.so" or need.name.startswith(("libc.musl", "ld-musl")):
+                return "musl"
+        return None
+
+    @property
+    def is_musl(self) -> bool:
+        return self.libc == "musl"
 
 
 class Source:
@@ -90,6 +121,23 @@ class Source:
 
     def unpack(self, layout: str, offset: int) -> tuple[Any, ...]:
         return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
+
+    def rows(self, layout: str, start: int, count: int) -> Iterator[tuple[Any, ...]]:
+        """A table of any length, read a part at a time."""
+        width = struct.calcsize(layout)
+        parts = (
+            self.read(start + first * width, min(_ROWS_AT_ONCE, count - first) * width)
+            for first in range(0, count, _ROWS_AT_ONCE)
+        )
+        return chain.from_iterable(struct.iter_unpack(layout, part) for part in parts)
+
+    def names(self, table_at: int, table_size: int, offsets: list[int]) -> list[str]:
+        """Many strings of one table. Symbols are only ever compared, so any byte is taken as a letter."""
+        if table_size > _BYTES_WORTH_A_READ * len(offsets) or table_size > LONGEST_TABLE:
+            return [os.fsencode(self.string(table_at + at)).decode("latin-1") for at in offsets]
+        table = self.read(table_at, table_size).decode("latin-1")
+        end_of = table.find
+        return [table[at : end_of("\0", at)] for at in offsets]
 
     def string(self, offset: int) -> str:
         for guess in (128, LONGEST_STRING):

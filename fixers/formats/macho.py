@@ -12,14 +12,15 @@ _FAT_ENTRIES = {b"\xca\xfe\xba\xbe": ">8xIII", b"\xca\xfe\xba\xbf": ">8xQQI4x"}
 MAGICS = frozenset(_HEADER_SIZES | _FAT_ENTRIES)
 
 LC_SYMTAB, LC_ID_DYLIB, LC_RPATH = 0x2, 0xD, 0x8000001C
-_LC_LOAD_WEAK_DYLIB, _LC_LAZY_LOAD_DYLIB = 0x80000018, 0x20
-LINK_COMMANDS = frozenset({0xC, _LC_LOAD_WEAK_DYLIB, 0x8000001F, 0x80000023, _LC_LAZY_LOAD_DYLIB})
+_LC_LOAD_WEAK_DYLIB, _LC_REEXPORT_DYLIB, _LC_LAZY_LOAD_DYLIB = 0x80000018, 0x8000001F, 0x20
+LINK_COMMANDS = frozenset({0xC, _LC_LOAD_WEAK_DYLIB, _LC_REEXPORT_DYLIB, 0x80000023, _LC_LAZY_LOAD_DYLIB})
 _LC_CODE_SIGNATURE, _LC_VERSION_MIN_MACOSX, _LC_BUILD_VERSION = 0x1D, 0x24, 0x32
-# command -> the layouts of (file offset, file size, section count) and of a section's (size, offset, flags)
-_SEGMENTS = {0x1: ("<32xII8xI4x", "<36xII12xI8x"), 0x19: ("<40xQQ8xI4x", "<40xQI12xI12x")}
+# command -> the layouts of (file offset, file size, section count) and of a section's (name, size, offset, flags)
+_SEGMENTS = {0x1: ("<32xII8xI4x", "<16s20xII12xI8x"), 0x19: ("<40xQQ8xI4x", "<16s24xQI12xI12x")}
 _ZERO_FILLED = {0x1, 0xC, 0x12}
 _MH_EXECUTE, _MH_DYLIB, _MH_BUNDLE = 2, 6, 8
 _PLATFORM_MACOS = 1
+_USE_WEAK, _USE_REEXPORT = 1, 2
 _DYLIB_USE_MARKER = 0x1A741800  # since macOS 15, flags may follow in place of a command of their own
 
 _ARCHITECTURES = {7: "i386", 0x1000007: "x86_64", 12: "arm", 0x100000C: "arm64"}
@@ -94,19 +95,24 @@ def _read_slice(source: Source, offset: int, size: int) -> Image | None:
     if header.file_type not in (_MH_EXECUTE, _MH_DYLIB, _MH_BUNDLE):
         return None
     name, signature, needs, rpaths = None, None, [], []
-    min_os = sdk = 0
+    min_os = sdk = strings_at = 0
+    placed_zero_fill = ""
     content_at = size
     end_of_commands = header.size
     for kind, command in header.commands:
         end_of_commands += len(command)
         if kind in LINK_COMMANDS:
-            needs.append(Need(command_string(command), weak=_may_be_missing(kind, command)))
+            needs.append(_need(kind, command))
         elif kind == LC_RPATH:
             rpaths.append(command_string(command))
         elif kind == LC_ID_DYLIB:
             name = command_string(command)
         elif kind in _SEGMENTS:
-            content_at = min(content_at, _first_content(kind, command, size))
+            first, zero_fill = _survey_segment(kind, command, size)
+            content_at, placed_zero_fill = min(content_at, first), placed_zero_fill or zero_fill
+        elif kind == LC_SYMTAB:
+            offset_of_strings, size_of_strings = struct.unpack_from("<II", command, 16)
+            strings_at = offset_of_strings if size_of_strings else 0
         elif kind == _LC_CODE_SIGNATURE:
             signature = struct.unpack_from("<II", command, 8)
         elif kind == _LC_VERSION_MIN_MACOSX:
@@ -130,30 +136,43 @@ def _read_slice(source: Source, offset: int, size: int) -> Image | None:
         min_os=_version(min_os),
         sdk=_version(sdk),
         signature=signature,
+        placed_zero_fill=placed_zero_fill,
+        has_misaligned_strings=bool(strings_at % (8 if header.size == 32 else 4)),
     )
 
 
-def _may_be_missing(kind: int, command: bytes) -> bool:
+def _need(kind: int, command: bytes) -> Need:
     start, marker, _, _ = struct.unpack_from("<4I", command, 8)
-    if marker == _DYLIB_USE_MARKER and start == 28 and command[24] & 1:
-        return True
-    return kind in (_LC_LOAD_WEAK_DYLIB, _LC_LAZY_LOAD_DYLIB)
+    name = command_string(command)
+    flags = command[24] if marker == _DYLIB_USE_MARKER and start == 28 else 0
+    is_weak = bool(flags & _USE_WEAK) or kind in (_LC_LOAD_WEAK_DYLIB, _LC_LAZY_LOAD_DYLIB)
+    return Need(name, is_weak, (), bool(flags & _USE_REEXPORT) or kind == _LC_REEXPORT_DYLIB)
 
 
-def _first_content(kind: int, command: bytes, slice_size: int) -> int:
-    """Where the segment's own bytes start, not counting the header that __TEXT maps too."""
+def sections_of(kind: int, command: bytes) -> Iterator[tuple[bytes, int, int, int]]:
+    """The padded name, size, file offset and flags of each section, if the command is a segment."""
+    if kind not in _SEGMENTS:
+        return iter(())
     segment, section = _SEGMENTS[kind]
-    start, length, count = struct.unpack_from(segment, command)
+    count = struct.unpack_from(segment, command)[2]
+    return struct.iter_unpack(section, command[struct.calcsize(segment) :][: count * struct.calcsize(section)])
+
+
+def _survey_segment(kind: int, command: bytes, slice_size: int) -> tuple[int, str]:
+    """Where its own bytes start, not counting the header that __TEXT maps too; and a zero fill that has an offset."""
+    start, length, _ = struct.unpack_from(_SEGMENTS[kind][0], command)
     if length and start + length > slice_size:
         raise DamageError("it is cut short")
     first: int = start if start and length else slice_size
-    table = command[struct.calcsize(segment) :][: count * struct.calcsize(section)]
-    for size, offset, flags in struct.iter_unpack(section, table):
-        if size and offset and flags & 0xFF not in _ZERO_FILLED:
+    zero_fill = ""
+    for name, size, offset, flags in sections_of(kind, command):
+        if offset and flags & 0xFF in _ZERO_FILLED:
+            zero_fill = os.fsdecode(name.rstrip(b"\0"))
+        elif size and offset:
             if offset + size > slice_size and length:
                 raise DamageError("a section lies outside the file")
             first = min(first, offset)
-    return first
+    return first, zero_fill
 
 
 def _version(packed: int) -> Version:

@@ -1,63 +1,92 @@
-"""The symbols that an image imports and exports. Read only to tell two copies of a library apart."""
+"""The symbols that an image imports and exports, in one shape for both formats.
+
+A table that can't be read proves nothing. So such a file imports nothing, and exports whatever it is asked for.
+"""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Set
+from functools import cached_property
 
-from fixers.formats import macho
+from fixers.formats import elf_symbols
 from fixers.formats.binary import open_source
-from fixers.formats.image import DamageError, Image, Source
+from fixers.formats.image import DamageError, Image
+from fixers.formats.macho_symbols import ANYWHERE, Tables
 
-_SHT_DYNSYM = 11
-_STB_GLOBAL = 1
-_N_STAB, _N_TYPE, _N_EXT, _N_WEAK_REF = 0xE0, 0x0E, 0x01, 0x40
-_BATCH = 4096
-
-
-def imported_symbols(path: str, image: Image) -> set[str]:
-    """The symbols without which the image won't run."""
-    return set(_names(path, image, defined=False))
+_UNREADABLE = (DamageError, OSError, struct.error)
+# Looking one name up costs about as much as reading this many bytes of a table's names into a set.
+_BYTES_A_LOOK_UP = 2000
 
 
-def exported_among(path: str, image: Image, wanted: set[str]) -> set[str]:
-    return wanted.intersection(_names(path, image, defined=True))
+class Symbols:
+    """Of one image. Reads as little as the questions need, and remembers it."""
 
+    def __init__(self, path: str, image: Image) -> None:
+        self._path, self._image = path, image
+        self._listed: frozenset[str] | None = None
+        self._asked: set[str] = set()
+        self._found: set[str] = set()
 
-def _names(path: str, image: Image, *, defined: bool) -> Iterator[str]:
-    try:
-        with open_source(path) as source:
-            symbols = _elf_symbols(source) if image.format == "elf" else _macho_symbols(source, image)
-            for name_at, is_defined in symbols:
-                if is_defined == defined:
-                    yield source.string(name_at)
-    except (DamageError, OSError, struct.error):
-        return  # The loader doesn't use the tables that lead here, so a file may lack them and still load.
+    @cached_property
+    def imports_by_need(self) -> dict[int, list[str]]:
+        """Mach-O ties a symbol to one of the image's needs, by its index. ELF takes each from `ANYWHERE`."""
+        try:
+            with open_source(self._path) as source:
+                if self._image.format == "macho":
+                    return Tables(source, self._image).imports()
+                return {ANYWHERE: elf_symbols.imports(source, self._image.symbols)} if self._image.symbols else {}
+        except _UNREADABLE:
+            return {}
 
+    @cached_property
+    def imports(self) -> frozenset[str]:
+        """The symbols without which the image won't run."""
+        return frozenset().union(*self.imports_by_need.values())
 
-def _rows(source: Source, layout: str, start: int, count: int) -> Iterator[tuple[int, ...]]:
-    width = struct.calcsize(layout)
-    for first in range(0, count, _BATCH):
-        yield from struct.iter_unpack(layout, source.read(start + first * width, min(_BATCH, count - first) * width))
+    def bound_lazily(self, names: Set[str]) -> dict[str, bool]:
+        """Those of the imports `names` that the code refers to -> whether a program binds each only when it's called."""
+        if self._image.symbols is None:
+            return dict.fromkeys(names, False)
+        try:
+            with open_source(self._path) as source:
+                relocated = elf_symbols.relocated(source, self._image.symbols)
+        except _UNREADABLE:
+            return {}
+        return {name: relocated[name] for name in names if name in relocated}
 
+    @cached_property
+    def exports(self) -> frozenset[str]:
+        try:
+            return self._listed or self._list()
+        except _UNREADABLE:
+            return frozenset()
 
-def _elf_symbols(source: Source) -> Iterator[tuple[int, bool]]:
-    word_size, byte_order = source.read(4, 2)
-    order = "<" if byte_order == 1 else ">"
-    header, section, symbol = (
-        ("40xQ12xH", "4xI16xQQI20x", "IBxH16x") if word_size == 2 else ("32xI12xH", "4xI8xIII12x", "I8xBxH")
-    )
-    sections = list(_rows(source, order + section, *source.unpack(order + header, 0)))
-    for kind, offset, size, link in sections:
-        if kind == _SHT_DYNSYM and link < len(sections):
-            for name, info, index in _rows(source, order + symbol, offset, size // struct.calcsize(order + symbol)):
-                if index or info >> 4 == _STB_GLOBAL:
-                    yield sections[link][1] + name, bool(index)
-            return
+    def exported_among(self, wanted: Set[str]) -> set[str]:
+        try:
+            if self._listed is None and not self._is_quicker_to_ask(len(self._asked | wanted)):
+                self._listed = self._list()
+            found = set(self._listed & wanted) if self._listed else set()
+            is_settled = self._listed is not None and self._image.format == "elf"
+            if not is_settled and (new := set(wanted) - found - self._asked):
+                self._found |= self._look_up(new)
+                self._asked |= new
+        except _UNREADABLE:
+            return set(wanted)
+        return found | (self._found & set(wanted)) if self._found else found
 
+    def _is_quicker_to_ask(self, count: int) -> bool:
+        table = self._image.symbols
+        if self._image.format == "macho":
+            return count < 8
+        return table is not None and table.is_gnu_hash and count * _BYTES_A_LOOK_UP < table.strings_size
 
-def _macho_symbols(source: Source, image: Image) -> Iterator[tuple[int, bool]]:
-    header = macho.read_header(source, image.offset)
-    command = dict(header.commands).get(macho.LC_SYMTAB, b"")
-    offset, count, strings_at = struct.unpack_from("<III", command, 8)
-    for name, kind, flags in _rows(source, "<IBxH8x" if header.size == 32 else "<IBxH4x", image.offset + offset, count):
-        if kind & _N_EXT and not kind & _N_STAB and (kind & _N_TYPE or not flags & _N_WEAK_REF):
-            yield image.offset + strings_at + name, bool(kind & _N_TYPE)
+    def _list(self) -> frozenset[str]:
+        with open_source(self._path) as source:
+            if self._image.format == "macho":
+                return frozenset(Tables(source, self._image).listed_exports())
+            return frozenset(elf_symbols.exports(source, self._image.symbols) if self._image.symbols else ())
+
+    def _look_up(self, names: set[str]) -> set[str]:
+        with open_source(self._path) as source:
+            if self._image.symbols:
+                return elf_symbols.look_up(source, self._image.symbols, names)
+            return Tables(source, self._image).look_up(names)

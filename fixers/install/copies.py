@@ -29,15 +29,20 @@ def answers_to(path: str, binary: Binary, need: Need) -> bool:
     if os.path.basename(path) == need.leaf:  # Unless somebody has linked one version under another's name.
         return not (stem == wanted_stem and version and wanted and version.split(".")[1] != wanted.split(".")[1])
     # Vendoring tools name a library after its file, which has more digits than the name it was linked by.
-    is_vendored = is_private_name(name) or name.startswith("/DLC/")
+    is_renamed = is_private_name(name) or name.startswith("/DLC/")
     return stem == wanted_stem and (
-        version == wanted or bool(is_vendored and wanted and version.startswith(f"{wanted}."))
+        version == wanted or bool(is_renamed and wanted and version.startswith(f"{wanted}."))
     )
+
+
+def is_vendored(path: str) -> bool:
+    """Whether it lies where auditwheel or delocate put the libraries that they bring into a wheel."""
+    return os.path.dirname(path).endswith((".libs", ".dylibs"))
 
 
 def is_private_name(name: str) -> bool:
     """auditwheel puts a hash into the names of what it vendors, so only the package itself asks for them."""
-    return re.search(r"-[0-9a-f]{8}\.", name) is not None
+    return re.search(r"-[0-9a-f]{8}\.[^/]*$", name) is not None
 
 
 class Copies:
@@ -82,7 +87,7 @@ class Copies:
             and image
             and answers_to(path, binary, need)
             and image.versions.issuperset(need.versions)
-            and image.is_musl == requester.image.is_musl
+            and (image.libc == requester.image.libc or None in (image.libc, requester.image.libc))
             and "/stubs/" not in path  # CUDA's stubs are for linking, and do nothing
         )
 

@@ -1,20 +1,30 @@
-"""What the installed packages' metadata say. Read only when a fault needs explaining."""
+"""What the installed packages' metadata say."""
 
-import csv
 import os
 import re
 from collections.abc import Iterable
 from functools import cached_property
 
 from fixers.formats.image import Format, Version
+from fixers.loaders.filesystem import text_of
 
 _PLATFORM_TAG = re.compile(r"(?:(macosx|manylinux|musllinux)_(\d+)_(\d+)|(manylinux\d+|linux))_(\w+)")
 _OLD_MANYLINUX = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
-_MAC_GROUPS = {"universal2": ("x86_64", "arm64"), "intel": ("x86_64",), "universal": ("x86_64",)}
+# A tag -> what its files' headers say, where that differs. An ELF header doesn't tell one 32-bit ARM from another.
+_ARCHITECTURES = {
+    "universal2": ("x86_64", "arm64"),
+    **dict.fromkeys(("intel", "universal"), ("x86_64",)),
+    **dict.fromkeys(("armv5l", "armv5tel", "armv6l", "armv8l"), ("armv7l",)),
+}
+_INSTALLERS = {"uv": "uv pip install", "conda": "conda install"}
 
 
 def normalise(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def required_name(requirement: str) -> str:
+    return normalise(re.split(r"[^\w.-]", requirement, maxsplit=1)[0])
 
 
 def tagged_platforms(tags: Iterable[str]) -> dict[tuple[Format, str], Version]:
@@ -24,7 +34,7 @@ def tagged_platforms(tags: Iterable[str]) -> dict[tuple[Format, str], Version]:
         if match := _PLATFORM_TAG.fullmatch(tag):
             family, major, minor, old, arch = match.groups()
             oldest = (int(major), int(minor)) if family in ("macosx", "manylinux") else _OLD_MANYLINUX.get(old, ())
-            for each in _MAC_GROUPS.get(arch, (arch,)):
+            for each in _ARCHITECTURES.get(arch, (arch,)):
                 platform: tuple[Format, str] = ("macho" if family == "macosx" else "elf", each)
                 since = max(oldest, (11, 0)) if each == "arm64" else oldest
                 platforms[platform] = min(since, platforms.get(platform, since))
@@ -33,6 +43,8 @@ def tagged_platforms(tags: Iterable[str]) -> dict[tuple[Format, str], Version]:
 
 def recorded_name(line: str) -> str | None:
     """The file that a line of RECORD is about."""
+    import csv
+
     try:
         return next(csv.reader([line]))[0]
     except (csv.Error, IndexError):
@@ -43,64 +55,93 @@ class Distribution:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.name = normalise(os.path.basename(folder).partition("-")[0])
+        self.version = os.path.basename(folder).removesuffix(".dist-info").partition("-")[2]
         self.record = f"{folder}/RECORD"
 
-    def _lines(self, name: str) -> list[str]:
-        path = f"{self.folder}/{name}"
-        try:
-            if os.path.isfile(path):
-                with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
-                    return list(file)
-        except OSError:
-            pass
-        return []
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
 
     def _fields(self, file: str, field: str) -> list[str]:
-        return [line.partition(":")[2].strip() for line in self._lines(file) if line.startswith(f"{field}:")]
+        head = "\n" + text_of(f"{self.folder}/{file}").partition("\n\n")[0]
+        return [rest.partition("\n")[0].strip() for rest in head.split(f"\n{field}:")[1:]]
+
+    def command(self, *arguments: str) -> str:
+        """The command, in backquotes, with which the tool that installed this package would install those."""
+        import shlex
+
+        tool = _INSTALLERS.get(text_of(f"{self.folder}/INSTALLER").strip(), "pip install")
+        if tool.startswith("conda"):
+            arguments = tuple("--update-specs" if word == "--upgrade" else word for word in arguments)
+        return f"`{tool} {shlex.join(arguments)}`"
 
     def path_of(self, recorded: str) -> str:
         return os.path.normpath(os.path.join(os.path.dirname(self.folder), recorded))
 
     @cached_property
-    def files(self) -> set[str]:
-        """The recorded files that could be native."""
-        lines = (line for line in self._lines("RECORD") if ".py," not in line and ".pyc," not in line)
-        return {self.path_of(name) for line in lines if (name := recorded_name(line))}
+    def _record_text(self) -> str:
+        return "\n" + text_of(self.record)
+
+    def _line_on(self, path: str) -> str | None:
+        name = os.path.relpath(path, os.path.dirname(self.folder))
+        quoted = name.replace('"', '""')
+        for start in (f"\n{name},", f'\n"{quoted}",', f"\n./{name},", f"\n{path},"):
+            if (at := self._record_text.find(start)) >= 0:
+                return self._record_text[at + len(start) : at + len(start) + 200].partition("\n")[0]
+        return None
+
+    def holds(self, path: str) -> bool:
+        return os.path.basename(path).partition('"')[0] in self._record_text and self._line_on(path) is not None
+
+    def recorded_hash(self, path: str) -> str:
+        return (self._line_on(path) or "").partition(",")[0]
+
+    @cached_property
+    def tops(self) -> list[str]:
+        """Its top-level packages, and modules that are sources."""
+        names = {line.partition(",")[0].partition("/")[0] for line in self._record_text.split("\n") if ".py," in line}
+        return sorted(self.path_of(name) for name in names if name.removesuffix(".py").isidentifier())
+
+    @cached_property
+    def requirement_lines(self) -> list[str]:
+        """With those of its extras."""
+        return self._fields("METADATA", "Requires-Dist")
 
     @cached_property
     def requirements(self) -> set[str]:
-        """Without those of extras, which a plain install doesn't bring."""
-        lines = (line for line in self._fields("METADATA", "Requires-Dist") if "extra" not in line.partition(";")[2])
-        return {normalise(re.split(r"[^\w.-]", line)[0]) for line in lines}
+        """The names, without those of extras, which a plain install doesn't bring."""
+        return {required_name(line) for line in self.requirement_lines if "extra" not in line.partition(";")[2]}
+
+    @cached_property
+    def tags(self) -> list[str]:
+        """The platform tags of the wheel that it came from."""
+        return [platform for tag in self._fields("WHEEL", "Tag") for platform in tag.rpartition("-")[2].split(".")]
 
     @cached_property
     def platforms(self) -> dict[tuple[Format, str], Version]:
-        tags = self._fields("WHEEL", "Tag")
-        return tagged_platforms(platform for tag in tags for platform in tag.rpartition("-")[2].split("."))
+        return tagged_platforms(self.tags)
 
 
 class Distributions:
     def __init__(self, folders: list[str]) -> None:
-        self._all = [Distribution(folder) for folder in folders]
+        self.all = [Distribution(folder) for folder in folders]
+        self.by_name = {distribution.name: distribution for distribution in self.all}
+        self._owners: dict[str, list[Distribution]] = {}
 
     @cached_property
     def names(self) -> set[str]:
-        return {distribution.name for distribution in self._all}
+        return set(self.by_name)
 
     @cached_property
     def common_platforms(self) -> set[tuple[Format, str]]:
         """What all the native packages were built for, and so what the folder was installed for."""
-        tagged = [set(distribution.platforms) for distribution in self._all if distribution.platforms]
+        tagged = [set(distribution.platforms) for distribution in self.all if distribution.platforms]
         return set.intersection(*tagged) if tagged else set()
-
-    @cached_property
-    def _owners(self) -> dict[str, list[Distribution]]:
-        owners: dict[str, list[Distribution]] = {}
-        for distribution in self._all:
-            for path in distribution.files:
-                owners.setdefault(path, []).append(distribution)
-        return owners
 
     def owners(self, path: str) -> list[Distribution]:
         """Usually one; but nothing stops two packages from installing the same file."""
-        return self._owners.get(path, [])
+        if path not in self._owners:
+            self._owners[path] = [each for each in self.all if each.holds(path)]
+        return self._owners[path]
+
+    def owner(self, path: str) -> Distribution | None:
+        return next(iter(self.owners(path)), None)

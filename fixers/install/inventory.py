@@ -49,10 +49,17 @@ class Inventory:
     metadata: list[str] = field(default_factory=list)  # .dist-info folders
     environments: list[str] = field(default_factory=list)  # other environments, which were not entered
     unreadable: list[str] = field(default_factory=list)  # folders
+    for_windows: list[str] = field(default_factory=list)  # its modules and libraries
+
+    def add(self, other: "Inventory") -> None:
+        for name, paths in vars(other).items():
+            getattr(self, name).extend(paths)
 
 
 def take_inventory(top: str, files: FileSystem) -> Inventory:
     """Symlinks to folders are not followed, so the walk neither loops nor leaves `top`."""
+    if not os.path.isdir(top):
+        return Inventory(natives=[top] if files.binary(top) else [])
     found = Inventory()
     is_conda = os.path.isdir(f"{top}/conda-meta")
     folders = [top]
@@ -87,6 +94,9 @@ def _note_file(entry: os.DirEntry[str], files: FileSystem, found: Inventory) -> 
     if entry.is_symlink():
         if has_library_name(entry.name):
             found.links.append(entry.path)
+        return
+    if entry.name.endswith((".pyd", ".dll")):
+        found.for_windows.append(entry.path)
         return
     binary = files.on_disk(entry.path) if entry.is_file() else None
     if binary and (binary.content in ("elf", "macho") or has_library_name(entry.name)):

@@ -7,9 +7,11 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from fixers.errors import InputError
-from fixers.loaders.filesystem import is_within
+from fixers.install.editables import Editable, editables_of
+from fixers.loaders.filesystem import is_within, names_in
 
 STATE_FOLDER = ".rigbench"
 SITE_NAMES = ("site-packages", "dist-packages")
@@ -29,6 +31,30 @@ class Layout:
     python: str | None
     unpacked_from: str | None = None  # the wheel, if the target is a scratch copy of one
 
+    @cached_property
+    def sites(self) -> list[str]:
+        """The folders of the environment that packages are installed in."""
+        folders = (f"{self.home}/{lib}/{name}" for lib in ("lib", "lib64") for name in names_in(f"{self.home}/{lib}"))
+        sites = (
+            f"{folder}/site-packages" for folder in folders if os.path.basename(folder).startswith(("python", "pypy"))
+        )
+        return [site for site in sites if os.path.isdir(site) and os.path.realpath(site) == site] or [self.home]
+
+    @cached_property
+    def editables(self) -> list[Editable]:
+        """A wheel's own .pth files are not followed: it is never trusted."""
+        sites = [] if self.unpacked_from else [site for site in self.sites if os.path.basename(site) in SITE_NAMES]
+        return [editable for site in sites for editable in editables_of(site, self.home)]
+
+    @property
+    def import_path(self) -> list[str]:
+        return list(dict.fromkeys([*self.sites, *(editable.site for editable in self.editables)]))
+
+    def editable_of(self, path: str) -> Editable | None:
+        if is_within(path, self.home):
+            return None
+        return next((each for each in self.editables if any(is_within(path, part) for part in each.parts)), None)
+
     def show(self, path: str) -> str:
         """The short form of `path` for a message."""
         if not is_within(path, self.home):
@@ -40,8 +66,14 @@ class Layout:
             else re.sub(r"^lib/python3[.\d]*/site-packages/?", "", relative) or "."
         )
 
+    def holds(self, path: str) -> bool:
+        """Whether the file is installed in the environment, if only as an editable."""
+        return is_within(path, self.home) or self.editable_of(path) is not None
+
     def site_of(self, path: str) -> str:
         """The folder on `sys.path` from which the file would be imported."""
+        if editable := self.editable_of(path):
+            return editable.site
         for folder in ancestors(path):
             if os.path.basename(folder) in (*SITE_NAMES, "lib-dynload"):
                 return folder
@@ -52,7 +84,7 @@ class Layout:
     def package_of(self, path: str) -> str | None:
         """The folder of the top-level package that holds `path`."""
         site = self.site_of(path)
-        if not is_within(path, self.home) or (site == self.home and is_environment(site)):
+        if not is_within(path, site) or not self.holds(path) or (site == self.home and is_environment(site)):
             return None
         top, slash, _ = path[len(site) :].lstrip("/").partition("/")
         return os.path.join(site, top) if slash else None

@@ -1,6 +1,5 @@
 """One install under one set of conditions: all that diagnosis and repair look things up in."""
 
-import glob
 import os
 import sys
 from collections.abc import Mapping
@@ -8,16 +7,22 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fixers.formats.binary import Binary
-from fixers.formats.image import Format, Image, Version
+from fixers.formats.image import Format, Image, Libc, Version
 from fixers.formats.signature import signature_fault
+from fixers.formats.symbols import Symbols
+from fixers.install import interpreter
 from fixers.install.copies import Copies
 from fixers.install.distributions import Distributions, tagged_platforms
+from fixers.install.editables import project_of
 from fixers.install.import_order import ImportOrder
 from fixers.install.inventory import Inventory, take_inventory
 from fixers.install.layout import Layout
+from fixers.install.preloads import preloads_in
+from fixers.install.sources import Sources
 from fixers.loaders.dyld import Dyld
-from fixers.loaders.filesystem import FileSystem, is_within
+from fixers.loaders.filesystem import FileSystem, is_within, names_in
 from fixers.loaders.glibc import Glibc
+from fixers.loaders.musl import Musl
 from fixers.loaders.process import Loader
 
 
@@ -30,33 +35,52 @@ class Conditions:
     sysroot: str | None = None
     macos: Version = ()
     each_alone: bool = False  # no file may lean on another's rpath or on import order, as vendoring tools demand
+    module: str | None = None  # the one import to answer for
 
 
 class Scene:
     def __init__(self, layout: Layout, conditions: Conditions) -> None:
         self.layout, self.conditions = layout, conditions
-        shared = [layout.home, *conditions.search]
+        shared = [layout.home, *conditions.search, *(project_of(editable.site) for editable in layout.editables)]
         if layout.python and not (base := os.path.realpath(layout.python)).startswith(("/usr/bin/", "/bin/")):
             shared.append(os.path.dirname(os.path.dirname(base)))  # a venv is useless without its base Python
         self.files = FileSystem(conditions.sysroot, shared)
-        self._loaders: dict[tuple[Format, str], Loader] = {}
+        self._loaders: dict[tuple[Format, str, bool], Loader] = {}
+        self.planned_preloads: list[str] = []
+        self._symbols: dict[tuple[str, str], Symbols] = {}
         self._signatures: dict[tuple[tuple[int, int], str], str | None] = {}
 
     @cached_property
     def inventory(self) -> Inventory:
-        """The files to judge."""
-        target = self.layout.target
-        return take_inventory(target, self.files) if os.path.isdir(target) else Inventory(natives=[target])
+        """The files to judge. One import may reach any file of the environment."""
+        if self.layout.target == self.layout.home or self.conditions.module:
+            return self.surroundings
+        found = take_inventory(self.layout.target, self.files)
+        if self.layout.target in self.layout.sites:
+            found.add(self._in_editables)
+        return found
 
     @cached_property
     def surroundings(self) -> Inventory:
         """The files of the whole environment."""
-        same = self.layout.home == self.layout.target
-        return self.inventory if same else take_inventory(self.layout.home, self.files)
+        found = take_inventory(self.layout.home, self.files)
+        found.add(self._in_editables)
+        return found
+
+    @cached_property
+    def _in_editables(self) -> Inventory:
+        found = Inventory()
+        parts = dict.fromkeys(part for editable in self.layout.editables for part in editable.parts)
+        for part in parts:
+            if not is_within(self.layout.home, part) and not os.path.exists(f"{part}/pyvenv.cfg"):
+                found.add(take_inventory(part, self.files))
+        return found
 
     @cached_property
     def copies(self) -> Copies:
-        searched = [take_inventory(folder, self.files) for folder in self.conditions.search]
+        projects = dict.fromkeys(project_of(editable.site) for editable in self.layout.editables)
+        folders = [*self.conditions.search, *(projects if self._in_editables.natives else ())]
+        searched = [take_inventory(folder, self.files) for folder in folders]
         paths = [path for found in (self.surroundings, *searched) for path in (*found.natives, *found.links)]
         return Copies(self.files, self.layout.home, paths)
 
@@ -65,8 +89,22 @@ class Scene:
         return Distributions(self.surroundings.metadata)
 
     @cached_property
+    def installed(self) -> Distributions:
+        """Those that Python finds, and not the ones that a package keeps inside itself."""
+        folders = (f"{site}/{name}" for site in self.layout.sites for name in names_in(site))
+        return Distributions([folder for folder in folders if folder.endswith(".dist-info")])
+
+    @cached_property
+    def sources(self) -> Sources:
+        def siblings(path: str) -> list[str]:
+            return [top for owner in self.distributions.owners(path) for top in owner.tops]
+
+        natives = sorted([*self.surroundings.natives, *self.surroundings.links], key=self.is_named_for_python)
+        return Sources(self.layout, natives, siblings)
+
+    @cached_property
     def import_order(self) -> ImportOrder:
-        return ImportOrder(self.layout, [*self.surroundings.natives, *self.surroundings.links])
+        return ImportOrder(self.sources)
 
     @property
     def python(self) -> Binary | None:
@@ -74,28 +112,88 @@ class Scene:
         return binary if binary and binary.images else None
 
     @cached_property
+    def python_version(self) -> str | None:
+        return interpreter.version_of(self.layout, self.python.path if self.python else None)
+
+    def is_named_for_python(self, path: str) -> bool:
+        """False for an extension module that only another Python would look at."""
+        if self.python_version is None or path.endswith(f"-linux-{self._other_libc_tag}.so"):
+            return self.python_version is None
+        return interpreter.named_for(path) in (None, self.python_version)
+
+    @cached_property
+    def _other_libc_tag(self) -> str | None:
+        """Until Python 3.11, modules for musl bore glibc's name."""
+        minor = int((self.python_version or "3.0").removesuffix("t").partition(".")[2])
+        return "musl" if self.libc == "glibc" else "gnu" if self.libc == "musl" and minor >= 11 else None
+
+    @cached_property
+    def preload_site(self) -> str | None:
+        """Where a .pth file would be read by this Python, and could be journaled."""
+        sites = [site for site in self.layout.sites if site != self.layout.home and is_within(site, self.layout.root)]
+        return next(
+            (site for site in sites if interpreter.version_in(site[len(self.layout.home) :]) == self.python_version),
+            None,
+        )
+
+    @property
+    def preloads(self) -> list[str]:
+        """The libraries that an earlier fix has Python open as it starts."""
+        sites = [] if self.layout.unpacked_from else self.layout.sites
+        return [*(path for site in sites for path in preloads_in(site, self.layout.home)), *self.planned_preloads]
+
+    @cached_property
+    def tags(self) -> list[str]:
+        """For a wheel, its platform tags."""
+        name = os.path.basename(self.layout.unpacked_from or "").removesuffix(".whl")
+        return name.rpartition("-")[2].split(".") if name else []
+
+    @cached_property
     def promised(self) -> dict[tuple[Format, str], Version]:
         """For a wheel, the platforms of its tags."""
-        name = os.path.basename(self.layout.unpacked_from or "").removesuffix(".whl")
-        return tagged_platforms(name.rpartition("-")[2].split("."))
+        return tagged_platforms(self.tags)
 
     @cached_property
     def platforms(self) -> list[tuple[Format, str]]:
         """What the Python that imports these files runs as. Empty if that isn't known."""
         if self.python is None:
-            installed = glob.glob(f"{glob.escape(self.layout.home)}/*.dist-info")
-            return list(self.promised) or sorted(Distributions(installed).common_platforms)
+            return list(self.promised) or sorted(self.installed.common_platforms)
         platforms = [image.platform for image in self.python.images]
         native: tuple[Format, str] = ("macho", os.uname().machine)
         return [native] if sys.platform == "darwin" and native in platforms else platforms
 
-    def loader(self, platform: tuple[Format, str]) -> Loader:
-        if platform not in self._loaders:
+    @cached_property
+    def libc(self) -> Libc | None:
+        """The C library of the Python that imports these files. None if that isn't known."""
+        if self.python:
+            return self.python.images[0].libc
+        if self.conditions.sysroot and (shell := self.files.binary("/bin/sh")) and shell.images:
+            return shell.images[0].libc
+        tags = self.tags or [tag for distribution in self.installed.all for tag in distribution.tags]
+        families = {tag[:9] for tag in tags} & {"manylinux", "musllinux"}
+        return None if len(families) != 1 else "musl" if "musllinux" in families else "glibc"
+
+    def loader_for(self, image: Image) -> Loader:
+        """The loader that would be given the image. A program names its own."""
+        libc = image.libc if image.interpreter and image.is_program else self.libc or image.libc
+        key = *image.platform, libc == "musl"
+        if key not in self._loaders:
             env = self.conditions.env
-            loader = Glibc(self.files, platform[1], env) if platform[0] == "elf" else Dyld(self.files, platform, env)
+            loader: Loader
+            if image.format == "macho":
+                loader = Dyld(self.files, image.platform, env, self.conditions.macos)
+            else:
+                loader = (Musl if libc == "musl" else Glibc)(self.files, image.arch, env)
             loader.stand_in = lambda requester, need: self.copies.best(requester, need)
-            self._loaders[platform] = loader
-        return self._loaders[platform]
+            self._loaders[key] = loader
+        return self._loaders[key]
+
+    def symbols(self, path: str, image: Image) -> Symbols:
+        """Of the file at a real path. No repair changes a symbol, so a planned file has those on the disk."""
+        key = path, image.arch
+        if key not in self._symbols:
+            self._symbols[key] = Symbols(self.files.on_host(path), image)
+        return self._symbols[key]
 
     def signature_fault(self, binary: Binary, image: Image) -> str | None:
         if binary.path in self.files.planned:

@@ -1,1 +1,1 @@
-"""Models of dyld and of glibc's loader: which file would each name lead to?"""
+"""Models of dyld, glibc's loader and musl's. All that differs between them is in the module of each."""

@@ -1,13 +1,24 @@
-"""How macOS's dyld finds a library."""
+"""How macOS's dyld finds a library, and which files it refuses."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 
 from fixers.formats.binary import Binary
-from fixers.loaders.process import SYSTEM, Loaded, Loader, Place, Process, Trace
+from fixers.formats.image import Format, Image, Version, dotted
+from fixers.kinds import Kind
+from fixers.loaders.filesystem import FileSystem
+from fixers.loaders.process import AS_LINKED, SYSTEM, Loaded, Loader, Objection, Place, Process, Trace
 
-_LINKED_NAME = "as linked"
+# kind -> from which macOS on -> the oldest SDK whose files are refused. A file that names no SDK counts as the newest.
+_REFUSALS: dict[Kind, dict[Version, Version]] = {
+    "duplicate-rpath": {(15, 4): (15, 4), (26,): (26,)},
+    "duplicate-dylib": {(15, 4): (15,), (26,): (26,)},
+    "refused-header": {(27,): (27,)},
+}
+# Where no release is given, a file has to suit these.
+_USUAL_RELEASES = ((15, 4), (26,))
 _FIRST_SDK_WITHOUT_FALLBACK = (14,)
 _FRAMEWORK = re.compile(r"(?:^|/)(([^/]+)\.framework/(?:Versions/[^/]+/)?\2)$")
 # System libraries are in the shared cache and not on disk. A file that links one by its full path is believed.
@@ -19,8 +30,38 @@ _IN_SHARED_CACHE = re.compile(
 )
 
 
+def _repeated(values: list[str]) -> list[str]:
+    return [value for value, count in Counter(values).items() if count > 1] if len(set(values)) < len(values) else []
+
+
+def _refuses(kind: Kind, release: Version, sdk: Version) -> bool:
+    in_force = [oldest_sdk for since, oldest_sdk in _REFUSALS[kind].items() if release >= since]
+    return bool(in_force) and (not sdk or sdk >= in_force[-1])
+
+
+def _refusing_systems(kind: Kind, sdk: Version) -> str:
+    releases = [release for release in _REFUSALS[kind] if _refuses(kind, release, sdk)]
+    if not releases:
+        return ""
+    is_for_good = releases[-1] == max(_REFUSALS[kind])
+    return f"macOS {dotted(releases[0])} and later" + ("" if is_for_good else f", before {max(_REFUSALS[kind])[0]}")
+
+
 class Dyld(Loader):
+    name = "dyld"
+    search_variable = "DYLD_LIBRARY_PATH"
     preload_variable = "DYLD_INSERT_LIBRARIES"
+    on_every_system = re.compile(r"/(usr/lib|System)/.*")
+    shares_all_symbols = True
+    _in_every_python = ("/usr/lib/libSystem.B.dylib",)
+    # Each image is tied to the library that it was linked to, so a second Python is really used, though never started.
+    survives_second_python = False
+
+    def __init__(
+        self, files: FileSystem, platform: tuple[Format, str], env: Mapping[str, str], release: Version = ()
+    ) -> None:
+        super().__init__(files, platform, env)
+        self._release = release
 
     def places(self, process: Process, requester: Loaded, name: str) -> Iterator[Place]:
         framework = _FRAMEWORK.search(name) if ".framework/" in name else None
@@ -33,7 +74,7 @@ class Dyld(Loader):
                     folder = self.expand(rpath, owner.origin, process.main).rstrip("/")
                     yield Place(folder + name.removeprefix("@rpath"), "LC_RPATH")
         else:
-            yield Place(self.expand(name, requester.origin, process.main), _LINKED_NAME)
+            yield Place(self.expand(name, requester.origin, process.main), AS_LINKED)
 
         if f"DYLD_FALLBACK_{kind}_PATH" in self.env:
             yield from self._from_variable(f"DYLD_FALLBACK_{kind}_PATH", tail)
@@ -42,6 +83,29 @@ class Dyld(Loader):
                 ("/Library/Frameworks", "/System/Library/Frameworks") if framework else ("/usr/local/lib", "/usr/lib")
             )
             yield from (Place(f"{folder}/{tail}", SYSTEM) for folder in folders)
+
+    def places_by_name(self, process: Process, caller: Loaded, name: str) -> Iterator[Place]:
+        yield from self.places(process, caller, f"@rpath/{name}")
+        yield Place(f"/usr/lib/{name}", SYSTEM)
+
+    def objections(self, image: Image, opener: Process | None) -> Iterator[Objection]:
+        flaws: list[tuple[Kind, str]] = [("duplicate-rpath", rpath) for rpath in _repeated(list(image.rpaths))]
+        flaws += [("duplicate-dylib", name) for name in _repeated([need.name for need in image.needs])]
+        if image.placed_zero_fill:
+            flaws.append(("refused-header", f"the zero-fill section {image.placed_zero_fill} has a file offset"))
+        if image.has_misaligned_strings:
+            flaws.append(("refused-header", "its string pool is not aligned"))
+        for kind, subject in flaws:
+            releases = [self._release] if self._release else _USUAL_RELEASES
+            is_fatal = any(_refuses(kind, release, image.sdk) for release in releases)
+            yield Objection(kind, subject, is_fatal, _refusing_systems(kind, image.sdk))
+        if self._release and image.min_os > self._release:
+            # macOS turns such a program away. It loads such a library, until a newer symbol is missing.
+            yield Objection("too-new", f"macOS {dotted(image.min_os)}", image.is_program, dotted(self._release))
+
+    def _own_name(self, loaded: Loaded) -> str | None:
+        name = loaded.image.name
+        return None if name and name.startswith(("@loader_path", "@executable_path")) else name
 
     def _from_variable(self, variable: str, tail: str) -> Iterator[Place]:
         for folder in self.env.get(variable, "").split(":"):
@@ -68,9 +132,9 @@ class Dyld(Loader):
             waiting.remove(requester)
             requester.parent = parent
             known = len(trace.loaded)
-            providers = [self._resolve(process, requester, need, trace) for need in requester.image.needs]
+            requester.providers = [self._resolve(process, requester, need, trace) for need in requester.image.needs]
             waiting.update(trace.loaded[known:])
-            stack += [(provider, requester) for provider in reversed(providers) if provider]
+            stack += [(provider, requester) for provider in reversed(requester.providers) if provider]
 
     def _origin(self, found_at: str, binary: Binary) -> str:
         return os.path.dirname(binary.path)
@@ -81,7 +145,7 @@ class Dyld(Loader):
     def _is_assumed(self, place: Place) -> bool:
         if not place.path.startswith(("/usr/lib/", "/System/")):
             return False
-        return place.via == _LINKED_NAME or _IN_SHARED_CACHE.fullmatch(place.path) is not None
+        return place.via == AS_LINKED or _IN_SHARED_CACHE.fullmatch(place.path) is not None
 
     def _preloads(self) -> list[str]:
         return [name for name in self.env.get(self.preload_variable, "").split(":") if name]

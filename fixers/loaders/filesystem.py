@@ -10,9 +10,30 @@ from collections.abc import Iterable
 from fixers.formats.binary import Binary, read_binary
 from fixers.formats.image import Image
 
+_LONGEST_TEXT = 4 << 20
+
 
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def text_of(path: str) -> str:
+    """Empty for what can't be read."""
+    try:
+        if not os.path.isfile(path):
+            return ""
+        with open(path, "rb") as file:
+            content = file.read(min(_LONGEST_TEXT, os.fstat(file.fileno()).st_size))
+    except (OSError, ValueError):
+        return ""
+    return content.decode("utf-8", "surrogateescape").removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except (OSError, ValueError):
+        return []
 
 
 class FileSystem:
@@ -78,10 +99,7 @@ class FileSystem:
 
     def names_in(self, real_folder: str) -> list[str]:
         if real_folder not in self._listings:
-            try:
-                self._listings[real_folder] = sorted(os.listdir(self.on_host(real_folder)))
-            except OSError:
-                self._listings[real_folder] = []
+            self._listings[real_folder] = names_in(self.on_host(real_folder))
         return self._listings[real_folder]
 
     def plan_images(self, binary: Binary, images: tuple[Image, ...]) -> None:

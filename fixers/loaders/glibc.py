@@ -6,13 +6,15 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from fixers.formats.binary import Binary
-from fixers.formats.image import Need, Version
+from fixers.formats.image import Image, Version
 from fixers.formats.ld_cache import read_ld_cache
 from fixers.loaders.filesystem import FileSystem
-from fixers.loaders.process import SYSTEM, Loaded, Loader, Miss, Place, Process, Trace
+from fixers.loaders.linux import LinuxLoader
+from fixers.loaders.process import AS_LINKED, SYSTEM, Link, Loaded, Objection, Place, Process
 
 _TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)(?!\w)|\{(ORIGIN|LIB|PLATFORM)\})")
 _TRIPLETS = {"i686": "i386-linux-gnu", "armv7l": "arm-linux-gnueabihf", "ppc64le": "powerpc64le-linux-gnu"}
+_FIRST_WITHOUT_EXECSTACK = (2, 41)
 # What the manylinux standards let a wheel expect of any system.
 MANYLINUX = re.compile(
     r"(ld-linux[\w-]*|ld64|lib(c|m|mvec|dl|rt|pthread|util|nsl|anl|resolv|gcc_s|stdc\+\+|atomic|z|expat"
@@ -26,8 +28,12 @@ def glibc_release(symbol_version: str) -> Version:
     return (int(match[1]), int(match[2])) if match else ()
 
 
-class Glibc(Loader):
-    preload_variable = "LD_PRELOAD"
+class Glibc(LinuxLoader):
+    name = "glibc"
+    on_every_system = MANYLINUX
+    binds_lazily = True
+    _in_every_python = ("libc.so.6", "libm.so.6", "libpthread.so.0", "libdl.so.2")
+    reuses_opened_libraries = True
 
     def __init__(self, files: FileSystem, arch: str, env: Mapping[str, str]) -> None:
         super().__init__(files, ("elf", arch), env)
@@ -58,7 +64,7 @@ class Glibc(Loader):
 
     def places(self, process: Process, requester: Loaded, name: str) -> Iterator[Place]:
         if "/" in name:
-            yield Place(self.expand(name, requester.origin, process.main), "as linked")
+            yield Place(self.expand(name, requester.origin, process.main), AS_LINKED)
             return
         if not requester.image.is_runpath:
             for owner in dict.fromkeys([*requester.lineage(), process.main or requester]):
@@ -95,32 +101,20 @@ class Glibc(Loader):
         values = {"ORIGIN": origin, "LIB": self._lib, "PLATFORM": self.platform[1]}
         return _TOKEN.sub(lambda match: values[match[1] or match[2]], path)
 
-    def _prepare(self, process: Process, trace: Trace) -> None:
-        main = process.main
-        if main is None or not main.image.interpreter:
-            return
-        place = Place(main.image.interpreter, SYSTEM)
-        binary = self.files.binary(place.path)
-        if binary and binary.image_for(self.platform):
-            self._map(process, place, binary, None, trace)
-        elif not self._is_assumed(place):
-            trace.misses.append(Miss(main, Need(place.path), (place,), (binary,) if binary else (), None))
+    def lacking_versions(self, link: Link) -> list[str]:
+        offered = link.provider.image.versions  # One that has none at all gets by.
+        return [version for version in link.need.versions if version not in offered] if offered else []
 
-    def _load_dependencies(self, process: Process, roots: list[Loaded], trace: Trace) -> None:
-        queue = list(roots)
-        for requester in queue:  # Breadth first: the list grows as we go.
-            for need in requester.image.needs:
-                known = len(trace.loaded)
-                provider = self._resolve(process, requester, need, trace)
-                if provider and "$" not in need.name:
-                    process.by_name.setdefault(need.name, provider)
-                queue += trace.loaded[known:]
+    def objections(self, image: Image, opener: Process | None) -> Iterator[Objection]:
+        if image.execstack and opener:
+            has_one = opener.main is not None and opener.main.image.execstack
+            is_allowed = has_one or "glibc.rtld.execstack=2" in self.env.get("GLIBC_TUNABLES", "")
+            is_fatal = self.release >= _FIRST_WITHOUT_EXECSTACK and not is_allowed
+            yield Objection("execstack", "", is_fatal, "glibc 2.41 and later")
 
-    def _origin(self, found_at: str, binary: Binary) -> str:
-        return self.files.real(os.path.dirname(found_at)) or os.path.dirname(binary.path)
-
-    def _file_key(self, binary: Binary) -> object:
-        return binary.identity
+    def _remember(self, process: Process, name: str, provider: Loaded) -> None:
+        if "$" not in name:
+            process.by_name.setdefault(name, provider)
 
     def _is_assumed(self, place: Place) -> bool:
         return place.via == SYSTEM and not self.release and bool(MANYLINUX.fullmatch(os.path.basename(place.path)))
@@ -128,6 +122,3 @@ class Glibc(Loader):
     def _ends_search(self, unusable: Binary) -> bool:
         # ld.so passes over a file for another machine, and one that it may not open. Anything else is fatal.
         return unusable.content != "unreadable" and not (unusable.content == "elf" and unusable.images)
-
-    def _preloads(self) -> list[str]:
-        return self.env.get(self.preload_variable, "").replace(":", " ").split()

@@ -1,16 +1,19 @@
-"""What the two loaders have in common: a process that images are loaded into, and the search for one name."""
+"""What the loaders have in common: a process that images are loaded into, and the search for one name."""
 
 import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fixers.formats.binary import Binary
 from fixers.formats.image import Format, Image, Need
+from fixers.kinds import Kind
 from fixers.loaders.filesystem import FileSystem
 
 SYSTEM = "system"
+AS_LINKED = "as linked"
 
 
 @dataclass(eq=False, slots=True)
@@ -23,6 +26,8 @@ class Loaded:
     parent: "Loaded | None" = None
     via: str = ""  # the rule or variable that led to it
     is_stand_in: bool = False  # the loader would not have found it; see `Loader.stand_in`
+    found_at: str = ""
+    providers: "Sequence[Loaded | None]" = ()  # for each need; None where that is missing or only assumed
 
     @property
     def path(self) -> str:
@@ -59,6 +64,15 @@ class Miss(NamedTuple):
     copy: str | None  # where the library is instead
 
 
+class Objection(NamedTuple):
+    """Something in a file's headers for which a loader turns it away."""
+
+    kind: Kind
+    subject: str  # the path that is repeated, the part that is misplaced, or the system that is asked for
+    is_fatal: bool  # on the system that is judged for
+    systems: str = ""  # those that refuse it; empty if none is known to
+
+
 @dataclass
 class Trace:
     """What one program start or one dlopen did."""
@@ -74,15 +88,25 @@ class Process:
     main: Loaded | None
     by_name: dict[str, Loaded] = field(default_factory=dict)
     by_file: dict[object, Loaded] = field(default_factory=dict)
+    at_start: Sequence[Loaded] = ()  # whose symbols every later image can use
 
     def fork(self) -> "Process":
-        return Process(self.main, dict(self.by_name), dict(self.by_file))
+        return Process(self.main, dict(self.by_name), dict(self.by_file), self.at_start)
 
 
 class Loader(ABC):
     """A loader for one architecture, under one set of variables."""
 
+    name: str
+    search_variable: str
     preload_variable: str
+    on_every_system: re.Pattern[str]  # the libraries that a wheel may count on
+    binds_lazily = False  # a program starts without a function that it has yet to call
+    shares_all_symbols = False  # whatever is opened lends its symbols to all that comes later
+    reuses_opened_libraries = False  # a library that was opened by its path answers to its bare name from then on
+    survives_second_python = True
+    caller_steers_dlopen = True  # a file's rpaths count when its code opens a bare name
+    _in_every_python: tuple[str, ...] = ()
 
     def __init__(self, files: FileSystem, platform: tuple[Format, str], env: Mapping[str, str]) -> None:
         self.files, self.platform, self.env = files, platform, env
@@ -118,6 +142,37 @@ class Loader(ABC):
     def _preloads(self) -> list[str]:
         """The libraries that `preload_variable` names."""
 
+    def places_by_name(self, process: Process, caller: Loaded, name: str) -> Iterator[Place]:
+        """The paths to try when `caller`'s code opens a bare name."""
+        return self.places(process, caller, name)
+
+    def usual_libraries(self) -> list[Loaded | None]:
+        """What any Python has loaded, for when it isn't known which. None for one that can't be looked at."""
+        scratch, nobody = Process(None), self._nobody()
+        return [self._resolve(scratch, nobody, Need(name, weak=True), Trace(None)) for name in self._in_every_python]
+
+    def lacking_versions(self, link: Link) -> list[str]:
+        """The symbol versions that the loader would ask the provider for in vain."""
+        return []
+
+    def objections(self, image: Image, opener: Process | None) -> Iterator[Objection]:
+        """`opener` is the process that the image is opened into; None if it is loaded as a program starts."""
+        return iter(())
+
+    def _own_name(self, loaded: Loaded) -> str | None:
+        """The name that an image answers to as soon as it is loaded."""
+        return loaded.image.name
+
+    def _remember(self, process: Process, name: str, provider: Loaded) -> None:
+        """Note that a search for `name` has led to `provider`."""
+        return
+
+    def _places_of_preload(self, process: Process, name: str) -> Iterator[Place]:
+        return self.places(process, process.main or self._nobody(), name)
+
+    def _nobody(self) -> Loaded:
+        return Loaded(Binary("", (0, 0), "other"), Image(*self.platform, True, None, (), ()), "")
+
     def _ends_search(self, unusable: Binary) -> bool:
         return False
 
@@ -137,6 +192,7 @@ class Loader(ABC):
         for name in self._preloads():
             roots += self._preload(process, name, trace)
         self._load_dependencies(process, roots, trace)
+        process.at_start = trace.loaded
         return process, trace
 
     def dlopen(self, process: Process, path: str) -> Trace:
@@ -147,10 +203,10 @@ class Loader(ABC):
             self._load_dependencies(process, list(trace.loaded), trace)
         return trace
 
-    def search(self, process: Process, requester: Loaded, need: Need) -> tuple[Place, Binary | None] | Miss:
+    def search(self, places: Iterator[Place], requester: Loaded, need: Need) -> tuple[Place, Binary | None] | Miss:
         """Look for `need` on disk, whatever is loaded. A place without a file is an assumed system library."""
         tried, unusable = [], []
-        for place in self.places(process, requester, need.name):
+        for place in places:
             binary = self.files.binary(place.path)
             if binary and binary.image_for(self.platform):
                 return place, binary
@@ -175,12 +231,14 @@ class Loader(ABC):
     def _resolve(self, process: Process, requester: Loaded, need: Need, trace: Trace) -> Loaded | None:
         provider = process.by_name.get(need.name)
         if provider is None or provider.is_stand_in:
-            found = self.search(process, requester, need)
+            found = self.search(self.places(process, requester, need.name), requester, need)
             if not isinstance(found, Miss):
                 place, binary = found
                 provider = provider or (binary and self._map(process, place, binary, requester, trace))
             elif not need.weak:
                 provider = self._record_miss(process, found, trace)
+            if provider:
+                self._remember(process, need.name, provider)
         if provider:
             trace.links.append(Link(requester, need, provider))
         return provider
@@ -195,16 +253,12 @@ class Loader(ABC):
         return self._map(process, Place(copy, ""), binary, miss.requester, trace, is_stand_in=True)
 
     def _preload(self, process: Process, name: str, trace: Trace) -> list[Loaded]:
-        if "/" in name:
-            paths = [os.path.abspath(name)]
-        else:
-            nobody = Loaded(Binary("", (0, 0), "other"), Image(*self.platform, True, None, (), ()), "")
-            paths = [place.path for place in self.places(process, process.main or nobody, name)]
+        paths = [os.path.abspath(name)] if "/" in name else [path for path, _ in self._places_of_preload(process, name)]
         for path in paths:
             binary = self.files.binary(path)
             if binary and binary.image_for(self.platform):
                 loaded = self._map(process, Place(path, self.preload_variable), binary, process.main, trace)
-                process.by_name.setdefault(name, loaded)
+                self._remember(process, name, loaded)
                 return [loaded]
         return []
 
@@ -222,13 +276,12 @@ class Loader(ABC):
         if loaded is None:
             image = binary.image_for(self.platform)
             assert image is not None
-            loaded = Loaded(binary, image, self._origin(place.path, binary), parent, place.via, is_stand_in)
+            loaded = Loaded(binary, image, self._origin(place.path, binary), parent, place.via, is_stand_in, place.path)
             self._register(process, loaded, trace)
         return loaded
 
     def _register(self, process: Process, loaded: Loaded, trace: Trace) -> None:
         process.by_file[self._file_key(loaded.binary)] = loaded
-        name = loaded.image.name
-        if name and not name.startswith(("@loader_path", "@executable_path")):
+        if name := self._own_name(loaded):
             process.by_name.setdefault(name, loaded)
         trace.loaded.append(loaded)

@@ -15,7 +15,6 @@ from fixers.errors import InputError
 from fixers.explanation.causes import confirmed_causes
 from fixers.explanation.general import general_finding
 from fixers.explanation.symptoms import symptoms_in
-from fixers.formats.symbols import exported_among
 from fixers.install.inventory import is_tagged_extension, module_name
 from fixers.install.scene import Conditions, Scene
 from fixers.reports import Finding, Import, Report
@@ -53,7 +52,8 @@ class Interpreter:
 
     def import_all(self, scene: Scene) -> tuple[Import, ...]:
         """Each package gets a process, so that one can't hide or cause another's fault."""
-        packages = _native_modules(scene)
+        module = scene.conditions.module
+        packages = {(scene.layout.sites[0], module): [module]} if module else _native_modules(scene)
         with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
             results = pool.map(lambda key: self._import_package(key[0], packages[key]), packages)
             return tuple(result for package in results for result in package)
@@ -129,7 +129,7 @@ def _native_modules(scene: Scene) -> dict[tuple[str, str], list[str]]:
 def _has_init(scene: Scene, path: str, name: str) -> bool:
     binary = scene.files.binary(path)
     wanted = {f"PyInit_{name}", f"_PyInit_{name}"}
-    return bool(binary and any(exported_among(binary.path, image, wanted) for image in binary.images))
+    return bool(binary and any(scene.symbols(binary.path, image).exported_among(wanted) for image in binary.images))
 
 
 def worsened(before: tuple[Import, ...], after: tuple[Import, ...]) -> Import | None:
@@ -163,7 +163,7 @@ def _causes(scene: Scene, report: Report, result: Import, error: str) -> list[Fi
         for cause in confirmed_causes(symptom, scene, report) or [general_finding(symptom)]
     ]
     # Some inner modules are not meant to be imported by themselves. A package always is.
-    is_fatal = result.crashed or "." not in result.module
+    is_fatal = result.crashed or "." not in result.module or result.module == scene.conditions.module
     if causes and not (is_fatal and all(cause.severity == "warning" for cause in causes)):
         return causes
     unexplained = Finding(

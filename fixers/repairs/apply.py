@@ -7,9 +7,10 @@ import shutil
 
 from fixers.errors import RepairError
 from fixers.install.distributions import Distribution
+from fixers.install.preloads import preload_text
 from fixers.install.scene import Scene
 from fixers.loaders.filesystem import is_within
-from fixers.repairs.journal import Fix
+from fixers.repairs.journal import Fix, flush
 from fixers.repairs.plan import Plan
 from fixers.repairs.record import record_with
 from fixers.repairs.rewrite import rewrite
@@ -20,11 +21,12 @@ _log = logging.getLogger("fixers")
 
 def apply_plan(scene: Scene, plan: Plan) -> Fix | None:
     """Returns the journal of what was done, if anything. A file that defeats the tools is planned around."""
-    while plan.changes:
+    while not plan.is_empty:
         with transaction(scene.layout.root) as changes:
             failures = _stage_binaries(plan, changes)
             if not failures:
                 _stage_links_and_records(scene, plan, changes)
+                _stage_preloads(scene, plan, changes)
                 for repair in plan.repairs():
                     if repair.warning:
                         _log.warning("%s: %s", repair.file, repair.warning)
@@ -62,6 +64,13 @@ def _stage_links_and_records(scene: Scene, plan: Plan, changes: Transaction) -> 
     for owner in dict.fromkeys(owner for path in plan.changes for owner in owners(path)):
         if not os.path.islink(owner.record):
             _stage_record(owner, replaced, links_by_owner.get(owner.record, []), changes)
+
+
+def _stage_preloads(scene: Scene, plan: Plan, changes: Transaction) -> None:
+    for path, fault in plan.preloads.items():
+        with open(staged := changes.stage(path), "w", encoding="ascii") as file:
+            file.write(preload_text(scene.layout.home, fault.preload))
+        flush(staged)
 
 
 def _stage_record(owner: Distribution, replaced: dict[str, str], links: list[str], changes: Transaction) -> None:

@@ -49,7 +49,7 @@ class MachoFitter:
 
     def __init__(self, scene: Scene, image: Image, reaches: list[Reach], reserve: int) -> None:
         self._scene, self._image, self._reaches, self._reserve = scene, image, reaches, reserve
-        self._dead = scene.loader(image.platform).dead_rpaths(image, reaches[0].origin)
+        self._dead = scene.loader_for(image).dead_rpaths(image, reaches[0].origin)
         self._links: dict[str, str] = {}
         self._shortfall = 1 << 32
 
@@ -107,7 +107,7 @@ class MachoFitter:
         return image
 
     def _places_tried(self, reach: Reach) -> Iterator[str]:
-        name, loader = reach.need.name, self._scene.loader(self._image.platform)
+        name, loader = reach.need.name, self._scene.loader_for(self._image)
         names = [rpath + name.removeprefix("@rpath") for rpath in self._image.rpaths] if "@rpath/" in name else [name]
         for each in names:
             folder, leaf = os.path.split(loader.expand(each, reach.origin, None))

@@ -10,12 +10,14 @@ from fixers.errors import RepairError
 from fixers.formats.binary import Binary
 from fixers.formats.image import Image
 from fixers.formats.signature import is_signed_by_developer, needs_signature
+from fixers.install.preloads import preload_file
 from fixers.install.scene import Scene
 from fixers.repairs.edits import Edited, MachoFitter, lead_elf
 from fixers.repairs.macho_writer import SIGNATURE_COMMAND_SIZE, with_room_updated
 from fixers.reports import Repair
 
 _MOST_ROUNDS = 12
+_SYMBOL_KINDS = ("missing-symbol", "torch-abi")
 _LOSES_IDENTITY = "An ad hoc signature replaces its developer's. `undo` brings that back."
 
 
@@ -39,10 +41,15 @@ def _identity(fault: Fault) -> tuple[object, ...]:
     return fault.file, fault.kind, fault.library, fault.arch, fault.reach and fault.reach.origin
 
 
+def _fails(fault: Fault) -> bool:
+    return fault.severity == "error" or bool(fault.excuse)
+
+
 class Plan:
     def __init__(self, scene: Scene, found: list[Fault], allow: Collection[str], *, absolute: bool) -> None:
         self._scene, self._found, self._allow, self._absolute = scene, found, allow, absolute
         self.changes: dict[str, FileChange] = {}
+        self.preloads: dict[str, Fault] = {}  # by the .pth file to write
         self.refusals: dict[str, str] = {}
         self.remaining = found
 
@@ -50,10 +57,14 @@ class Plan:
     def links(self) -> dict[str, FileChange]:
         return {link: change for change in self.changes.values() for link in change.links}
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.changes or self.preloads)
+
     def make(self) -> None:
         """Plan from scratch, leaving alone the files in `refusals`."""
         while True:
-            self.changes = {}
+            self.changes, self.preloads = {}, {}
             self._publish()
             self.remaining = self._found
             tried: set[object] = set()
@@ -70,8 +81,8 @@ class Plan:
             self.refusals.update(harmful)
 
     def refuse_all(self, reason: str) -> None:
-        self.refusals.update(dict.fromkeys(self.changes, reason))
-        self.changes, self.remaining = {}, self._found
+        self.refusals.update(dict.fromkeys([*self.changes, *(fault.file for fault in self.preloads.values())], reason))
+        self.changes, self.preloads, self.remaining = {}, {}, self._found
         self._publish()
 
     def _is_wanted(self, fault: Fault) -> bool:
@@ -79,20 +90,26 @@ class Plan:
         return fault.mendable and is_allowed and fault.file not in self.refusals
 
     def _harmful_changes(self) -> dict[str, str]:
-        """A new rpath can lead a file to a wrong copy of another library, or be overruled and do nothing."""
-        was_broken = {(fault.file, fault.library) for fault in self._found if fault.severity == "error"}
+        """A new rpath or preload can lead a file to a wrong copy of a library, or be overruled and do nothing."""
+        known = {(fault.file, fault.library) for fault in self._found if _fails(fault) or fault.brought_by}
         harmful = {}
         for fault in self.remaining:
-            if fault.file in self.changes and fault.severity == "error":
-                if fault.reach and fault.file not in self.refusals:
-                    harmful[fault.file] = f"a new path would not lead it to {fault.library}"
-                elif fault.library and (fault.file, fault.library) not in was_broken:
-                    harmful[fault.file] = f"with the new path it {fault.lead} {fault.library}{fault.tail}"
+            is_new = bool(fault.library or fault.kind in _SYMBOL_KINDS) and (fault.file, fault.library) not in known
+            outcome = " ".join(filter(None, [fault.lead, fault.library])) + fault.tail
+            if fault.file in self.changes and fault.reach and self._is_wanted(fault):
+                harmful[fault.file] = f"a new path would not lead it to {fault.library}"
+            elif is_new and (_fails(fault) or fault.brought_by):
+                for path in self.changes.keys() & {fault.file, *fault.brought_by}:
+                    harmful[path] = f"with the new path it {outcome}"
+                for preloaded in self.preloads.values() if fault.kind in (*_SYMBOL_KINDS, "shadowed") else ():
+                    words = f"with the preload, {self._scene.layout.show(fault.file)} {outcome}"
+                    harmful.update({each.file: words for each in self._found if each.preload == preloaded.preload})
         return harmful
 
     def _publish(self) -> None:
         files = self._scene.files
         files.planned.clear()
+        self._scene.planned_preloads = [fault.preload for fault in self.preloads.values()]
         for change in self.changes.values():
             if change.rewrites:
                 files.plan_images(change.original, change.images)
@@ -105,7 +122,10 @@ class Plan:
     def _mend_all(self, faults: list[Fault]) -> None:
         by_file: dict[str, list[Fault]] = {}
         for fault in faults:
-            by_file.setdefault(fault.file, []).append(fault)
+            if fault.preload and (site := self._scene.preload_site):
+                self.preloads.setdefault(preload_file(site, fault.preload), fault)
+            else:
+                by_file.setdefault(fault.file, []).append(fault)
         for path, its_faults in by_file.items():
             try:
                 self.changes[path] = self._mended(path, its_faults)
@@ -192,6 +212,9 @@ class Plan:
                 f"add a symlink to {show(change.links[link])}, as {show(change.original.path)} has no room for the path"
             )
             repairs.append(Repair(kind=change.kind, file=show(link), change=words))
+        for path, fault in self.preloads.items():
+            words = f"have Python open {show(fault.preload)} at every start"
+            repairs.append(Repair(kind=fault.kind, file=show(path), change=words))
         return tuple(sorted(repairs, key=lambda repair: repair.file))
 
 

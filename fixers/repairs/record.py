@@ -10,7 +10,7 @@ from collections.abc import Callable
 from fixers.install.distributions import recorded_name
 
 
-def _hash(path: str) -> str:
+def record_hash(path: str) -> str:
     with open(path, "rb") as file:
         digest = hashlib.file_digest(file, "sha256").digest()
     return "sha256=" + base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
@@ -26,7 +26,7 @@ def record_with(record: str, replacement_of: Callable[[str], str | None], links:
     for line in lines:
         name = recorded_name(line)
         if name and (replacement := replacement_of(name)):
-            writer.writerow([name, _hash(replacement), os.path.getsize(replacement)])
+            writer.writerow([name, record_hash(replacement), os.path.getsize(replacement)])
         else:
             text.write(line if line.endswith("\n") else line + ending)
     # Listed, so that uninstalling the package takes its links along.

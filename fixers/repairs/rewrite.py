@@ -54,7 +54,7 @@ def _content_hash(path: str, old: Image, now: Image) -> bytes:
 
 
 def _meaning(image: Image) -> Image:
-    return image._replace(offset=0, size=0, room=0, signature=None)
+    return image._replace(offset=0, size=0, room=0, signature=None, symbols=None)
 
 
 def _rewrite_elf(path: str, old: Image, new: Image) -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from fixers.diagnosis.simulation import lacking_versions
 from fixers.loaders.filesystem import FileSystem
 from fixers.loaders.glibc import Glibc
 from tests.support.binaries import run
@@ -166,7 +165,7 @@ class Layout:
             for miss in trace.misses:
                 garbage = [binary.path for binary in miss.unusable if binary.damage]
                 return ("damaged", self.ours(garbage)) if garbage else ("missing", miss.need.leaf)
-            if old := [link.provider.path for link in trace.links if lacking_versions(link)]:
+            if old := [link.provider.path for link in trace.links if loader.lacking_versions(link)]:
                 return "too old", self.ours(old)
             loaded += [each.path for each in trace.loaded]
         return "loaded", self.ours(loaded)

@@ -19,7 +19,7 @@ from macholib.MachO import MachO
 import fixers
 from fixers.formats.binary import read_binary
 from fixers.formats.ld_cache import read_ld_cache
-from fixers.formats.symbols import exported_among, imported_symbols
+from fixers.formats.symbols import Symbols
 from tests.support import apple
 from tests.support.binaries import elf, macho, run, versioned_elf
 from tests.support.faulty import kinds
@@ -86,8 +86,8 @@ def test_elf_files_of_either_word_size_and_byte_order(tmp_path, target, arch):
     assert [as_read(library), as_read(user)] == [by_pyelftools(library), by_pyelftools(user)]
     [image] = read_binary(str(user)).images
     assert (image.arch, image.needs[0].versions) == (arch, ("V1",))
-    assert imported_symbols(str(user), image) == {"f"}
-    assert exported_among(str(user), image, {"f", "g"}) == {"g"}
+    assert Symbols(str(user), image).imports == {"f"}
+    assert Symbols(str(user), image).exported_among({"f", "g"}) == {"g"}
 
 
 def test_macho_headers_agree_with_macholib(tmp_path):

@@ -1,0 +1,205 @@
+"""Libraries that code opens by their bare names, which no header lists."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import chain
+
+from fixers.diagnosis import known_libraries
+from fixers.diagnosis.faults import Fault, Reach, Suspect
+from fixers.diagnosis.simulation import Run, Simulation
+from fixers.formats.constants import constants_with
+from fixers.formats.image import Need
+from fixers.install.copies import is_private_name, is_vendored
+from fixers.install.import_order import DIRECTLY, Route
+from fixers.install.inventory import module_name
+from fixers.install.scene import Scene
+from fixers.loaders.filesystem import names_in, text_of
+from fixers.loaders.process import Loaded, Loader, Miss, Process
+
+_DLOPEN = {"dlopen", "_dlopen"}
+_FINDS_ITS_OWN_FOLDER = {"dladdr", "_dladdr", "dlinfo", "dl_iterate_phdr"}
+_QUOTED_NAME = {"elf": r"[\"'](lib[\w+.-]+\.so(?:\.\d+)*)[\"']", "macho": r"[\"'](lib[\w+.-]+\.dylib)[\"']"}
+_ENDING = {"elf": b".so", "macho": b".dylib"}
+
+
+def _is_out_of_reach(loader: Loader, process: Process, caller: Loaded, name: str) -> bool:
+    if name in process.by_name or f"@rpath/{name}" in process.by_name:
+        return False
+    return isinstance(loader.search(loader.places_by_name(process, caller, name), caller, Need(name)), Miss)
+
+
+def _shown_folder(scene: Scene, copy: str) -> str:
+    return f"{scene.layout.show(os.path.dirname(copy))}/"
+
+
+def _variable(loader: Loader, copy: str) -> str:
+    return f"Set {loader.search_variable}={os.path.dirname(copy)} before Python starts"
+
+
+class _Offered:
+    """The libraries that are installed for others to use: in the environment's lib/, or in a package without modules."""
+
+    def __init__(self, scene: Scene) -> None:
+        layout, found = scene.layout, scene.surroundings
+        paths = [path for path in (*found.natives, *found.links) if "/lib" in path[path.rfind("/") :]]
+        paths = [path for path in paths if not is_private_name(path) and not is_vendored(path)]
+        with_modules = {layout.package_of(path) for path in found.natives if paths and module_name(path)}
+        self.by_package: dict[str | None, dict[str, set[str]]] = {}  # package, or None for all -> folder -> names
+        for path in paths:
+            folder, name = os.path.split(path)
+            package = layout.package_of(path)
+            if package or folder == f"{layout.home}/lib":
+                audience = package if package in with_modules else None
+                self.by_package.setdefault(audience, {}).setdefault(folder, set()).add(name)
+
+    def beyond(self, scene: Scene, run: Run, caller: Loaded) -> set[str]:
+        """The names of those in folders that `caller` doesn't search."""
+        folders = dict(self.by_package.get(None, {}))
+        package = scene.layout.package_of(caller.path)
+        if _FINDS_ITS_OWN_FOLDER.isdisjoint(scene.symbols(caller.path, caller.image).imports):
+            folders |= self.by_package.get(package, {})
+        else:  # Then it most likely opens its own package's libraries by their paths.
+            folders = {
+                each: names for each, names in folders.items() if scene.layout.package_of(f"{each}/x") != package
+            }
+        places = run.loader.places_by_name(run.after, caller, "x") if folders else ()
+        searched = {scene.files.real(os.path.dirname(place.path)) for place in places}
+        return set(chain.from_iterable(names for folder, names in folders.items() if folder not in searched))
+
+
+def opened_by_compiled_code(scene: Scene, simulation: Simulation, route: Route | None) -> Iterator[Suspect]:
+    """A file that calls dlopen, and holds the name of a library that is installed where it doesn't look."""
+    offered = _Offered(scene)
+    seen = set()
+    for run in simulation.runs if offered.by_package and not scene.conditions.each_alone else ():
+        for caller in run.trace.loaded if run.trace.entry and not run.trace.misses else ():
+            if (caller.path, run.loader) in seen or not scene.layout.holds(caller.path):
+                continue
+            seen.add((caller.path, run.loader))
+            if not _DLOPEN.isdisjoint(scene.symbols(caller.path, caller.image).imports):
+                yield from _opened_by(scene, simulation, run, caller, offered.beyond(scene, run, caller), route)
+
+
+def _opened_by(
+    scene: Scene, simulation: Simulation, run: Run, caller: Loaded, offered: set[str], route: Route | None
+) -> Iterator[Suspect]:
+    assert run.trace.entry is not None
+    entry, loader, image = run.trace.entry.found_at or run.trace.entry.path, run.loader, caller.image
+    offered -= {os.path.basename(caller.path), os.path.basename(image.name or "")}
+    names = offered and offered & constants_with(scene.files.on_host(caller.path), image, _ENDING[image.format])
+    for name in sorted(names):
+        copy = scene.copies.best(caller, Need(name))
+        if not copy or not _is_out_of_reach(loader, run.after, caller, name):
+            continue
+        if run.before:
+            imported = simulation.before(None, loader, route or scene.import_order.on_importing_package_of(entry))
+            is_preloaded = scene.sources.naming(name.partition(".")[0], scene.sources.around(entry))
+            if is_preloaded or not _is_out_of_reach(loader, imported, caller, name):
+                continue
+        fault = Fault(
+            "dlopen-only",
+            caller.path,
+            "won't find",
+            f"{_variable(loader, copy)}.",
+            name,
+            tail=f" on opening it by name: nothing leads to {_shown_folder(scene, copy)}",
+            severity="warning",
+            arch=image.arch,
+            needs_a_host=True,
+        )
+        if loader.caller_steers_dlopen:
+            need = Need(f"@rpath/{name}" if image.format == "macho" else name)
+            remedy = f"Run `python -m fixers fix`, which adds a path to {_shown_folder(scene, copy)}."
+            fault = fault._replace(remedy=remedy, mendable=True, reach=Reach(image.arch, caller.origin, need, copy))
+        yield Suspect(fault, entry)
+
+
+def _sources_to_read(scene: Scene, simulation: Simulation) -> list[str]:
+    """All sources would take too long. These are the tops of packages, and those that name a library that is missed."""
+    sites = [
+        site for site in scene.layout.import_path if scene.is_judged(site) or scene.layout.target == scene.layout.home
+    ]
+    tops = [f"{site}/{name}" for site in sites for name in names_in(site) if "-" not in name]
+    tops += [scene.layout.target] if scene.layout.package_of(f"{scene.layout.target}/x") == scene.layout.target else []
+    found = [top if top.endswith(".py") else f"{top}/__init__.py" for top in tops]
+    missed = {
+        (miss.requester.path, miss.need.leaf) for run in simulation.runs for miss in run.trace.misses if miss.copy
+    }
+    for path, name in sorted(missed):
+        found += scene.sources.naming(name, scene.sources.around(path))
+    return list(dict.fromkeys(found))
+
+
+def opened_by_sources(scene: Scene, simulation: Simulation, route: Route | None) -> Iterator[Suspect]:
+    """ctypes searches as Python itself does, so no edit of the package's files can lead it to a library."""
+    if scene.python is None:
+        return
+    image = scene.python.image_for(scene.platforms[0])
+    assert image is not None
+    loader = scene.loader_for(image)
+    for source in route.sources if route else _sources_to_read(scene, simulation):
+        text = text_of(source)
+        if "CDLL" in text or "LoadLibrary" in text:
+            for name in dict.fromkeys(re.findall(_QUOTED_NAME[image.format], text)):
+                if fault := _opened_by_source(scene, simulation, loader, source, name, route):
+                    yield Suspect(fault, source)
+
+
+def _opened_by_source(
+    scene: Scene, simulation: Simulation, loader: Loader, source: str, name: str, route: Route | None
+) -> Fault | None:
+    python = simulation.interpreter(loader)
+    assert python.main is not None
+    if not _is_out_of_reach(loader, python, python.main, name):
+        return None
+    from fixers.install.uses import When, surest
+
+    when = surest(scene.sources.uses_of(source).opened.get(name, ()))
+    copy = scene.copies.best(python.main, Need(name))
+    if when is None or (copy is None and when != When.AT_ONCE):
+        return None
+    route = route or scene.import_order.on_running(*scene.sources.initialisers(source), source)
+    # The scan takes a source that names a library of its package to open it by its path. This one may not.
+    is_own = copy is not None and any(step.file == copy for step in scene.sources.steps_of(source))
+    if is_own and "__file__" in scene.sources.code_of(source):
+        return None
+    if not _is_out_of_reach(loader, simulation.before(copy if is_own else None, loader, route), python.main, name):
+        return None
+    get = known_libraries.how_to_get(name, python.main.image.format, musl=loader.name == "musl")
+    fault = Fault(
+        "dlopen-only", source, "won't find", f"{get}.", name, severity="error" if when == When.AT_ONCE else "warning"
+    )
+    if copy is None:
+        return fault._replace(tail=" on opening it by name: there is no copy in the environment or on the search path")
+    remedy = _variable(loader, copy)
+    if _can_preload(scene, simulation, loader, name, copy):
+        remedy += ", or run `python -m fixers fix --allow preload`, which has Python load it at every start"
+        fault = fault._replace(mendable=True, opt_in="preload", preload=copy)
+    is_borrowed = scene.layout.package_of(copy) not in (None, scene.layout.package_of(source))
+    if is_borrowed and known_libraries.is_known(name) and not known_libraries.supplier(name).startswith("nvidia"):
+        remedy += f". That copy is another package's. For one of its own: {get[0].lower()}{get[1:]}"
+    tail = f" on opening it by name: Python doesn't search {_shown_folder(scene, copy)}"
+    return fault._replace(tail=tail, remedy=f"{remedy}.", cause=("by-name", name))
+
+
+def _can_preload(scene: Scene, simulation: Simulation, loader: Loader, name: str, copy: str) -> bool:
+    run = simulation.load(copy, loader, DIRECTLY)
+    is_found_by_name = loader.reuses_opened_libraries and name in run.after.by_name
+    return is_found_by_name and not run.is_troubled and scene.preload_site is not None
+
+
+def with_linked_misses(scene: Scene, faults: list[Fault]) -> list[Fault]:
+    """An optional module whose package also opens its library by name gains nothing from an rpath."""
+    by_name = {
+        (scene.layout.package_of(fault.file), fault.library): fault
+        for fault in faults
+        if fault.kind == "dlopen-only" and fault.file.endswith(".py")
+    }
+    folded = []
+    for fault in faults:
+        opened = (
+            by_name.get((scene.layout.package_of(fault.file), os.path.basename(fault.library))) if by_name else None
+        )
+        folded.append(opened._replace(file=fault.file) if opened and fault.excuse and fault.reach else fault)
+    return folded

@@ -1,0 +1,131 @@
+"""Why no loaded library has a symbol, and which two parties don't go together."""
+
+import os
+import re
+
+from fixers.diagnosis.binding import PYTHONS_OWN, Unbound
+from fixers.diagnosis.faults import Fault
+from fixers.diagnosis.simulation import Run
+from fixers.diagnosis.wrong_python import reinstall, wrong_libc
+from fixers.install.distributions import Distribution, required_name
+from fixers.install.interpreter import is_libpython
+from fixers.install.scene import Scene
+from fixers.loaders.process import SYSTEM, Loaded
+
+_TORCHS_LIBRARY = re.compile(r"lib(torch|c10)[._]")
+_TORCHS_NAME = re.compile(r"_?_Z\w*?(3c10|2at|5torch|6caffe2|8pybind11)|_?(aoti_)?torch_|_?THP")
+_NEW_STRINGS = re.compile(r"__cxx11|B5cxx11")
+# c10::Error's message, as the newer C++ ABI spells it. The older has Ss, or no tag.
+_OLD_STRINGS = re.compile(r"(?<![\d_a-z])[EKR]Ss")
+
+
+def explain_unbound(scene: Scene, run: Run, unbound: Unbound) -> Fault:
+    requester, names = unbound.requester, sorted(unbound.names, key=lambda name: (len(name), name))
+    built_for = requester.image.libc
+    if built_for and built_for != run.loader.name and unbound.is_certain:
+        return wrong_libc(scene, requester.path, built_for)._replace(needs_a_host=True)
+    suspects = [unbound.provider] if unbound.provider else _likely_providers(requester)
+    pythons = [name for name in names if PYTHONS_OWN.match(name)] if run.before else []
+    torchs = [name for name in names if _TORCHS_NAME.match(name)]
+    torch = next((each for each in suspects if _TORCHS_LIBRARY.match(os.path.basename(each.path))), None)
+    fault = Fault(
+        "missing-symbol",
+        requester.path,
+        "can't be loaded" if unbound.is_certain else "may fail",
+        "",
+        severity="error" if unbound.is_certain else "warning",
+        arch=requester.image.arch,
+        needs_a_host=True,
+    )
+    if pythons:
+        return fault._replace(
+            kind="other-python",
+            tail=f": built for a Python that has {_some(pythons)}, where this is Python {scene.python_version or 3}",
+            remedy=f"{reinstall(scene, requester.path)}, or use a newer Python.",
+            cause=("other-python", scene.layout.package_of(requester.path)),
+        )
+    if torch and torchs:
+        return _for_another_torch(scene, fault, torchs, torch)
+    if not suspects:
+        return fault._replace(
+            tail=f": no library that it links has {_some(names)}",
+            remedy=f"It was never linked to the library that has it. {_replace_or_rebuild(scene, requester, None)}",
+        )
+    provider = next((each for each in suspects if _was_changed(scene, each.path)), suspects[0])
+    others = ", as do its other libraries" if len(suspects) > 1 else ""
+    return fault._replace(
+        lead="can't use" if unbound.is_certain else "may fail with",
+        library=scene.layout.show(provider.path),
+        tail=f", which lacks {_some(names)}{others}",
+        remedy=_replace_or_rebuild(scene, requester, provider),
+        cause=("missing-symbol", provider.path),
+    )
+
+
+def _some(names: list[str]) -> str:
+    return f"the symbol {names[0]}" + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+
+
+def _likely_providers(requester: Loaded) -> list[Loaded]:
+    """ELF doesn't say where a symbol should be. The C and C++ runtimes are the last to suspect."""
+    runtime = re.compile(r"ld-|lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+|c\+\+)[.-]")
+    linked = [each for each in requester.providers if each and not is_libpython(each.path)]
+    return sorted(
+        (each for each in linked if not runtime.match(os.path.basename(each.path))), key=lambda each: each.via == SYSTEM
+    )
+
+
+def _was_changed(scene: Scene, path: str) -> bool:
+    """Whether the file is no longer what its package installed, so that a reinstall would give other bytes."""
+    from fixers.repairs.record import record_hash
+
+    recorded = [owner.recorded_hash(path) for owner in scene.distributions.owners(path)]
+    return any(each.startswith("sha256=") and each != record_hash(path) for each in recorded)
+
+
+def _replace_or_rebuild(scene: Scene, requester: Loaded, provider: Loaded | None) -> str:
+    user = scene.distributions.owner(requester.path)
+    supplier = scene.distributions.owner(provider.path) if provider else None
+    for loaded, owner in ((provider, supplier), (requester, user)):
+        if loaded and owner and _was_changed(scene, loaded.path):
+            command = owner.command("--force-reinstall", "--no-deps", f"{owner.name}=={owner.version}")
+            return f"{scene.layout.show(loaded.path)} has changed since {owner} was installed. Run {command}."
+    if user and supplier and user is not supplier:
+        return f"{user} was built for another release of {supplier}. Run {user.command('--upgrade', user.name, supplier.name)}."
+    if user:
+        rebuild = user.command("--force-reinstall", "--no-deps", "--no-binary", user.name, user.name)
+        return f"Get another release with {user.command('--upgrade', user.name)}, or build it here with {rebuild}."
+    return "No path edit helps. Build it again against the library that is here, or install the one that it was built with."
+
+
+def pinned_by(user: Distribution, name: str) -> str | None:
+    """What the package's metadata asks of another, such as "torch==2.8.0"."""
+    lines = (line.partition(";")[0] for line in user.requirement_lines if "extra" not in line.partition(";")[2])
+    return next((re.sub(r"[ ()]", "", line) for line in lines if required_name(line) == name), None)
+
+
+def _for_another_torch(scene: Scene, fault: Fault, names: list[str], library: Loaded) -> Fault:
+    user, torch = scene.distributions.owner(fault.file), scene.distributions.owner(library.path)
+    theirs = str(torch or "the torch that is installed")
+    what = "another torch"
+    if library.image.format == "elf":
+        wants_new, wants_old = (any(map(pattern.search, names)) for pattern in (_NEW_STRINGS, _OLD_STRINGS))
+        has_new = any(map(_NEW_STRINGS.search, scene.symbols(library.path, library.image).exports))
+        if (wants_new and not has_new) or (wants_old and has_new):
+            what = f"the {'older' if has_new else 'newer'} C++ ABI (_GLIBCXX_USE_CXX11_ABI={int(not has_new)})"
+    pin = pinned_by(user, "torch") if user else None
+    if user and torch and pin and "==" in pin and pin.partition("==")[2] != torch.version.partition("+")[0]:
+        remedy = f"{user} requires {pin}. Run {torch.command(pin)}."
+    elif user:
+        rebuild = user.command(
+            "--force-reinstall", "--no-deps", "--no-build-isolation", "--no-binary", user.name, user.name
+        )
+        remedy = f"Install the build of {user.name} that is made for {theirs}, or make one here with {rebuild}."
+    else:
+        remedy = f"Build it again against {theirs}: `pip install --no-build-isolation .` in its sources."
+    return fault._replace(
+        kind="torch-abi",
+        tail=f": built for {what}, and {theirs} lacks {_some(names)}",
+        remedy=remedy,
+        cause=("torch-abi", scene.layout.package_of(fault.file)),
+    )

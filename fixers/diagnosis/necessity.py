@@ -1,0 +1,221 @@
+"""Whether a user would miss a file that doesn't load. That follows from what reaches it."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from fixers.errors import InputError
+from fixers.install.import_order import Route
+from fixers.install.inventory import has_library_name, is_tagged_extension, module_name
+from fixers.install.layout import is_environment
+from fixers.install.scene import Scene
+from fixers.install.sources import OPENS_LIBRARIES, stem_of
+from fixers.install.uses import When
+
+_A_TEST = re.compile(r"(^|/)(tests?/|_?test_[^/]*$|[^/]*([a-z]Test|_tests?)(\.[^/]*)?$)")
+
+
+class Excuse(NamedTuple):
+    words: str
+    is_reached: bool  # some code does try to load the file
+
+
+_ONLY_TRIED = Excuse("Its package loads it only as an attempt, or when one feature is used.", True)
+_UNREACHED = Excuse("Nothing links, imports or names it, so it is taken for a plug-in or a leftover.", False)
+
+
+class Necessity:
+    """For all that a user might import or start."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._layout = scene, scene.layout
+        self._excuses: dict[str, Excuse | None] = {}
+        self._needed: dict[str, bool] = {}
+
+    def excuse(self, entry: str) -> Excuse | None:
+        """None if an import or a program fails without the file."""
+        if entry not in self._excuses:
+            self._excuses[entry] = self._find_excuse(entry)
+        return self._excuses[entry]
+
+    def is_worth_a_warning(self, entry: str) -> bool:
+        return True
+
+    def _find_excuse(self, path: str) -> Excuse | None:
+        if path in (self._layout.target, self._scene.python and self._scene.python.path):
+            return None
+        if self._is_program(path):
+            return self._excuse_program(path)
+        if self.is_module(path) or path.endswith(".py"):
+            return None if self._is_imported(path) else _ONLY_TRIED
+        if self._stands_for_itself(path) or self.is_opened(path):
+            return None
+        return _ONLY_TRIED if any(self._openers(path)) else _UNREACHED
+
+    def _is_program(self, path: str) -> bool:
+        binary = self._scene.files.binary(path)
+        return not has_library_name(path) and bool(binary and all(image.is_program for image in binary.images))
+
+    def is_module(self, path: str) -> bool:
+        """A file called x.so may as well be a library."""
+        name, binary = module_name(path), self._scene.files.binary(path)
+        if not name or not binary or not binary.images or is_tagged_extension(path):
+            return bool(name)
+        if self._layout.package_of(path) and not self._scene.sources.around(path):
+            return True
+        return bool(
+            self._scene.symbols(binary.path, binary.images[0]).exported_among({f"PyInit_{name}", f"_PyInit_{name}"})
+        )
+
+    def _inner(self, path: str) -> str:
+        return os.path.relpath(path, self._layout.site_of(path))
+
+    def _excuse_program(self, path: str) -> Excuse | None:
+        if not self._layout.package_of(path) or self._is_a_plain_folder(path):
+            return None
+        is_offered = os.path.basename(os.path.dirname(path)) == "bin" or any(self._openers(path))
+        return None if is_offered and not _A_TEST.search(self._inner(path)) else _UNREACHED
+
+    def _is_a_plain_folder(self, path: str) -> bool:
+        """With no Python about, the files themselves are what the user asks after."""
+        scene = self._scene
+        is_installed = scene.python or is_environment(self._layout.home) or scene.surroundings.metadata
+        return not is_installed and not scene.sources.around(path)
+
+    def _stands_for_itself(self, library: str) -> bool:
+        """A wheel that has no module is there for its libraries."""
+        is_only_libraries = self._layout.unpacked_from and not self._scene.sources.packages_with_extensions
+        return bool(is_only_libraries) or self._is_a_plain_folder(library)
+
+    def _openers(self, path: str) -> Iterator[tuple[str, When]]:
+        """The sources that name a library or a program, and when."""
+        sources = self._scene.sources
+        around = self._sources_around(path)
+        if has_library_name(path) and not any(OPENS_LIBRARIES.search(sources.code_of(source)) for source in around):
+            return
+        named = False
+        for source in sources.naming(stem_of(path).removeprefix("lib"), around):
+            if sources.may_name(source, path) and (when := sources.when_named(source, path)):
+                named = True
+                yield source, when
+        if not named and sources.is_only_library(path):
+            yield from ((source, When.PERHAPS) for source in around if OPENS_LIBRARIES.search(sources.code_of(source)))
+
+    def _sources_around(self, path: str) -> list[str]:
+        return self._scene.sources.around(path)
+
+    def is_opened(self, library: str) -> bool:
+        """Whether an import opens it by its path. A package without modules has its core in a library."""
+        has_modules = self._layout.package_of(library) in self._scene.sources.packages_with_extensions
+        least = When.PERHAPS if has_modules else When.LATER
+        return any(when >= least and self._is_imported(source) for source, when in self._openers(library))
+
+    def _is_imported(self, file: str) -> bool:
+        if file not in self._needed:
+            self._needed[file] = self._leads_back(file, self._is_imported_by_users)
+        return self._needed[file]
+
+    def _leads_back(self, file: str, is_a_start: Callable[[str], bool]) -> bool:
+        """Whether a chain of imports that nothing guards leads from such a start to `file`."""
+        stack, seen = [file], {file}
+        while stack:
+            current = stack.pop()
+            if self._needed.get(current) or is_a_start(current):
+                return True
+            for user in sorted(self._importers(current), key=lambda user: -user.count("/")):
+                if user not in seen and self._depends_on(user, current):
+                    seen.add(user)
+                    stack.append(user)
+                    if self._needed.get(user) or is_a_start(user):
+                        return True
+        return False
+
+    def _importers(self, file: str) -> list[str]:
+        return self._scene.sources.users_of(file)
+
+    def _depends_on(self, user: str, file: str) -> bool:
+        when = self._scene.sources.when_imported(user, file)
+        # Inside a package a condition chooses how to import. Between two, it mostly asks whether to.
+        is_own = self._layout.package_of(user) == self._layout.package_of(file) or not self._layout.package_of(file)
+        return when is not None and when >= (When.PERHAPS if is_own else When.AT_ONCE)
+
+    def _is_imported_by_users(self, file: str) -> bool:
+        """So it is, unless its own package treats it as something that may fail, or keeps it to itself."""
+        sources, inner = self._scene.sources, self._inner(file)
+        parts = [*inner.split("/")[:-1], stem_of(file)]
+        parts = parts[:-1] if parts[-1] == "__init__" else parts
+        is_public = not any(part.startswith("_") for part in parts)
+        if (len(parts) == 1 and is_public) or (not self._layout.package_of(file) and len(parts) > 1):
+            return True
+        if _A_TEST.search(inner) and sources.around(file):
+            return False
+        users = self._importers(file)
+        if is_public:
+            guarding = (user for user in users if re.search(r"\btry:|suppress\(", sources.code_of(user)))
+            return not any(sources.when_imported(user, file) == When.ATTEMPT for user in guarding)
+        return not users and not self._has_a_computed_name(file)
+
+    def _has_a_computed_name(self, file: str) -> bool:
+        """One of several builds, as in `f"_codec{version}"`, of which the package takes the first that loads."""
+        start = stem_of(file).rstrip("0123456789")
+        pattern = re.compile(rf"{re.escape(start)}(\{{|%[sd]|[\"'] *\+)")
+        sources = self._scene.sources
+        return any(pattern.search(sources.code_of(source)) for source in sources.naming(start, sources.around(file)))
+
+
+class NecessityToOneImport(Necessity):
+    def __init__(self, scene: Scene, module: str) -> None:
+        super().__init__(scene)
+        self._module = module
+        self._starts = scene.sources.files_imported_as(module)
+        if not self._starts:
+            raise InputError(
+                f"There is no module {module} in {scene.layout.home}. Give the name as `import` takes it, and the "
+                "environment that it is installed in."
+            )
+        self.route: Route = scene.import_order.on_running(*self._starts)
+
+    @cached_property
+    def _users(self) -> dict[str, list[str]]:
+        """Every file that the import may run, and what leads to each. A function is followed within its package."""
+        users: dict[str, list[str]] = {start: [] for start in self._starts}
+        waiting, package_of = list(users), self._layout.package_of
+        for source in waiting:
+            for file, is_on_import in self._scene.sources.steps_of(source):
+                if is_on_import or package_of(file) == package_of(source):
+                    waiting += [] if file in users else [file]
+                    users.setdefault(file, []).append(source)
+        return users
+
+    @cached_property
+    def entries(self) -> set[str]:
+        """The native files that the import may load."""
+        inventory = self._scene.inventory
+        tops = {self._layout.package_of(file) or file for file in self._users}
+        owners = {owner for start in self._starts for owner in self._scene.distributions.owners(start)}
+        tops.update(top for owner in owners for top in owner.tops)
+        libraries = (path for path in (*inventory.natives, *inventory.links) if has_library_name(path))
+        named = (path for path in libraries if self._layout.package_of(path) in tops and any(self._openers(path)))
+        return {*(file for file in self._users if not file.endswith(".py")), *named}
+
+    def is_worth_a_warning(self, entry: str) -> bool:
+        return entry in self.route.natives or entry in self.route.sources
+
+    def _find_excuse(self, path: str) -> Excuse | None:
+        if self._is_program(path) and not path.endswith(".py"):
+            return None  # Only Python itself is started.
+        is_needed = (path in self._users and self._is_imported(path)) or (
+            has_library_name(path) and self.is_opened(path)
+        )
+        return None if is_needed else Excuse(f"`import {self._module}` can do without it.", True)
+
+    def _sources_around(self, path: str) -> list[str]:
+        return [source for source in super()._sources_around(path) if source in self._users]
+
+    def _importers(self, file: str) -> list[str]:
+        return list(dict.fromkeys(self._users.get(file, ())))
+
+    def _is_imported_by_users(self, file: str) -> bool:
+        return file in self._starts

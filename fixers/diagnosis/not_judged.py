@@ -1,0 +1,89 @@
+"""What the fixers could not look at, so that silence is never taken for health."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from fixers.diagnosis.faults import Fault
+from fixers.install.distributions import Distribution
+from fixers.install.interpreter import venv_settings
+from fixers.install.scene import Scene
+from fixers.loaders.filesystem import is_within, text_of
+
+_UNJUDGED = Fault("not-judged", "", "", "", severity="warning")
+_ONLY_THESE = "Only the loaders of Linux and macOS are modelled. Import the package on its own system."
+
+
+def unmodelled_wheel(scene: Scene) -> Fault | None:
+    if not scene.layout.unpacked_from or scene.promised or not any(map(_is_another_system, scene.tags)):
+        return None
+    system = "Windows" if scene.tags[0].startswith("win") else scene.tags[0]
+    return _UNJUDGED._replace(
+        file=scene.layout.unpacked_from, lead=f"can't be judged, being built for {system}", remedy=_ONLY_THESE
+    )
+
+
+def _is_another_system(tag: str) -> bool:
+    return (
+        re.match(r"win(32|_)|(ios|android|pyodide|pyemscripten|emscripten|wasi|\w+bsd|aix|solaris|cygwin)_", tag)
+        is not None
+    )
+
+
+def left_unjudged(scene: Scene) -> Iterator[Fault]:
+    inventory, layout = scene.inventory, scene.layout
+    for path in inventory.environments:
+        yield _UNJUDGED._replace(
+            file=path, lead="won't be entered, being another environment", remedy="Check it by itself."
+        )
+    for path in inventory.unreadable:
+        yield _UNJUDGED._replace(file=path, lead="can't be listed", remedy="Run as a user who may read the folder.")
+    if scene.conditions.module:
+        return
+    yield from _for_windows(scene)
+    if layout.target != layout.home or layout.unpacked_from:
+        return
+    for distribution in scene.installed.all:
+        if folder := _unfollowed_editable(scene, distribution):
+            yield _UNJUDGED._replace(
+                file=distribution.folder,
+                lead="is an editable install whose native files can't be found",
+                tail=f": an import hook takes them from somewhere in {folder}",
+                remedy=f"Check its build folder, or all of it: `python -m fixers check {folder}`.",
+            )
+    if venv_settings(layout.home).get("include-system-site-packages", "").lower() == "true":
+        yield _UNJUDGED._replace(
+            file=f"{layout.home}/pyvenv.cfg",
+            lead="lets in the packages of the base Python, which are not judged",
+            remedy="Check that Python's site-packages by itself.",
+        )
+
+
+def _for_windows(scene: Scene) -> Iterator[Fault]:
+    """Packages for Linux and macOS often carry Windows' files too. Those are spares."""
+    if not scene.inventory.for_windows:
+        return
+    package_of = scene.layout.package_of
+    served = {package_of(path) or os.path.dirname(path) for path in scene.inventory.natives}
+    for path in scene.inventory.for_windows:
+        is_spare = (package_of(path) or os.path.dirname(path)) in served or (scene.platforms and path.endswith(".dll"))
+        if not is_spare:
+            yield _UNJUDGED._replace(file=path, lead="can't be judged, being built for Windows", remedy=_ONLY_THESE)
+
+
+def _unfollowed_editable(scene: Scene, distribution: Distribution) -> str | None:
+    """The project's folder, if none of the native files that the package is likely to have were found."""
+    origin = text_of(f"{distribution.folder}/direct_url.json")
+    match = re.search(r'"editable": *true', origin) and re.search(r'"url": *"file://([^"]*)"', origin)
+    if not match:
+        return None
+    parts = [part for each in scene.layout.editables if distribution.holds(each.added_by) for part in each.parts]
+    if parts and not distribution.platforms:
+        return None
+    if any(
+        distribution.holds(path) or any(is_within(path, part) for part in parts) for path in scene.inventory.natives
+    ):
+        return None
+    from urllib.parse import unquote
+
+    return unquote(match[1])

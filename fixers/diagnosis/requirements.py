@@ -1,0 +1,128 @@
+"""Installed versions that break what a package's own metadata requires."""
+
+import operator
+import re
+from collections.abc import Iterator
+
+from fixers.diagnosis.faults import Fault, Suspect
+from fixers.diagnosis.simulation import Simulation
+from fixers.install.copies import stem_and_version
+from fixers.install.distributions import Distribution, required_name
+from fixers.install.import_order import Route
+from fixers.install.scene import Scene
+
+_PLAIN_VERSION = re.compile(r"(\d{1,9}(?:\.\d{1,9})*)(\.post\d+|\+[\w.]+)?", re.ASCII)
+_PLAIN_CLAUSE = re.compile(r"(==|!=|<=|>=|<|>)(\d{1,9}(?:\.\d{1,9})*)", re.ASCII)
+_COMPARISONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<=": operator.le,
+    ">=": operator.ge,
+    "<": operator.lt,
+    ">": operator.gt,
+}
+
+
+def broken_requirements(scene: Scene, simulation: Simulation, route: Route | None) -> Iterator[Suspect]:
+    for user in scene.installed.all:
+        for line in user.requirement_lines:
+            if "extra" in line.partition(";")[2]:
+                continue
+            supplier = scene.installed.by_name.get(required_name(line))
+            if supplier is None or _plainly_holds(line, supplier.version):
+                continue
+            if (user.platforms or supplier.platforms) and _is_asked_about(scene, user, route):
+                yield from _judged(scene, simulation, user, supplier, line)
+
+
+def _numbers(version: str) -> list[int]:
+    numbers = [int(number) for number in version.split(".")]
+    return numbers + [0] * (8 - len(numbers))
+
+
+def _plainly_holds(line: str, version: str) -> bool:
+    """True in the usual, simple case. Importing `packaging` takes a tenth of a whole check, so it judges the rest."""
+    installed = _PLAIN_VERSION.fullmatch(version)
+    for clause in filter(None, re.sub(r"^[\w.-]+ *(\[.*?\])?|[ ()]|;.*", "", line).split(",")):
+        match = _PLAIN_CLAUSE.fullmatch(clause)
+        if not (match and installed):
+            return False
+        ours, theirs = _numbers(installed[1]), _numbers(match[2])
+        if not _COMPARISONS[match[1]](ours, theirs) or (ours == theirs and installed[2] and match[1] != ">="):
+            return False
+    return True
+
+
+def _is_asked_about(scene: Scene, user: Distribution, route: Route | None) -> bool:
+    if route is not None:
+        return any(file == top or file.startswith(f"{top}/") for top in user.tops for file in route.sources)
+    return scene.is_judged(user.folder) or any(
+        scene.layout.target.startswith(f"{top}/") or scene.is_judged(top) for top in user.tops
+    )
+
+
+def _markers(scene: Scene) -> dict[str, str]:
+    """What a requirement's condition may ask, as far as it is known of the install and not of this machine."""
+    known = {"implementation_name": "cpython", "platform_python_implementation": "CPython", "os_name": "posix"}
+    if scene.python_version:
+        known["python_version"] = scene.python_version.removesuffix("t")
+        known["python_full_version"] = f"{known['python_version']}.99"
+    if len(scene.platforms) == 1:
+        file_format, known["platform_machine"] = scene.platforms[0]
+        known["platform_system"] = "Linux" if file_format == "elf" else "Darwin"
+        known["sys_platform"] = known["platform_system"].lower()
+    return known
+
+
+def _broken_specifier(scene: Scene, line: str, version: str) -> str | None:
+    from packaging.requirements import Requirement
+    from packaging.version import Version
+
+    known = _markers(scene)
+    asked = set(re.findall(r"[a-z]+_[a-z_]+", re.sub(r"\"[^\"]*\"|'[^']*'", "", line.partition(";")[2])))
+    try:
+        requirement = Requirement(line)
+        applies = requirement.marker is None or (asked <= set(known) and requirement.marker.evaluate(known))
+        is_met = requirement.specifier.contains(Version(version), prereleases=True)
+    except ValueError:  # Installers put up with some metadata that is against the standards.
+        return None
+    return str(requirement.specifier) if applies and not is_met else None
+
+
+def _judged(
+    scene: Scene, simulation: Simulation, user: Distribution, supplier: Distribution, line: str
+) -> Iterator[Suspect]:
+    try:
+        specifier = _broken_specifier(scene, line, supplier.version)
+    except ImportError:
+        remedy = "Run the fixers with a Python that has `packaging`, or run `pip check` in the environment."
+        lead = "may have requirements that are broken, which can't be judged"
+        yield Suspect(Fault("not-judged", user.folder, lead, remedy, severity="warning"), "")
+        return
+    if specifier is None:
+        return
+    wanted = f"{supplier.name}{specifier}"
+    fault = Fault(
+        "broken-requirement",
+        user.folder,
+        f"requires {wanted}",
+        f"Run {supplier.command(wanted)}, or get a {user.name} that suits {supplier} with "
+        f"{user.command('--upgrade', user.name, f'{supplier.name}=={supplier.version}')}.",
+        tail=f", and {supplier} is installed",
+        severity="warning",
+    )
+    entries = list(_bound_to_one_release(simulation, user, supplier))
+    if not entries:
+        yield Suspect(fault, "")
+    for entry in entries:
+        yield Suspect(fault._replace(severity="error", tail=f"{fault.tail}, whose libraries it links"), entry)
+
+
+def _bound_to_one_release(simulation: Simulation, user: Distribution, supplier: Distribution) -> Iterator[str]:
+    """The user's entry points that link a library whose name has no version, and so promises no stable interface."""
+    for run in simulation.runs:
+        entry = run.trace.entry
+        if entry and user.holds(entry.path):
+            providers = (link.provider.path for link in run.trace.links if not stem_and_version(link.need.leaf)[1])
+            if any(supplier.holds(path) and not user.holds(path) for path in providers):
+                yield entry.found_at or entry.path

@@ -1,0 +1,112 @@
+"""The dynamic symbols of an ELF file, through the tables that the loader uses."""
+
+from functools import lru_cache
+
+from fixers.formats.elf import read_dynamic
+from fixers.formats.image import Source, SymbolTable
+
+_STB_GLOBAL = 1
+_DT_PLTRELSZ, _DT_RELA, _DT_RELASZ, _DT_REL, _DT_RELSZ, _DT_PLTREL, _DT_JMPREL = 2, 7, 8, 17, 18, 20, 23
+_DT_BIND_NOW, _DT_FLAGS, _DT_FLAGS_1 = 24, 30, 0x6FFFFFFB
+_DF_BIND_NOW, _DF_1_NOW = 0x8, 0x1
+_LONGEST_CHAIN = 1 << 16
+
+
+def _entry(table: SymbolTable) -> tuple[str, int]:
+    """The layout of a symbol's name, binding and section, and its width."""
+    return (table.byte_order + "IBxH16x", 24) if table.is_wide else (table.byte_order + "I8xBxH", 16)
+
+
+class _GnuHash:
+    """It covers the exported symbols, which come last."""
+
+    def __init__(self, source: Source, table: SymbolTable) -> None:
+        self._source, self._word = source, table.byte_order + "I"
+        self.buckets, self.first, bloom_words = source.unpack(table.byte_order + "III", table.hash_at)
+        self._buckets_at = table.hash_at + 16 + bloom_words * (8 if table.is_wide else 4)
+        self._chains_at = self._buckets_at + 4 * (self.buckets - self.first)
+
+    def _chain(self, start: int) -> list[int]:
+        hashes: list[int] = []
+        while start >= self.first and len(hashes) < _LONGEST_CHAIN and not (hashes and hashes[-1] & 1):
+            hashes += self._source.unpack(self._word, self._chains_at + 4 * (start + len(hashes)))
+        return hashes
+
+    def count(self) -> int:
+        [last] = max(self._source.rows(self._word, self._buckets_at, self.buckets), default=(0,))
+        return int(last + len(self._chain(last)) if last else self.first)
+
+    def candidates(self, name: str) -> list[int]:
+        wanted = _gnu_hash(name)
+        [start] = self._source.unpack(self._word, self._buckets_at + 4 * (wanted % self.buckets))
+        return [index for index, each in enumerate(self._chain(start), start) if each | 1 == wanted | 1]
+
+
+@lru_cache(maxsize=1 << 14)
+def _gnu_hash(name: str) -> int:
+    value = 5381
+    for byte in name.encode("latin-1", "replace"):
+        value = (value * 33 + byte) & 0xFFFFFFFF
+    return value
+
+
+def _plain_count(source: Source, table: SymbolTable) -> int:
+    return int(source.unpack(table.byte_order + "I", table.hash_at + 4)[0])
+
+
+def imports(source: Source, table: SymbolTable) -> list[str]:
+    """Without the weak ones, which may be missing."""
+    count = source.unpack(table.byte_order + "I", table.hash_at + 4)[0]  # In either table, no import lies beyond.
+    if count <= 1:  # As GNU ld has it for a file that exports nothing.
+        return list(relocated(source, table))
+    rows = source.rows(_entry(table)[0], table.entries_at, count)
+    offsets = [name for name, binding, section in rows if not section and binding >> 4 == _STB_GLOBAL]
+    return source.names(table.strings_at, table.strings_size, offsets)
+
+
+def exports(source: Source, table: SymbolTable) -> list[str]:
+    count = _GnuHash(source, table).count() if table.is_gnu_hash else _plain_count(source, table)
+    rows = source.rows(_entry(table)[0], table.entries_at, count)
+    offsets = [name for name, binding, section in rows if section and binding >> 4]
+    return source.names(table.strings_at, table.strings_size, offsets)
+
+
+def look_up(source: Source, table: SymbolTable, wanted: set[str]) -> set[str]:
+    """The exported ones among a few names, without reading all the others. Needs a GNU hash table."""
+    index, (layout, width) = _GnuHash(source, table), _entry(table)
+    found = set()
+    for name in wanted if index.buckets else ():
+        for number in index.candidates(name):
+            name_at, _, section = source.unpack(layout, table.entries_at + number * width)
+            if section and source.names(table.strings_at, table.strings_size, [name_at]) == [name]:
+                found.add(name)
+    return found
+
+
+def relocated(source: Source, table: SymbolTable) -> dict[str, bool]:
+    """The imports that the file really refers to -> whether a program may leave each unbound until it is called."""
+    dynamic = read_dynamic(source)
+    if dynamic is None:
+        return {}
+    tags = dynamic.tags
+    is_eager = _DT_BIND_NOW in tags or tags.get(_DT_FLAGS, 0) & _DF_BIND_NOW or tags.get(_DT_FLAGS_1, 0) & _DF_1_NOW
+    word, shift = (8, 32) if table.is_wide else (4, 8)
+    lazy: dict[int, bool] = {}
+    for start, size, has_addend in (
+        (_DT_JMPREL, _DT_PLTRELSZ, tags.get(_DT_PLTREL) == _DT_RELA),
+        (_DT_RELA, _DT_RELASZ, True),
+        (_DT_REL, _DT_RELSZ, False),
+    ):
+        if start in tags and tags.get(size):
+            words = 3 if has_addend else 2
+            layout = f"{table.byte_order}{word}x{'Q' if table.is_wide else 'I'}{(words - 2) * word}x"
+            rows = source.rows(layout, dynamic.offset_of(tags[start]), tags[size] // (words * word))
+            lazy.update(dict.fromkeys({info >> shift for (info,) in rows}, start == _DT_JMPREL and not is_eager))
+    layout, width = _entry(table)
+    symbols = {number: source.unpack(layout, table.entries_at + number * width) for number in sorted(lazy)}
+    offsets = {
+        name: lazy[number]
+        for number, (name, binding, section) in symbols.items()
+        if not section and binding >> 4 == _STB_GLOBAL
+    }
+    return dict(zip(source.names(table.strings_at, table.strings_size, list(offsets)), offsets.values(), strict=True))

@@ -1,0 +1,92 @@
+"""The symbols of a Mach-O slice."""
+
+import struct
+
+from fixers.formats import macho
+from fixers.formats.image import DamageError, Image, Source
+
+ANYWHERE = -1  # in place of a library's number: whichever loaded image has the symbol
+
+_LC_DYSYMTAB, _LC_DYLD_INFO, _LC_DYLD_INFO_ONLY, _LC_DYLD_EXPORTS_TRIE = 0xB, 0x22, 0x80000022, 0x80000033
+_N_TYPE, _N_WEAK_REF, _N_REF_TO_WEAK = 0x0E, 0x40, 0x80
+_DYNAMIC_LOOKUP = 0xFE
+
+
+class Tables:
+    def __init__(self, source: Source, image: Image) -> None:
+        self._source, self._image = source, image
+        header = macho.read_header(source, image.offset)
+        self._commands = dict(header.commands)
+        self._layout, self._width = ("<IBxH8x", 16) if header.size == 32 else ("<IBxH4x", 12)
+
+    def _entries(self, field_at: int) -> list[tuple[int, int, int]]:
+        """The run of symbols that the dynamic table gives at that place."""
+        first, count = struct.unpack_from("<II", self._commands.get(_LC_DYSYMTAB, b""), field_at)
+        [start] = struct.unpack_from("<I", self._commands.get(macho.LC_SYMTAB, b""), 8)
+        return list(self._source.rows(self._layout, self._image.offset + start + first * self._width, count))
+
+    def _names(self, offsets: list[int]) -> list[str]:
+        start, size = struct.unpack_from("<II", self._commands[macho.LC_SYMTAB], 16)
+        if not offsets:
+            return []
+        # The debugger's names share the table, and are most of it. Ours lie together.
+        low, high = min(offsets), max(offsets)
+        end = min(size, high + len(self._source.string(self._image.offset + start + high).encode(errors="replace")) + 1)
+        return self._source.names(self._image.offset + start + low, end - low, [at - low for at in offsets])
+
+    def imports(self) -> dict[int, list[str]]:
+        """By the index of the need that has to supply them. Without the weak ones, which may be missing."""
+        entries = [
+            (name, flags >> 8)
+            for name, kind, flags in self._entries(24)
+            if not kind & _N_TYPE and not flags & (_N_WEAK_REF | _N_REF_TO_WEAK)
+        ]
+        by_need: dict[int, list[str]] = {}
+        for name, (_, ordinal) in zip(self._names([name for name, _ in entries]), entries, strict=True):
+            is_named = 0 < ordinal <= len(self._image.needs) and ordinal < _DYNAMIC_LOOKUP
+            by_need.setdefault(ordinal - 1 if is_named else ANYWHERE, []).append(name)
+        return by_need
+
+    def listed_exports(self) -> list[str]:
+        """Quick to read, and what `strip` may have thinned."""
+        return self._names([name for name, _, _ in self._entries(16)])
+
+    def look_up(self, wanted: set[str]) -> set[str]:
+        """The exported ones among `wanted`, by the trie that dyld itself asks."""
+        info = self._commands.get(_LC_DYLD_INFO_ONLY) or self._commands.get(_LC_DYLD_INFO)
+        command = self._commands.get(_LC_DYLD_EXPORTS_TRIE) or info
+        if command is None:
+            return set()
+        start, size = struct.unpack_from("<II", command, 40 if command is info else 8)
+        trie = self._source.read(self._image.offset + start, size)
+        try:
+            return {name for name in wanted if trie and _holds(trie, name.encode("latin-1", "replace"))}
+        except (IndexError, ValueError):
+            raise DamageError("its exports are garbled") from None
+
+
+def _number(trie: bytes, at: int) -> tuple[int, int]:
+    """A ULEB128, and where it ends."""
+    value = 0
+    for length, byte in enumerate(trie[at : at + 10]):
+        value |= (byte & 0x7F) << 7 * length
+        if byte < 0x80:
+            return value, at + length + 1
+    raise ValueError
+
+
+def _holds(trie: bytes, name: bytes) -> bool:
+    node = 0
+    while True:
+        terminal_size, at = _number(trie, node)
+        if not name:
+            return terminal_size > 0
+        at += terminal_size + 1
+        for _ in range(trie[at - 1]):
+            edge = trie[at : trie.index(0, at)]
+            node, at = _number(trie, at + len(edge) + 1)
+            if edge and name.startswith(edge):
+                name = name[len(edge) :]
+                break
+        else:
+            return False
