@@ -94,6 +94,7 @@ class Binder:
             sure = frozenset(name for name in names if _NO_SYSTEMS.match(name) or PYTHONS_OWN.match(name))
             # A Mach-O file that ties other symbols to libraries was shown the system's, and these weren't there.
             is_tied = len(self.symbols(loaded).imports_by_need) > 1
+            names = frozenset(name for name in names if not name.startswith("_objc_"))  # The linker makes those up.
             if is_tied and names and not sure:
                 return [Unbound(loaded, names, is_certain=False)]
             names = sure

@@ -38,7 +38,7 @@ def _variable(loader: Loader, copy: str) -> str:
 
 
 class _Offered:
-    """The libraries that are installed for others to use: in the environment's lib/, or in a package without modules."""
+    """Libraries that are there for anyone: in the environment's lib/, or in a package without modules."""
 
     def __init__(self, scene: Scene) -> None:
         layout, found = scene.layout, scene.surroundings

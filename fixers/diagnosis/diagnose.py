@@ -47,6 +47,7 @@ class _Judge:
         self._scene = scene
         self._of_links: dict[object, Fault | None] = {}
         self._of_misses: dict[object, Fault | None] = {}
+        self._loadable: set[str] = set()  # the entry points that load
         self._of_images: dict[object, list[Fault]] = {}
 
     @cached_property
@@ -69,6 +70,7 @@ class _Judge:
             yield Suspect(fault, fault.file if os.path.isfile(fault.file) or os.path.islink(fault.file) else "")
         for run in simulation.runs:
             entry = run.trace.entry.found_at or run.trace.entry.path if run.trace.entry else ""
+            self._loadable.update([] if run.trace.misses or run.unbound else [entry])
             yield from (Suspect(fault, entry) for fault in self._faults_of(run) if fault)
         yield from built_for_numpy_1(scene, simulation)
         yield from broken_requirements(scene, simulation, route)
@@ -133,6 +135,8 @@ class _Judge:
         from fixers.diagnosis.necessity import Excuse
 
         excuse = self._necessity.excuse(entry)
+        if excuse is None and self._has_an_alternative(entry):
+            return Excuse("Its package has another build of it, which loads.", True)
         if excuse or not fault.is_miss or fault.mendable or self._scene.conditions.module:
             return excuse
         if known_libraries.is_driver(fault.library) and not module_name(entry):
@@ -141,6 +145,13 @@ class _Judge:
         if is_pythons_own and _FOR_A_DESKTOP.match(fault.library) and not self._scene.layout.editable_of(entry):
             return Excuse("Only a machine with a desktop loads it.", True)
         return None
+
+    def _has_an_alternative(self, entry: str) -> bool:
+        """As x.mpich.so is to x.openmpi.so."""
+        match = re.fullmatch(r"(.*/\w+\.)[a-z]\w+(\.(?:cpython-[\w-]+|abi3)\.so)", entry)
+        return match is not None and any(
+            each.startswith(match[1]) and each.endswith(match[2]) for each in self._loadable
+        )
 
     def _excused(self, fault: Fault, excuse: "Excuse") -> Fault:
         if fault.is_miss and not excuse.is_reached and not self._scene.conditions.each_alone:

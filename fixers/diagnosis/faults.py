@@ -84,12 +84,15 @@ def merge(faults: Iterable[Fault], layout: Layout) -> list[Finding]:
         files = tuple(sorted(map(layout.show, _distinct(fault.file for fault in group))))
         libraries = _distinct(fault.library for fault in group)
         sentence = " ".join(filter(None, [_subject(files), first.lead, listing(libraries)]))
+        # One remedy stands for all. Where it names the first library, it has to name the others too.
+        provides = f"provides {os.path.basename(first.library)}"
+        remedy = first.remedy.replace(provides, "provides each" if len(libraries) > 1 else provides)
         findings.append(
             Finding(
                 kind=first.kind,
                 severity=first.severity,
                 message=_SITE.sub("", f"{sentence}{first.tail}."),
-                remedy=_SITE.sub("", f"{first.excuse} {first.remedy}".lstrip()),
+                remedy=_SITE.sub("", f"{first.excuse} {remedy}".lstrip()),
                 files=files,
                 libraries=libraries,
                 architectures=tuple(sorted(_distinct(fault.arch for fault in group))),

@@ -164,7 +164,7 @@ def _unusable(scene: Scene, miss: Miss, fault: Fault, get: str) -> Fault | None:
                 kind="wrong-version",
                 tail=f": there is only {show(path)}, "
                 + (f"which lacks {lacking[-1]}" if is_same else "another version"),
-                remedy=f"{get}, in the version that has {need.leaf}, or rebuild against the one that is there. "
+                remedy=f"{get}. It takes the version that has {need.leaf}, or a rebuild against the one that is there. "
                 "Don't link one version under the other's name: that loads, then misbehaves.",
             )
     return None
@@ -204,8 +204,9 @@ def _absent(scene: Scene, miss: Miss, fault: Fault, get: str) -> Fault:
     if miss.need.name == image.interpreter:
         remedy = "Reinstall the program, or rebuild it on this system."
         return fault._replace(lead="can't start without the loader", tail=", which isn't there", remedy=remedy)
+    is_known = known_libraries.is_known(leaf)
     return fault._replace(
         tail=": there is no copy in the environment or on the search path",
         remedy=f"{get}. If you have a copy, run `python -m fixers fix --search DIR` with its folder.",
-        cause=("absent", known_libraries.supplier(leaf)),
+        cause=("absent", known_libraries.supplier(leaf) if is_known else scene.layout.package_of(fault.file) or leaf),
     )

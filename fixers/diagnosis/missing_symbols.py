@@ -91,11 +91,12 @@ def _replace_or_rebuild(scene: Scene, requester: Loaded, provider: Loaded | None
             command = owner.command("--force-reinstall", "--no-deps", f"{owner.name}=={owner.version}")
             return f"{scene.layout.show(loaded.path)} has changed since {owner} was installed. Run {command}."
     if user and supplier and user is not supplier:
-        return f"{user} was built for another release of {supplier}. Run {user.command('--upgrade', user.name, supplier.name)}."
+        command = user.command("--upgrade", user.name, supplier.name)
+        return f"{user} was built for another release than {supplier}. Run {command}."
     if user:
         rebuild = user.command("--force-reinstall", "--no-deps", "--no-binary", user.name, user.name)
         return f"Get another release with {user.command('--upgrade', user.name)}, or build it here with {rebuild}."
-    return "No path edit helps. Build it again against the library that is here, or install the one that it was built with."
+    return "No path edit helps. Build it again against this library, or install the one that it was built with."
 
 
 def pinned_by(user: Distribution, name: str) -> str | None:

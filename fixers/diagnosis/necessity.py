@@ -23,6 +23,7 @@ class Excuse(NamedTuple):
 
 
 _ONLY_TRIED = Excuse("Its package loads it only as an attempt, or when one feature is used.", True)
+_UNNAMED = Excuse("No source of its package names it, so it is not known whether an import loads it.", True)
 _UNREACHED = Excuse("Nothing links, imports or names it, so it is taken for a plug-in or a leftover.", False)
 
 
@@ -52,7 +53,15 @@ class Necessity:
             return None if self._is_imported(path) else _ONLY_TRIED
         if self._stands_for_itself(path) or self.is_opened(path):
             return None
-        return _ONLY_TRIED if any(self._openers(path)) else _UNREACHED
+        if any(self._openers(path)):
+            return _ONLY_TRIED
+        return _UNREACHED if self._has_a_host(path) else _UNNAMED
+
+    def _has_a_host(self, library: str) -> bool:
+        """A package that has code and no module must get at its libraries somehow."""
+        sources = self._scene.sources
+        has_code = any(sources.code_of(source).strip() for source in sources.around(library))
+        return not has_code or self._layout.package_of(library) in sources.packages_with_extensions
 
     def _is_program(self, path: str) -> bool:
         binary = self._scene.files.binary(path)

@@ -10,6 +10,7 @@ ANYWHERE = -1  # in place of a library's number: whichever loaded image has the 
 _LC_DYSYMTAB, _LC_DYLD_INFO, _LC_DYLD_INFO_ONLY, _LC_DYLD_EXPORTS_TRIE = 0xB, 0x22, 0x80000022, 0x80000033
 _N_TYPE, _N_WEAK_REF, _N_REF_TO_WEAK = 0x0E, 0x40, 0x80
 _DYNAMIC_LOOKUP = 0xFE
+_MH_TWOLEVEL = 0x80
 
 
 class Tables:
@@ -17,6 +18,7 @@ class Tables:
         self._source, self._image = source, image
         header = macho.read_header(source, image.offset)
         self._commands = dict(header.commands)
+        self._is_two_level = bool(source.unpack("<I", image.offset + 24)[0] & _MH_TWOLEVEL)
         self._layout, self._width = ("<IBxH8x", 16) if header.size == 32 else ("<IBxH4x", 12)
 
     def _entries(self, field_at: int) -> list[tuple[int, int, int]]:
@@ -43,7 +45,7 @@ class Tables:
         ]
         by_need: dict[int, list[str]] = {}
         for name, (_, ordinal) in zip(self._names([name for name, _ in entries]), entries, strict=True):
-            is_named = 0 < ordinal <= len(self._image.needs) and ordinal < _DYNAMIC_LOOKUP
+            is_named = self._is_two_level and 0 < ordinal <= min(len(self._image.needs), _DYNAMIC_LOOKUP - 1)
             by_need.setdefault(ordinal - 1 if is_named else ANYWHERE, []).append(name)
         return by_need
 
@@ -77,16 +79,17 @@ def _number(trie: bytes, at: int) -> tuple[int, int]:
 
 def _holds(trie: bytes, name: bytes) -> bool:
     node = 0
-    while True:
+    for _ in range(len(name) + 2):  # Apple's newer linker may end a name with an empty edge.
         terminal_size, at = _number(trie, node)
-        if not name:
-            return terminal_size > 0
+        if terminal_size and not name:
+            return True
         at += terminal_size + 1
         for _ in range(trie[at - 1]):
             edge = trie[at : trie.index(0, at)]
             node, at = _number(trie, at + len(edge) + 1)
-            if edge and name.startswith(edge):
+            if name.startswith(edge) and (edge or not name):
                 name = name[len(edge) :]
                 break
         else:
             return False
+    return False

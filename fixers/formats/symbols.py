@@ -43,7 +43,7 @@ class Symbols:
         return frozenset().union(*self.imports_by_need.values())
 
     def bound_lazily(self, names: Set[str]) -> dict[str, bool]:
-        """Those of the imports `names` that the code refers to -> whether a program binds each only when it's called."""
+        """Those of `names` that the code refers to -> whether a program binds each only when it is called."""
         if self._image.symbols is None:
             return dict.fromkeys(names, False)
         try:
@@ -75,8 +75,6 @@ class Symbols:
 
     def _is_quicker_to_ask(self, count: int) -> bool:
         table = self._image.symbols
-        if self._image.format == "macho":
-            return count < 8
         return table is not None and table.is_gnu_hash and count * _BYTES_A_LOOK_UP < table.strings_size
 
     def _list(self) -> frozenset[str]:
