@@ -1,6 +1,7 @@
 """Say what won't load, and why. Changes nothing."""
 
 import argparse
+import gc
 
 import fixers
 from fixers.cli import options as shared
@@ -16,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    gc.disable()  # A check makes many objects, frees hardly any, and ends.
     if options.python:
         output.progress("Importing the native modules...")
     report = fixers.check(

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 from fixers.formats.macho_symbols import ANYWHERE
 from fixers.formats.symbols import Symbols
-from fixers.install.interpreter import is_libpython
 from fixers.install.scene import Scene
 from fixers.loaders.process import SYSTEM, Loaded, Loader, Process, Trace
 
@@ -22,10 +22,19 @@ class Unbound(NamedTuple):
     is_certain: bool = True  # or else something that we can't see may have them
 
 
+class _Ambient(NamedTuple):
+    """What Python offers to all that it opens."""
+
+    names: frozenset[str]
+    is_whole: bool
+    shows_python: bool  # A framework's launcher hides Python's own symbols, and an unknown Python has none.
+
+
 class Binder:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._lacking: dict[object, list[tuple[int, frozenset[str]]]] = {}
+        self._ambients: dict[Loader, _Ambient] = {}
 
     def symbols(self, loaded: Loaded) -> Symbols:
         return self._scene.symbols(loaded.path, loaded.image)
@@ -34,17 +43,31 @@ class Binder:
         """What `trace`'s images lack. Nothing, if a library is missing, as that may be the one to have it all."""
         if trace.misses:
             return []
+        ambient = _Ambient(frozenset(), True, True) if is_start else self._ambient(loader, process)
         found = []
         for loaded in trace.loaded:
-            key = loaded.path, loader, process.main, *(each and each.path for each in loaded.providers)
+            key = loaded.path, loader, is_start, *[each and each.path for each in loaded.providers]
             if key not in self._lacking:
-                self._lacking[key] = self._lacking_nearby(process, loaded) if self._is_of_interest(loaded) else []
+                self._lacking[key] = self._lacking_nearby(loaded, ambient) if self._is_of_interest(loaded) else []
             for index, names in self._lacking[key]:
                 if index != ANYWHERE:
                     found.append(Unbound(loaded, names, loaded.providers[index]))
-                else:
-                    found += self._lacking_everywhere(loader, process, trace, loaded, names, is_start=is_start)
+                    continue
+                scope, is_whole = _closure(list(process.at_start) if is_start else trace.loaded[:1])
+                scope += process.by_file.values() if loader.shares_all_symbols else ()
+                if names := self._without_those_of(names, scope):
+                    may_wait = is_start and loader.binds_lazily
+                    found += self._verdict(loaded, names, is_whole=is_whole and ambient.is_whole, may_wait=may_wait)
         return found
+
+    def _ambient(self, loader: Loader, process: Process) -> _Ambient:
+        if loader not in self._ambients:
+            usual = [] if process.main else loader.usual_libraries()
+            images, is_whole = _closure([*process.at_start, *filter(None, usual)])
+            names = frozenset().union(*(self.symbols(image).exports for image in images))
+            is_whole = is_whole and all(usual) and all(self.symbols(image).is_readable for image in images)
+            self._ambients[loader] = _Ambient(names, is_whole, not names.isdisjoint({"Py_IncRef", "_Py_IncRef"}))
+        return self._ambients[loader]
 
     def _is_of_interest(self, loaded: Loaded) -> bool:
         """The system's libraries fit each other, unless one of them is given a copy from somewhere else."""
@@ -56,16 +79,19 @@ class Binder:
         for image in images:
             if not names:
                 break
-            names -= self.symbols(image).exported_among(names)
+            names = self.symbols(image).lacking(names)
         return names
 
-    def _lacking_nearby(self, process: Process, loaded: Loaded) -> list[tuple[int, frozenset[str]]]:
-        """What neither its own libraries nor the program's have. That is the same wherever the image is loaded."""
+    def _lacking_nearby(self, loaded: Loaded, ambient: _Ambient) -> list[tuple[int, frozenset[str]]]:
+        """What neither Python nor its own libraries have. That is the same wherever the image is loaded."""
         lacking = []
         for index, imported in self.symbols(loaded).imports_by_need.items():
             if index == ANYWHERE:
-                scope, _ = _closure([loaded])
-                names = self._without_those_of(frozenset(imported), dict.fromkeys([*process.at_start, *scope[1:]]))
+                rest = filterfalse(ambient.names.__contains__, imported)
+                if not ambient.shows_python:
+                    rest = filterfalse(PYTHONS_OWN.match, rest)
+                names = frozenset(rest)
+                names = names and self._without_those_of(names, _closure([loaded])[0][1:])
             elif provider := loaded.providers[index]:
                 scope, is_whole = _closure([provider], reexports_only=True)
                 names = self._without_those_of(frozenset(imported if is_whole else ()), scope)
@@ -75,43 +101,19 @@ class Binder:
                 lacking.append((index, names))
         return lacking
 
-    def _lacking_everywhere(
-        self, loader: Loader, process: Process, trace: Trace, loaded: Loaded, names: frozenset[str], *, is_start: bool
-    ) -> list[Unbound]:
-        scope, is_whole = _closure([*process.at_start, *trace.loaded[:1]])
-        if not is_start and (process.main is None or not self._shows_python(process)):
-            names = frozenset(name for name in names if not PYTHONS_OWN.match(name))
-        if not names:
-            return []
-        if process.main is None:
-            usual = loader.usual_libraries()
-            scope += filter(None, usual)
-            is_whole = is_whole and all(usual)
-        if loader.shares_all_symbols:
-            scope += process.by_file.values()
-        names = self._without_those_of(names, scope)
+    def _verdict(self, loaded: Loaded, names: frozenset[str], *, is_whole: bool, may_wait: bool) -> list[Unbound]:
+        """On names that no library has that can be looked into. With `may_wait`, functions are bound when called."""
         if not is_whole:
             sure = frozenset(name for name in names if _NO_SYSTEMS.match(name) or PYTHONS_OWN.match(name))
-            # A Mach-O file that ties other symbols to libraries was shown the system's, and these weren't there.
-            is_tied = len(self.symbols(loaded).imports_by_need) > 1
-            names = frozenset(name for name in names if not name.startswith("_objc_"))  # The linker makes those up.
-            if is_tied and names and not sure:
-                return [Unbound(loaded, names, is_certain=False)]
+            # The linker of a two-level file was shown the system's libraries, and didn't find these there.
+            unsure = frozenset(name for name in names if not name.startswith("_objc_"))  # It makes those up.
+            if loaded.image.is_two_level and unsure and not sure:
+                return [Unbound(loaded, unsure, is_certain=False)]
             names = sure
         lazily = self.symbols(loaded).bound_lazily(names) if names else {}
-        now = frozenset(name for name, is_lazy in lazily.items() if not (is_lazy and is_start and loader.binds_lazily))
-        if now:
+        if now := frozenset(name for name, is_lazy in lazily.items() if not (is_lazy and may_wait)):
             return [Unbound(loaded, now)]
         return [Unbound(loaded, frozenset(lazily), is_certain=False)] if lazily else []
-
-    def _shows_python(self, process: Process) -> bool:
-        """Whether Python's own symbols can be looked at. A framework's launcher, for one, hides them."""
-        wanted = {"Py_IncRef", "_Py_IncRef"}
-        return any(
-            self.symbols(each).exported_among(wanted)
-            for each in process.at_start
-            if each is process.main or is_libpython(each.path)
-        )
 
     def without_those_in(self, unbound: Sequence[Unbound], process: Process) -> list[Unbound]:
         """What stays unbound if all that the process holds lends its symbols."""

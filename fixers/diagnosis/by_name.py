@@ -53,6 +53,9 @@ class _Offered:
                 audience = package if package in with_modules else None
                 self.by_package.setdefault(audience, {}).setdefault(folder, set()).add(name)
 
+    def may_serve(self, scene: Scene, caller: Loaded) -> bool:
+        return None in self.by_package or scene.layout.package_of(caller.path) in self.by_package
+
     def beyond(self, scene: Scene, run: Run, caller: Loaded) -> set[str]:
         """The names of those in folders that `caller` doesn't search."""
         folders = dict(self.by_package.get(None, {}))
@@ -77,15 +80,16 @@ def opened_by_compiled_code(scene: Scene, simulation: Simulation, route: Route |
             if (caller.path, run.loader) in seen or not scene.layout.holds(caller.path):
                 continue
             seen.add((caller.path, run.loader))
-            if not _DLOPEN.isdisjoint(scene.symbols(caller.path, caller.image).imports):
+            if offered.may_serve(scene, caller) and not _DLOPEN.isdisjoint(
+                scene.symbols(caller.path, caller.image).imports
+            ):
                 yield from _opened_by(scene, simulation, run, caller, offered.beyond(scene, run, caller), route)
 
 
 def _opened_by(
     scene: Scene, simulation: Simulation, run: Run, caller: Loaded, offered: set[str], route: Route | None
 ) -> Iterator[Suspect]:
-    assert run.trace.entry is not None
-    entry, loader, image = run.trace.entry.found_at or run.trace.entry.path, run.loader, caller.image
+    entry, loader, image = run.entry, run.loader, caller.image
     offered -= {os.path.basename(caller.path), os.path.basename(image.name or "")}
     names = offered and offered & constants_with(scene.files.on_host(caller.path), image, _ENDING[image.format])
     for name in sorted(names):

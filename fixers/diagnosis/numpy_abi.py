@@ -39,7 +39,7 @@ def _in_package(scene: Scene, numpy: Distribution, modules: list[Loaded]) -> lis
     """A package is built at one go. So the first module that knows NumPy 2 clears them all."""
     suspects = []
     for module in sorted(modules, key=lambda module: os.path.getsize(scene.files.on_host(module.path))):
-        if _IMPORTS_A_MODULE.isdisjoint(scene.symbols(module.path, module.image).imports):
+        if not scene.symbols(module.path, module.image).imports_any(_IMPORTS_A_MODULE):
             continue
         names = constants_with(scene.files.on_host(module.path), module.image, b"numpy.")
         if any("numpy._core" in name for name in names):

@@ -125,4 +125,4 @@ def _bound_to_one_release(simulation: Simulation, user: Distribution, supplier: 
         if entry and user.holds(entry.path):
             providers = (link.provider.path for link in run.trace.links if not stem_and_version(link.need.leaf)[1])
             if any(supplier.holds(path) and not user.holds(path) for path in providers):
-                yield entry.found_at or entry.path
+                yield run.entry

@@ -25,6 +25,11 @@ class Run:
     saved_by_order: list[Miss] = field(default_factory=list)  # misses that earlier imports made up for
 
     @property
+    def entry(self) -> str:
+        """The file that was started or opened, by the path that it was given as. Empty for an unknown Python."""
+        return self.trace.entry.found_at or self.trace.entry.path if self.trace.entry else ""
+
+    @property
     def is_troubled(self) -> bool:
         links = (link for link in self.trace.links if link.need.versions)
         return bool(self.trace.misses or self.unbound) or any(map(self.loader.lacking_versions, links))

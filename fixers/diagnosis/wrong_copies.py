@@ -140,16 +140,20 @@ def _too_old(scene: Scene, loader: Loader, link: Link, version: str, fault: Faul
 
 def clashes_between_imports(scene: Scene, simulation: Simulation) -> Iterator[Suspect]:
     """Modules that each load alone, but want different copies of one library, of which a process gets the first."""
-    takers: dict[object, dict[str, list[tuple[Run, Link]]]] = {}
+    takers: dict[tuple[str, str], dict[str, list[tuple[Run, Link]]]] = {}
     for run in simulation.runs:
         for link in run.trace.links if run.before else ():
             name = link.provider.image.name
-            if name and link.need.name == name and not link.provider.is_stand_in and not is_libpython(name):
+            if name and link.need.name == name and not link.provider.is_stand_in:
                 copies = takers.setdefault((name, link.provider.image.arch), {})
                 copies.setdefault(link.provider.path, []).append((run, link))
-    for copies in takers.values():
+    for (name, _), copies in takers.items():
         # Copies of one size are the same build, vendored twice.
-        builds = {_size(scene, path): uses for path, uses in copies.items()} if len(copies) > 1 else {}
+        builds = (
+            {_size(scene, path): uses for path, uses in copies.items()}
+            if len(copies) > 1 and not is_libpython(name)
+            else {}
+        )
         for uses in builds.values():
             rivals = [others[0][1].provider for others in builds.values() if others is not uses]
             for run, link in {link.requester.path: (run, link) for run, link in uses}.values():

@@ -139,7 +139,7 @@ def missing_libpython(scene: Scene, run: Run, miss: Miss) -> Fault | None:
 
 def second_python(scene: Scene, run: Run, link: Link) -> Fault | None:
     requester, need, provider = link
-    if "ython" not in need.name or not is_libpython(need.name) or run.before is None or scene.python is None:
+    if not is_libpython(need.name) or run.before is None or scene.python is None:
         return None
     if provider in run.before.at_start or provider.is_stand_in or is_libpython(requester.path):
         return None

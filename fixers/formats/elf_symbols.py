@@ -1,6 +1,11 @@
 """The dynamic symbols of an ELF file, through the tables that the loader uses."""
 
+import sys
+from array import array
+from collections.abc import Set
 from functools import lru_cache
+from itertools import compress
+from operator import gt, mul
 
 from fixers.formats.elf import read_dynamic
 from fixers.formats.image import Source, SymbolTable
@@ -9,6 +14,10 @@ _STB_GLOBAL = 1
 _DT_PLTRELSZ, _DT_RELA, _DT_RELASZ, _DT_REL, _DT_RELSZ, _DT_PLTREL, _DT_JMPREL = 2, 7, 8, 17, 18, 20, 23
 _DT_BIND_NOW, _DT_FLAGS, _DT_FLAGS_1 = 24, 30, 0x6FFFFFFB
 _DF_BIND_NOW, _DF_1_NOW = 0x8, 0x1
+_IS_STRONG = bytes(info >> 4 == _STB_GLOBAL for info in range(256))
+_IS_VISIBLE = bytes(info >> 4 != 0 for info in range(256))
+_OUR_ORDER = "<" if sys.byteorder == "little" else ">"
+_AT_ONCE = 8192
 _LONGEST_CHAIN = 1 << 16
 
 
@@ -50,28 +59,39 @@ def _gnu_hash(name: str) -> int:
     return value
 
 
-def _plain_count(source: Source, table: SymbolTable) -> int:
+def _second_word(source: Source, table: SymbolTable) -> int:
     return int(source.unpack(table.byte_order + "I", table.hash_at + 4)[0])
+
+
+def _names(source: Source, table: SymbolTable, count: int, *, defined: bool) -> list[str]:
+    """Picks by columns, as a loop over the symbols would be a tenth of a whole check."""
+    width = _entry(table)[1]
+    binding_at, section_at = (4, 6) if table.is_wide else (12, 14)
+    offsets: list[int] = []
+    for first in range(0, count, _AT_ONCE):
+        block = source.read(table.entries_at + first * width, min(_AT_ONCE, count - first) * width)
+        names, sections = array("I", block)[:: width // 4], array("H", block)[section_at // 2 :: width // 2]
+        if table.byte_order != _OUR_ORDER:
+            names.byteswap()
+        bindings = block[binding_at::width].translate(_IS_VISIBLE if defined else _IS_STRONG)
+        offsets += compress(names, map(mul if defined else gt, bindings, sections))
+    return source.names(table.strings_at, table.strings_size, offsets)
 
 
 def imports(source: Source, table: SymbolTable) -> list[str]:
     """Without the weak ones, which may be missing."""
-    count = source.unpack(table.byte_order + "I", table.hash_at + 4)[0]  # In either table, no import lies beyond.
+    count = _second_word(source, table)  # In either kind of table, no import lies beyond.
     if count <= 1:  # As GNU ld has it for a file that exports nothing.
         return list(relocated(source, table))
-    rows = source.rows(_entry(table)[0], table.entries_at, count)
-    offsets = [name for name, binding, section in rows if not section and binding >> 4 == _STB_GLOBAL]
-    return source.names(table.strings_at, table.strings_size, offsets)
+    return _names(source, table, count, defined=False)
 
 
 def exports(source: Source, table: SymbolTable) -> list[str]:
-    count = _GnuHash(source, table).count() if table.is_gnu_hash else _plain_count(source, table)
-    rows = source.rows(_entry(table)[0], table.entries_at, count)
-    offsets = [name for name, binding, section in rows if section and binding >> 4]
-    return source.names(table.strings_at, table.strings_size, offsets)
+    count = _GnuHash(source, table).count() if table.is_gnu_hash else _second_word(source, table)
+    return _names(source, table, count, defined=True)
 
 
-def look_up(source: Source, table: SymbolTable, wanted: set[str]) -> set[str]:
+def look_up(source: Source, table: SymbolTable, wanted: Set[str]) -> set[str]:
     """The exported ones among a few names, without reading all the others. Needs a GNU hash table."""
     index, (layout, width) = _GnuHash(source, table), _entry(table)
     found = set()

@@ -2,6 +2,7 @@
 
 import os
 import struct
+import sys
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any, Literal, NamedTuple
@@ -13,6 +14,8 @@ Version = tuple[int, ...]
 # No honest header table or path comes near these. They keep a garbled size from costing memory or time.
 LONGEST_TABLE = 16 << 20
 LONGEST_STRING = 1 << 16
+_LONGEST_RECORD = 128
+_ENCODING = sys.getfilesystemencoding()
 _ROWS_AT_ONCE = 4096
 _BYTES_WORTH_A_READ = 4096
 
@@ -74,6 +77,7 @@ class Image(NamedTuple):
     signature: tuple[int, int] | None = None  # offset in the slice, and size
     placed_zero_fill: str = ""  # a section of zeros that claims a place in the file all the same
     has_misaligned_strings: bool = False
+    is_two_level: bool = False  # each imported symbol is tied to one of its libraries
 
     @property
     def platform(self) -> tuple[Format, str]:
@@ -120,6 +124,9 @@ class Source:
         return self._window[at : at + count]
 
     def unpack(self, layout: str, offset: int) -> tuple[Any, ...]:
+        at = offset - self._start
+        if 0 <= at <= len(self._window) - _LONGEST_RECORD:
+            return struct.unpack_from(layout, self._window, at)
         return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
 
     def rows(self, layout: str, start: int, count: int) -> Iterator[tuple[Any, ...]]:
@@ -140,6 +147,9 @@ class Source:
         return [table[at : end_of("\0", at)] for at in offsets]
 
     def string(self, offset: int) -> str:
+        at = offset - self._start
+        if at >= 0 and (end_at := self._window.find(0, at)) >= 0:
+            return self._window[at:end_at].decode(_ENCODING, "surrogateescape")
         for guess in (128, LONGEST_STRING):
             text, end, _ = self.read(offset, min(guess, self.size - offset)).partition(b"\0")
             if end:

@@ -19,6 +19,7 @@ _LC_CODE_SIGNATURE, _LC_VERSION_MIN_MACOSX, _LC_BUILD_VERSION = 0x1D, 0x24, 0x32
 _SEGMENTS = {0x1: ("<32xII8xI4x", "<16s20xII12xI8x"), 0x19: ("<40xQQ8xI4x", "<16s24xQI12xI12x")}
 _ZERO_FILLED = {0x1, 0xC, 0x12}
 _MH_EXECUTE, _MH_DYLIB, _MH_BUNDLE = 2, 6, 8
+_MH_TWOLEVEL = 0x80
 _PLATFORM_MACOS = 1
 _USE_WEAK, _USE_REEXPORT = 1, 2
 _DYLIB_USE_MARKER = 0x1A741800  # since macOS 15, flags may follow in place of a command of their own
@@ -34,6 +35,7 @@ class Header(NamedTuple):
     cpu: int
     subtype: int
     file_type: int
+    flags: int
     size: int
     commands: list[tuple[int, bytes]]
 
@@ -68,7 +70,7 @@ def _slices(source: Source) -> Iterator[tuple[int, int]]:
 
 
 def read_header(source: Source, offset: int) -> Header:
-    magic, cpu, subtype, file_type, count, length = source.unpack("<4s5I", offset)
+    magic, cpu, subtype, file_type, count, length, flags = source.unpack("<4s6I", offset)
     block = source.read(offset + _HEADER_SIZES[magic], length)
     commands = []
     at = 0
@@ -78,7 +80,7 @@ def read_header(source: Source, offset: int) -> Header:
             raise DamageError("its load commands are garbled")
         commands.append((kind, block[at : at + size]))
         at += size
-    return Header(cpu, subtype & 0xFFFFFF, file_type, _HEADER_SIZES[magic], commands)
+    return Header(cpu, subtype & 0xFFFFFF, file_type, flags, _HEADER_SIZES[magic], commands)
 
 
 def command_string(command: bytes) -> str:
@@ -136,6 +138,7 @@ def _read_slice(source: Source, offset: int, size: int) -> Image | None:
         min_os=_version(min_os),
         sdk=_version(sdk),
         signature=signature,
+        is_two_level=bool(header.flags & _MH_TWOLEVEL),
         placed_zero_fill=placed_zero_fill,
         has_misaligned_strings=bool(strings_at % (8 if header.size == 32 else 4)),
     )

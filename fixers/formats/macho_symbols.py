@@ -1,6 +1,8 @@
 """The symbols of a Mach-O slice."""
 
 import struct
+from collections import defaultdict
+from collections.abc import Set
 
 from fixers.formats import macho
 from fixers.formats.image import DamageError, Image, Source
@@ -8,9 +10,10 @@ from fixers.formats.image import DamageError, Image, Source
 ANYWHERE = -1  # in place of a library's number: whichever loaded image has the symbol
 
 _LC_DYSYMTAB, _LC_DYLD_INFO, _LC_DYLD_INFO_ONLY, _LC_DYLD_EXPORTS_TRIE = 0xB, 0x22, 0x80000022, 0x80000033
-_N_TYPE, _N_WEAK_REF, _N_REF_TO_WEAK = 0x0E, 0x40, 0x80
+_N_TYPE = 0x0E
+_MAY_BE_MISSING = 0x40 | 0x80  # N_WEAK_REF, and N_REF_TO_WEAK, which any image may supply
 _DYNAMIC_LOOKUP = 0xFE
-_MH_TWOLEVEL = 0x80
+_SYSTEMS = ("/usr/lib/", "/System/")
 
 
 class Tables:
@@ -18,7 +21,6 @@ class Tables:
         self._source, self._image = source, image
         header = macho.read_header(source, image.offset)
         self._commands = dict(header.commands)
-        self._is_two_level = bool(source.unpack("<I", image.offset + 24)[0] & _MH_TWOLEVEL)
         self._layout, self._width = ("<IBxH8x", 16) if header.size == 32 else ("<IBxH4x", 12)
 
     def _entries(self, field_at: int) -> list[tuple[int, int, int]]:
@@ -36,24 +38,29 @@ class Tables:
         end = min(size, high + len(self._source.string(self._image.offset + start + high).encode(errors="replace")) + 1)
         return self._source.names(self._image.offset + start + low, end - low, [at - low for at in offsets])
 
-    def imports(self) -> dict[int, list[str]]:
-        """By the index of the need that has to supply them. Without the weak ones, which may be missing."""
-        entries = [
-            (name, flags >> 8)
-            for name, kind, flags in self._entries(24)
-            if not kind & _N_TYPE and not flags & (_N_WEAK_REF | _N_REF_TO_WEAK)
-        ]
+    def imports(self, *, with_systems: bool) -> dict[int, list[str]]:
+        """By the index of the need that has to supply them.
+
+        Without the weak ones, which may be missing. The system's libraries aren't on disk, so theirs are seldom of use.
+        """
+        by_ordinal: dict[int, list[int]] = defaultdict(list)
+        for name, kind, flags in self._entries(24):
+            if not (kind & _N_TYPE or flags & _MAY_BE_MISSING):
+                by_ordinal[flags >> 8].append(name)
+        needs = self._image.needs[: _DYNAMIC_LOOKUP - 1] if self._image.is_two_level else ()
         by_need: dict[int, list[str]] = {}
-        for name, (_, ordinal) in zip(self._names([name for name, _ in entries]), entries, strict=True):
-            is_named = self._is_two_level and 0 < ordinal <= min(len(self._image.needs), _DYNAMIC_LOOKUP - 1)
-            by_need.setdefault(ordinal - 1 if is_named else ANYWHERE, []).append(name)
+        for ordinal, offsets in by_ordinal.items():
+            if not 0 < ordinal <= len(needs):
+                by_need.setdefault(ANYWHERE, []).extend(self._names(offsets))
+            elif not needs[ordinal - 1].name.startswith(_SYSTEMS) or with_systems:
+                by_need[ordinal - 1] = self._names(offsets)
         return by_need
 
     def listed_exports(self) -> list[str]:
         """Quick to read, and what `strip` may have thinned."""
         return self._names([name for name, _, _ in self._entries(16)])
 
-    def look_up(self, wanted: set[str]) -> set[str]:
+    def look_up(self, wanted: Set[str]) -> set[str]:
         """The exported ones among `wanted`, by the trie that dyld itself asks."""
         info = self._commands.get(_LC_DYLD_INFO_ONLY) or self._commands.get(_LC_DYLD_INFO)
         command = self._commands.get(_LC_DYLD_EXPORTS_TRIE) or info

@@ -1,6 +1,5 @@
 """Verifies the page hashes of a Mach-O code signature, which is what the kernel kills a process over."""
 
-import hashlib
 from typing import NamedTuple
 
 from fixers.formats.binary import open_source
@@ -9,7 +8,7 @@ from fixers.formats.image import DamageError, Image, Source
 _EMBEDDED_SIGNATURE, _CODE_DIRECTORY = 0xFADE0CC0, 0xFADE0C02
 _DIRECTORY_SLOTS = {0, *range(0x1000, 0x1005)}
 _CS_ADHOC = 0x2
-_HASHES = {1: hashlib.sha1, 2: hashlib.sha256, 3: hashlib.sha256, 4: hashlib.sha384}
+_HASHES = {1: "sha1", 2: "sha256", 3: "sha256", 4: "sha384"}
 _CHUNK = 1 << 18
 
 
@@ -74,7 +73,9 @@ def _pages_match(source: Source, image: Image, directory: _Directory) -> bool:
         raise DamageError
     if image.signature is None or limit != image.signature[0]:
         return False
-    hash_of = _HASHES[hash_type]
+    import hashlib  # It loads OpenSSL, which a check of ELF files has no use for.
+
+    hash_of = getattr(hashlib, _HASHES[hash_type])
     for start in range(0, limit, _CHUNK):
         chunk = memoryview(source.read(image.offset + start, min(_CHUNK, limit - start)))
         actual = b"".join([hash_of(chunk[at : at + page]).digest()[:width] for at in range(0, len(chunk), page)])

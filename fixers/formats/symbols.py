@@ -23,16 +23,20 @@ class Symbols:
     def __init__(self, path: str, image: Image) -> None:
         self._path, self._image = path, image
         self._listed: frozenset[str] | None = None
+        self.is_readable = True
         self._asked: set[str] = set()
         self._found: set[str] = set()
 
     @cached_property
     def imports_by_need(self) -> dict[int, list[str]]:
         """Mach-O ties a symbol to one of the image's needs, by its index. ELF takes each from `ANYWHERE`."""
+        return self._read_imports(with_systems=False)
+
+    def _read_imports(self, *, with_systems: bool) -> dict[int, list[str]]:
         try:
             with open_source(self._path) as source:
                 if self._image.format == "macho":
-                    return Tables(source, self._image).imports()
+                    return Tables(source, self._image).imports(with_systems=with_systems)
                 return {ANYWHERE: elf_symbols.imports(source, self._image.symbols)} if self._image.symbols else {}
         except _UNREADABLE:
             return {}
@@ -40,7 +44,8 @@ class Symbols:
     @cached_property
     def imports(self) -> frozenset[str]:
         """The symbols without which the image won't run."""
-        return frozenset().union(*self.imports_by_need.values())
+        by_need = self._read_imports(with_systems=True) if self._image.is_two_level else self.imports_by_need
+        return frozenset().union(*by_need.values())
 
     def bound_lazily(self, names: Set[str]) -> dict[str, bool]:
         """Those of `names` that the code refers to -> whether a program binds each only when it is called."""
@@ -53,25 +58,35 @@ class Symbols:
             return {}
         return {name: relocated[name] for name in names if name in relocated}
 
-    @cached_property
-    def exports(self) -> frozenset[str]:
-        try:
-            return self._listed or self._list()
-        except _UNREADABLE:
-            return frozenset()
+    def imports_any(self, names: Set[str]) -> bool:
+        """Quicker than `imports`, and blind to what a Mach-O file takes from the system."""
+        return not all(map(names.isdisjoint, self.imports_by_need.values()))
 
-    def exported_among(self, wanted: Set[str]) -> set[str]:
-        try:
-            if self._listed is None and not self._is_quicker_to_ask(len(self._asked | wanted)):
+    @property
+    def exports(self) -> frozenset[str]:
+        if self._listed is None:
+            try:
                 self._listed = self._list()
-            found = set(self._listed & wanted) if self._listed else set()
-            is_settled = self._listed is not None and self._image.format == "elf"
-            if not is_settled and (new := set(wanted) - found - self._asked):
-                self._found |= self._look_up(new)
-                self._asked |= new
-        except _UNREADABLE:
-            return set(wanted)
-        return found | (self._found & set(wanted)) if self._found else found
+            except _UNREADABLE:
+                self._listed, self.is_readable = frozenset(), False
+        return self._listed
+
+    def lacking(self, wanted: frozenset[str]) -> frozenset[str]:
+        """Those that it doesn't export."""
+        is_listed = self._listed is not None or not self._is_quicker_to_ask(len(self._asked) + len(wanted))
+        rest = wanted - self.exports if is_listed else wanted
+        if rest and (self._image.format == "macho" or not is_listed):
+            try:
+                if new := rest - self._asked:
+                    self._found |= self._look_up(new)
+                    self._asked |= new
+            except _UNREADABLE:
+                self.is_readable = False
+            rest -= self._found
+        return rest if self.is_readable else frozenset()
+
+    def exported_among(self, wanted: Set[str]) -> frozenset[str]:
+        return frozenset(wanted) - self.lacking(frozenset(wanted))
 
     def _is_quicker_to_ask(self, count: int) -> bool:
         table = self._image.symbols
@@ -83,7 +98,7 @@ class Symbols:
                 return frozenset(Tables(source, self._image).listed_exports())
             return frozenset(elf_symbols.exports(source, self._image.symbols) if self._image.symbols else ())
 
-    def _look_up(self, names: set[str]) -> set[str]:
+    def _look_up(self, names: Set[str]) -> set[str]:
         with open_source(self._path) as source:
             if self._image.symbols:
                 return elf_symbols.look_up(source, self._image.symbols, names)

@@ -4,9 +4,10 @@ Many packages lean on this: torchaudio has no path to torch's libraries, and wor
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from fixers.install.sources import Sources
+if TYPE_CHECKING:
+    from fixers.install.sources import Sources
 
 
 class Route(NamedTuple):
@@ -20,7 +21,7 @@ DIRECTLY = Route()
 
 
 class ImportOrder:
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: "Sources") -> None:
         self._sources = sources
         self._routes: dict[tuple[str, ...], Route] = {}
 

@@ -12,7 +12,7 @@ _PYTHON_ITSELF = re.compile(r"(^|/)libpython3[^/]*$|(^|/)Python[3T]?\.framework/
 
 
 def is_libpython(name: str) -> bool:
-    return _PYTHON_ITSELF.search(name) is not None
+    return "ython" in name and _PYTHON_ITSELF.search(name) is not None
 
 
 def version_in(name: str) -> str | None:

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from fixers.install.layout import STATE_FOLDER
 from fixers.loaders.filesystem import FileSystem
@@ -30,6 +31,7 @@ def has_library_name(path: str) -> bool:
     return _LIBRARY_NAME.fullmatch(path) is not None
 
 
+@lru_cache(maxsize=1 << 14)
 def module_name(path: str) -> str | None:
     """The name under which Python would import the file, if it is named like an extension module."""
     match = _EXTENSION_NAME.fullmatch(os.path.basename(path))

@@ -15,6 +15,7 @@ from fixers.loaders.filesystem import is_within, names_in
 
 STATE_FOLDER = ".rigbench"
 SITE_NAMES = ("site-packages", "dist-packages")
+_SITE_ABOVE = re.compile(r".*/(site-packages|dist-packages|lib-dynload)(?=/)", re.DOTALL)
 _MANAGED = re.compile(
     r"/(|usr|(usr/)?(s?bin|lib\d*|libexec)(/.*)?|System/.*|Library/Developer/.*"
     r"|(.*/)?(opt/homebrew|\.linuxbrew|Cellar|dist-packages)(/.*)?)"
@@ -51,7 +52,7 @@ class Layout:
         return list(dict.fromkeys([*self.sites, *(editable.site for editable in self.editables)]))
 
     def editable_of(self, path: str) -> Editable | None:
-        if is_within(path, self.home):
+        if not self.editables or is_within(path, self.home):
             return None
         return next((each for each in self.editables if any(is_within(path, part) for part in each.parts)), None)
 
@@ -74,20 +75,20 @@ class Layout:
         """The folder on `sys.path` from which the file would be imported."""
         if editable := self.editable_of(path):
             return editable.site
-        for folder in ancestors(path):
-            if os.path.basename(folder) in (*SITE_NAMES, "lib-dynload"):
-                return folder
-            if folder == self.home:
-                break
-        return self.home
+        match = _SITE_ABOVE.match(path)
+        return match[0] if match and (len(match[0]) >= len(self.home) or not is_within(path, self.home)) else self.home
+
+    @cached_property
+    def _is_environment(self) -> bool:
+        return is_environment(self.home)
 
     def package_of(self, path: str) -> str | None:
         """The folder of the top-level package that holds `path`."""
         site = self.site_of(path)
-        if not is_within(path, site) or not self.holds(path) or (site == self.home and is_environment(site)):
+        if not is_within(path, site) or not self.holds(path) or (site == self.home and self._is_environment):
             return None
         top, slash, _ = path[len(site) :].lstrip("/").partition("/")
-        return os.path.join(site, top) if slash else None
+        return f"{site.rstrip('/')}/{top}" if slash else None
 
 
 def ancestors(path: str) -> Iterator[str]:

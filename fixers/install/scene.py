@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from fixers.formats.binary import Binary
 from fixers.formats.image import Format, Image, Libc, Version
@@ -18,12 +19,14 @@ from fixers.install.import_order import ImportOrder
 from fixers.install.inventory import Inventory, take_inventory
 from fixers.install.layout import Layout
 from fixers.install.preloads import preloads_in
-from fixers.install.sources import Sources
 from fixers.loaders.dyld import Dyld
 from fixers.loaders.filesystem import FileSystem, is_within, names_in
 from fixers.loaders.glibc import Glibc
 from fixers.loaders.musl import Musl
 from fixers.loaders.process import Loader
+
+if TYPE_CHECKING:
+    from fixers.install.sources import Sources
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,9 @@ class Scene:
         return Distributions([folder for folder in folders if folder.endswith(".dist-info")])
 
     @cached_property
-    def sources(self) -> Sources:
+    def sources(self) -> "Sources":
+        from fixers.install.sources import Sources
+
         def siblings(path: str) -> list[str]:
             return [top for owner in self.distributions.owners(path) for top in owner.tops]
 

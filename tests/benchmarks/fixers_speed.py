@@ -2,15 +2,19 @@
 
 Run from the repository's root: python -m tests.benchmarks.fixers_speed
 Each round runs both commands, so that a drifting machine slows both. A ratio is the median of the rounds' ratios.
+On a busy machine, --cpu counts the processes' CPU time in place of the clock's.
 """
 
 import argparse
+import io
 import json
 import os
+import resource
 import shutil
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -18,10 +22,11 @@ from pathlib import Path
 from fixers.formats.binary import read_binary
 from tests.support import apple
 from tests.support.binaries import elf, macho
-from tests.support.installs import download_wheel, install_for_mac, uv
+from tests.support.installs import download_wheel, install_for_mac, make_venv, site_packages, uv
 
 CORE = ["numpy==2.4.6", "scipy==1.17.1", "scikit-learn==1.9.1"]
 MORE = ["pandas==3.1.2", "scikit-image==0.26.0", "pillow==13.0.0", "h5py==3.16.0", "matplotlib==3.11.2"]
+RELEASE = "ac2ba81"  # before symbols, requirements and NumPy's ABI were checked
 SCRIPTS = Path(sys.executable).parent
 PEAK_MEMORY = (
     "import fixers, pathlib, sys; fixers.check(sys.argv[1]);"
@@ -33,10 +38,16 @@ def check(path):
     return [sys.executable, "-m", "fixers", "check", "--json", path]
 
 
+def cpu_of_children():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def seconds(command):
-    started = time.perf_counter()
+    clock = cpu_of_children if "--cpu" in sys.argv else time.perf_counter
+    started = clock()
     done = subprocess.run(command, capture_output=True)
-    elapsed = time.perf_counter() - started
+    elapsed = clock() - started
     assert done.returncode == 0, done.stderr
     return elapsed
 
@@ -50,7 +61,7 @@ def compare(title, ours, theirs, rounds):
     own, other = (statistics.median(column) for column in zip(*pairs, strict=True))
     ratio = statistics.median(ratios)
     print(
-        f"{title}, {files} files: {own:.2f} s against {other:.2f} s, {ratio:.1f}x ({min(ratios):.1f}-{max(ratios):.1f})"
+        f"{title}, {files} files: {own:.2f} s against {other:.2f} s, {ratio:.2f}x ({min(ratios):.2f}-{max(ratios):.2f})"
     )
     return ratio
 
@@ -60,8 +71,21 @@ def against_ldd(folder, rounds):
     uv("pip", "install", *platform, "--no-deps", "--target", folder / "linux", *CORE, *MORE)
     binaries = (read_binary(str(path)) for path in (folder / "linux").rglob("*"))
     (folder / "list").write_text("\0".join(binary.path for binary in binaries if binary and binary.images))
-    each_file = ["xargs", "-0", "-n1", "-a", folder / "list", "ldd"]
-    return compare("ldd a file at a time", check(folder / "linux"), each_file, rounds) >= 5
+    each_file = ["xargs", "-0", "-n1", "-a", folder / "list", "ldd", "-r"]
+    return compare("ldd -r a file at a time", check(folder / "linux"), each_file, rounds) >= 10
+
+
+def against_the_release(folder, rounds):
+    """The ratios are ours over the release's, so less is better. Needs the repository's history."""
+    with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(["git", "archive", RELEASE, "fixers"]))) as archive:
+        archive.extractall(folder / "release", filter="data")
+    env = make_venv(folder / "venv")
+    shutil.copytree(folder / "linux", site_packages(env), dirs_exist_ok=True)
+    ratios = []
+    for path in (folder / "linux", env, folder / "x86_64", folder / "arm64"):
+        released, ours = (["env", "-C", tree, *check(path)] for tree in (folder / "release", Path.cwd()))
+        ratios.append(compare(f"{RELEASE} against now, {path.name}", released, ours, 3 * rounds))
+    return max(ratios) <= 1.5
 
 
 def against_delocate(folder, rounds):
@@ -101,10 +125,16 @@ def memory(folder, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--cpu", action="store_true")
+    parser.add_argument("--quick", action="store_true", help="only against ldd, delocate and the release")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        steps = (against_ldd, against_delocate, against_auditwheel, ten_times_the_files, memory)
-        missed = [step.__name__ for step in steps if not step(Path(folder), rounds)]
+        # Every installed Python program has its bytecode at hand.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = f"{folder}/bytecode"
+        steps = [against_ldd, against_delocate, against_the_release]
+        steps += [] if options.quick else [against_auditwheel, ten_times_the_files, memory]
+        missed = [step.__name__ for step in steps if not step(Path(folder), options.rounds)]
     sys.exit(f"Missed the target: {', '.join(missed)}" if missed else 0)
 
 

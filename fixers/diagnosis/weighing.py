@@ -1,0 +1,129 @@
+"""Weighs each fault by whether a user would meet it, and groups those that belong in one finding."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable
+
+from fixers.diagnosis import known_libraries
+from fixers.diagnosis.by_name import with_linked_misses
+from fixers.diagnosis.faults import Fault, Suspect
+from fixers.diagnosis.necessity import Excuse, Necessity
+from fixers.diagnosis.simulation import Simulation
+from fixers.install.editables import project_of
+from fixers.install.inventory import module_name
+from fixers.install.scene import Scene
+from fixers.loaders.filesystem import is_within
+
+_FOR_A_DESKTOP = re.compile(r"lib(X[\w-]+|xcb[\w-]*)\.so")
+
+
+class Scales:
+    def __init__(self, scene: Scene, simulation: Simulation, necessity: Necessity | None) -> None:
+        self._scene, self._necessity = scene, necessity or Necessity(scene)
+        self._loadable = {run.entry for run in simulation.runs if not (run.trace.misses or run.unbound)}
+
+    def weighed(self, suspects: list[Suspect]) -> list[Fault]:
+        entries: dict[Fault, dict[str, None]] = {}
+        for fault, entry in suspects:
+            entries.setdefault(fault, {})[entry] = None
+        faults = [weighed for fault in entries if (weighed := self._weigh(fault, list(entries[fault])))]
+        faults = with_linked_misses(self._scene, _worst_of_each_file(faults))
+        return [_in_its_project(self._scene, fault) for fault in _one_finding_a_package(self._scene, faults)]
+
+    def _weigh(self, fault: Fault, entries: list[str]) -> Fault | None:
+        """The fault as a user would meet it, given the entry points that suffer from it. None if nobody would."""
+        is_for_one_import = self._scene.conditions.module is not None
+        if "" in entries or not (fault.severity == "error" or is_for_one_import or fault.needs_a_host):
+            return fault
+        excuses = []
+        for entry in entries:
+            excuse = self._excuse(fault, entry)
+            if excuse is None:
+                return fault
+            excuses.append(excuse)
+        if fault.file not in entries and not fault.needs_a_host and self._is_opened_all_the_same(fault):
+            return fault
+        excuse = max(excuses, key=lambda excuse: excuse.is_reached)
+        if not any(map(self._necessity.is_worth_a_warning, entries)) or (fault.needs_a_host and not excuse.is_reached):
+            return None
+        return fault if fault.severity == "warning" else self._excused(fault, excuse)
+
+    def _is_opened_all_the_same(self, fault: Fault) -> bool:
+        is_ours = self._scene.layout.package_of(fault.file) and not known_libraries.is_driver(fault.library)
+        return bool(is_ours) and self._necessity.is_opened(fault.file)
+
+    def _excuse(self, fault: Fault, entry: str) -> Excuse | None:
+        excuse = self._necessity.excuse(entry)
+        if excuse is None and self._has_an_alternative(entry):
+            return Excuse("Its package has another build of it, which loads.", True)
+        if excuse or not fault.is_miss or fault.mendable or self._scene.conditions.module:
+            return excuse
+        if known_libraries.is_driver(fault.library) and not module_name(entry):
+            return Excuse("Only a machine with that hardware loads it.", True)
+        is_pythons_own = self._scene.python is not None and "/site-packages/" not in entry
+        if is_pythons_own and _FOR_A_DESKTOP.match(fault.library) and not self._scene.layout.editable_of(entry):
+            return Excuse("Only a machine with a desktop loads it.", True)
+        return None
+
+    def _has_an_alternative(self, entry: str) -> bool:
+        """As x.mpich.so is to x.openmpi.so."""
+        match = re.fullmatch(r"(.*/\w+\.)[a-z]\w+(\.(?:cpython-[\w-]+|abi3)\.so)", entry)
+        return match is not None and any(
+            each.startswith(match[1]) and each.endswith(match[2]) for each in self._loadable
+        )
+
+    def _excused(self, fault: Fault, excuse: Excuse) -> Fault:
+        if fault.is_miss and not excuse.is_reached and not self._scene.conditions.each_alone:
+            fault = fault._replace(remedy=fault.remedy.replace("fixers fix", "fixers fix --allow optional"))
+            fault = fault._replace(opt_in="optional")
+        return fault._replace(severity="warning", excuse=excuse.words)
+
+
+def _worst_of_each_file(faults: list[Fault]) -> list[Fault]:
+    """A file can be reached in several ways, and fare differently in each."""
+    errors = {(fault.file, fault.kind) for fault in faults if fault.severity == "error"}
+    return [
+        fault for fault in faults if fault.severity == "error" or fault.reach or (fault.file, fault.kind) not in errors
+    ]
+
+
+def _one_finding_a_package(scene: Scene, faults: list[Fault]) -> Iterable[Fault]:
+    """A warning that has an error's cause is part of that error. A package's plug-ins make one warning."""
+
+    def home_of(fault: Fault) -> str:
+        return scene.layout.package_of(fault.file) or os.path.dirname(fault.file)
+
+    errors = {(home_of(fault), fault.cause): fault for fault in faults if fault.severity == "error" and fault.reach}
+    remedies: dict[str, set[tuple[str, str]]] = {}
+    for fault in faults:
+        if fault.excuse and fault.is_miss and not fault.mendable:
+            remedies.setdefault(home_of(fault), set()).add((fault.tail, fault.remedy))
+    for fault in faults:
+        error = errors.get((home_of(fault), fault.cause)) if fault.severity == "warning" and fault.reach else None
+        if error and (fault.excuse or fault.file == error.file or any(_is_error_of(fault, each) for each in faults)):
+            yield error._replace(file=fault.file, library=fault.library, reach=fault.reach, arch=fault.arch)
+        elif fault.excuse and fault.is_miss and not fault.mendable:
+            if len(remedies[home_of(fault)]) > 1:
+                remedy = "If you need one of them, install its library; `--verbose` lists them all."
+                fault = fault._replace(kind="missing-library", lead="can't load", tail="", remedy=remedy)
+            yield fault._replace(cause=("optional", home_of(fault)))
+        else:
+            yield fault._replace(cause=("optional", fault.cause)) if fault.excuse and fault.cause else fault
+
+
+def _is_error_of(warning: Fault, other: Fault) -> bool:
+    return other.severity == "error" and (other.file, other.cause) == (warning.file, warning.cause)
+
+
+def _in_its_project(scene: Scene, fault: Fault) -> Fault:
+    """`fix` writes only under the path that it is given, and an editable's files lie elsewhere."""
+    editable = scene.layout.editable_of(fault.file) if fault.mendable and not fault.preload else None
+    if editable is None:
+        return fault
+    project = project_of(editable.site)
+    words = [project, *(["--allow", fault.opt_in] if fault.opt_in else [])]
+    if fault.reach and not is_within(fault.reach.copy, project):
+        words += ["--search", os.path.dirname(fault.reach.copy)]
+    remedy = f"It is installed as an editable. Build it again, or run `python -m fixers fix {shlex.join(words)}`."
+    return fault._replace(remedy=remedy, mendable=False, reach=None)
