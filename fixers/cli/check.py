@@ -23,6 +23,7 @@ def run(options: argparse.Namespace) -> int:
     report = fixers.check(
         options.path, python=options.python, search=options.search, module=options.module, **shared.conditions(options)
     )
+    gc.freeze()  # Or Python would go through them all on its way out.
     if options.json:
         output.print_json(report.to_json())
     else:

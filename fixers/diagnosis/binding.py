@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import filterfalse
 from typing import NamedTuple
 
 from fixers.formats.macho_symbols import ANYWHERE
@@ -25,7 +24,7 @@ class Unbound(NamedTuple):
 class _Ambient(NamedTuple):
     """What Python offers to all that it opens."""
 
-    names: frozenset[str]
+    names: set[str]
     is_whole: bool
     shows_python: bool  # A framework's launcher hides Python's own symbols, and an unknown Python has none.
 
@@ -43,12 +42,13 @@ class Binder:
         """What `trace`'s images lack. Nothing, if a library is missing, as that may be the one to have it all."""
         if trace.misses:
             return []
-        ambient = _Ambient(frozenset(), True, True) if is_start else self._ambient(loader, process)
+        ambient = _Ambient(set(), True, True) if is_start else self._ambient(loader, process)
         found = []
         for loaded in trace.loaded:
             key = loaded.path, loader, is_start, *[each and each.path for each in loaded.providers]
             if key not in self._lacking:
-                self._lacking[key] = self._lacking_nearby(loaded, ambient) if self._is_of_interest(loaded) else []
+                is_of_interest = self._is_of_interest(loaded, is_start=is_start)
+                self._lacking[key] = self._lacking_nearby(loaded, ambient) if is_of_interest else []
             for index, names in self._lacking[key]:
                 if index != ANYWHERE:
                     found.append(Unbound(loaded, names, loaded.providers[index]))
@@ -64,16 +64,21 @@ class Binder:
         if loader not in self._ambients:
             usual = [] if process.main else loader.usual_libraries()
             images, is_whole = _closure([*process.at_start, *filter(None, usual)])
-            names = frozenset().union(*(self.symbols(image).exports for image in images))
+            names: set[str] = set().union(*(self.symbols(image).exports for image in images))
             is_whole = is_whole and all(usual) and all(self.symbols(image).is_readable for image in images)
             self._ambients[loader] = _Ambient(names, is_whole, not names.isdisjoint({"Py_IncRef", "_Py_IncRef"}))
         return self._ambients[loader]
 
-    def _is_of_interest(self, loaded: Loaded) -> bool:
-        """The system's libraries fit each other, unless one of them is given a copy from somewhere else."""
-        if self._scene.layout.holds(loaded.path) or loaded.via not in (SYSTEM, ""):
+    def _is_of_interest(self, loaded: Loaded, *, is_start: bool) -> bool:
+        """The system's libraries and the base Python fit together, unless one is given a copy from somewhere else."""
+        if self._scene.layout.holds(loaded.path):
             return True
-        return loaded.via == SYSTEM and any(each and each.via != SYSTEM for each in loaded.providers)
+        if is_start or loaded.via == SYSTEM:
+            return any(
+                each and (each.via.startswith(("LD_", "DYLD_")) or self._scene.layout.holds(each.path))
+                for each in loaded.providers
+            )
+        return True
 
     def _without_those_of(self, names: frozenset[str], images: Iterable[Loaded]) -> frozenset[str]:
         for image in images:
@@ -85,12 +90,11 @@ class Binder:
     def _lacking_nearby(self, loaded: Loaded, ambient: _Ambient) -> list[tuple[int, frozenset[str]]]:
         """What neither Python nor its own libraries have. That is the same wherever the image is loaded."""
         lacking = []
-        for index, imported in self.symbols(loaded).imports_by_need.items():
+        for index, imported in self.symbols(loaded).imports_by_need(ambient.names).items():
             if index == ANYWHERE:
-                rest = filterfalse(ambient.names.__contains__, imported)
                 if not ambient.shows_python:
-                    rest = filterfalse(PYTHONS_OWN.match, rest)
-                names = frozenset(rest)
+                    ambient.names.update(filter(PYTHONS_OWN.match, imported))
+                names = frozenset(imported) - ambient.names
                 names = names and self._without_those_of(names, _closure([loaded])[0][1:])
             elif provider := loaded.providers[index]:
                 scope, is_whole = _closure([provider], reexports_only=True)

@@ -80,9 +80,7 @@ def opened_by_compiled_code(scene: Scene, simulation: Simulation, route: Route |
             if (caller.path, run.loader) in seen or not scene.layout.holds(caller.path):
                 continue
             seen.add((caller.path, run.loader))
-            if offered.may_serve(scene, caller) and not _DLOPEN.isdisjoint(
-                scene.symbols(caller.path, caller.image).imports
-            ):
+            if offered.may_serve(scene, caller) and scene.symbols(caller.path, caller.image).mentions_any(_DLOPEN):
                 yield from _opened_by(scene, simulation, run, caller, offered.beyond(scene, run, caller), route)
 
 

@@ -38,8 +38,8 @@ def built_for_numpy_1(scene: Scene, simulation: Simulation) -> Iterator[Suspect]
 def _in_package(scene: Scene, numpy: Distribution, modules: list[Loaded]) -> list[Suspect]:
     """A package is built at one go. So the first module that knows NumPy 2 clears them all."""
     suspects = []
-    for module in sorted(modules, key=lambda module: os.path.getsize(scene.files.on_host(module.path))):
-        if not scene.symbols(module.path, module.image).imports_any(_IMPORTS_A_MODULE):
+    for module in modules:
+        if not scene.symbols(module.path, module.image).mentions_any(_IMPORTS_A_MODULE):
             continue
         names = constants_with(scene.files.on_host(module.path), module.image, b"numpy.")
         if any("numpy._core" in name for name in names):

@@ -88,7 +88,7 @@ def _for_other_machines(scene: Scene, simulation: Simulation) -> Iterator[Fault]
 
 
 def image_faults(scene: Scene, run: Run, loaded: Loaded) -> Iterator[Fault]:
-    fault = Fault("damaged", loaded.path, "", "", arch=loaded.image.arch)
+    fault = Fault("damaged", loaded.path, "", "", arch=loaded.image.arch)  # Each gets its own kind and words.
     for objection in run.loader.objections(loaded.image, run.before):
         if objected := _in_words(scene, objection, fault._replace(kind=objection.kind)):
             yield objected._replace(severity="error" if objection.is_fatal else "warning")

@@ -21,7 +21,7 @@ class Binary(NamedTuple):
 
     def image_for(self, platform: tuple[Format, str]) -> Image | None:
         for image in self.images:
-            if image.platform == platform:
+            if image.arch == platform[1] and image.format == platform[0]:
                 return image
         return None
 
@@ -36,8 +36,11 @@ def describe_platforms(platforms: list[tuple[Format, str]]) -> str:
 
 @contextmanager
 def open_source(path: str) -> Iterator[Source]:
-    with open(path, "rb", buffering=0) as file:
-        yield Source(file.fileno(), os.fstat(file.fileno()).st_size)
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield Source(descriptor, os.lseek(descriptor, 0, os.SEEK_END))
+    finally:
+        os.close(descriptor)
 
 
 def read_binary(path: str) -> Binary | None:

@@ -1,7 +1,6 @@
 """Reads an ELF file as the loader does: through its program headers, never its sections."""
 
 import struct
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from fixers.formats.image import DamageError, Image, Need, Source, SymbolTable
@@ -161,14 +160,15 @@ class Dynamic:
     def libraries(self) -> list[str]:
         return [self._string(index) for index in self._needed]
 
-    def _chain(self, at: int, layout: str) -> Iterator[tuple[int, ...]]:
+    def _chain(self, at: int, layout: str) -> list[tuple[int, tuple[int, ...]]]:
         """Each record's offset and fields. The last field of `layout` is the distance to the next record."""
+        records, unpack, layout = [], self._source.unpack, self._order + layout
         for _ in range(_MOST_ENTRIES):
-            *values, step = self._source.unpack(self._order + layout, at)
-            yield at, *values
-            if not step:
-                return
-            at += step
+            fields = unpack(layout, at)
+            records.append((at, fields))
+            if not fields[-1]:
+                return records
+            at += fields[-1]
         raise DamageError("its symbol versions have no end")
 
     def needed_versions(self) -> dict[str, tuple[str, ...]]:
@@ -177,17 +177,17 @@ class Dynamic:
         # Records first and names after, so that the window doesn't jump between the two tables.
         wanted: dict[int, list[int]] = {}
         total = 0
-        for at, library, first in self._chain(self.offset_of(self.tags[_DT_VERNEED]), "4xIII"):
-            records = list(self._chain(at + first, "4xH2xII"))
+        for at, (library, first, _) in self._chain(self.offset_of(self.tags[_DT_VERNEED]), "4xIII"):
+            records = self._chain(at + first, "4xH2xII")
             total += len(records)
             if total > _MOST_ENTRIES:
                 raise DamageError("its symbol versions have no end")
-            wanted[library] = [name for _, flags, name in records if not flags & _VER_FLG_WEAK]
-        return {self._string(library): tuple(map(self._string, names)) for library, names in wanted.items()}
+            wanted[library] = [self._strings_at + name for _, (flags, name, _) in records if not flags & _VER_FLG_WEAK]
+        return {self._string(library): tuple(map(self._source.string, names)) for library, names in wanted.items()}
 
     def defined_versions(self) -> list[str]:
         if _DT_VERDEF not in self.tags:
             return []
         records = self._chain(self.offset_of(self.tags[_DT_VERDEF]), "12xII")
-        names = [self._source.unpack(self._order + "I", at + first)[0] for at, first in records]
+        names = [self._source.unpack(self._order + "I", at + first)[0] for at, (first, _) in records]
         return [self._string(name) for name in names]

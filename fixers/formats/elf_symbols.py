@@ -2,13 +2,13 @@
 
 import sys
 from array import array
-from collections.abc import Set
+from collections.abc import Callable, Set
 from functools import lru_cache
-from itertools import compress
-from operator import gt, mul
+from itertools import compress, filterfalse
+from operator import gt, itemgetter, mul
 
 from fixers.formats.elf import read_dynamic
-from fixers.formats.image import Source, SymbolTable
+from fixers.formats.image import LONGEST_TABLE, Source, SymbolTable
 
 _STB_GLOBAL = 1
 _DT_PLTRELSZ, _DT_RELA, _DT_RELASZ, _DT_REL, _DT_RELSZ, _DT_PLTREL, _DT_JMPREL = 2, 7, 8, 17, 18, 20, 23
@@ -18,6 +18,7 @@ _IS_STRONG = bytes(info >> 4 == _STB_GLOBAL for info in range(256))
 _IS_VISIBLE = bytes(info >> 4 != 0 for info in range(256))
 _OUR_ORDER = "<" if sys.byteorder == "little" else ">"
 _AT_ONCE = 8192
+_MANY = 500
 _LONGEST_CHAIN = 1 << 16
 
 
@@ -63,8 +64,13 @@ def _second_word(source: Source, table: SymbolTable) -> int:
     return int(source.unpack(table.byte_order + "I", table.hash_at + 4)[0])
 
 
-def _names(source: Source, table: SymbolTable, count: int, *, defined: bool) -> list[str]:
-    """Picks by columns, as a loop over the symbols would be a tenth of a whole check."""
+def _name_offsets(
+    source: Source, table: SymbolTable, count: int, bindings: bytes, choose: Callable[[int, int], int]
+) -> list[int]:
+    """Of the symbols with those bindings: with `mul` the ones that have a section, with `gt` the others.
+
+    It picks by columns, as a loop over the symbols would be a tenth of a whole check.
+    """
     width = _entry(table)[1]
     binding_at, section_at = (4, 6) if table.is_wide else (12, 14)
     offsets: list[int] = []
@@ -73,22 +79,42 @@ def _names(source: Source, table: SymbolTable, count: int, *, defined: bool) -> 
         names, sections = array("I", block)[:: width // 4], array("H", block)[section_at // 2 :: width // 2]
         if table.byte_order != _OUR_ORDER:
             names.byteswap()
-        bindings = block[binding_at::width].translate(_IS_VISIBLE if defined else _IS_STRONG)
-        offsets += compress(names, map(mul if defined else gt, bindings, sections))
-    return source.names(table.strings_at, table.strings_size, offsets)
+        offsets += compress(names, map(choose, block[binding_at::width].translate(bindings), sections))
+    return offsets
 
 
-def imports(source: Source, table: SymbolTable) -> list[str]:
-    """Without the weak ones, which may be missing."""
+def imports(source: Source, table: SymbolTable, known: Set[str]) -> list[str]:
+    """Those that aren't `known`, and without the weak ones, which may be missing."""
     count = _second_word(source, table)  # In either kind of table, no import lies beyond.
     if count <= 1:  # As GNU ld has it for a file that exports nothing.
-        return list(relocated(source, table))
-    return _names(source, table, count, defined=False)
+        return list(filterfalse(known.__contains__, relocated(source, table)))
+    names = source.names(table.strings_at, table.strings_size, _name_offsets(source, table, count, _IS_STRONG, gt))
+    return list(filterfalse(known.__contains__, names))
 
 
-def exports(source: Source, table: SymbolTable) -> list[str]:
+def mentions_any(source: Source, table: SymbolTable, names: Set[str]) -> bool:
+    if table.strings_size > LONGEST_TABLE:
+        return True
+    strings = source.read(table.strings_at, table.strings_size)
+    return any(f"{name}\0".encode() in strings for name in names)
+
+
+def exports(source: Source, table: SymbolTable) -> set[str]:
+    """Perhaps with a few strings more, such as the names of its libraries."""
     count = _GnuHash(source, table).count() if table.is_gnu_hash else _second_word(source, table)
-    return _names(source, table, count, defined=True)
+    exported = _name_offsets(source, table, count, _IS_VISIBLE, mul)
+    if len(exported) < _MANY or not max(exported) < table.strings_size <= LONGEST_TABLE:
+        return set(source.names(table.strings_at, table.strings_size, exported))
+    # To split the table at one go is thrice as fast as to cut out each name. That misses those that end another.
+    strings = source.read(table.strings_at, table.strings_size)
+    tails = list(compress(exported, itemgetter(*exported)(b"\0" + strings)))
+    imported = list(
+        set(_name_offsets(source, table, _second_word(source, table), _IS_VISIBLE, gt)).difference(exported)
+    )
+    names = set(strings.decode("latin-1").split("\0"))
+    names.difference_update(source.names(table.strings_at, table.strings_size, imported))
+    names.update(source.names(table.strings_at, table.strings_size, tails))
+    return names
 
 
 def look_up(source: Source, table: SymbolTable, wanted: Set[str]) -> set[str]:

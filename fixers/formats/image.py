@@ -103,7 +103,7 @@ class Image(NamedTuple):
 class Source:
     """Bounds-checked reads from an open file, through one small window."""
 
-    _WINDOW = 4096
+    _WINDOW = 16384
 
     def __init__(self, descriptor: int, size: int) -> None:
         self._descriptor = descriptor
@@ -143,8 +143,7 @@ class Source:
         if table_size > _BYTES_WORTH_A_READ * len(offsets) or table_size > LONGEST_TABLE:
             return [os.fsencode(self.string(table_at + at)).decode("latin-1") for at in offsets]
         table = self.read(table_at, table_size).decode("latin-1")
-        end_of = table.find
-        return [table[at : end_of("\0", at)] for at in offsets]
+        return [table[at : table.find("\0", at)] for at in offsets]
 
     def string(self, offset: int) -> str:
         at = offset - self._start

@@ -6,6 +6,7 @@ A table that can't be read proves nothing. So such a file imports nothing, and e
 import struct
 from collections.abc import Set
 from functools import cached_property
+from itertools import filterfalse
 
 from fixers.formats import elf_symbols
 from fixers.formats.binary import open_source
@@ -22,30 +23,28 @@ class Symbols:
 
     def __init__(self, path: str, image: Image) -> None:
         self._path, self._image = path, image
-        self._listed: frozenset[str] | None = None
+        self._listed: Set[str] | None = None
         self.is_readable = True
         self._asked: set[str] = set()
         self._found: set[str] = set()
 
-    @cached_property
-    def imports_by_need(self) -> dict[int, list[str]]:
-        """Mach-O ties a symbol to one of the image's needs, by its index. ELF takes each from `ANYWHERE`."""
-        return self._read_imports(with_systems=False)
-
-    def _read_imports(self, *, with_systems: bool) -> dict[int, list[str]]:
+    def imports_by_need(self, known: Set[str], *, with_systems: bool = False) -> dict[int, list[str]]:
+        """Mach-O ties a symbol to one of the image's needs, by its index. Of those from `ANYWHERE`, the unknown."""
         try:
             with open_source(self._path) as source:
-                if self._image.format == "macho":
-                    return Tables(source, self._image).imports(with_systems=with_systems)
-                return {ANYWHERE: elf_symbols.imports(source, self._image.symbols)} if self._image.symbols else {}
+                if self._image.symbols:
+                    return {ANYWHERE: elf_symbols.imports(source, self._image.symbols, known)}
+                if self._image.format == "elf":
+                    return {}
+                by_need = Tables(source, self._image).imports(with_systems=with_systems)
         except _UNREADABLE:
             return {}
+        return by_need | {ANYWHERE: list(filterfalse(known.__contains__, by_need.get(ANYWHERE, ())))}
 
     @cached_property
     def imports(self) -> frozenset[str]:
         """The symbols without which the image won't run."""
-        by_need = self._read_imports(with_systems=True) if self._image.is_two_level else self.imports_by_need
-        return frozenset().union(*by_need.values())
+        return frozenset().union(*self.imports_by_need(frozenset(), with_systems=True).values())
 
     def bound_lazily(self, names: Set[str]) -> dict[str, bool]:
         """Those of `names` that the code refers to -> whether a program binds each only when it is called."""
@@ -58,12 +57,18 @@ class Symbols:
             return {}
         return {name: relocated[name] for name in names if name in relocated}
 
-    def imports_any(self, names: Set[str]) -> bool:
-        """Quicker than `imports`, and blind to what a Mach-O file takes from the system."""
-        return not all(map(names.isdisjoint, self.imports_by_need.values()))
+    def mentions_any(self, names: Set[str]) -> bool:
+        """True if it imports one of them. Much quicker than `imports` for ELF, where an export counts too."""
+        if self._image.symbols is None:
+            return not self.imports.isdisjoint(names)
+        try:
+            with open_source(self._path) as source:
+                return elf_symbols.mentions_any(source, self._image.symbols, names)
+        except _UNREADABLE:
+            return False
 
     @property
-    def exports(self) -> frozenset[str]:
+    def exports(self) -> Set[str]:
         if self._listed is None:
             try:
                 self._listed = self._list()
@@ -92,11 +97,11 @@ class Symbols:
         table = self._image.symbols
         return table is not None and table.is_gnu_hash and count * _BYTES_A_LOOK_UP < table.strings_size
 
-    def _list(self) -> frozenset[str]:
+    def _list(self) -> Set[str]:
         with open_source(self._path) as source:
             if self._image.format == "macho":
                 return frozenset(Tables(source, self._image).listed_exports())
-            return frozenset(elf_symbols.exports(source, self._image.symbols) if self._image.symbols else ())
+            return elf_symbols.exports(source, self._image.symbols) if self._image.symbols else frozenset()
 
     def _look_up(self, names: Set[str]) -> set[str]:
         with open_source(self._path) as source:

@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import attrgetter
 
 from fixers.install.layout import STATE_FOLDER
 from fixers.loaders.filesystem import FileSystem
@@ -11,15 +12,17 @@ from fixers.loaders.filesystem import FileSystem
 _LIBRARY_NAME = re.compile(r".*\.(so(\.\d[\w.]*)?|dylib)", re.DOTALL)
 _EXTENSION_NAME = re.compile(r"(\w+)\.(cpython-[\w-]+|pypy[\w-]+|abi3[\w-]*)\.so|((?!lib)\w+)\.so")
 # Opening a file is most of the cost of a walk, and nearly every file in an environment has one of these endings.
-_NEVER_NATIVE = tuple(
-    f".{ending}"
+_NEVER_NATIVE = frozenset(
+    ending
     for group in (
         "py pyc pyi pyx pxd pxi typed h hh hpp hxx cuh c cc cpp inc inl f f90 a o debug cmake pc tcl qml js",
         "txt md rst json yaml yml toml cfg ini xml html css csv pem enc msg mo qm",
-        "png jpg svg gif ttf npy npz mat pkl gz zip",
+        "png jpg jpeg svg gif tif tiff wav pdf ttf otf woff2 afm mplstyle ts map tpl tp in build proto po sql",
+        "npy npz mat sav nc h5 hdf5 arff parquet fits pkl gz bz2 xz zip",
     )
     for ending in group.split()
 )
+_MARKS_OF_AN_ENVIRONMENT = frozenset({"pyvenv.cfg", "conda-meta"})
 _SKIPPED_FOLDERS = frozenset({STATE_FOLDER, "__pycache__", ".git"})
 # Nothing in these is loaded from where it lies: conda's cache and other environments, and what compilers link against.
 _SKIPPED_IN_CONDA = re.compile(
@@ -73,7 +76,7 @@ def take_inventory(top: str, files: FileSystem) -> Inventory:
         except OSError:
             found.unreadable.append(folder)
             continue
-        if folder != top and any(entry.name in ("pyvenv.cfg", "conda-meta") for entry in entries):
+        if folder != top and not _MARKS_OF_AN_ENVIRONMENT.isdisjoint(map(attrgetter("name"), entries)):
             found.environments.append(folder)
             continue
         for entry in entries:
@@ -85,7 +88,7 @@ def take_inventory(top: str, files: FileSystem) -> Inventory:
                     is_conda and _SKIPPED_IN_CONDA.fullmatch(entry.path, len(top))
                 ):
                     folders.append(entry.path)
-            elif not name.endswith(_NEVER_NATIVE):
+            elif "." not in name or name.rpartition(".")[2] not in _NEVER_NATIVE:
                 _note_file(entry, files, found)
     for paths in vars(found).values():
         paths.sort()

@@ -84,6 +84,16 @@ class Layout:
 
     def package_of(self, path: str) -> str | None:
         """The folder of the top-level package that holds `path`."""
+        folder = path.rpartition("/")[0]
+        if folder not in self._packages:
+            self._packages[folder] = self._find_package(path)
+        return self._packages[folder]
+
+    @cached_property
+    def _packages(self) -> dict[str, str | None]:
+        return {}
+
+    def _find_package(self, path: str) -> str | None:
         site = self.site_of(path)
         if not is_within(path, site) or not self.holds(path) or (site == self.home and self._is_environment):
             return None

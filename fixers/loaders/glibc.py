@@ -45,6 +45,7 @@ class Glibc(LinuxLoader):
         else:
             self._lib = "lib" if arch in ("i686", "armv7l") else "lib64"
             self._default_folders = [f"/{self._lib}", f"/usr/{self._lib}"]
+        self._rpath_folders: dict[object, list[str]] = {}
         library_path = env.get("LD_LIBRARY_PATH")
         self._library_path = re.split("[:;]", library_path) if library_path else []
 
@@ -86,8 +87,11 @@ class Glibc(LinuxLoader):
             yield Place(f"{os.path.dirname(own)}/{name}", SYSTEM)
 
     def _from_rpaths(self, owner: Loaded, name: str, via: str) -> Iterator[Place]:
-        for rpath in owner.image.rpaths:
-            yield Place(f"{self.expand(rpath, owner.origin, None) or '.'}/{name}", via)
+        key = owner.origin, owner.image.rpaths  # A package's modules share both.
+        if key not in self._rpath_folders:
+            self._rpath_folders[key] = [self.expand(rpath, owner.origin, None) or "." for rpath in owner.image.rpaths]
+        for folder in self._rpath_folders[key]:
+            yield Place(f"{folder}/{name}", via)
 
     def _system_places(self, name: str) -> Iterator[Place]:
         for path in self._cache.get(name, ()):
