@@ -6,11 +6,13 @@ from fixers import arguments
 from fixers.arguments import StrPath
 from fixers.diagnosis.diagnose import find_faults, report_on
 from fixers.errors import InputError
-from fixers.explanation.causes import confirmed_causes
+from fixers.explanation.causes import confirmed_causes, with_owner
 from fixers.explanation.general import general_finding
-from fixers.explanation.symptoms import symptoms_in
+from fixers.explanation.symptoms import guesses_in, symptoms_in
 from fixers.install.scene import Scene
 from fixers.reports import Explanation, Finding
+
+LONGEST_TEXT = 8 << 20
 
 
 def explain(
@@ -23,13 +25,15 @@ def explain(
 ) -> Explanation:
     """Give the cause and remedy of a loader's error or a traceback; with `path`, for that install.
 
-    The other arguments are those of `check`. Raises InputError if no loader's words are in `text`.
+    The other arguments are those of `check`. Raises InputError if `text` holds no known message, or is too long.
     """
-    symptoms = symptoms_in(text)
+    if len(text) > LONGEST_TEXT:
+        raise InputError(f"That text is longer than {LONGEST_TEXT >> 20} MiB. Give the part with the error in it.")
+    symptoms = symptoms_in(text) or guesses_in(text)
     if not symptoms:
         raise InputError(
-            "That text holds no error from dyld or glibc that is known here. Paste the whole message, to its last "
-            "line, or run `python -m fixers check` in the environment."
+            "That text holds no error of a loader or a native module that is known here. Paste the whole message, to "
+            "its last line and as UTF-8, or run `python -m fixers check` in the environment."
         )
     causes: list[list[Finding]] = [[] for _ in symptoms]
     if path is not None:
@@ -37,6 +41,7 @@ def explain(
             scene = Scene(layout, arguments.conditions(env, (), sysroot, macos))
             report = report_on(scene, find_faults(scene))
             causes = [confirmed_causes(symptom, scene, report) for symptom in symptoms]
+            symptoms = [with_owner(symptom, scene) for symptom in symptoms]
     findings = (
         each for symptom, found in zip(symptoms, causes, strict=True) for each in found or [general_finding(symptom)]
     )

@@ -1,6 +1,7 @@
 """Give the cause and remedy of an error message or traceback."""
 
 import argparse
+import io
 import sys
 
 import fixers
@@ -21,7 +22,10 @@ def _text(words: list[str]) -> str:
         return ""
     if sys.stdin.isatty():
         output.say("Paste the error, then press Ctrl-D.", stream=sys.stderr)
-    return sys.stdin.buffer.read().decode(errors="replace")
+    from fixers.explaining import LONGEST_TEXT
+
+    # One character past the limit is enough to be refused, however much more a pipe holds.
+    return io.TextIOWrapper(sys.stdin.buffer, "utf-8", "replace").read(LONGEST_TEXT + 1)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -30,6 +34,8 @@ def run(options: argparse.Namespace) -> int:
         output.print_json(explanation.to_json())
     else:
         output.print_findings(explanation.findings, verbose=options.verbose)
+        if all(finding.kind == "not-judged" for finding in explanation.findings):
+            return 0
         if options.path is None:
             output.say("That is from the text alone. Add `--in PATH` for the exact cause in your install.")
         elif not explanation.confirmed:

@@ -15,6 +15,7 @@ class _Library(NamedTuple):
     conda: str
     releases: Mapping[int, tuple[int, ...]] = {}  # its own major -> CUDA's, where those differ
     is_in_toolkit: bool = True  # the others have releases of their own, and keep their suffix
+    wheels: tuple[int, ...] = _EVERY_RELEASE  # the releases of CUDA for which pip has it
 
 
 _LIBRARIES = (
@@ -25,15 +26,15 @@ _LIBRARIES = (
     _Library("cusolver(Mg)?", "nvidia-cusolver", "libcusolver", {11: (11, 12), 12: (13,)}),
     _Library("cusparse", "nvidia-cusparse", "libcusparse", {12: (12, 13)}),
     _Library("nvrtc(-builtins)?", "nvidia-cuda-nvrtc", "cuda-nvrtc"),
-    _Library("nvJitLink", "nvidia-nvjitlink", "libnvjitlink"),
+    _Library("nvJitLink", "nvidia-nvjitlink", "libnvjitlink", wheels=(12, 13)),
     _Library("cupti", "nvidia-cuda-cupti", "cuda-cupti"),
     _Library("nvToolsExt", "nvidia-nvtx", "cuda-nvtx", {1: (11, 12)}),
     _Library("npp[a-z]+", "nvidia-npp", "libnpp"),
     _Library("nvjpeg", "nvidia-nvjpeg", "libnvjpeg"),
-    _Library("cufile(_rdma)?", "nvidia-cufile", "libcufile", {0: (12, 13), 1: (12, 13)}),
+    _Library("cufile(_rdma)?", "nvidia-cufile", "libcufile", {0: (12, 13), 1: (12, 13)}, wheels=(12, 13)),
     _Library(r"cudnn\w*", "nvidia-cudnn", "cudnn", {5: (8,), 6: (8,), 7: (9, 10), 8: (11, 12), 9: (11, 12, 13)}, False),
     _Library("nccl", "nvidia-nccl", "nccl", {1: (8,), 2: _EVERY_RELEASE}, False),
-    _Library("cusparseLt", "nvidia-cusparselt", "cusparselt", {0: (12, 13)}, False),
+    _Library("cusparseLt", "nvidia-cusparselt", "cusparselt", {0: (12, 13)}, False, wheels=(12, 13)),
     _Library("nvshmem_host", "nvidia-nvshmem", "libnvshmem3", {3: (12, 13)}, False),
 )
 # These have CUDA's minor version in their names too, and one minor doesn't stand in for another.
@@ -89,7 +90,7 @@ def how_to_get(leaf: str) -> str | None:
             f"Install a build of the package for a newer CUDA, or get CUDA {' or '.join(map(str, releases))}'s "
             f"library, which pip doesn't have, with `conda install {conda}={pin}`"
         )
-    served = [release for release in releases or _EVERY_RELEASE if release >= _FIRST_WITH_WHEELS]
+    served = [release for release in releases or library.wheels if release >= _FIRST_WITH_WHEELS]
     ways = [f"`pip install {_requirement(library, leaf, release)}`" for release in served]
     if len(served) > 1:
         choices = ", ".join(f"{way} for CUDA {release}" for way, release in zip(ways, served, strict=True))

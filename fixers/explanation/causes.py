@@ -1,70 +1,84 @@
 """Ties the symptoms in an error text to what `check` sees in an install."""
 
 import os
+import re
+import shlex
 from dataclasses import replace
 
 from fixers.explanation.general import general_finding, search_variable
-from fixers.explanation.symptoms import Symptom, leaf
+from fixers.explanation.knowledge import entries
+from fixers.explanation.symptoms import Symptom, leaf, stem
 from fixers.install.scene import Scene
 from fixers.reports import Finding, Report
 
-_NOT_FOUND = {
-    "missing-rpath",
-    "stale-path",
-    "missing-library",
-    "sibling-package",
-    "wrong-version",
-    "wrong-arch",
-    "damaged",
-}
-_TOO_OLD = {"shadowed", "too-new", "wrong-version"}
-# symptom -> the kinds that can be behind it, where that is more than the kind of its general finding
-_KINDS = {
-    "not-found": _NOT_FOUND,
-    "not-loaded": _NOT_FOUND,
-    "not-opened": _NOT_FOUND,
-    "by-name": _NOT_FOUND,
-    "old-copy": _TOO_OLD,
-    "no-symbol": _TOO_OLD,
-    "damaged": {"damaged", "wrong-arch"},
-}
+_MISSES = ("not-linked", "not-found", "not-opened", "not-located", "no-tbb")
 
 
 def confirmed_causes(symptom: Symptom, scene: Scene, report: Report) -> list[Finding]:
-    kinds = _KINDS.get(symptom.name) or {general_finding(symptom).kind}
-    # A miss is known by its library; the file that wants it may have other troubles too.
-    names = {leaf(symptom.library), "" if kinds is _NOT_FOUND else leaf(symptom.user)} - {""}
+    kinds = {kind for entry in symptom.entries for kind in (entry.kind, *entry.causes)}
     causes = [
-        finding
-        for finding in (*report.errors, *report.warnings)
-        if finding.kind in kinds
-        and (
-            not names
-            or finding.kind == "duplicate-runtime"
-            or names & set(map(leaf, finding.files + finding.libraries))
-        )
+        finding for finding in (*report.errors, *report.warnings) if finding.kind in kinds and _fits(symptom, finding)
     ]
-    if symptom.name == "by-name" or (symptom.name == "not-found" and not causes):
-        causes += _opened_by_name(symptom, scene)
+    # Where no header names the library, code must have asked for it.
+    is_opened = symptom.entry.kind == "dlopen-only" or (not causes and symptom.entries[0].name != "not-linked")
+    if symptom.entries[0].name in _MISSES and is_opened:
+        causes += _copies_out_of_reach(symptom, scene)
     return causes
 
 
-def _opened_by_name(symptom: Symptom, scene: Scene) -> list[Finding]:
-    """Every header's needs are met, so code must have asked for the library, by a name that leads nowhere."""
-    if "/" in symptom.library:
+def with_owner(symptom: Symptom, scene: Scene) -> Symptom:
+    """The install knows the name that a package is installed by, where the text has only the one it is imported by."""
+    wanted = (symptom.user or symptom.library).partition("-packages/")[2]
+    files = (path for path in scene.surroundings.natives if wanted and path.endswith(f"/{wanted}"))
+    owner = next((owner for path in files for owner in scene.distributions.owners(path)), None)
+    return symptom._replace(package=owner.name) if owner else symptom
+
+
+def _fits(symptom: Symptom, finding: Finding) -> bool:
+    """Whether the finding is about what the text names, and not another fault of the same kind."""
+    if finding.kind in ("duplicate-runtime", "python-gone"):
+        return True
+    named = finding.files + finding.libraries
+    # A miss is known by its library; the file that wants it may have other troubles too.
+    files = (symptom.library,) if symptom.entries[0].name in _MISSES else (symptom.library, symptom.user)
+    if leaves := set(map(leaf, files)) - {""}:
+        return bool(leaves & set(map(leaf, named)))
+    if symptom.entries[0].name == "unseen-module":
+        return symptom.detail.rpartition(".")[2] in (leaf(path).partition(".")[0] for path in named)
+    words = re.sub(r"[-_]", "", " ".join([finding.message, *named])).lower()
+    return re.sub(r"[-_]", "", symptom.package).lower() in words
+
+
+def _copies_out_of_reach(symptom: Symptom, scene: Scene) -> list[Finding]:
+    copy = None if scene.layout.unpacked_from else _copy_of(symptom, scene)
+    if copy is None:
         return []
+    if "/" in symptom.library:
+        if os.path.exists(symptom.library):
+            return []
+        finding = general_finding(symptom.refined_by(entries()["opened-by-path"]))
+        remedy = (
+            f"The environment has a copy, {copy}. Link it to where the code looks, with "
+            f"`ln -s {shlex.quote(copy)} {shlex.quote(symptom.library)}`, or install a release that finds it."
+        )
+    else:
+        finding = general_finding(symptom.refined_by(entries()["opened-by-name"]))
+        remedy = f"Set {search_variable(symptom)}={shlex.quote(os.path.dirname(copy))} before Python starts."
+        if symptom.entries[0].name != "not-located":  # find_library looks on disk, whatever is loaded.
+            remedy += f" Or preload it before the import, with `ctypes.CDLL({copy!r})`."
+    return [replace(finding, remedy=remedy, files=(scene.layout.show(copy),))]
+
+
+def _copy_of(symptom: Symptom, scene: Scene) -> str | None:
+    name = leaf(symptom.library)
+    names = [name, *symptom.detail.split(", ")]  # Some code tries several, and lists them.
+    has_ending = re.search(r"\.(so|dylib)\b", name) is not None
     copies = [
         path
-        for path, binary in scene.copies.relatives(symptom.library)
-        if binary.content == symptom.format and binary.images and os.path.basename(path) == symptom.library
+        for path, binary in scene.copies.relatives(name if has_ending else f"lib{stem(name)}.so")
+        if binary.images
+        and (binary.content == symptom.format or not symptom.system)
+        and "/stubs/" not in path
+        and (not has_ending or leaf(path) in names)
     ]
-    if not copies or scene.layout.unpacked_from:
-        return []
-    return [
-        replace(
-            general_finding(symptom._replace(name="by-name")),
-            remedy=f"Preload it before the import, with `ctypes.CDLL({copies[0]!r})`, or set "
-            f"{search_variable(symptom)}={os.path.dirname(copies[0])} before Python starts.",
-            files=(scene.layout.show(copies[0]),),
-        )
-    ]
+    return max(copies, key=lambda path: len(leaf(path)), default=None)

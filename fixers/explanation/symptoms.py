@@ -1,138 +1,152 @@
-"""Picks the loader's words out of a pasted error or traceback."""
+"""Picks the known messages out of a pasted error or traceback."""
 
 import re
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
+from fixers.diagnosis.cuda_libraries import cuda_releases
+from fixers.diagnosis.known_libraries import is_known
+from fixers.explanation.knowledge import Entry, System, entries
+from fixers.explanation.packages import package_near, package_of
+from fixers.explanation.pasted import Paste
 from fixers.formats.image import Format
 
-_LONGEST_TEXT = 200_000
-_LONGEST_LINE = 6000
-
-# A path as messages print it. If it is absolute, its folders may have spaces in their names.
-_FILE = r"(?<![^\s'\"(\[:])(?P<{}>/(?:[^\s:'\",()/]+(?: [^\s:'\",()/]+){{0,4}}/){{0,40}}[^\s:'\",()/]+|[^\s:'\",()\[]+)"
-_LIBRARY, _USER = _FILE.format("library"), _FILE.format("user")
-_UUID = r"(?:<[^>]{0,40}> )?"
-_REFERENCE = rf"\s+Referenced from: {_UUID}'?{_USER}"
-_TRIED = rf"(?:{_LIBRARY}(?:' \(|: ))?"  # the file that dyld was trying, in its new and its old wording
-_NO_VERSION = rf"['\u2019`]? not found(?: \(required by {_USER})?"
-_OTHER_VERSION = r"(?:GLIBCXX|CXXABI)_\d[\d.]*|(?<=version .)(?!GLIBC_\d)[\w.]+"
-_NOT_MACHO = (
-    r"not a mach-o file|slice is not valid mach-o file|unknown file type|(?:truncated|malformed) mach-o"
-    r"|load command content extends beyond end of file"
+_MOST_MATCHES = 200  # of one wording
+_CONTEXT = 3000  # characters on either side of a message that may tell more of it
+_SIGNS_OF_SYSTEMS: tuple[tuple[System, str], ...] = (
+    ("musl", r"Error loading shared library|Error relocating|-linux-musl\.so"),
+    ("glibc", r"cannot open shared object|-linux-gnu"),
+    ("macos", r"\.dylib|-darwin\.so|/Users/|/opt/homebrew/|\.framework/"),
+    ("glibc", r"\.so\b|/home/|/usr/lib|dist-packages"),
 )
+_LIBRARY_NAME = re.compile(r"\.(?:so(?:\.\d+)*|dylib)$")
+_STEM = re.compile(r"(?:lib)?(.*?)(?:-\d+)?(?:\..*)?")
 
 
 class Symptom(NamedTuple):
-    name: str
-    format: Format
+    """One message in a text, and what it names."""
+
+    entries: tuple[Entry, ...]  # the one that knows its wording, then each that tells more
+    system: System = ""
     library: str = ""  # the file that could not be found or used
     user: str = ""  # the file that wanted it
+    symbol: str = ""
+    wanted: str = ""  # a version
+    found: str = ""
     detail: str = ""
+    package: str = ""
 
+    @property
+    def entry(self) -> Entry:
+        return self.entries[-1]
 
-# In order of precedence for each library: dyld says "Library not loaded" first, and why only afterwards.
-_PATTERNS: tuple[tuple[str, Format, str], ...] = (
-    ("duplicate-rpath", "macho", rf"(?:'{_LIBRARY}' \()?duplicate LC_RPATH '?(?P<detail>[^')\n]*)"),
-    ("duplicate-dylib", "macho", rf"(?:'{_LIBRARY}' \()?duplicate (?:linked|dependent) dylib '?(?P<detail>[^')\n]*)"),
-    ("library-validation", "macho", r"different Team IDs|has no Team ID|using Library Validation|by system policy"),
-    ("bad-signature", "macho", rf"{_TRIED}(?i:code signature (?:invalid|in\b)|(?:missing|invalid) code sig)"),
-    (
-        "wrong-arch",
-        "macho",
-        rf"{_TRIED}(?:mach-o|fat) file, but [a-z ]+compatible architecture(?: \((?P<detail>[^)]*)\))?",
-    ),
-    (
-        "wrong-arch",
-        "macho",
-        rf"(?:{_LIBRARY}: )?(?:mach-o, but wrong|no matching) architecture|Bad CPU type in executable",
-    ),
-    ("wrong-arch", "macho", r"incompatible architecture(?: \((?P<detail>[^)]*)\))?"),
-    ("wrong-arch", "elf", rf"{_LIBRARY}: (?P<detail>wrong ELF class: \w+)"),
-    ("damaged", "elf", rf"{_LIBRARY}: (?P<detail>invalid ELF header|file too short|ELF load command [\w/ -]+aligned)"),
-    ("damaged", "macho", rf"{_TRIED}(?P<detail>{_NOT_MACHO})"),
-    ("execstack", "elf", rf"(?:{_LIBRARY}: )?cannot enable executable stack"),
-    ("static-tls", "elf", rf"{_LIBRARY}: cannot allocate memory in static TLS block"),
-    ("old-glibc", "elf", rf"(?P<detail>GLIBC_\d[\d.]+){_NO_VERSION}"),
-    (
-        "old-copy",
-        "elf",
-        rf"(?:{_LIBRARY}: version )?[`'\u2018]?\b(?P<detail>{_OTHER_VERSION}){_NO_VERSION}",
-    ),
-    (
-        "old-macos",
-        "macho",
-        r"(?:which was built for Mac OS X|built for macOS) (?P<detail>\d[\d.]*)(?:\)| which is newer)",
-    ),
-    (
-        "old-version",
-        "macho",
-        rf"Incompatible library version: {_USER} requires version (?P<detail>[\d.]+) or later, but {_LIBRARY}",
-    ),
-    ("no-symbol", "elf", rf"(?:{_USER}: )?undefined symbol: (?P<detail>[\w.$@]+)"),
-    (
-        "no-symbol",
-        "macho",
-        rf"Symbol not found: \(?(?P<detail>[\w.$]+)\)?(?:{_REFERENCE}[^\n]*?\s+Expected in: +{_UUID}'?{_LIBRARY})?",
-    ),
-    ("no-symbol", "macho", r"symbol not found in flat namespace \(?'?(?P<detail>[\w.$]+)"),
-    (
-        "two-openmp",
-        "macho",
-        r"OMP: Error #15(?:: Initializing (?P<library>[^\s,]+), but found (?P<detail>\S+) already)?",
-    ),
-    ("tbb-by-name", "elf", r"Intel TBB is required|TBB threading layer requires|Threading layer requested: tbb"),
-    ("not-loaded", "macho", rf"Library not loaded: '?{_LIBRARY}'?(?:{_REFERENCE})?"),
-    ("not-opened", "macho", rf"dlopen\({_LIBRARY}, \w+\): (?:image not found|tried: )"),
-    ("not-found", "elf", rf"{_LIBRARY}: cannot open shared object file"),
-    ("not-found", "elf", rf"Error loading shared library {_LIBRARY}: No such file"),
-    ("killed", "macho", r"Killed: 9|zsh: killed|SIGKILL"),
-)
-_SAYS_MORE_THAN = {("old-macos", "no-symbol"), ("library-validation", "bad-signature")}
-_VAGUE = {"not-loaded", "not-opened", "not-found"}
+    @property
+    def format(self) -> Format:
+        return "macho" if self.system == "macos" else "elf"
 
+    @property
+    def words(self) -> dict[str, str]:
+        """What an entry may ask about in `when`, and use in its sentences."""
+        words = {name: value for name, value in self._asdict().items() if isinstance(value, str)}
+        return words | {"leaf": leaf(self.library), "cuda": " or ".join(map(str, cuda_releases(leaf(self.library))))}
 
-def _tidied(text: str) -> str:
-    """Errors arrive coloured, and quoted inside other errors."""
-    text = re.sub(r"\x1b\[[\d;]*m", "", text[-_LONGEST_TEXT:])
-    text = re.sub(r"\\+[nt]", "\n", text).replace("\\'", "'")
-    return "\n".join(line[:_LONGEST_LINE] for line in text.splitlines())
+    def refined_by(self, entry: Entry) -> "Symptom":
+        return self._replace(entries=(*self.entries, entry), library=entry.library or self.library)
 
 
 def leaf(path: str) -> str:
     return path.rpartition("/")[2]
 
 
+def stem(path: str) -> str:
+    """The same for every spelling of one library: cairo, libcairo-2, libcairo.so.2."""
+    match = _STEM.fullmatch(leaf(path))
+    return match[1] if match else ""
+
+
 def symptoms_in(text: str) -> list[Symptom]:
-    text = _tidied(text)
-    found: list[Symptom] = []
-    for name, file_format, pattern in _PATTERNS:
-        for match in re.finditer(pattern, text):
-            symptom = Symptom(name, file_format, **{key: value for key, value in match.groupdict().items() if value})
-            if not any(_covers(earlier, symptom) for earlier in found):
-                found.append(_refined(symptom, text))
-    return found
+    """The messages that leave no doubt that a library or native module failed."""
+    return _best_reading(Paste(text), guessing=False)
 
 
-def _covers(earlier: Symptom, later: Symptom) -> bool:
-    same_file = leaf(earlier.library) == leaf(later.library)
-    if earlier.name == later.name:
-        return same_file or not later.library
-    if later.name in _VAGUE:
-        return same_file or (earlier.format == later.format == "macho" and not earlier.library)
-    return later.name == "killed" or (earlier.name, later.name) in _SAYS_MORE_THAN
+def guesses_in(text: str) -> list[Symptom]:
+    """The messages that may have other causes too, such as "Killed: 9"."""
+    return _best_reading(Paste(text), guessing=True)
 
 
-def _refined(symptom: Symptom, text: str) -> Symptom:
-    if symptom.name == "tbb-by-name":
-        is_mac = ".dylib" in text or "/Users/" in text
-        return Symptom(
-            "by-name", "macho" if is_mac else "elf", "libtbb.12.dylib" if is_mac else "libtbb.so.12", detail="Numba"
-        )
-    if symptom.name in _VAGUE and "/" not in symptom.library:
-        # glibc's words are the same for a linked and an opened library. The traceback may show the call.
-        call = (
-            rf"(?:CDLL|LoadLibrary|dlopen|load library|load dynamic library)[( ]+['\"]{re.escape(symptom.library)}['\"]"
-        )
-        if symptom.name == "not-opened" or re.search(call, text):
-            return symptom._replace(name="by-name")
+def _best_reading(paste: Paste, *, guessing: bool) -> list[Symptom]:
+    usual = _read(paste.broken_between_words(), guessing)
+    rejoined = paste.broken_at_the_edge()
+    if rejoined is None:
+        return usual
+    other = _read(rejoined, guessing)
+    gain = _completeness(other) - _completeness(usual)
+    return other if gain > 0 or (gain == 0 and paste.looks_cut) else usual
+
+
+def _completeness(symptoms: list[Symptom]) -> int:
+    """A wrong break in a line loses a message, or the reason in it, or the end of a file's name."""
+    return max(
+        (
+            2 * (10 - symptom.entries[0].vagueness) + sum(map(_is_whole, (symptom.library, symptom.user)))
+            for symptom in symptoms
+        ),
+        default=0,
+    )
+
+
+def _is_whole(path: str) -> bool:
+    return _LIBRARY_NAME.search(path) is not None
+
+
+def _read(text: str, guessing: bool) -> list[Symptom]:
+    found: dict[object, Symptom] = {}
+    for entry in entries().values():
+        for symptom in _matches(entry, text) if entry.is_guess == guessing else ():
+            found.setdefault((symptom.entry.name, stem(symptom.library) or leaf(symptom.user)), symptom)
+    return [symptom for symptom in found.values() if not any(_says_more(other, symptom) for other in found.values())]
+
+
+def _matches(entry: Entry, text: str) -> Iterator[Symptom]:
+    seen = set()
+    for wording in entry.wordings:
+        for match in islice(wording.pattern.finditer(text), _MOST_MATCHES):
+            fields = {"library": entry.library} | wording.fields(match)
+            if (key := (fields["library"], fields.get("user"))) not in seen:
+                seen.add(key)
+                context = text[max(0, match.start() - _CONTEXT) : match.end() + _CONTEXT]
+                file = fields.get("user") or fields["library"]
+                package = package_of(file) or ("" if "/" in file else package_near(text, match.start()))
+                fields.setdefault("package", package)
+                yield _refined(Symptom((entry,), entry.system or _system_of(context), **fields), context)
+
+
+def _system_of(context: str) -> System:
+    return next((system for system, signs in _SIGNS_OF_SYSTEMS if re.search(signs, context)), "")
+
+
+def _refined(symptom: Symptom, context: str) -> Symptom:
+    words = symptom.words | {"text": context, "known": "yes" if is_known(leaf(symptom.library)) else "no"}
+    for entry in entries().values():
+        if symptom.entry.name in entry.refines and entry.when:
+            conditions = (
+                re.search(pattern.replace("{library}", re.escape(symptom.library)), words[name])
+                for name, pattern in entry.when.items()
+            )
+            if all(conditions):
+                return _refined(symptom.refined_by(entry), context)
     return symptom
+
+
+def _says_more(one: Symptom, other: Symptom) -> bool:
+    """Loaders say first that a library wasn't loaded, and only afterwards why. One finding is enough for that."""
+    if any(entry.name in overruling.overrules for overruling in one.entries for entry in other.entries):
+        return True
+    if one.entries[0] is other.entries[0]:
+        return bool(one.library or one.user) and not (other.library or other.user)
+    if one.entries[0].vagueness >= other.entries[0].vagueness:
+        return False
+    if not (one.library or one.user):
+        return one.entries[0].system == other.system == "macos"
+    return stem(other.library) in {stem(one.library), stem(one.user)} - {""}

@@ -70,7 +70,7 @@ TRIED = f"{NEW}tried: '{CORE}' "
             CORE,
         ),
         (f"{OLD}no suitable image found.  Did find:\n\t{CORE}: mach-o, but wrong architecture", "wrong-arch", CORE),
-        (f"{TRIED}(not a mach-o file)", "damaged", "Reinstall"),
+        (f"{TRIED}(not a mach-o file)", "damaged", "another system"),
         (
             f"{OLD}Symbol not found: ____chkstk_darwin\n  Referenced from: {CORE} (which was built for Mac OS X 10.15)",
             "too-new",
@@ -82,7 +82,7 @@ TRIED = f"{NEW}tried: '{CORE}' "
             "14.0",
         ),
         (f"{NEW}Symbol not found: _f{FROM}Expected in:     <0A1B> /usr/local/lib/liba.dylib", "shadowed", "_f"),
-        (f"{NEW}symbol not found in flat namespace '_omp_get_max_threads'", "shadowed", "_omp_get_max_threads"),
+        (f"{NEW}symbol not found in flat namespace '_omp_get_max_threads'", "missing-symbol", "_omp_get_max_threads"),
         (
             f"{OLD}Library not loaded: @rpath/libpng16.16.dylib\n  Reason: Incompatible library version: "
             "core.so requires version 54.0.0 or later, but libpng16.16.dylib provides version 38.0.0",

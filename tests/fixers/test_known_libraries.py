@@ -30,6 +30,7 @@ def commands(sentence):
         ("libcupti.so.11.7", (11,), ["'nvidia-cuda-cupti-cu11==11.7.*'"]),
         ("libcudnn_ops_infer.so.8", (11, 12), ["'nvidia-cudnn-cu11==8.*'", "'nvidia-cudnn-cu12==8.*'"]),
         ("libcudnn.so.7", (9, 10), []),
+        ("libnvJitLink.so", (), ["nvidia-nvjitlink-cu12", "nvidia-nvjitlink"]),
     ],
 )
 def test_each_cuda_library_counts_in_its_own_way(leaf, releases, wheels):

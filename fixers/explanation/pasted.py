@@ -1,0 +1,64 @@
+"""Undoes what terminals, loggers, notebooks and web pages do to an error on its way here."""
+
+import html
+import re
+from itertools import pairwise
+
+_COLOUR = re.compile(r"(?:\x1b|\\u001b|\\x1b|\\033)\[[\d;]*[mK]")
+_ESCAPED_BREAK = re.compile(r"\\+[nrt]")
+_ESCAPED_QUOTE = re.compile(r"\\+(?=['\"])")
+# The end of one string and the start of the next, in a notebook's list of lines.
+_BETWEEN_STRINGS = re.compile(r"\n\",\s+\"")
+_PLAIN = str.maketrans(dict.fromkeys('"`\u2018\u2019\u201c\u201d', "'") | dict.fromkeys("\ufeff\u200b", None))
+_LEVEL = r"(?:DEBUG|INFO|WARN(?:ING)?|ERROR|CRITICAL|FATAL)"
+_PREFIXES = (
+    r"\d{2,4}[-/.]\d\d[-/.]\d\d[T ]\d\d:\d\d:[\d.,]+(?:Z|[+-][\d:]+)?:?",  # a time stamp
+    r"[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \S+ [^\s:]+:",  # syslog
+    rf"(?:[-|] )?(?:[\w.]+ (?:[-|] )?)?{_LEVEL}(?::[\w.]+:(?=\S)|:| +[-|](?= )|(?= ))",  # Python's logging
+    r"\[[^\]']{1,80}\]:?",  # [rank0], or a time stamp in brackets
+    r"\([\w.]+ pid=[^)]{1,60}\)",  # Ray
+    r"#\d+ \d+\.\d+",  # docker build
+    r"[\w.-]+ +\|",  # docker compose
+    r"(?:E|>+|\||remote:)(?= )",  # pytest, a quotation, git
+    r"[\u2500-\u257f]+",  # a frame
+)
+_PREFIX = re.compile(rf"(?: *(?:{'|'.join(_PREFIXES)})){{1,8}} ?")
+_FRAME_END = re.compile(r"[\u2500-\u257f]$")
+_NARROWEST_TERMINAL = 40
+_USUAL_WIDTHS = (80, 100, 120, 132, 160)
+
+
+class Paste:
+    """A pasted text as one line, with plain quotes and single spaces. That can be done in two ways."""
+
+    def __init__(self, text: str) -> None:
+        self._lines = _COLOUR.sub("", html.unescape(text)).splitlines()
+        self._width = max(map(len, self._lines), default=0)
+
+    def broken_between_words(self) -> str:
+        return _one_line(self._lines)
+
+    def broken_at_the_edge(self) -> str | None:
+        """As a terminal breaks lines: after its last column, even inside a word. None if no line looks cut."""
+        if self._width < _NARROWEST_TERMINAL or all(len(line) < self._width for line in self._lines[:-1]):
+            return None
+        whole = "".join(line if len(line) == self._width else f"{line}\n" for line in self._lines)
+        return _one_line(whole.splitlines())
+
+    @property
+    def looks_cut(self) -> bool:
+        """Every text has a longest line. It takes more than that to show a terminal's edge."""
+        return self._width in _USUAL_WIDTHS or any(
+            len(one) == len(other) == self._width and one != other for one, other in pairwise(self._lines)
+        )
+
+
+def _one_line(lines: list[str]) -> str:
+    text = _ESCAPED_QUOTE.sub("", _ESCAPED_BREAK.sub("\n", "\n".join(lines)))
+    bare = map(_without_margins, _BETWEEN_STRINGS.sub("\n", text).translate(_PLAIN).splitlines())
+    return " ".join(" ".join(bare).split())
+
+
+def _without_margins(line: str) -> str:
+    prefix = _PREFIX.match(line)
+    return _FRAME_END.sub("", line[prefix.end() if prefix else 0 :].rstrip())
