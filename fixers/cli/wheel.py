@@ -36,6 +36,9 @@ def run(options: argparse.Namespace) -> int:
     if result.wheel is None:
         output.say(f"No wheel was written: {output.tally(result.remaining)}.")
         return 1
+    if not result.remaining.files_checked and result.remaining.warnings:
+        output.say(f"Copied it to {result.wheel} as it is, without judging it.")
+        return 0
     output.print_repairs(result.repairs, "mended", verbose=options.verbose)
     output.say(f"Wrote {result.wheel}: {output.tally(result.remaining)}.")
     output.print_list("vendored", result.vendored, verbose=options.verbose)

@@ -21,9 +21,10 @@ def _how_to_get(symptom: Symptom) -> str:
     if re.search(r"\.(so|dylib)\b", name):
         return known_libraries.how_to_get(name, symptom.format, musl=symptom.system == "musl")
     # ctypes takes a library by its stem, and the text may not tell the system either.
-    linux = known_libraries.how_to_get(f"lib{stem(name)}.so", "elf", musl=symptom.system == "musl")
-    macos = known_libraries.how_to_get(f"lib{stem(name)}.dylib", "macho")
-    if symptom.system or not known_libraries.is_known(f"lib{stem(name)}.so"):
+    name = f"lib{stem(name)}" if known_libraries.is_known(f"lib{stem(name)}.so") else f"lib{stem(name).lower()}"
+    linux = known_libraries.how_to_get(f"{name}.so", "elf", musl=symptom.system == "musl")
+    macos = known_libraries.how_to_get(f"{name}.dylib", "macho")
+    if symptom.system or not known_libraries.is_known(f"{name}.so"):
         return macos if symptom.system == "macos" else linux
     return f"{linux} on Linux. {macos} on macOS"
 

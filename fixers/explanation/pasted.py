@@ -15,6 +15,7 @@ _PREFIXES = (
     r"\d{2,4}[-/.]\d\d[-/.]\d\d[T ]\d\d:\d\d:[\d.,]+(?:Z|[+-][\d:]+)?:?",  # a time stamp
     r"[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \S+ [^\s:]+:",  # syslog
     rf"(?:[-|] )?(?:[\w.]+ (?:[-|] )?)?{_LEVEL}(?::[\w.]+:(?=\S)|:| +[-|](?= )|(?= ))",  # Python's logging
+    r"[\w.]+:[\w<>]+:\d+ -",  # where loguru was called
     r"\[[^\]']{1,80}\]:?",  # [rank0], or a time stamp in brackets
     r"\([\w.]+ pid=[^)]{1,60}\)",  # Ray
     r"#\d+ \d+\.\d+",  # docker build

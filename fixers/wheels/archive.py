@@ -25,9 +25,11 @@ _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, NotImplem
 class UnpackedWheel:
     def __init__(self, wheel: str, folder: str) -> None:
         self.layout = Layout(folder, folder, folder, None, unpacked_from=wheel)
-        self._wheel, self._folder = wheel, folder
+        self.wheel, self._folder = wheel, folder
+        self.places: dict[str, str] = {}  # name in the archive -> where the file lies
         version = re.search(r"-cp3(\d+)-", os.path.basename(wheel))
         self._site = f"lib/python3{f'.{version[1]}' if version else ''}/site-packages/"
+        self.site = f"{folder}/{self._site.rstrip('/')}"
 
     def _place_of(self, name: str) -> str:
         top, _, rest = name.partition("/")
@@ -37,10 +39,11 @@ class UnpackedWheel:
         return f"{self._folder}/{self._site}{name}"
 
     def unpack(self) -> None:
-        with zipfile.ZipFile(self._wheel) as archive:
+        with zipfile.ZipFile(self.wheel) as archive:
             members = [member for member in archive.infolist() if not member.filename.endswith("/")]
             self._vet(members)
-            for folder in {os.path.dirname(self._place_of(member.filename)) for member in members}:
+            self.places = {member.filename: self._place_of(member.filename) for member in members}
+            for folder in set(map(os.path.dirname, self.places.values())):
                 os.makedirs(folder, exist_ok=True)
         # zlib releases the interpreter's lock, so large members unpack side by side.
         members.sort(key=lambda member: -member.file_size)
@@ -53,7 +56,7 @@ class UnpackedWheel:
         if len(members) > MOST_MEMBERS or size > LARGEST_UNPACKED:
             raise ValueError(f"it unpacks to more than {LARGEST_UNPACKED >> 30} GiB or {MOST_MEMBERS:,} files")
         if size > shutil.disk_usage(self._folder).free:
-            raise InputError(f"No room to unpack {self._wheel} ({size >> 20} MiB). Set TMPDIR to a larger disk.")
+            raise InputError(f"No room to unpack {self.wheel} ({size >> 20} MiB). Set TMPDIR to a larger disk.")
         for member in members:
             if {"", ".."} & set(member.filename.replace("\\", "/").split("/")):
                 raise ValueError(f"the path {member.filename!r} leads out of it")
@@ -64,7 +67,7 @@ class UnpackedWheel:
                 raise ValueError(f"{member.filename!r} is neither stored nor deflated")
 
     def _extract(self, members: list[zipfile.ZipInfo]) -> None:
-        with zipfile.ZipFile(self._wheel) as archive:
+        with zipfile.ZipFile(self.wheel) as archive:
             for member in members:
                 # Always a new, plain file, as pip makes it: no symlink to write through, no member written twice.
                 # zipfile reads no more than the declared size.
@@ -75,7 +78,7 @@ class UnpackedWheel:
         """Write the wheel again, with the `changed` files as they now are. Order, times and modes stay."""
         from fixers.repairs.record import record_with
 
-        with zipfile.ZipFile(self._wheel) as old, zipfile.ZipFile(destination, "w") as new:
+        with zipfile.ZipFile(self.wheel) as old, zipfile.ZipFile(destination, "w") as new:
             replaced = {name: self._place_of(name) for name in old.namelist() if self._place_of(name) in changed}
             for member in old.infolist():
                 place = self._place_of(member.filename)

@@ -1,12 +1,12 @@
 """`repair_wheel`."""
 
-import fnmatch
 import os
 import re
 import shutil
 import zipfile
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory, mkdtemp
 
 from fixers import arguments
@@ -18,12 +18,16 @@ from fixers.fixing import mend
 from fixers.formats.image import Format
 from fixers.install.layout import existing_path
 from fixers.install.scene import Conditions, Scene
-from fixers.loaders.filesystem import is_within
-from fixers.reports import Report, WheelResult
-from fixers.wheels.archive import unpacked
+from fixers.reports import Finding, Repair, Report, WheelResult
+from fixers.wheels import schemes
+from fixers.wheels.archive import UnpackedWheel, unpacked
+from fixers.wheels.links import is_excluded, links_of
+from fixers.wheels.shelf import fill_shelf
+from fixers.wheels.tags import drop_manylinux_tags, platform_tag_of, without_manylinux
 from fixers.wheels.vendoring import require_tool, vendor
 
 _WHEEL_NAME = re.compile(r"[\w.]+-[\w.!+]+(-\d[\w.]*)?(-[\w.]+){3}\.whl")
+_SEARCH_VARIABLES = {"elf": "LD_LIBRARY_PATH", "macho": "DYLD_FALLBACK_LIBRARY_PATH"}
 
 
 def repair_wheel(
@@ -50,38 +54,145 @@ def repair_wheel(
     if os.path.exists(output) and not os.path.isdir(output):
         raise InputError(f"{os.fspath(output)} is a file. Give a folder to write the wheel to.")
 
-    with unpacked(source) as contents, TemporaryDirectory(prefix="rigbench-") as scratch:
-        scene = Scene(contents.layout, conditions)
-        file_format = _format_of(scene, platform_tag)
-        fixed, changed = mend(scene, kinds)
-        scene = Scene(contents.layout, conditions)
-        faults = _without_excluded(find_faults(scene), patterns)
-        left = report_on(scene, [fault for fault in faults if not _outside_folder(scene, fault)])
-        result = WheelResult(wheel=None, repairs=fixed.repairs, refusals=fixed.refusals, vendored=(), remaining=left)
-        if not left.ok:
-            return result
+    with ExitStack() as stack:
+        scratch = os.path.realpath(stack.enter_context(TemporaryDirectory(prefix="rigbench-")))
+        result = _Job(conditions, kinds, patterns, platform_tag, scratch, stack).run(source)
+        written = result.wheel and _deliver(result.wheel, os.path.realpath(output), source)
+        return replace(result, wheel=written, remaining=replace(result.remaining, path=written or source))
 
-        made = source
-        if file_format:
-            mended = f"{scratch}/{_without_manylinux(os.path.basename(source))}"
-            contents.pack(mended, [*changed, *_drop_manylinux_tags(scene)])
-            # A library that is absent and no error is optional, or comes with a required package.
-            absent = {os.path.basename(fault.library) for fault in faults if fault.is_miss and not fault.reach}
-            made = vendor(
-                mended,
-                mkdtemp(dir=scratch),
-                file_format,
-                folders=dict.fromkeys(filter(None, (_outside_folder(scene, fault) for fault in faults))),
-                excluded=[*patterns, *sorted(absent)],
-                platform_tag=platform_tag,
-                env=conditions.env,
-            )
-        remaining = _judged_elsewhere(made, patterns)
+
+@dataclass(frozen=True)
+class _Job:
+    """One repair. Every wheel that it makes or unpacks is gone when `stack` closes."""
+
+    conditions: Conditions
+    allow: frozenset[str]
+    excluded: list[str]
+    platform_tag: str | None
+    scratch: str
+    stack: ExitStack
+
+    def run(self, source: str) -> WheelResult:
+        contents = self._unpack(source)
+        scene = Scene(contents.layout, self.conditions)
+        if not scene.promised and platform_tag_of(source) != "any":
+            return _unchanged(source, Report(path=source, files_checked=0, warnings=(_not_judged(source),)))
+        if not scene.inventory.natives:
+            return _unchanged(source, report_on(scene, self._faults(scene)))
+        file_format = _format_of(scene, self.platform_tag)
+
+        plan = schemes.before_vendoring(contents, scene, links_of(scene, self.excluded))
+        moves = [
+            Repair(kind="missing-rpath", file=old, change="move it beside its libraries, and leave a launcher in bin/")
+            for old, new in plan.moved.items()
+            if new.partition("/")[0].endswith(".scripts")
+        ]
+        contents = self._unpack(self._rearranged(source, plan)) if plan.moved else contents
+        result = self._vendored(contents, file_format)
+        if result.wheel:
+            result = self._finished(result.wheel, result)
+        return replace(result, repairs=(*moves, *result.repairs))
+
+    def _vendored(self, contents: UnpackedWheel, file_format: Format) -> WheelResult:
+        """Mend the paths between the wheel's own files, and have a tool bring in the rest."""
+        scene, shelf = Scene(contents.layout, self.conditions), mkdtemp(dir=self.scratch)
+        links = links_of(scene, self.excluded)
+        renamed = fill_shelf(scene, links, shelf)
+        variable, env = _SEARCH_VARIABLES[file_format], self.conditions.env
+        searched = ":".join(filter(None, [shelf, env.get(variable)]))
+        with_shelf = replace(self.conditions, env={**env, variable: searched}, search=())
+
+        fixed, changed = mend(Scene(contents.layout, with_shelf), self.allow)
+        scene = Scene(contents.layout, with_shelf)
+        faults = self._faults(scene)
+        # What an outside library needs from the wheel is mended once both are inside.
+        left = report_on(scene, [fault for fault in faults if scene.is_judged(fault.file) or not fault.reach])
+        if not left.ok:
+            left = replace(left, errors=_without(shelf, left.errors), warnings=_without(shelf, left.warnings))
+            return WheelResult(wheel=None, repairs=fixed.repairs, refusals=fixed.refusals, vendored=(), remaining=left)
+
+        mended = self._new_path(without_manylinux(os.path.basename(contents.wheel)))
+        contents.pack(mended, [*renamed, *changed, *drop_manylinux_tags(scene)])
+        # A library that is absent and no error is optional, or comes with a required package.
+        absent = {os.path.basename(fault.library) for fault in faults if fault.is_miss}
+        disguise = schemes.as_installed(contents, links)
+        made = vendor(
+            self._rearranged(mended, disguise),
+            mkdtemp(dir=self.scratch),
+            file_format,
+            shelf=shelf,
+            excluded=[*self.excluded, *sorted(absent)],
+            platform_tag=self.platform_tag,
+            env=env,
+        )
+        made = self._rearranged(made, disguise.reversed())
+        added = tuple(sorted(name for name in _files_in(made) - _files_in(mended) if ".dist-info/" not in name))
+        return WheelResult(wheel=made, repairs=fixed.repairs, refusals=(), vendored=added, remaining=left)
+
+    def _finished(self, made: str, result: WheelResult) -> WheelResult:
+        """Mend what the tool got wrong, and check without the variables and folders that helped to make it."""
+        elsewhere = Conditions(env={})
+        contents = self._unpack(made)
+        links = links_of(Scene(contents.layout, elsewhere), self.excluded)
+        plan = schemes.after_vendoring(contents, links, list(result.vendored))
+        contents = self._unpack(self._rearranged(contents.wheel, plan)) if plan.moved else contents
+
+        fixed, changed = mend(Scene(contents.layout, replace(elsewhere, each_alone=True)), self.allow)
+        scene = Scene(contents.layout, elsewhere)
+        unportable = schemes.paths_for_one_python(contents, links_of(scene, self.excluded))
+        remaining = report_on(scene, [*self._faults(scene), *unportable])
+        result = replace(result, repairs=tuple(dict.fromkeys([*result.repairs, *fixed.repairs])), remaining=remaining)
         if not remaining.ok:
-            return replace(result, remaining=replace(remaining, path=source))
-        written = _deliver(made, os.path.realpath(output), source)
-        added = tuple(sorted(name for name in _files_in(made) - _files_in(source) if ".dist-info/" not in name))
-        return replace(result, wheel=written, refusals=(), vendored=added, remaining=replace(remaining, path=written))
+            return replace(result, wheel=None, refusals=fixed.refusals, vendored=())
+        finished = contents.wheel
+        if changed:
+            finished = self._new_path(os.path.basename(made))
+            contents.pack(finished, changed)
+        return replace(result, wheel=finished, vendored=tuple(plan.moved.get(name, name) for name in result.vendored))
+
+    def _unpack(self, wheel: str) -> UnpackedWheel:
+        return self.stack.enter_context(unpacked(wheel))
+
+    def _new_path(self, name: str) -> str:
+        return f"{mkdtemp(dir=self.scratch)}/{name}"
+
+    def _rearranged(self, wheel: str, plan: schemes.Rearrangement) -> str:
+        if not plan.moved:
+            return wheel
+        new = self._new_path(os.path.basename(wheel))
+        schemes.write_rearranged(wheel, plan, new)
+        return new
+
+    def _faults(self, scene: Scene) -> list[Fault]:
+        return [
+            fault
+            for fault in find_faults(scene)
+            if not (fault.tried and is_excluded(os.path.basename(fault.library), self.excluded))
+        ]
+
+
+def _unchanged(source: str, report: Report) -> WheelResult:
+    return WheelResult(wheel=source if report.ok else None, repairs=(), refusals=(), vendored=(), remaining=report)
+
+
+def _not_judged(wheel: str) -> Finding:
+    tag = platform_tag_of(wheel)
+    is_windows = tag.startswith("win")
+    return Finding(
+        kind="not-judged",
+        severity="warning",
+        message=f"The wheel is for {'Windows' if is_windows else tag}, which the fixers don't cover. It was neither "
+        "checked nor made self-contained.",
+        remedy="delvewheel repairs Windows wheels." if is_windows else "Test it on the system that it is for.",
+    )
+
+
+def _without(shelf: str, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+    """The shelf is no place that the user knows."""
+    return tuple(
+        replace(finding, tried=tuple(place for place in finding.tried if not place.startswith(shelf)))
+        for finding in findings
+    )
 
 
 def _wheel_at(path: StrPath) -> str:
@@ -91,10 +202,7 @@ def _wheel_at(path: StrPath) -> str:
     return source
 
 
-def _format_of(scene: Scene, platform_tag: str | None) -> Format | None:
-    """None for a wheel without native files, which needs no work."""
-    if not scene.inventory.natives:
-        return None
+def _format_of(scene: Scene, platform_tag: str | None) -> Format:
     if not scene.promised:
         raise InputError(f"{scene.layout.unpacked_from} has native files, and no tag for Linux or macOS. Give it one.")
     file_format = scene.platforms[0][0]
@@ -104,43 +212,6 @@ def _format_of(scene: Scene, platform_tag: str | None) -> Format | None:
         )
     require_tool(file_format)
     return file_format
-
-
-def _outside_folder(scene: Scene, fault: Fault) -> str | None:
-    """A library that lies outside the wheel is left to the vendoring tool, which only has to be told where."""
-    copy = fault.reach and fault.reach.copy
-    return os.path.dirname(copy) if copy and not is_within(copy, scene.layout.home) else None
-
-
-def _without_manylinux(text: str) -> str:
-    return re.sub(r"-(\w+\.)*manylinux(\d+|_\d+_\d+)_(\w+)(\.(?!whl)\w+)*(?=\.whl$|\s*$)", r"-linux_\3", text)
-
-
-def _drop_manylinux_tags(scene: Scene) -> list[str]:
-    """auditwheel keeps the tags that it finds, even if what it vendors makes them untrue. Returns the changed files."""
-    files = [path for folder in scene.inventory.metadata if os.path.isfile(path := f"{folder}/WHEEL")]
-    for path in files:
-        with open(path, "r+", encoding="utf-8", errors="surrogateescape") as file:
-            lines = dict.fromkeys(_without_manylinux(line) if line.startswith("Tag:") else line for line in file)
-            file.seek(0)
-            file.writelines(lines)
-            file.truncate()
-    return files
-
-
-def _without_excluded(faults: list[Fault], patterns: list[str]) -> list[Fault]:
-    return [
-        fault
-        for fault in faults
-        if not (fault.tried and any(fnmatch.fnmatchcase(os.path.basename(fault.library), each) for each in patterns))
-    ]
-
-
-def _judged_elsewhere(wheel: str, patterns: list[str]) -> Report:
-    """Check the result without the variables and folders that helped to make it."""
-    with unpacked(wheel) as contents:
-        scene = Scene(contents.layout, Conditions(env={}))
-        return report_on(scene, _without_excluded(find_faults(scene), patterns))
 
 
 def _files_in(wheel: str) -> set[str]:

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from fixers.errors import InputError, MissingToolError
 from fixers.formats.image import Format
 from fixers.repairs.programs import patchelf, run_program
+from fixers.wheels.links import PYTHON_LIBRARIES
 
 
 def require_tool(file_format: Format) -> None:
@@ -26,12 +27,12 @@ def vendor(
     output: str,
     file_format: Format,
     *,
-    folders: Iterable[str],
+    shelf: str,
     excluded: Iterable[str],
     platform_tag: str | None,
     env: Mapping[str, str],
 ) -> str:
-    """Returns the new wheel's path. `output` is an empty folder."""
+    """Returns the new wheel's path. `output` is an empty folder, and `shelf` holds the libraries to vendor."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("LD_", "DYLD_"))} | dict(env)
 
     def extend(variable: str, entries: Iterable[str]) -> None:
@@ -40,7 +41,7 @@ def vendor(
 
     if file_format == "elf":
         extend("PATH", [os.path.dirname(patchelf())])
-        extend("AUDITWHEEL_LD_LIBRARY_PATH", folders)
+        extend("AUDITWHEEL_LD_LIBRARY_PATH", [shelf])
         options = [f"--exclude={pattern}" for pattern in excluded] + (
             [f"--plat={platform_tag}"] if platform_tag else []
         )
@@ -48,9 +49,9 @@ def vendor(
             "auditwheel", [sys.executable, "-Pm", "auditwheel", "repair", *options, "-w", output, wheel], variables
         )
     else:
-        extend("DYLD_FALLBACK_LIBRARY_PATH", folders)
+        extend("DYLD_FALLBACK_LIBRARY_PATH", [shelf])
         extend("PYTHONPATH", [os.path.dirname(os.path.dirname(os.path.dirname(__file__)))])
         driver = [sys.executable, "-Pm", "fixers.wheels.delocate_driver"]
-        run_program("delocate", [*driver, wheel, output, *excluded], variables)
+        run_program("delocate", [*driver, wheel, output, *excluded, *PYTHON_LIBRARIES], variables)
     [name] = os.listdir(output)
     return os.path.join(output, name)
