@@ -30,10 +30,14 @@ _INSTALLED_AS = {
 _LONGEST_TRACEBACK = 20_000
 
 
+def installed_as(import_name: str) -> str:
+    return _INSTALLED_AS.get(import_name, import_name)
+
+
 def package_of(path: str) -> str:
     """The name to install the file's package by. Empty if the path doesn't tell."""
     names = _IN_SITE.findall(path)
-    return _INSTALLED_AS.get(names[-1], names[-1]) if names else ""
+    return installed_as(names[-1]) if names else ""
 
 
 def package_near(text: str, at: int) -> str:
@@ -43,5 +47,5 @@ def package_near(text: str, at: int) -> str:
         for part in (before, after):
             names = [match[match.lastindex] for match in pattern.finditer(part) if match.lastindex]
             if suspects := [name for name in names if name not in _BYSTANDERS]:
-                return _INSTALLED_AS.get(suspects[-1], suspects[-1])
+                return installed_as(suspects[-1])
     return ""

@@ -5,11 +5,12 @@ import re
 from itertools import pairwise
 
 _COLOUR = re.compile(r"(?:\x1b|\\u001b|\\x1b|\\033)\[[\d;]*[mK]")
-_ESCAPED_BREAK = re.compile(r"\\+[nrt]")
-_ESCAPED_QUOTE = re.compile(r"\\+(?=['\"])")
+_ESCAPED_BREAK = re.compile(r"\\{1,8}[nrt]")
+_ESCAPED_QUOTE = re.compile(r"\\{1,8}(?=['\"])")
 # The end of one string and the start of the next, in a notebook's list of lines.
 _BETWEEN_STRINGS = re.compile(r"\n\",\s+\"")
 _PLAIN = str.maketrans(dict.fromkeys('"`\u2018\u2019\u201c\u201d', "'") | dict.fromkeys("\ufeff\u200b", None))
+_PLAIN |= dict.fromkeys(range(0x2500, 0x2580), " ")  # the lines of a frame
 _LEVEL = r"(?:DEBUG|INFO|WARN(?:ING)?|ERROR|CRITICAL|FATAL)"
 _PREFIXES = (
     r"\d{2,4}[-/.]\d\d[-/.]\d\d[T ]\d\d:\d\d:[\d.,]+(?:Z|[+-][\d:]+)?:?",  # a time stamp
@@ -21,10 +22,10 @@ _PREFIXES = (
     r"#\d+ \d+\.\d+",  # docker build
     r"[\w.-]+ +\|",  # docker compose
     r"(?:E|>+|\||remote:)(?= )",  # pytest, a quotation, git
-    r"[\u2500-\u257f]+",  # a frame
 )
 _PREFIX = re.compile(rf"(?: *(?:{'|'.join(_PREFIXES)})){{1,8}} ?")
-_FRAME_END = re.compile(r"[\u2500-\u257f]$")
+# No line of prose or of a log starts like the rest of a file's name or of a symbol.
+_END_OF_A_NAME = re.compile(r"[\w./+-]*\.(?:so|dylib)\b|(?![A-Z][a-z]+$)[\w/]+(?:, version |$)")
 _NARROWEST_TERMINAL = 40
 _USUAL_WIDTHS = (80, 100, 120, 132, 160)
 
@@ -49,17 +50,18 @@ class Paste:
     @property
     def looks_cut(self) -> bool:
         """Every text has a longest line. It takes more than that to show a terminal's edge."""
+        followers = [other for one, other in pairwise(self._lines) if len(one) == self._width and one != other]
         return self._width in _USUAL_WIDTHS or any(
-            len(one) == len(other) == self._width and one != other for one, other in pairwise(self._lines)
+            len(other) == self._width or _END_OF_A_NAME.match(other) for other in followers
         )
 
 
 def _one_line(lines: list[str]) -> str:
     text = _ESCAPED_QUOTE.sub("", _ESCAPED_BREAK.sub("\n", "\n".join(lines)))
-    bare = map(_without_margins, _BETWEEN_STRINGS.sub("\n", text).translate(_PLAIN).splitlines())
+    bare = map(_without_prefix, _BETWEEN_STRINGS.sub("\n", text).translate(_PLAIN).splitlines())
     return " ".join(" ".join(bare).split())
 
 
-def _without_margins(line: str) -> str:
+def _without_prefix(line: str) -> str:
     prefix = _PREFIX.match(line)
-    return _FRAME_END.sub("", line[prefix.end() if prefix else 0 :].rstrip())
+    return line[prefix.end() :] if prefix else line

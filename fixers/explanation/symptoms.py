@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fixers.diagnosis.cuda_libraries import cuda_releases
 from fixers.diagnosis.known_libraries import is_known
 from fixers.explanation.knowledge import Entry, System, entries
-from fixers.explanation.packages import package_near, package_of
+from fixers.explanation.packages import installed_as, package_near, package_of
 from fixers.explanation.pasted import Paste
 from fixers.formats.image import Format
 
@@ -118,7 +118,7 @@ def _matches(entry: Entry, text: str) -> Iterator[Symptom]:
                 context = text[max(0, match.start() - _CONTEXT) : match.end() + _CONTEXT]
                 file = fields.get("user") or fields["library"]
                 package = package_of(file) or ("" if "/" in file else package_near(text, match.start()))
-                fields.setdefault("package", package)
+                fields["package"] = installed_as(fields["package"]) if "package" in fields else package
                 yield _refined(Symptom((entry,), entry.system or _system_of(context), **fields), context)
 
 

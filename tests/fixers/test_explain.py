@@ -184,7 +184,15 @@ def test_the_command_tells_whether_the_install_still_has_the_fault(tmp_path, cli
 
 @pytest.mark.parametrize(
     "text",
-    ["", "ZeroDivisionError: division by zero", "a" * 10**6, "/a b" * 10**5, "'/x' (" * 10**5, "A_1" * 10**5],
+    [
+        "",
+        "ZeroDivisionError: division by zero",
+        "a" * 10**6,
+        "/a b" * 10**5,
+        "'/x' (" * 10**5,
+        "A_1" * 10**5,
+        "\\" * 10**6,
+    ],
     ids=len,
 )
 def test_other_text_is_refused_and_cannot_hang_it(text):

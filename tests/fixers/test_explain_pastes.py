@@ -18,9 +18,11 @@ ERRORS = {
     "  Reason: tried: '/opt/homebrew/opt/libomp/lib/libomp.dylib' (no such file)",
     "arch": f"ImportError: dlopen({CORE}, 0x0002): tried: '{CORE}' (mach-o file, but is an incompatible architecture "
     "(have 'x86_64', need 'arm64'))",
-    "glibc": f"ImportError: /lib/x86_64-linux-gnu/libstdc++.so.6: version `GLIBCXX_3.4.32' not found (required by {LINUX_CORE})",
+    "glibc": "ImportError: /lib/x86_64-linux-gnu/libstdc++.so.6: version `GLIBCXX_3.4.32' not found "
+    f"(required by {LINUX_CORE})",
     "missing": "ImportError: libcudart.so.11.0: cannot open shared object file: No such file or directory",
-    "musl": f"ImportError: Error loading shared library libgomp.so.1: No such file or directory (needed by {LINUX_CORE})",
+    "musl": "ImportError: Error loading shared library libgomp.so.1: No such file or directory "
+    f"(needed by {LINUX_CORE})",
     "torch": f"ImportError: {LINUX_CORE}: undefined symbol: _ZN3c104cuda14ExchangeDeviceEa",
 }
 
@@ -57,6 +59,7 @@ PASTES = {
     "narrow": lambda text: between_words(text, 30),
     "terminal": at_the_edge,
     "wide terminal": lambda text: at_the_edge(text, 100),
+    "odd terminal": lambda text: at_the_edge(text, 107),
     "crlf": lambda text: between_words(text).replace("\n", "\r\n"),
     "logging": prefixed("2031-02-03 04:05:06,789 - app.models - ERROR - "),
     "default logging": prefixed("ERROR:root:"),
