@@ -12,7 +12,7 @@ from fixers.explanation.symptoms import guesses_in, symptoms_in
 from fixers.install.scene import Scene
 from fixers.reports import Explanation, Finding
 
-LONGEST_TEXT = 8 << 20
+LONGEST_TEXT = 2 << 20
 
 
 def explain(

@@ -50,7 +50,11 @@ class Paste:
     @property
     def looks_cut(self) -> bool:
         """Every text has a longest line. It takes more than that to show a terminal's edge."""
-        followers = [other for one, other in pairwise(self._lines) if len(one) == self._width and one != other]
+        followers = [
+            other
+            for one, other in pairwise(self._lines)
+            if len(one) == self._width and one != other and not one.endswith(":")
+        ]
         return self._width in _USUAL_WIDTHS or any(
             len(other) == self._width or _END_OF_A_NAME.match(other) for other in followers
         )

@@ -98,7 +98,7 @@ def test_the_longest_line_is_not_taken_for_a_terminals_edge():
 def test_a_text_past_the_limit_is_refused_at_once(cli):
     started = time.monotonic()
     done = cli("explain", "-", stdin=ERRORS["missing"] + " " * LONGEST_TEXT)
-    assert (done.returncode, "longer than 8 MiB" in done.words) == (2, True)
+    assert (done.returncode, "longer than 2 MiB" in done.words) == (2, True)
     assert time.monotonic() - started < 10
 
 
