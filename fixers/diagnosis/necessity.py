@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from fixers.install.import_order import Route
 from fixers.install.inventory import has_library_name, is_tagged_extension, module_name
 from fixers.install.layout import is_environment
 from fixers.install.scene import Scene
-from fixers.install.sources import OPENS_LIBRARIES, stem_of
+from fixers.install.sources import stem_of
 from fixers.install.uses import When
 
 _A_TEST = re.compile(r"(^|/)(tests?/|_?test_[^/]*$|[^/]*([a-z]Test|_tests?)(\.[^/]*)?$)")
@@ -98,19 +98,26 @@ class Necessity:
         is_only_libraries = self._layout.unpacked_from and not self._scene.sources.packages_with_extensions
         return bool(is_only_libraries) or self._is_a_plain_folder(library)
 
+    def _may_open(self, path: str) -> list[str]:
+        """The sources that seem to name a library or a program."""
+        sources, around = self._scene.sources, self._sources_around(path)
+        if has_library_name(path) and not any(map(sources.opens_libraries, around)):
+            return []
+        return [
+            each for each in sources.naming(stem_of(path).removeprefix("lib"), around) if sources.may_name(each, path)
+        ]
+
     def _openers(self, path: str) -> Iterator[tuple[str, When]]:
-        """The sources that name a library or a program, and when."""
-        sources = self._scene.sources
-        around = self._sources_around(path)
-        if has_library_name(path) and not any(OPENS_LIBRARIES.search(sources.code_of(source)) for source in around):
-            return
-        named = False
-        for source in sources.naming(stem_of(path).removeprefix("lib"), around):
-            if sources.may_name(source, path) and (when := sources.when_named(source, path)):
-                named = True
+        """The sources that do, and when."""
+        sources, is_named = self._scene.sources, False
+        for source in self._may_open(path):
+            if when := sources.when_named(source, path):
+                is_named = True
                 yield source, when
-        if not named and sources.is_only_library(path):
-            yield from ((source, When.PERHAPS) for source in around if OPENS_LIBRARIES.search(sources.code_of(source)))
+        if not is_named and sources.is_only_library(path):
+            yield from (
+                (source, When.PERHAPS) for source in self._sources_around(path) if sources.opens_libraries(source)
+            )
 
     def _sources_around(self, path: str) -> list[str]:
         return self._scene.sources.around(path)
@@ -122,24 +129,21 @@ class Necessity:
         return any(when >= least and self._is_imported(source) for source, when in self._openers(library))
 
     def _is_imported(self, file: str) -> bool:
-        if file not in self._needed:
-            self._needed[file] = self._leads_back(file, self._is_imported_by_users)
-        return self._needed[file]
-
-    def _leads_back(self, file: str, is_a_start: Callable[[str], bool]) -> bool:
-        """Whether a chain of imports that nothing guards leads from such a start to `file`."""
+        """Whether a chain of imports that nothing guards leads to `file` from something that a user imports."""
+        if file in self._needed:
+            return self._needed[file]
         stack, seen = [file], {file}
-        while stack:
+        is_needed = self._is_imported_by_users(file)
+        while stack and not is_needed:
             current = stack.pop()
-            if self._needed.get(current) or is_a_start(current):
-                return True
-            for user in sorted(self._importers(current), key=lambda user: -user.count("/")):
-                if user not in seen and self._depends_on(user, current):
+            for user in self._importers(current):
+                if user not in seen and self._needed.get(user, True) and self._depends_on(user, current):
                     seen.add(user)
                     stack.append(user)
-                    if self._needed.get(user) or is_a_start(user):
-                        return True
-        return False
+                    if is_needed := user in self._needed or self._is_imported_by_users(user):
+                        break
+        self._needed.update(dict.fromkeys([file] if is_needed else seen, is_needed))
+        return is_needed
 
     def _importers(self, file: str) -> list[str]:
         return self._scene.sources.users_of(file)
@@ -178,12 +182,13 @@ class NecessityToOneImport(Necessity):
     def __init__(self, scene: Scene, module: str) -> None:
         super().__init__(scene)
         self._module = module
-        self._starts = scene.sources.files_imported_as(module)
-        if not self._starts:
+        starts = scene.sources.files_imported_as(module)
+        if starts is None:
             raise InputError(
                 f"There is no module {module} in {scene.layout.home}. Give the name as `import` takes it, and the "
                 "environment that it is installed in."
             )
+        self._starts = starts
         self.route: Route = scene.import_order.on_running(*self._starts)
 
     @cached_property
@@ -192,7 +197,7 @@ class NecessityToOneImport(Necessity):
         users: dict[str, list[str]] = {start: [] for start in self._starts}
         waiting, package_of = list(users), self._layout.package_of
         for source in waiting:
-            for file, is_on_import in self._scene.sources.steps_of(source):
+            for file, is_on_import, _ in self._scene.sources.steps_of(source):
                 if is_on_import or package_of(file) == package_of(source):
                     waiting += [] if file in users else [file]
                     users.setdefault(file, []).append(source)
@@ -206,11 +211,15 @@ class NecessityToOneImport(Necessity):
         owners = {owner for start in self._starts for owner in self._scene.distributions.owners(start)}
         tops.update(top for owner in owners for top in owner.tops)
         libraries = (path for path in (*inventory.natives, *inventory.links) if has_library_name(path))
-        named = (path for path in libraries if self._layout.package_of(path) in tops and any(self._openers(path)))
+        near = (path for path in libraries if self._layout.package_of(path) in tops and not is_tagged_extension(path))
+        named = (path for path in near if self._may_open(path) or self._scene.sources.is_only_library(path))
         return {*(file for file in self._users if not file.endswith(".py")), *named}
 
     def is_worth_a_warning(self, entry: str) -> bool:
-        return entry in self.route.natives or entry in self.route.sources
+        """So it is if the import runs or loads the file, if only as an attempt."""
+        if entry not in self.route.natives and entry not in self.route.sources:
+            return False
+        return self._is_imported(entry) or any(map(self._is_imported, self._importers(entry)))
 
     def _find_excuse(self, path: str) -> Excuse | None:
         if self._is_program(path) and not path.endswith(".py"):

@@ -22,7 +22,7 @@ _IMPORT = re.compile(
 )
 _IMPORT_CALL = re.compile(r"import(?:_module|__)\(\s*[\"'](\.*)([\w.]+)[\"']")
 _NOT_RUN_ON_IMPORT = re.compile(r"(async )?def |class |\)|if (\w+\.)?_?TYPE_CHECKING|if __name__")
-OPENS_LIBRARIES = re.compile(r"CDLL|LoadLibrary|load_lib|dlopen")
+_OPENERS = ("CDLL", "LoadLibrary", "load_lib", "dlopen")
 _QUOTED_STEM = re.compile(r"[\"'/]([\w+-]+)(?:\.(?:so|dylib|\d|%s|\{)[\w.*]*)?(?=[\"'{}])")
 _NO_PART_OF_A_PACKAGE = {"tests", "test", "__pycache__", "include"}
 
@@ -30,6 +30,7 @@ _NO_PART_OF_A_PACKAGE = {"tests", "test", "__pycache__", "include"}
 class Step(NamedTuple):
     file: str
     is_on_import: bool  # as far as indentation tells
+    is_certain: bool = False  # a statement that isn't indented at all
 
 
 def stem_of(path: str) -> str:
@@ -41,7 +42,7 @@ class Sources:
     def __init__(self, layout: Layout, natives: list[str], siblings: Callable[[str], list[str]]) -> None:
         """Of several builds of a module, the last in `natives` counts. `siblings` gives what came with a file."""
         self._layout, self._siblings = layout, siblings
-        self._sites = layout.import_path
+        self._natives, self._sites = natives, layout.import_path
         self._extensions: dict[str, str] = {}  # path without suffix -> path
         self._libraries: dict[str | None, dict[str, str]] = {}  # package -> stem -> path
         self.packages_with_extensions = set()
@@ -57,6 +58,8 @@ class Sources:
         self._code: dict[str, str] = {}
         self._steps: dict[str, list[Step]] = {}
         self._uses: dict[str, Uses] = {}
+        self._opening: dict[str, bool] = {}
+        self._around: dict[tuple[str, ...], list[str]] = {}
         self._members: dict[str, list[str]] = {}
 
     def code_of(self, source: str) -> str:
@@ -65,6 +68,11 @@ class Sources:
             text = _COMMENT.sub("", _LONG_STRING.sub('""', text_of(source)))
             self._code[source] = "\n" + text.replace("\\\n", " ")
         return self._code[source]
+
+    def opens_libraries(self, source: str) -> bool:
+        if source not in self._opening:
+            self._opening[source] = any(word in self.code_of(source) for word in _OPENERS)
+        return self._opening[source]
 
     def uses_of(self, source: str) -> "Uses":
         from fixers.install.uses import Uses
@@ -84,8 +92,10 @@ class Sources:
 
     def around(self, path: str) -> list[str]:
         """The sources that came with the file: those of its package, and of the rest of its distribution."""
-        tops = dict.fromkeys(filter(None, [self._layout.package_of(path), *self._siblings(path)]))
-        return [source for top in tops for source in self.members_of(top)]
+        tops = tuple(dict.fromkeys(filter(None, [self._layout.package_of(path), *self._siblings(path)])))
+        if tops not in self._around:
+            self._around[tops] = [source for top in tops for source in self.members_of(top)]
+        return self._around[tops]
 
     def naming(self, word: str, sources: list[str]) -> list[str]:
         return [source for source in sources if word in self.code_of(source)]
@@ -129,15 +139,17 @@ class Sources:
                 return [inner] if inner and files == [source] else files
         return []
 
-    def files_imported_as(self, name: str) -> list[str]:
+    def files_imported_as(self, name: str) -> list[str] | None:
         """The files that a user's `import name` runs. None if there is no such module."""
         parts = name.split(".")
         standard = [os.path.dirname(site) for site in self._layout.sites if site != self._layout.home]
         for base in (*self._sites, *standard, *(f"{folder}/lib-dynload" for folder in standard)):
             modules = ["/".join([base, *parts[: depth + 1]]) for depth in range(len(parts))]
-            if self.file_of(modules[-1]):
-                return [file for module in modules if (file := self.file_of(module))]
-        return []
+            # A package may have several builds of a module, such as x.mpich.so, and choose with a finder of its own.
+            builds = [path for path in self._natives if path.startswith(f"{modules[-1]}.") and not module_name(path)]
+            if self.file_of(modules[-1]) or builds or os.path.isdir(modules[-1]):
+                return [*filter(None, map(self.file_of, modules)), *([] if self.file_of(modules[-1]) else builds)]
+        return None
 
     def is_only_library(self, path: str) -> bool:
         """A package that exists to carry one library needs no name for it."""
@@ -148,7 +160,8 @@ class Sources:
         """The files that `source` imports or opens, in order."""
         if source not in self._steps:
             text = self.code_of(source) if source.endswith(".py") else ""
-            steps = sorted([*self._imports(source, text), *self._opened(source, text)], key=lambda step: step[0])
+            found = [*self._imports(source, text), *self._opened(source, text)] if text else []
+            steps = sorted(found, key=lambda step: step[0])
             self._steps[source] = [step for _, step in steps]
         return self._steps[source]
 
@@ -158,7 +171,7 @@ class Sources:
             is_on_import = not indent or _runs_on_import(text, match.start())
             for item in filter(str.strip, (plain or in_brackets or in_line or "").split(",")):
                 for file in self.files_run(source, len(dots or ""), f"{parent or ''}.{item.split()[0]}"):
-                    yield match.start(), Step(file, is_on_import)
+                    yield match.start(), Step(file, is_on_import, not indent and match[0].startswith("\n"))
         for match in _IMPORT_CALL.finditer(text):
             for file in self.files_run(source, len(match[1]), match[2]):
                 yield match.start(), Step(file, _runs_on_import(text, match.start()))
@@ -166,19 +179,21 @@ class Sources:
     def _opened(self, source: str, text: str) -> Iterator[tuple[int, Step]]:
         package = self._layout.package_of(source)
         libraries = self._libraries.get(package)
-        if not libraries or not (call := OPENS_LIBRARIES.search(text)):
+        if not libraries or not self.opens_libraries(source):
             return
         named = [(match.start(), libraries[match[1]]) for match in _QUOTED_STEM.finditer(text) if match[1] in libraries]
         if not named and self.is_only_library(only := next(iter(libraries.values()))):
-            named = [(call.start(), only)]
+            named = [(min(text.find(word) for word in _OPENERS if word in text), only)]
         yield from ((at, Step(library, True)) for at, library in named)
 
     def when_imported(self, source: str, file: str) -> "When | None":
         from fixers.install.uses import When, surest
 
+        steps = [step for step in self.steps_of(source) if step.file == file]
+        if any(step.is_certain for step in steps):
+            return When.AT_ONCE
         uses = self.uses_of(source)
         if not uses.is_understood:
-            steps = [step for step in self.steps_of(source) if step.file == file]
             return surest(When.PERHAPS if step.is_on_import else When.LATER for step in steps)
         return surest(
             when for each, times in uses.imports.items() if file in self.files_run(source, *each) for when in times
@@ -197,7 +212,7 @@ class Sources:
 
         stem = stem_of(file)
         spelling = re.compile(rf"(^|/|\w\.){re.escape(stem)}($|[.*-])")
-        short = stem.removeprefix("lib") if OPENS_LIBRARIES.search(self.code_of(source)) else stem
+        short = stem.removeprefix("lib") if self.opens_libraries(source) else stem
         strings = self.uses_of(source).strings.items()
         return surest(when for text, times in strings if text == short or spelling.search(text) for when in times)
 
