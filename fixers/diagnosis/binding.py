@@ -10,6 +10,7 @@ from fixers.install.scene import Scene
 from fixers.loaders.process import SYSTEM, Loaded, Loader, Process, Trace
 
 PYTHONS_OWN = re.compile(r"_?_?Py")
+_DYLDS_OWN = {"dyld_stub_binder"}
 # C++ names in a namespace other than the standard library's: no system library that we can't look into has those.
 _NO_SYSTEMS = re.compile(r"_?_Z(T[ISV])?NK?\d+(?!\d|__gnu|__cxxabi)")
 
@@ -53,7 +54,7 @@ class Binder:
                 if index != ANYWHERE:
                     found.append(Unbound(loaded, names, loaded.providers[index]))
                     continue
-                scope, is_whole = _closure(list(process.at_start) if is_start else trace.loaded[:1])
+                scope, is_whole = closure(list(process.at_start) if is_start else trace.loaded[:1])
                 scope += process.by_file.values() if loader.shares_all_symbols else ()
                 if names := self._without_those_of(names, scope):
                     may_wait = is_start and loader.binds_lazily
@@ -63,7 +64,7 @@ class Binder:
     def _ambient(self, loader: Loader, process: Process) -> _Ambient:
         if loader not in self._ambients:
             usual = [] if process.main else loader.usual_libraries()
-            images, is_whole = _closure([*process.at_start, *filter(None, usual)])
+            images, is_whole = closure([*process.at_start, *filter(None, usual)])
             names: set[str] = set().union(*(self.symbols(image).exports for image in images))
             is_whole = is_whole and all(usual) and all(self.symbols(image).is_readable for image in images)
             self._ambients[loader] = _Ambient(names, is_whole, not names.isdisjoint({"Py_IncRef", "_Py_IncRef"}))
@@ -95,10 +96,10 @@ class Binder:
                 if not ambient.shows_python:
                     ambient.names.update(filter(PYTHONS_OWN.match, imported))
                 names = frozenset(imported) - ambient.names
-                names = names and self._without_those_of(names, _closure([loaded])[0][1:])
+                names = names and self._without_those_of(names, closure([loaded])[0][1:])
             elif provider := loaded.providers[index]:
-                scope, is_whole = _closure([provider], reexports_only=True)
-                names = self._without_those_of(frozenset(imported if is_whole else ()), scope)
+                scope, is_whole = closure([provider], reexports_only=True)
+                names = self._without_those_of(frozenset(imported if is_whole else ()) - _DYLDS_OWN, scope)
             else:
                 continue
             if names:
@@ -130,7 +131,7 @@ class Binder:
         return [each for each in left if each.names]
 
 
-def _closure(roots: list[Loaded], *, reexports_only: bool = False) -> tuple[list[Loaded], bool]:
+def closure(roots: list[Loaded], *, reexports_only: bool = False) -> tuple[list[Loaded], bool]:
     """The images, with all that they link; and whether every one of those can be looked into."""
     images, is_whole = list(dict.fromkeys(roots)), True
     seen = set(images)

@@ -24,7 +24,8 @@ _ENDING = {"elf": b".so", "macho": b".dylib"}
 
 
 def _is_out_of_reach(loader: Loader, process: Process, caller: Loaded, name: str) -> bool:
-    if name in process.by_name or f"@rpath/{name}" in process.by_name:
+    loaded = process.by_name.get(name) or process.by_name.get(f"@rpath/{name}")
+    if loaded and not loaded.is_stand_in:
         return False
     return isinstance(loader.search(loader.places_by_name(process, caller, name), caller, Need(name)), Miss)
 

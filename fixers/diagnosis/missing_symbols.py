@@ -14,8 +14,8 @@ from fixers.loaders.process import SYSTEM, Loaded
 
 _TORCHS_LIBRARY = re.compile(r"lib(torch|c10)[._]")
 _TORCHS_NAME = re.compile(r"_?_Z\w*?(3c10|2at|5torch|6caffe2|8pybind11)|_?(aoti_)?torch_|_?THP")
+# How each C++ ABI spells std::string in a symbol.
 _NEW_STRINGS = re.compile(r"__cxx11|B5cxx11")
-# c10::Error's message, as the newer C++ ABI spells it. The older has Ss, or no tag.
 _OLD_STRINGS = re.compile(r"(?<![\d_a-z])[EKR]Ss")
 
 
@@ -111,8 +111,9 @@ def _for_another_torch(scene: Scene, fault: Fault, names: list[str], library: Lo
     what = "another torch"
     if library.image.format == "elf":
         wants_new, wants_old = (any(map(pattern.search, names)) for pattern in (_NEW_STRINGS, _OLD_STRINGS))
-        has_new = any(map(_NEW_STRINGS.search, scene.symbols(library.path, library.image).exports))
-        if (wants_new and not has_new) or (wants_old and has_new):
+        exports = scene.symbols(library.path, library.image).exports
+        has_new, has_old = (any(map(pattern.search, exports)) for pattern in (_NEW_STRINGS, _OLD_STRINGS))
+        if (wants_new and has_old and not has_new) or (wants_old and has_new):
             what = f"the {'older' if has_new else 'newer'} C++ ABI (_GLIBCXX_USE_CXX11_ABI={int(not has_new)})"
     pin = pinned_by(user, "torch") if user else None
     if user and torch and pin and "==" in pin and pin.partition("==")[2] != torch.version.partition("+")[0]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fixers.errors import InputError
 from fixers.install.import_order import Route
-from fixers.install.inventory import has_library_name, is_tagged_extension, module_name
+from fixers.install.inventory import has_library_name, is_tagged_extension, module_built, module_name
 from fixers.install.layout import is_environment
 from fixers.install.scene import Scene
 from fixers.install.sources import stem_of
@@ -49,7 +49,7 @@ class Necessity:
             return None
         if self._is_program(path):
             return self._excuse_program(path)
-        if self.is_module(path) or path.endswith(".py"):
+        if self._is_module(path) or path.endswith(".py"):
             return None if self._is_imported(path) else _ONLY_TRIED
         if self._stands_for_itself(path) or self.is_opened(path):
             return None
@@ -65,18 +65,14 @@ class Necessity:
 
     def _is_program(self, path: str) -> bool:
         binary = self._scene.files.binary(path)
-        return not has_library_name(path) and bool(binary and all(image.is_program for image in binary.images))
+        return not has_library_name(path) and bool(binary and any(image.is_program for image in binary.images))
 
-    def is_module(self, path: str) -> bool:
-        """A file called x.so may as well be a library."""
-        name, binary = module_name(path), self._scene.files.binary(path)
-        if not name or not binary or not binary.images or is_tagged_extension(path):
-            return bool(name)
-        if self._layout.package_of(path) and not self._scene.sources.around(path):
-            return True
-        return bool(
-            self._scene.symbols(binary.path, binary.images[0]).exported_among({f"PyInit_{name}", f"_PyInit_{name}"})
-        )
+    def _is_module(self, path: str) -> bool:
+        """With no source to go by, and for a damaged file, the name has to do."""
+        if not module_name(path) or self._scene.is_module(path):
+            return self._scene.is_module(path) or module_built(path) is not None
+        binary = self._scene.files.binary(path)
+        return not (binary and binary.images and self._scene.sources.around(path))
 
     def _inner(self, path: str) -> str:
         return os.path.relpath(path, self._layout.site_of(path))
@@ -124,6 +120,8 @@ class Necessity:
 
     def is_opened(self, library: str) -> bool:
         """Whether an import opens it by its path. A package without modules has its core in a library."""
+        if module_built(library):
+            return False
         has_modules = self._layout.package_of(library) in self._scene.sources.packages_with_extensions
         least = When.PERHAPS if has_modules else When.LATER
         return any(when >= least and self._is_imported(source) for source, when in self._openers(library))
@@ -222,7 +220,7 @@ class NecessityToOneImport(Necessity):
         return self._is_imported(entry) or any(map(self._is_imported, self._importers(entry)))
 
     def _find_excuse(self, path: str) -> Excuse | None:
-        if self._is_program(path) and not path.endswith(".py"):
+        if self._is_program(path):
             return None  # Only Python itself is started.
         is_needed = (path in self._users and self._is_imported(path)) or (
             has_library_name(path) and self.is_opened(path)

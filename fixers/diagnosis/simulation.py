@@ -4,13 +4,13 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from fixers.diagnosis.binding import Binder, Unbound
+from fixers.diagnosis.binding import Binder, Unbound, closure
 from fixers.formats.binary import Binary
 from fixers.formats.image import Image
 from fixers.install.import_order import DIRECTLY, Route
 from fixers.install.inventory import has_library_name, module_name
 from fixers.install.scene import Scene
-from fixers.loaders.process import Loader, Miss, Process, Trace
+from fixers.loaders.process import Loaded, Loader, Miss, Process, Trace
 
 
 @dataclass
@@ -44,6 +44,7 @@ class Simulation:
         self.foreign: list[tuple[str, Binary]] = []  # files that this install's Python can't load
         self._interpreters: dict[Loader, Process] = {}
         self._snapshots: dict[tuple[Loader, int], list[Process]] = {}
+        self._lost: dict[Loaded, list[Miss]] = {}  # what the images on a route lacked for good
         self._reached: set[tuple[str, str]] = set()
         self._load_everything()
 
@@ -124,7 +125,9 @@ class Simulation:
         while len(snapshots) <= count:
             process = snapshots[-1].fork()
             trace = loader.dlopen(process, route.natives[len(snapshots) - 1])
-            # A failed attempt leaves nothing behind. Where all is judged, its own fault is reported, and that will do.
+            for miss in trace.misses:
+                self._lost.setdefault(miss.requester, []).extend([] if miss.copy else [miss])
+            # A failed attempt leaves nothing behind. Where all is judged we go on, lest one fault be reported as many.
             snapshots.append(snapshots[-1] if trace.misses and self._route else process)
         return snapshots[count]
 
@@ -132,6 +135,8 @@ class Simulation:
         before = self.before(path, loader, route)
         after = before.fork()
         trace = loader.dlopen(after, path)
+        if self._lost and route.natives and trace.entry:
+            trace.misses += [miss for each in closure([trace.entry])[0] for miss in self._lost.get(each, ())]
         unbound = self._binder.unbound(loader, after, trace, is_start=False)
         if unbound and route.sources:
             unbound = self._after_sharing(unbound, path, after, route)

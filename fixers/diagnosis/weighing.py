@@ -11,7 +11,7 @@ from fixers.diagnosis.faults import Fault, Suspect
 from fixers.diagnosis.necessity import Excuse, Necessity
 from fixers.diagnosis.simulation import Simulation
 from fixers.install.editables import project_of
-from fixers.install.inventory import module_name
+from fixers.install.inventory import module_built, module_name
 from fixers.install.scene import Scene
 from fixers.loaders.filesystem import is_within
 
@@ -55,7 +55,7 @@ class Scales:
 
     def _excuse(self, fault: Fault, entry: str) -> Excuse | None:
         excuse = self._necessity.excuse(entry)
-        if excuse is None and self._has_an_alternative(entry):
+        if excuse is None and (module := module_built(entry)) and module in map(module_built, self._loadable):
             return Excuse("Its package has another build of it, which loads.", True)
         if excuse or not fault.is_miss or fault.mendable or self._scene.conditions.module:
             return excuse
@@ -65,13 +65,6 @@ class Scales:
         if is_pythons_own and _FOR_A_DESKTOP.match(fault.library) and not self._scene.layout.editable_of(entry):
             return Excuse("Only a machine with a desktop loads it.", True)
         return None
-
-    def _has_an_alternative(self, entry: str) -> bool:
-        """As x.mpich.so is to x.openmpi.so."""
-        match = re.fullmatch(r"(.*/\w+\.)[a-z]\w+(\.(?:cpython-[\w-]+|abi3)\.so)", entry)
-        return match is not None and any(
-            each.startswith(match[1]) and each.endswith(match[2]) for each in self._loadable
-        )
 
     def _excused(self, fault: Fault, excuse: Excuse) -> Fault:
         if fault.is_miss and not excuse.is_reached and not self._scene.conditions.each_alone:

@@ -41,6 +41,12 @@ def module_name(path: str) -> str | None:
     return match and (match[1] or match[3])
 
 
+def module_built(path: str) -> str | None:
+    """For one of several builds, of which a package's own finder takes one, the module: a/x for a/x.mpich.abi3.so."""
+    match = re.fullmatch(r"(.*/\w+)\.[a-z]\w+\.(cpython-[\w-]+|abi3)\.so", path)
+    return match and match[1]
+
+
 def is_tagged_extension(path: str) -> bool:
     """Whether the name leaves no doubt, as `x.abi3.so` does and `x.so` doesn't."""
     match = _EXTENSION_NAME.fullmatch(os.path.basename(path))

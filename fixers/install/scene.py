@@ -16,7 +16,7 @@ from fixers.install.copies import Copies
 from fixers.install.distributions import Distributions, tagged_platforms
 from fixers.install.editables import project_of
 from fixers.install.import_order import ImportOrder
-from fixers.install.inventory import Inventory, take_inventory
+from fixers.install.inventory import Inventory, is_tagged_extension, module_name, take_inventory
 from fixers.install.layout import Layout
 from fixers.install.preloads import preloads_in
 from fixers.loaders.dyld import Dyld
@@ -105,7 +105,7 @@ class Scene:
             return [top for owner in self.distributions.owners(path) for top in owner.tops]
 
         natives = sorted([*self.surroundings.natives, *self.surroundings.links], key=self.is_named_for_python)
-        return Sources(self.layout, natives, siblings)
+        return Sources(self.layout, natives, siblings, self.is_module)
 
     @cached_property
     def import_order(self) -> ImportOrder:
@@ -199,6 +199,14 @@ class Scene:
         if key not in self._symbols:
             self._symbols[key] = Symbols(self.files.on_host(path), image)
         return self._symbols[key]
+
+    def is_module(self, path: str) -> bool:
+        """Whether Python can import it. A file called x.so may as well be a library."""
+        name, binary = module_name(path), self.files.binary(path)
+        if not name or not binary or is_tagged_extension(path):
+            return is_tagged_extension(path)
+        wanted = {f"PyInit_{name}", f"_PyInit_{name}"}
+        return any(self.symbols(binary.path, image).exported_among(wanted) for image in binary.images)
 
     def signature_fault(self, binary: Binary, image: Image) -> str | None:
         if binary.path in self.files.planned:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from fixers.install.inventory import has_library_name, module_name
+from fixers.install.inventory import has_library_name, module_built, module_name
 from fixers.install.layout import Layout, ancestors
 from fixers.loaders.filesystem import is_within, text_of
 
@@ -39,19 +39,22 @@ def stem_of(path: str) -> str:
 
 
 class Sources:
-    def __init__(self, layout: Layout, natives: list[str], siblings: Callable[[str], list[str]]) -> None:
+    def __init__(
+        self, layout: Layout, natives: list[str], siblings: Callable[[str], list[str]], is_module: Callable[[str], bool]
+    ) -> None:
         """Of several builds of a module, the last in `natives` counts. `siblings` gives what came with a file."""
         self._layout, self._siblings = layout, siblings
         self._natives, self._sites = natives, layout.import_path
         self._extensions: dict[str, str] = {}  # path without suffix -> path
         self._libraries: dict[str | None, dict[str, str]] = {}  # package -> stem -> path
-        self.packages_with_extensions = set()
+        self.packages_with_extensions: set[str | None] = set()
         for path in natives:
             folder, leaf = os.path.split(path)
             package = layout.package_of(path)
             if name := module_name(path):
                 self._extensions[f"{folder}/{name}"] = path
-                self.packages_with_extensions.add(package)
+                if package not in self.packages_with_extensions and is_module(path):
+                    self.packages_with_extensions.add(package)
             if has_library_name(leaf) and package:
                 self._libraries.setdefault(package, {})[leaf.partition(".")[0]] = path
         self._modules: dict[str, str | None] = {}
@@ -146,7 +149,7 @@ class Sources:
         for base in (*self._sites, *standard, *(f"{folder}/lib-dynload" for folder in standard)):
             modules = ["/".join([base, *parts[: depth + 1]]) for depth in range(len(parts))]
             # A package may have several builds of a module, such as x.mpich.so, and choose with a finder of its own.
-            builds = [path for path in self._natives if path.startswith(f"{modules[-1]}.") and not module_name(path)]
+            builds = [path for path in self._natives if module_built(path) == modules[-1]]
             if self.file_of(modules[-1]) or builds or os.path.isdir(modules[-1]):
                 return [*filter(None, map(self.file_of, modules)), *([] if self.file_of(modules[-1]) else builds)]
         return None

@@ -15,7 +15,7 @@ from fixers.errors import InputError
 from fixers.explanation.causes import confirmed_causes
 from fixers.explanation.general import general_finding
 from fixers.explanation.symptoms import symptoms_in
-from fixers.install.inventory import is_tagged_extension, module_name
+from fixers.install.inventory import module_name
 from fixers.install.scene import Conditions, Scene
 from fixers.reports import Finding, Import, Report
 
@@ -116,20 +116,12 @@ def _native_modules(scene: Scene) -> dict[tuple[str, str], list[str]]:
         if os.path.basename(site) == "lib-dynload" or (folders and not scene.layout.package_of(path)):
             continue
         top = folders[0] if folders else name
-        is_module = (
-            name and all(map(str.isidentifier, folders)) and (is_tagged_extension(path) or _has_init(scene, path, name))
-        )
+        is_module = all(map(str.isidentifier, folders)) and scene.is_module(path)
         if top and top.isidentifier() and (is_module or os.path.isfile(f"{site}/{top}/__init__.py")):
             modules = packages.setdefault((site, top), [top])
             if is_module and folders:
                 modules.append(".".join([*folders, name or ""]))
     return packages
-
-
-def _has_init(scene: Scene, path: str, name: str) -> bool:
-    binary = scene.files.binary(path)
-    wanted = {f"PyInit_{name}", f"_PyInit_{name}"}
-    return bool(binary and any(scene.symbols(binary.path, image).exported_among(wanted) for image in binary.images))
 
 
 def worsened(before: tuple[Import, ...], after: tuple[Import, ...]) -> Import | None:

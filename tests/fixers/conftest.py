@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.installs import make_venv, site_packages
+
 REPOSITORY = Path(__file__).parents[2]
 
 
@@ -29,3 +31,13 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture
+def env(tmp_path):
+    return make_venv(tmp_path / "env")
+
+
+@pytest.fixture
+def site(env):
+    return site_packages(env)

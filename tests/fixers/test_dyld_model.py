@@ -1,5 +1,6 @@
 """Each of dyld's rules, on files from a real linker."""
 
+import struct
 from pathlib import Path
 
 import pytest
@@ -150,14 +151,52 @@ def test_each_slice_of_a_fat_file_is_resolved_on_its_own(tmp_path):
     assert (error.kind, error.architectures) == ("missing-rpath", ("x86_64",))
 
 
-def test_duplicate_rpaths_are_flagged_whatever_the_sdk(tmp_path):
-    with_duplicate_rpath(tmp_path / "m.so", arch="x86_64", sdk="11.0")
-    assert kinds(fixers.check(tmp_path).errors) == ["duplicate-rpath"]
+def severity_of(kind, folder, macos):
+    report = fixers.check(folder, macos=macos)
+    return "error" if kind in kinds(report.errors) else "warning" if kind in kinds(report.warnings) else None
 
 
-@pytest.mark.parametrize(("sdk", "severity"), [("14.0", "warnings"), ("15.0", "errors")])
-def test_a_library_that_is_linked_twice_is_flagged(tmp_path, sdk, severity):
+@pytest.mark.parametrize(
+    ("sdk", "refused_by"),
+    [
+        ("13.3", []),
+        ("15.2", []),
+        ("15.4", ["15.4", None]),
+        ("26.0", ["15.4", "26", "27", None]),
+        ("0", ["15.4", "26", "27", None]),
+    ],
+)
+def test_a_duplicate_rpath_is_refused_by_release_and_sdk(tmp_path, sdk, refused_by):
+    with_duplicate_rpath(tmp_path / "m.so", arch="x86_64", sdk=sdk)
+    for macos in ("14", "15.3", "15.4", "26", "27", None):
+        assert severity_of("duplicate-rpath", tmp_path, macos) == ("error" if macos in refused_by else "warning"), macos
+
+
+@pytest.mark.parametrize(
+    ("sdk", "refused_by"), [("14.0", []), ("15.0", ["15.4", None]), ("26.0", ["15.4", "26", None])]
+)
+def test_a_library_that_is_linked_twice_is_refused_by_release_and_sdk(tmp_path, sdk, refused_by):
     libraries = [macho(tmp_path / f"lib{name}.dylib") for name in "ab"]
     module = macho(tmp_path / "m.so", "bundle", needs=libraries, rpaths=["@loader_path"], sdk=sdk)
     module.write_bytes(module.read_bytes().replace(b"@rpath/libb", b"@rpath/liba"))
-    assert "duplicate-dylib" in kinds(getattr(fixers.check(tmp_path), severity))
+    for macos in ("15.3", "15.4", "26", None):
+        assert severity_of("duplicate-dylib", tmp_path, macos) == ("error" if macos in refused_by else "warning"), macos
+
+
+@pytest.mark.parametrize("flaw", ["zero fill", "string pool"])
+@pytest.mark.parametrize(
+    ("sdk", "severities"),
+    [("0", ["warning", "warning", "error"]), ("27.0", ["warning", "warning", "error"]), ("26.0", [None] * 3)],
+)
+def test_what_macos_27_refuses(tmp_path, flaw, sdk, severities):
+    module = macho(
+        tmp_path / "m.so", "bundle", arch="x86_64", sdk=sdk, source="static int z[9]; int *f(void) { return z; }"
+    )
+    assert severity_of("refused-header", tmp_path, "27") is None
+    content = bytearray(module.read_bytes())
+    if flaw == "zero fill":
+        content[content.index(b"__bss") + 49] = 0x10
+    else:
+        content[content.index(struct.pack("<II", 2, 24)) + 16] ^= 4
+    module.write_bytes(content)
+    assert [severity_of("refused-header", tmp_path, macos) for macos in (None, "26", "27")] == severities

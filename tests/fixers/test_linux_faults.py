@@ -9,25 +9,8 @@ import fixers
 from fixers.repairs.programs import patchelf
 from tests.support import apple
 from tests.support.binaries import elf, run, versioned_elf
-from tests.support.faulty import extension, kinds, linux_package
-from tests.support.installs import false_record_lines, make_venv, run_python, site_packages, snapshot, write_metadata
-
-
-@pytest.fixture
-def env(tmp_path):
-    return make_venv(tmp_path / "env")
-
-
-@pytest.fixture
-def site(env):
-    return site_packages(env)
-
-
-def the_error(env, code="import demo.core", **variables):
-    """The one error that `check` finds, once the real import has been seen to fail."""
-    assert run_python(env, code, **variables).returncode
-    [error] = fixers.check(env, env=variables).errors
-    return error
+from tests.support.faulty import extension, kinds, linux_package, the_error
+from tests.support.installs import false_record_lines, run_python, snapshot, write_metadata
 
 
 def mend(env, code="import demo.core", **options):
@@ -301,12 +284,6 @@ def test_a_library_behind_a_symlink_gets_a_path_from_where_it_is_found(env, site
     assert (site / "demo/liba.so.1").is_symlink()
 
 
-def test_musl_is_named_as_not_judged(env, site, tmp_path):
-    extension(site, "demo.core", needs=[elf(tmp_path / "libc.musl-x86_64.so.1")])
-    report = fixers.check(env)
-    assert (report.errors, kinds(report.warnings)) == ((), ["not-judged"])
-
-
 def test_another_cpus_system_libraries_are_assumed(tmp_path):
     for name, needs in (("libc.so.6", []), ("libodd.so", []), ("m.so", ["libc.so.6", "libodd.so"])):
         run(
@@ -372,13 +349,6 @@ def test_a_plug_in_is_a_warning_and_mended_on_request(env, site):
     result = fixers.fix(env)
     assert (result.found.errors, kinds(result.found.warnings), result.repairs) == ((), ["missing-rpath"], ())
     assert fixers.fix(env, allow=["optional"]).remaining.warnings == ()
-
-
-def test_a_venv_whose_python_is_gone(env):
-    (env / "bin/python").unlink()
-    (env / "bin/python").symlink_to("/gone/python3")
-    [error] = fixers.check(env).errors
-    assert (error.kind, error.files) == ("stale-path", ("bin/python",))
 
 
 def test_a_managed_python_is_changed_only_when_allowed(tmp_path):

@@ -50,5 +50,6 @@ def test_the_last_torch_for_intel_macs_does_repeat_an_rpath(tmp_path):
     install_for_mac(tmp_path, "x86_64", "torch==2.2.2")
     core = tmp_path / "torch/_C.cpython-311-darwin.so"
     before = apple.rpaths(core)
-    assert kinds(fixers.fix(tmp_path, env={}).found.errors) == ["duplicate-rpath"]
+    found = fixers.fix(tmp_path, env={}).found
+    assert (found.errors, kinds(found.warnings)) == ((), ["duplicate-rpath"])
     assert apple.rpaths(core) == list(dict.fromkeys(before)) != before

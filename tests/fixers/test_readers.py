@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import struct
+import subprocess
 import sys
 import sysconfig
 import time
@@ -20,10 +21,11 @@ import fixers
 from fixers.formats.binary import read_binary
 from fixers.formats.ld_cache import read_ld_cache
 from fixers.formats.symbols import Symbols
+from fixers.repairs.programs import patchelf
 from tests.support import apple
 from tests.support.binaries import elf, macho, run, versioned_elf
 from tests.support.faulty import kinds
-from tests.support.installs import install_for_mac
+from tests.support.installs import install_for_mac, pack_wheel
 
 
 def by_pyelftools(path):
@@ -149,6 +151,40 @@ def test_a_misaligned_segment_is_damage_to_the_real_loader_too(tmp_path):
         ctypes.CDLL(str(library))
     [error] = fixers.check(library).errors
     assert "not page-aligned" in error.message
+
+
+def test_a_dynamic_section_past_its_segments_end_but_on_its_page_is_no_damage(tmp_path):
+    program = elf(tmp_path / "tool", "int main(void) { return 42; }", flags=["-no-pie"])
+    run(patchelf(), "--set-rpath", "$ORIGIN", program)
+    content = bytearray(program.read_bytes())
+    with program.open("rb") as stream:
+        file = ELFFile(stream)
+        [dynamic] = (each["p_offset"] for each in file.iter_segments("PT_DYNAMIC"))
+        for index, each in enumerate(file.iter_segments()):
+            if each["p_type"] == "PT_LOAD" and 0 <= (size := dynamic - each["p_offset"]) < each["p_filesz"]:
+                struct.pack_into("<QQ", content, file["e_phoff"] + 56 * index + 32, size, size)
+    assert content != program.read_bytes()
+    program.write_bytes(content)
+    assert subprocess.run([program]).returncode == 42
+    report = fixers.check(program)
+    assert (report.files_checked, report.errors) == (1, ())
+
+
+def test_armv6_code_suits_a_wheel_for_armv6(tmp_path):
+    (tmp_path / "site/demo").mkdir(parents=True)
+    run(
+        apple.toolchain() / "clang-19",
+        "--target=armv6-linux-gnueabihf",
+        "-c",
+        "-xc",
+        "-",
+        "-o",
+        tmp_path / "o",
+        input="",
+    )
+    run(apple.toolchain() / "ld.lld", "-shared", tmp_path / "o", "-o", tmp_path / "site/demo/core.abi3.so")
+    assert fixers.check(pack_wheel(tmp_path / "site", "demo", "linux_armv6l")).errors == ()
+    assert kinds(fixers.check(pack_wheel(tmp_path / "site", "demo", "linux_aarch64")).errors) == ["wrong-arch"]
 
 
 def test_a_slice_with_an_absurd_alignment_is_damage(tmp_path):

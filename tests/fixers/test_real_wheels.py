@@ -1,5 +1,6 @@
 """Wheels from PyPI with known faults, and what `check`, `fix` and `undo` make of them."""
 
+import re
 import shutil
 
 import pytest
@@ -125,7 +126,7 @@ def test_torchvisions_dead_rpath_is_swapped_within_eight_bytes_of_padding(tmp_pa
     report = fixers.check(tmp_path, env={})
     assert (report.errors, kinds(report.warnings)) == ((), ["not-judged"])
 
-    install_for_mac(tmp_path, "arm64", "torch==2.9.1")
+    install_for_mac(tmp_path, "arm64", "torch==2.14.1")
     image = tmp_path / "torchvision/image_stable.so"
     sections = apple.section_bytes(image)
     result = fixers.fix(tmp_path, env={})
@@ -141,7 +142,10 @@ def test_torchaudio_is_no_false_alarm(tmp_path):
     assert fixers.check(wheel, env={}).ok
     shutil.unpack_archive(wheel, site := tmp_path, "zip")
     names = ["torch", "torch_cpu", "torch_cuda", "torch_python", "c10", "c10_cuda"]
-    libraries = [elf(site / f"torch/lib/lib{name}.so") for name in names]
+    listings = (run("nm", "-Du", path) for path in site.glob("torchaudio/**/*.so"))
+    wanted = {name for listing in listings for name in re.findall(r" U (?!_?Py)(\w+)(?:@libcudart.*)?$", listing, re.M)}
+    source = "".join(f"char {name};" for name in wanted)
+    libraries = [elf(site / f"torch/lib/lib{name}.so", source) for name in names]
     libraries.append(versioned_elf(site / "torch/lib/libcudart.so.12", "libcudart.so.12"))
     extension(site, "torch._C", needs=libraries, runpath="$ORIGIN/lib")
     assert kinds(fixers.check(site, env={}).errors) == ["sibling-package"]
@@ -149,6 +153,24 @@ def test_torchaudio_is_no_false_alarm(tmp_path):
     (site / "torch/__init__.py").write_text("from torch._C import *\n")
     result = fixers.fix(site, env={})
     assert (result.found.errors, result.found.warnings, result.repairs) == ((), (), ())
+
+
+@pytest.mark.parametrize("macos", [None, "14.0", "15.4", "26"])
+def test_duplicate_rpaths_from_an_old_sdk_are_no_error(tmp_path, macos):
+    install_for_mac(tmp_path, "arm64", "numpy==1.26.4", "pyproj==3.6.1")
+    report = fixers.check(tmp_path, env={}, macos=macos)
+    assert (report.errors, kinds(report.warnings)) == ((), ["duplicate-rpath"])
+
+
+def test_macos_27_refuses_scipy_1_15(tmp_path):
+    install_for_mac(tmp_path, "arm64", "scipy==1.15.3")
+    assert fixers.check(tmp_path, env={}, macos="26").ok
+    [error] = fixers.check(tmp_path, env={}, macos="27", module="scipy.sparse.linalg").errors
+    assert (error.kind, len(error.files)) == ("refused-header", 4)
+    for file in error.files:
+        listing = apple.otool("-l", tmp_path / file)
+        assert re.search(r"sectname __thread_bss\n(.*\n){3} +offset [1-9]", listing)
+        assert re.search(r"sdk (n/a|0\.0)", listing)
 
 
 def test_a_healthy_fat_wheel_is_left_alone(tmp_path):

@@ -3,7 +3,6 @@
 To see them for any environment: python -m tests.support.agreement ENV
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -61,7 +60,7 @@ def is_confirmed(env, site, error, failures) -> bool:
         )
         names = dict.fromkeys([top, *(".".join([*path.parts[:-1], path.name.partition(".")[0]]) for path in modules)])
         public = [name for name in names if "._" not in name or file.name.startswith(name.rpartition(".")[2] + ".")]
-        words = [os.path.basename(library) for library in error.libraries]
+        words = [Path(library).name for library in error.libraries]
         for name in public:
             ending = failures.get(name) or import_failure(env, name)
             if ending and (

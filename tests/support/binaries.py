@@ -15,7 +15,7 @@ targets: [ x86_64-macos, arm64-macos ]
 install-name: /usr/lib/libSystem.B.dylib
 exports:
   - targets: [ x86_64-macos, arm64-macos ]
-    symbols: [ dyld_stub_binder ]
+    symbols: [ dyld_stub_binder, _dlopen, _exit ]
 ...
 """
 
@@ -26,7 +26,17 @@ def run(*command, **options) -> str:
     return done.stdout
 
 
-def elf(path, source="int f(void) { return 1; }", *, needs=(), soname=True, rpath=None, runpath=None, flags=()) -> Path:
+def elf(
+    path,
+    source="int f(void) { return 1; }",
+    *,
+    needs=(),
+    soname=True,
+    rpath=None,
+    runpath=None,
+    flags=(),
+    compiler="cc",
+) -> Path:
     """A shared library, or a program if `source` has a main. `needs` are the files to link against."""
     if sys.platform != "linux":
         pytest.skip("ELF files are built and loaded on Linux alone")
@@ -40,7 +50,7 @@ def elf(path, source="int f(void) { return 1; }", *, needs=(), soname=True, rpat
         linker += ["--disable-new-dtags" if rpath else "--enable-new-dtags", "-rpath", str(rpath or runpath)]
     kind = [] if is_program else ["-shared", "-fPIC"]
     passed = [word for option in linker for word in ("-Xlinker", option)]
-    run("cc", *kind, *passed, *flags, "-x", "c", "-", "-x", "none", *needs, "-o", path, input=source)
+    run(compiler, *kind, *passed, *flags, "-x", "c", "-", "-x", "none", *needs, "-o", path, input=source)
     return path
 
 

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+import fixers
 from tests.support.binaries import elf, extension_source, macho
-from tests.support.installs import write_metadata
+from tests.support.installs import run_python, write_metadata
 
 
 def extension(site, dotted_name, *calls, **options) -> Path:
@@ -39,6 +40,13 @@ def with_duplicate_rpath(path, **options) -> Path:
     macho(path, "bundle", rpaths=["/same", "/other", "/sam2"], **options)
     path.write_bytes(path.read_bytes().replace(b"/sam2", b"/same"))
     return path
+
+
+def the_error(env, code="import demo.core", **variables):
+    """The one error that `check` finds, once the real import has been seen to fail."""
+    assert run_python(env, code, **variables).returncode
+    [error] = fixers.check(env, env=variables).errors
+    return error
 
 
 def kinds(findings) -> list[str]:

@@ -65,12 +65,12 @@ def _record_row(name, content):
     return [name, f"sha256={digest}", str(len(content))]
 
 
-def write_metadata(site, name, *, requires=(), tag="py3-none-any") -> Path:
+def write_metadata(site, name, *, requires=(), tag="py3-none-any", version="1.0") -> Path:
     """Make the folder `name` in `site` an installed distribution. Returns its RECORD."""
-    info = Path(site, f"{name}-1.0.dist-info")
+    info = Path(site, f"{name}-{version}.dist-info")
     info.mkdir(exist_ok=True)
     needs = "".join(f"Requires-Dist: {requirement}\n" for requirement in requires)
-    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n{needs}")
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}")
     (info / "WHEEL").write_text(f"Wheel-Version: 1.0\nGenerator: tests\nRoot-Is-Purelib: false\nTag: {tag}\n")
     files = [path for folder in (Path(site, name), info) for path in sorted(folder.rglob("*")) if path.is_file()]
     rows = [_record_row(str(path.relative_to(site)), path.read_bytes()) for path in files if path.name != "RECORD"]
