@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> int:
     if result.wheel is None:
         output.say(f"No wheel was written: {output.tally(result.remaining)}.")
         return 1
-    if not result.remaining.files_checked and result.remaining.warnings:
+    if not result.remaining.files_checked and any(each.kind == "not-judged" for each in result.remaining.warnings):
         output.say(f"Copied it to {result.wheel} as it is, without judging it.")
         return 0
     output.print_repairs(result.repairs, "mended", verbose=options.verbose)

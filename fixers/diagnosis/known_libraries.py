@@ -1,4 +1,4 @@
-"""What is known of well-known libraries: where to get them, and which are optional."""
+"""What is known of well-known libraries: which package holds each."""
 
 import re
 from typing import NamedTuple
@@ -90,17 +90,6 @@ _ORIGINS = (
 _DRIVER = re.compile(r"lib(cuda|nvidia-\w+|nvcuvid)\.so")
 _BROUGHT_BY_TORCH = re.compile(r"lib(g?omp|cu[a-z]+\w*|nv\w+|nccl)\.")
 
-# Files that their package tries, and does without. That the machine lacks what they need breaks no import.
-_OPTIONAL_PART = re.compile(
-    r"/(_tkinter\.[^/]*|libtk\d[^/]*|libtcl\dtk[^/]*|bin/wish[\d.]*"
-    r"|libtbbbind[^/]*|numba/np/ufunc/(tbb|omp)pool\.[^/]*"
-    r"|libonnxruntime_providers_[^/]*|lib(torio|torchcodec|torchaudio)_\w*(ffmpeg|core|ops|sox)[^/]*|_torio_ffmpeg[^/]*"
-    r"|nvshmem_(bootstrap|transport)_[^/]*|libcufile_rdma[^/]*)$"
-)
-
-# Files that no import loads: plug-ins, whose host has loaded who knows what before them, and leftover tests.
-_EXTRA = re.compile(r"/([Qq]t\d?/(plugins|qml)/.*|torch/(test/.*|bin/(test_\w+|\w+Test)))$")
-
 _OPENMP = re.compile(r"lib(omp|iomp5|gomp)[.-]")
 
 
@@ -120,14 +109,6 @@ def is_known(leaf: str) -> bool:
 
 def is_driver(leaf: str) -> bool:
     return _DRIVER.match(leaf) is not None
-
-
-def is_optional_part(path: str) -> bool:
-    return _OPTIONAL_PART.search(path) is not None
-
-
-def is_extra(path: str) -> bool:
-    return _EXTRA.search(path) is not None
 
 
 def openmp_family(leaf: str) -> str | None:

@@ -21,9 +21,17 @@ def confirmed_causes(symptom: Symptom, scene: Scene, report: Report) -> list[Fin
     ]
     # Where no header names the library, code must have asked for it.
     is_opened = symptom.entry.kind == "dlopen-only" or (not causes and symptom.entries[0].name != "not-linked")
-    if symptom.entries[0].name in _MISSES and is_opened:
-        causes += _copies_out_of_reach(symptom, scene)
-    return causes
+    is_told = "/" not in symptom.library and any(cause.kind == "dlopen-only" for cause in causes)
+    by_hand = _copy_out_of_reach(symptom, scene) if is_opened and not is_told else None
+    return [*causes, by_hand] if by_hand else causes
+
+
+def with_variable(cause: Finding, symptom: Symptom, scene: Scene) -> Finding:
+    """For a library that is opened by name, `check` may advise only `fix`. A variable helps too, and changes no file."""
+    if cause.kind != "dlopen-only" or search_variable(symptom) in cause.remedy or "/" in symptom.library:
+        return cause
+    by_hand = _copy_out_of_reach(symptom, scene)
+    return replace(cause, remedy=f"{cause.remedy} There is another way. {by_hand.remedy}") if by_hand else cause
 
 
 def with_owner(symptom: Symptom, scene: Scene) -> Symptom:
@@ -40,22 +48,31 @@ def _fits(symptom: Symptom, finding: Finding) -> bool:
         return True
     named = finding.files + finding.libraries
     # A miss is known by its library; the file that wants it may have other troubles too.
-    files = (symptom.library,) if symptom.entries[0].name in _MISSES else (symptom.library, symptom.user)
-    if leaves := set(map(leaf, files)) - {""}:
-        return bool(leaves & set(map(leaf, named)))
+    if symptom.entries[0].name in _MISSES:
+        return leaf(symptom.library) in map(leaf, named)
+    if files := list(filter(None, (symptom.library, symptom.user))):
+        return any(_is_same_file(file, other) for file in files for other in named)
     if symptom.entries[0].name == "unseen-module":
         return symptom.detail.rpartition(".")[2] in (leaf(path).partition(".")[0] for path in named)
     words = re.sub(r"[-_]", "", " ".join([finding.message, *named])).lower()
     return re.sub(r"[-_]", "", symptom.package).lower() in words
 
 
-def _copies_out_of_reach(symptom: Symptom, scene: Scene) -> list[Finding]:
-    copy = None if scene.layout.unpacked_from else _copy_of(symptom, scene)
+def _is_same_file(one: str, other: str) -> bool:
+    """The text may come from another machine, so only the part below site-packages counts, or else the name."""
+    tails = (os.path.normpath(path).partition("-packages/")[2] or leaf(path) for path in (one, other))
+    shorter, longer = sorted(tails, key=len)
+    return f"/{longer}".endswith(f"/{shorter}")
+
+
+def _copy_out_of_reach(symptom: Symptom, scene: Scene) -> Finding | None:
+    is_a_miss = symptom.entries[0].name in _MISSES
+    copy = _copy_of(symptom, scene) if is_a_miss and not scene.layout.unpacked_from else None
     if copy is None:
-        return []
+        return None
     if "/" in symptom.library:
         if os.path.exists(symptom.library):
-            return []
+            return None
         finding = general_finding(symptom.refined_by(entries()["opened-by-path"]))
         remedy = (
             f"The environment has a copy, {copy}. Link it to where the code looks, with "
@@ -66,7 +83,7 @@ def _copies_out_of_reach(symptom: Symptom, scene: Scene) -> list[Finding]:
         remedy = f"Set {search_variable(symptom)}={shlex.quote(os.path.dirname(copy))} before Python starts."
         if symptom.entries[0].name != "not-located":  # find_library looks on disk, whatever is loaded.
             remedy += f" Or preload it before the import, with `ctypes.CDLL({copy!r})`."
-    return [replace(finding, remedy=remedy, files=(scene.layout.show(copy),))]
+    return replace(finding, remedy=remedy, files=(scene.layout.show(copy),))
 
 
 def _copy_of(symptom: Symptom, scene: Scene) -> str | None:

@@ -13,17 +13,18 @@ from fixers import arguments
 from fixers.arguments import StrPath
 from fixers.diagnosis.diagnose import find_faults, report_on
 from fixers.diagnosis.faults import Fault
+from fixers.diagnosis.not_judged import unmodelled_wheel
 from fixers.errors import InputError, RepairError
 from fixers.fixing import mend
 from fixers.formats.image import Format
 from fixers.install.layout import existing_path
 from fixers.install.scene import Conditions, Scene
-from fixers.reports import Finding, Repair, Report, WheelResult
+from fixers.reports import Finding, Repair, WheelResult
 from fixers.wheels import schemes
 from fixers.wheels.archive import UnpackedWheel, unpacked
 from fixers.wheels.links import is_excluded, links_of
 from fixers.wheels.shelf import fill_shelf
-from fixers.wheels.tags import drop_manylinux_tags, platform_tag_of, without_manylinux
+from fixers.wheels.tags import drop_manylinux_tags, without_manylinux
 from fixers.wheels.vendoring import require_tool, vendor
 
 _WHEEL_NAME = re.compile(r"[\w.]+-[\w.!+]+(-\d[\w.]*)?(-[\w.]+){3}\.whl")
@@ -75,10 +76,10 @@ class _Job:
     def run(self, source: str) -> WheelResult:
         contents = self._unpack(source)
         scene = Scene(contents.layout, self.conditions)
-        if not scene.promised and platform_tag_of(source) != "any":
-            return _unchanged(source, Report(path=source, files_checked=0, warnings=(_not_judged(source),)))
-        if not scene.inventory.natives:
-            return _unchanged(source, report_on(scene, self._faults(scene)))
+        if unmodelled_wheel(scene) or not scene.inventory.natives:
+            report = report_on(scene, self._faults(scene))
+            copied = source if report.ok else None
+            return WheelResult(wheel=copied, repairs=(), refusals=(), vendored=(), remaining=report)
         file_format = _format_of(scene, self.platform_tag)
 
         plan = schemes.before_vendoring(contents, scene, links_of(scene, self.excluded))
@@ -169,22 +170,6 @@ class _Job:
             for fault in find_faults(scene)
             if not (fault.tried and is_excluded(os.path.basename(fault.library), self.excluded))
         ]
-
-
-def _unchanged(source: str, report: Report) -> WheelResult:
-    return WheelResult(wheel=source if report.ok else None, repairs=(), refusals=(), vendored=(), remaining=report)
-
-
-def _not_judged(wheel: str) -> Finding:
-    tag = platform_tag_of(wheel)
-    is_windows = tag.startswith("win")
-    return Finding(
-        kind="not-judged",
-        severity="warning",
-        message=f"The wheel is for {'Windows' if is_windows else tag}, which the fixers don't cover. It was neither "
-        "checked nor made self-contained.",
-        remedy="delvewheel repairs Windows wheels." if is_windows else "Test it on the system that it is for.",
-    )
 
 
 def _without(shelf: str, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:

@@ -1,13 +1,9 @@
-"""A wheel's platform tags."""
+"""Takes back a wheel's manylinux tags, so that auditwheel gives it only those that hold."""
 
 import os
 import re
 
 from fixers.install.scene import Scene
-
-
-def platform_tag_of(wheel: str) -> str:
-    return os.path.basename(wheel).removesuffix(".whl").rpartition("-")[2]
 
 
 def without_manylinux(text: str) -> str:
