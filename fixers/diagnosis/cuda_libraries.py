@@ -28,7 +28,7 @@ _LIBRARIES = (
     _Library("nvrtc(-builtins)?", "nvidia-cuda-nvrtc", "cuda-nvrtc"),
     _Library("nvJitLink", "nvidia-nvjitlink", "libnvjitlink", wheels=(12, 13)),
     _Library("cupti", "nvidia-cuda-cupti", "cuda-cupti"),
-    _Library("nvToolsExt", "nvidia-nvtx", "cuda-nvtx", {1: (11, 12)}),
+    _Library("nvToolsExt", "nvidia-nvtx", "cuda-nvtx", {1: (11, 12)}, wheels=(11, 12)),
     _Library("npp[a-z]+", "nvidia-npp", "libnpp"),
     _Library("nvjpeg", "nvidia-nvjpeg", "libnvjpeg"),
     _Library("cufile(_rdma)?", "nvidia-cufile", "libcufile", {0: (12, 13), 1: (12, 13)}, wheels=(12, 13)),
@@ -68,6 +68,8 @@ def cuda_releases(leaf: str) -> tuple[int, ...]:
 def _requirement(library: _Library, leaf: str, release: int) -> str:
     has_suffix = release < _FIRST_WITHOUT_SUFFIX or not library.is_in_toolkit
     name = f"{library.pip}-cu{release}" if has_suffix else library.pip
+    if library.conda == "cuda-nvtx":  # Its later wheels hold only headers.
+        return f"'{name}<12.9'"
     if minor := _NAMED_BY_MINOR.match(leaf):
         return f"'{name}=={minor[1]}.*'"
     # A name without a suffix goes on to the next CUDA, and cuDNN's to the next cuDNN.

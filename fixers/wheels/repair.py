@@ -19,7 +19,7 @@ from fixers.fixing import mend
 from fixers.formats.image import Format
 from fixers.install.layout import existing_path
 from fixers.install.scene import Conditions, Scene
-from fixers.reports import Finding, Repair, WheelResult
+from fixers.reports import Finding, Refusal, Repair, WheelResult
 from fixers.wheels import schemes
 from fixers.wheels.archive import UnpackedWheel, unpacked
 from fixers.wheels.links import is_excluded, links_of
@@ -59,7 +59,22 @@ def repair_wheel(
         scratch = os.path.realpath(stack.enter_context(TemporaryDirectory(prefix="rigbench-")))
         result = _Job(conditions, kinds, patterns, platform_tag, scratch, stack).run(source)
         written = result.wheel and _deliver(result.wheel, os.path.realpath(output), source)
-        return replace(result, wheel=written, remaining=replace(result.remaining, path=written or source))
+    errors, warnings = (
+        tuple(_with_remedy_for_wheel(finding, result.refusals) for finding in findings)
+        for findings in (result.remaining.errors, result.remaining.warnings)
+    )
+    remaining = replace(result.remaining, path=written or source, errors=errors, warnings=warnings)
+    return replace(result, wheel=written, remaining=remaining)
+
+
+def _with_remedy_for_wheel(finding: Finding, refusals: tuple[Refusal, ...]) -> Finding:
+    """`wheel` has done all that `fix` would, and has its options. So no remedy may send its user there."""
+    remedy = re.sub(r"fixers fix (?=--search|--allow (?:execstack|optional))", "fixers wheel ", finding.remedy)
+    if "fixers fix`" not in remedy:
+        return replace(finding, remedy=remedy)
+    reason = next((refusal.reason for refusal in refusals if refusal.file in finding.files), None)
+    remedy = f"It could not be mended, as {reason.rstrip('.')}." if reason else "Link it again with the right path."
+    return replace(finding, remedy=remedy, mendable=False)
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ def commands(sentence):
         ("libcusparseLt.so.0", (12, 13), ["nvidia-cusparselt-cu12", "nvidia-cusparselt-cu13"]),
         ("libcupti.so.11.7", (11,), ["'nvidia-cuda-cupti-cu11==11.7.*'"]),
         ("libcudnn_ops_infer.so.8", (11, 12), ["'nvidia-cudnn-cu11==8.*'", "'nvidia-cudnn-cu12==8.*'"]),
+        ("libnvToolsExt.so.1", (11, 12), ["'nvidia-nvtx-cu11<12.9'", "'nvidia-nvtx-cu12<12.9'"]),
         ("libcudnn.so.7", (9, 10), []),
         ("libnvJitLink.so", (), ["nvidia-nvjitlink-cu12", "nvidia-nvjitlink"]),
     ],

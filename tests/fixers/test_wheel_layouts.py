@@ -182,6 +182,34 @@ def test_two_linux_libraries_of_one_name(site, build, through_another):
     assert run_python(env, both).stdout == "[1, 2]\n"
 
 
+def test_two_macos_libraries_of_one_name_behind_two_with_the_same_bytes(site, build):
+    code = {}
+    for number, name in enumerate("ab"):
+        work = macho(build / name / "libwork.dylib", source=returning(number), name="@loader_path/libwork.dylib")
+        code[name] = apple.section_bytes(work)
+        mid = macho(build / name / "libmid.dylib", needs=[work])
+        macho(site / f"demo/{name}.abi3.so", "bundle", needs=[mid], rpaths=[str(build / name)])
+    files = installed_for_mac(repaired(site, MAC))
+    assert {name: apple.section_bytes(library_of(library_of(files[f"{name}.abi3.so"]))) for name in "ab"} == code
+
+
+def test_a_framework_is_vendored(site, build):
+    work = macho(build / "Work.framework/Versions/A/Work", name="@rpath/Work.framework/Versions/A/Work")
+    mid = macho(build / "libmid.dylib", needs=[work])
+    macho(site / "demo/core.abi3.so", "bundle", needs=[mid], rpaths=[str(build)])
+    assert set(installed_for_mac(repaired(site, MAC))) == {"core.abi3.so", "libmid.dylib", "Work"}
+
+
+@pytest.mark.parametrize("fault", ["absent", "no room"])
+def test_no_remedy_sends_the_user_to_fix(site, build, tmp_path, fault):
+    work = macho((build if fault == "absent" else site / "demo" / ("deep/" * 20)) / "libwork.dylib")
+    macho(site / "demo/core.abi3.so", "bundle", needs=[work], padding=0)
+    result = fixers.repair_wheel(packed(site, MAC), tmp_path / "out")
+    [error] = result.remaining.errors
+    assert (result.wheel, "fixers fix" in error.remedy) == (None, False)
+    assert ("fixers wheel --search" if fault == "absent" else "-headerpad") in error.remedy
+
+
 @pytest.mark.parametrize("numbers", [(1, 2), (1, 1)])
 def test_two_macos_libraries_of_one_name(site, build, numbers):
     code = {}
