@@ -1,14 +1,24 @@
 """The dynamic symbols of an ELF file, through the tables that the loader uses."""
 
+import sys
+from array import array
+from collections.abc import Callable, Set
 from functools import lru_cache
+from itertools import compress, filterfalse
+from operator import gt, itemgetter, mul
 
 from fixers.formats.elf import read_dynamic
-from fixers.formats.image import Source, SymbolTable
+from fixers.formats.image import LONGEST_TABLE, Source, SymbolTable
 
 _STB_GLOBAL = 1
 _DT_PLTRELSZ, _DT_RELA, _DT_RELASZ, _DT_REL, _DT_RELSZ, _DT_PLTREL, _DT_JMPREL = 2, 7, 8, 17, 18, 20, 23
 _DT_BIND_NOW, _DT_FLAGS, _DT_FLAGS_1 = 24, 30, 0x6FFFFFFB
 _DF_BIND_NOW, _DF_1_NOW = 0x8, 0x1
+_IS_STRONG = bytes(info >> 4 == _STB_GLOBAL for info in range(256))
+_IS_VISIBLE = bytes(info >> 4 != 0 for info in range(256))
+_OUR_ORDER = "<" if sys.byteorder == "little" else ">"
+_AT_ONCE = 8192
+_MANY = 500
 _LONGEST_CHAIN = 1 << 16
 
 
@@ -50,28 +60,64 @@ def _gnu_hash(name: str) -> int:
     return value
 
 
-def _plain_count(source: Source, table: SymbolTable) -> int:
+def _second_word(source: Source, table: SymbolTable) -> int:
     return int(source.unpack(table.byte_order + "I", table.hash_at + 4)[0])
 
 
-def imports(source: Source, table: SymbolTable) -> list[str]:
-    """Without the weak ones, which may be missing."""
-    count = source.unpack(table.byte_order + "I", table.hash_at + 4)[0]  # In either table, no import lies beyond.
+def _name_offsets(
+    source: Source, table: SymbolTable, count: int, bindings: bytes, choose: Callable[[int, int], int]
+) -> list[int]:
+    """Of the symbols with those bindings: with `mul` the ones that have a section, with `gt` the others.
+
+    It picks by columns, as a loop over the symbols would be a tenth of a whole check.
+    """
+    width = _entry(table)[1]
+    binding_at, section_at = (4, 6) if table.is_wide else (12, 14)
+    offsets: list[int] = []
+    for first in range(0, count, _AT_ONCE):
+        block = source.read(table.entries_at + first * width, min(_AT_ONCE, count - first) * width)
+        names, sections = array("I", block)[:: width // 4], array("H", block)[section_at // 2 :: width // 2]
+        if table.byte_order != _OUR_ORDER:
+            names.byteswap()
+        offsets += compress(names, map(choose, block[binding_at::width].translate(bindings), sections))
+    return offsets
+
+
+def imports(source: Source, table: SymbolTable, known: Set[str]) -> list[str]:
+    """Those that aren't `known`, and without the weak ones, which may be missing."""
+    count = _second_word(source, table)  # In either kind of table, no import lies beyond.
     if count <= 1:  # As GNU ld has it for a file that exports nothing.
-        return list(relocated(source, table))
-    rows = source.rows(_entry(table)[0], table.entries_at, count)
-    offsets = [name for name, binding, section in rows if not section and binding >> 4 == _STB_GLOBAL]
-    return source.names(table.strings_at, table.strings_size, offsets)
+        return list(filterfalse(known.__contains__, relocated(source, table)))
+    names = source.names(table.strings_at, table.strings_size, _name_offsets(source, table, count, _IS_STRONG, gt))
+    return list(filterfalse(known.__contains__, names))
 
 
-def exports(source: Source, table: SymbolTable) -> list[str]:
-    count = _GnuHash(source, table).count() if table.is_gnu_hash else _plain_count(source, table)
-    rows = source.rows(_entry(table)[0], table.entries_at, count)
-    offsets = [name for name, binding, section in rows if section and binding >> 4]
-    return source.names(table.strings_at, table.strings_size, offsets)
+def mentions_any(source: Source, table: SymbolTable, names: Set[str]) -> bool:
+    if table.strings_size > LONGEST_TABLE:
+        return True
+    strings = source.read(table.strings_at, table.strings_size)
+    return any(f"{name}\0".encode() in strings for name in names)
 
 
-def look_up(source: Source, table: SymbolTable, wanted: set[str]) -> set[str]:
+def exports(source: Source, table: SymbolTable) -> set[str]:
+    """Perhaps with a few strings more, such as the names of its libraries."""
+    count = _GnuHash(source, table).count() if table.is_gnu_hash else _second_word(source, table)
+    exported = _name_offsets(source, table, count, _IS_VISIBLE, mul)
+    if len(exported) < _MANY or not max(exported) < table.strings_size <= LONGEST_TABLE:
+        return set(source.names(table.strings_at, table.strings_size, exported))
+    # To split the table at one go is thrice as fast as to cut out each name. That misses those that end another.
+    strings = source.read(table.strings_at, table.strings_size)
+    tails = list(compress(exported, itemgetter(*exported)(b"\0" + strings)))
+    imported = list(
+        set(_name_offsets(source, table, _second_word(source, table), _IS_VISIBLE, gt)).difference(exported)
+    )
+    names = set(strings.decode("latin-1").split("\0"))
+    names.difference_update(source.names(table.strings_at, table.strings_size, imported))
+    names.update(source.names(table.strings_at, table.strings_size, tails))
+    return names
+
+
+def look_up(source: Source, table: SymbolTable, wanted: Set[str]) -> set[str]:
     """The exported ones among a few names, without reading all the others. Needs a GNU hash table."""
     index, (layout, width) = _GnuHash(source, table), _entry(table)
     found = set()

@@ -6,6 +6,7 @@ A table that can't be read proves nothing. So such a file imports nothing, and e
 import struct
 from collections.abc import Set
 from functools import cached_property
+from itertools import filterfalse
 
 from fixers.formats import elf_symbols
 from fixers.formats.binary import open_source
@@ -22,25 +23,28 @@ class Symbols:
 
     def __init__(self, path: str, image: Image) -> None:
         self._path, self._image = path, image
-        self._listed: frozenset[str] | None = None
+        self._listed: Set[str] | None = None
+        self.is_readable = True
         self._asked: set[str] = set()
         self._found: set[str] = set()
 
-    @cached_property
-    def imports_by_need(self) -> dict[int, list[str]]:
-        """Mach-O ties a symbol to one of the image's needs, by its index. ELF takes each from `ANYWHERE`."""
+    def imports_by_need(self, known: Set[str], *, with_systems: bool = False) -> dict[int, list[str]]:
+        """Mach-O ties a symbol to one of the image's needs, by its index. Of those from `ANYWHERE`, the unknown."""
         try:
             with open_source(self._path) as source:
-                if self._image.format == "macho":
-                    return Tables(source, self._image).imports()
-                return {ANYWHERE: elf_symbols.imports(source, self._image.symbols)} if self._image.symbols else {}
+                if self._image.symbols:
+                    return {ANYWHERE: elf_symbols.imports(source, self._image.symbols, known)}
+                if self._image.format == "elf":
+                    return {}
+                by_need = Tables(source, self._image).imports(with_systems=with_systems)
         except _UNREADABLE:
             return {}
+        return by_need | {ANYWHERE: list(filterfalse(known.__contains__, by_need.get(ANYWHERE, ())))}
 
     @cached_property
     def imports(self) -> frozenset[str]:
         """The symbols without which the image won't run."""
-        return frozenset().union(*self.imports_by_need.values())
+        return frozenset().union(*self.imports_by_need(frozenset(), with_systems=True).values())
 
     def bound_lazily(self, names: Set[str]) -> dict[str, bool]:
         """Those of `names` that the code refers to -> whether a program binds each only when it is called."""
@@ -53,37 +57,53 @@ class Symbols:
             return {}
         return {name: relocated[name] for name in names if name in relocated}
 
-    @cached_property
-    def exports(self) -> frozenset[str]:
+    def mentions_any(self, names: Set[str]) -> bool:
+        """True if it imports one of them. Much quicker than `imports` for ELF, where an export counts too."""
+        if self._image.symbols is None:
+            return not self.imports.isdisjoint(names)
         try:
-            return self._listed or self._list()
+            with open_source(self._path) as source:
+                return elf_symbols.mentions_any(source, self._image.symbols, names)
         except _UNREADABLE:
-            return frozenset()
+            return False
 
-    def exported_among(self, wanted: Set[str]) -> set[str]:
-        try:
-            if self._listed is None and not self._is_quicker_to_ask(len(self._asked | wanted)):
+    @property
+    def exports(self) -> Set[str]:
+        if self._listed is None:
+            try:
                 self._listed = self._list()
-            found = set(self._listed & wanted) if self._listed else set()
-            is_settled = self._listed is not None and self._image.format == "elf"
-            if not is_settled and (new := set(wanted) - found - self._asked):
-                self._found |= self._look_up(new)
-                self._asked |= new
-        except _UNREADABLE:
-            return set(wanted)
-        return found | (self._found & set(wanted)) if self._found else found
+            except _UNREADABLE:
+                self._listed, self.is_readable = frozenset(), False
+        return self._listed
+
+    def lacking(self, wanted: frozenset[str]) -> frozenset[str]:
+        """Those that it doesn't export."""
+        is_listed = self._listed is not None or not self._is_quicker_to_ask(len(self._asked) + len(wanted))
+        rest = wanted - self.exports if is_listed else wanted
+        if rest and (self._image.format == "macho" or not is_listed):
+            try:
+                if new := rest - self._asked:
+                    self._found |= self._look_up(new)
+                    self._asked |= new
+            except _UNREADABLE:
+                self.is_readable = False
+            rest -= self._found
+        return rest if self.is_readable else frozenset()
+
+    def exported_among(self, wanted: Set[str]) -> frozenset[str]:
+        return frozenset(wanted) - self.lacking(frozenset(wanted))
 
     def _is_quicker_to_ask(self, count: int) -> bool:
         table = self._image.symbols
         return table is not None and table.is_gnu_hash and count * _BYTES_A_LOOK_UP < table.strings_size
 
-    def _list(self) -> frozenset[str]:
+    def _list(self) -> Set[str]:
         with open_source(self._path) as source:
             if self._image.format == "macho":
                 return frozenset(Tables(source, self._image).listed_exports())
-            return frozenset(elf_symbols.exports(source, self._image.symbols) if self._image.symbols else ())
+            return elf_symbols.exports(source, self._image.symbols) if self._image.symbols else frozenset()
 
-    def _look_up(self, names: set[str]) -> set[str]:
+    def _look_up(self, names: Set[str]) -> set[str]:
         with open_source(self._path) as source:
             if self._image.symbols:
                 return elf_symbols.look_up(source, self._image.symbols, names)
