@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
             output.say("That is from the text alone. Add `--in PATH` for the exact cause in your install.")
         elif not explanation.confirmed:
             output.say(
-                f"That is from the text alone: {options.path} doesn't show this fault now. It may be mended, or come "
-                "from another environment, or from a variable that isn't set here."
+                f"That is from the text alone: {options.path} doesn't show this fault now. It may be mended, come "
+                "from another environment or from a variable that isn't set here, or be one that no file shows."
             )
     return 1 if explanation.confirmed else 0

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+_FIRST_IN_CONDA_FORGE = [9, 2]
 _FIRST_WITH_WHEELS = 11
 _FIRST_WITHOUT_SUFFIX = 13
 _EVERY_RELEASE = (11, 12, 13)
@@ -78,6 +79,19 @@ def _requirement(library: _Library, leaf: str, release: int) -> str:
     return name
 
 
+def _from_before_wheels(library: _Library, version: list[int], releases: tuple[int, ...]) -> str:
+    if library.is_in_toolkit:
+        conda = f"cudatoolkit={'.'.join(map(str, version[:2]))}"
+        is_in_conda = version >= _FIRST_IN_CONDA_FORGE
+    else:
+        conda, is_in_conda = f"{library.conda}={version[0]}", max(releases) >= _FIRST_IN_CONDA_FORGE[0]
+    source = f"with `conda install {conda}`" if is_in_conda else "from NVIDIA's archive"
+    return (
+        f"Install a build of the package for a newer CUDA, or get CUDA {' or '.join(map(str, releases))}'s library, "
+        f"which pip doesn't have, {source}"
+    )
+
+
 def how_to_get(leaf: str) -> str | None:
     """A sentence, without its full stop. None if it is no CUDA library."""
     library, version = _library_of(leaf), _own_version(leaf)
@@ -85,13 +99,7 @@ def how_to_get(leaf: str) -> str | None:
         return None
     releases = cuda_releases(leaf)
     if releases and max(releases) < _FIRST_WITH_WHEELS:
-        conda, pin = ("cudatoolkit", str(releases[-1])) if library.is_in_toolkit else (library.conda, str(version[0]))
-        if library.is_in_toolkit and len(version) > 1:
-            pin = f"{version[0]}.{version[1]}"
-        return (
-            f"Install a build of the package for a newer CUDA, or get CUDA {' or '.join(map(str, releases))}'s "
-            f"library, which pip doesn't have, with `conda install {conda}={pin}`"
-        )
+        return _from_before_wheels(library, version, releases)
     served = [release for release in releases or library.wheels if release >= _FIRST_WITH_WHEELS]
     ways = [f"`pip install {_requirement(library, leaf, release)}`" for release in served]
     if len(served) > 1:

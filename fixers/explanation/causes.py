@@ -27,7 +27,7 @@ def confirmed_causes(symptom: Symptom, scene: Scene, report: Report) -> list[Fin
 
 
 def with_variable(cause: Finding, symptom: Symptom, scene: Scene) -> Finding:
-    """For a library that is opened by name, `check` may advise only `fix`. A variable helps too, and changes no file."""
+    """For a library that is opened by name, `check` may advise only `fix`. A variable helps too."""
     if cause.kind != "dlopen-only" or search_variable(symptom) in cause.remedy or "/" in symptom.library:
         return cause
     by_hand = _copy_out_of_reach(symptom, scene)

@@ -7,7 +7,13 @@ from fixers.explanation.symptoms import Symptom, leaf, stem
 from fixers.reports import Finding
 
 # For what the text doesn't name.
-_STAND_INS = {"library": "a library", "leaf": "the library", "user": "a module", "package": "PACKAGE"}
+_STAND_INS = {
+    "library": "a library",
+    "leaf": "the library",
+    "user": "a module",
+    "culprit": "a module",
+    "package": "PACKAGE",
+}
 
 
 def search_variable(symptom: Symptom) -> str:
@@ -17,7 +23,7 @@ def search_variable(symptom: Symptom) -> str:
 def _how_to_get(symptom: Symptom) -> str:
     name = leaf(symptom.library)
     if not name:
-        return "Install a newer release of the library"
+        return "Install the package that provides the library"
     if re.search(r"\.(so|dylib)\b", name):
         return known_libraries.how_to_get(name, symptom.format, musl=symptom.system == "musl")
     # ctypes takes a library by its stem, and the text may not tell the system either.
@@ -43,8 +49,6 @@ def general_finding(symptom: Symptom) -> Finding:
         "variable": search_variable(symptom),
         "get": _how_to_get(symptom),
     }
-    if not words["culprit"]:
-        words["culprit"] = "A module"
     return Finding(
         kind=symptom.entry.kind,
         severity=symptom.entry.severity,

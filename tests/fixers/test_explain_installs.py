@@ -78,7 +78,7 @@ def test_the_folder_of_a_library_that_is_opened_by_name(env, complaint):
 
 def test_a_fault_that_check_sees_too_is_one_finding(env):
     elf(site_packages(env) / "other/lib/libwork.so.2")
-    source = """void *dlopen(const char *, int); char *dlerror(void); int dprintf(int, const char *, ...); void exit(int);
+    source = """void *dlopen(const char *, int), exit(int); char *dlerror(void); int dprintf(int, const char *, ...);
         int f(void) { if (!dlopen("libwork.so.2", 2)) { dprintf(2, "%s", dlerror()); exit(1); } return 0; }"""
     engine = elf(site_packages(env) / "demo/libengine.so", source)
     extension(site_packages(env), "demo.core", "f", needs=[engine], runpath="$ORIGIN")

@@ -63,7 +63,7 @@ MESSAGES = [
     ("ModuleNotFoundError: No module named 'encodings'", "python-gone", "PYTHONHOME", "pip install"),
     (f"ImportError: libcublas.so.11: {NO_FILE}", "cuda-major", "nvidia-cublas-cu11", "cu12"),
     (f"ImportError: libcufft.so.11: {NO_FILE}", "sibling-package", "nvidia-cufft-cu12", "cu11"),
-    (f"ImportError: libcudart.so.9.0: {NO_FILE}", "cuda-major", "cudatoolkit=9.0", "pip install"),
+    (f"ImportError: libcudart.so.9.0: {NO_FILE}", "cuda-major", "NVIDIA's archive", "pip install"),
     (
         f"Could not load dynamic library 'libcuda.so.1'; dlerror: libcuda.so.1: {NO_FILE}",
         "missing-library",

@@ -52,7 +52,8 @@ def test_each_cuda_library_counts_in_its_own_way(leaf, releases, wheels):
         ("libssl.1.1.dylib", "macho", False, ["conda install openssl=1.1.1"]),
         ("libssl.so.3", "elf", False, ["apt install libssl-dev", "conda install openssl"]),
         ("libcudnn.so.7", "elf", False, ["conda install cudnn=7"]),
-        ("libcublas.so.9.0", "elf", False, ["conda install cudatoolkit=9.0"]),
+        ("libcudart.so.10.1", "elf", False, ["conda install cudatoolkit=10.1"]),
+        ("libcublas.so.9.0", "elf", False, []),
     ],
 )
 def test_only_a_package_manager_that_has_the_library_is_named(leaf, file_format, musl, expected):
