@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+_FIRST_IN_CONDA_FORGE = [9, 2]
 _FIRST_WITH_WHEELS = 11
 _FIRST_WITHOUT_SUFFIX = 13
 _EVERY_RELEASE = (11, 12, 13)
@@ -28,7 +29,7 @@ _LIBRARIES = (
     _Library("nvrtc(-builtins)?", "nvidia-cuda-nvrtc", "cuda-nvrtc"),
     _Library("nvJitLink", "nvidia-nvjitlink", "libnvjitlink", wheels=(12, 13)),
     _Library("cupti", "nvidia-cuda-cupti", "cuda-cupti"),
-    _Library("nvToolsExt", "nvidia-nvtx", "cuda-nvtx", {1: (11, 12)}),
+    _Library("nvToolsExt", "nvidia-nvtx", "cuda-nvtx", {1: (11, 12)}, wheels=(11, 12)),
     _Library("npp[a-z]+", "nvidia-npp", "libnpp"),
     _Library("nvjpeg", "nvidia-nvjpeg", "libnvjpeg"),
     _Library("cufile(_rdma)?", "nvidia-cufile", "libcufile", {0: (12, 13), 1: (12, 13)}, wheels=(12, 13)),
@@ -68,12 +69,27 @@ def cuda_releases(leaf: str) -> tuple[int, ...]:
 def _requirement(library: _Library, leaf: str, release: int) -> str:
     has_suffix = release < _FIRST_WITHOUT_SUFFIX or not library.is_in_toolkit
     name = f"{library.pip}-cu{release}" if has_suffix else library.pip
+    if library.conda == "cuda-nvtx":  # Its later wheels hold only headers.
+        return f"'{name}<12.9'"
     if minor := _NAMED_BY_MINOR.match(leaf):
         return f"'{name}=={minor[1]}.*'"
     # A name without a suffix goes on to the next CUDA, and cuDNN's to the next cuDNN.
     if (version := _own_version(leaf)) and (not has_suffix or library.conda == "cudnn"):
         return f"'{name}=={version[0]}.*'"
     return name
+
+
+def _from_before_wheels(library: _Library, version: list[int], releases: tuple[int, ...]) -> str:
+    if library.is_in_toolkit:
+        conda = f"cudatoolkit={'.'.join(map(str, version[:2]))}"
+        is_in_conda = version >= _FIRST_IN_CONDA_FORGE
+    else:
+        conda, is_in_conda = f"{library.conda}={version[0]}", max(releases) >= _FIRST_IN_CONDA_FORGE[0]
+    source = f"with `conda install {conda}`" if is_in_conda else "from NVIDIA's archive"
+    return (
+        f"Install a build of the package for a newer CUDA, or get CUDA {' or '.join(map(str, releases))}'s library, "
+        f"which pip doesn't have, {source}"
+    )
 
 
 def how_to_get(leaf: str) -> str | None:
@@ -83,13 +99,7 @@ def how_to_get(leaf: str) -> str | None:
         return None
     releases = cuda_releases(leaf)
     if releases and max(releases) < _FIRST_WITH_WHEELS:
-        conda, pin = ("cudatoolkit", str(releases[-1])) if library.is_in_toolkit else (library.conda, str(version[0]))
-        if library.is_in_toolkit and len(version) > 1:
-            pin = f"{version[0]}.{version[1]}"
-        return (
-            f"Install a build of the package for a newer CUDA, or get CUDA {' or '.join(map(str, releases))}'s "
-            f"library, which pip doesn't have, with `conda install {conda}={pin}`"
-        )
+        return _from_before_wheels(library, version, releases)
     served = [release for release in releases or library.wheels if release >= _FIRST_WITH_WHEELS]
     ways = [f"`pip install {_requirement(library, leaf, release)}`" for release in served]
     if len(served) > 1:

@@ -13,17 +13,18 @@ from fixers import arguments
 from fixers.arguments import StrPath
 from fixers.diagnosis.diagnose import find_faults, report_on
 from fixers.diagnosis.faults import Fault
+from fixers.diagnosis.not_judged import unmodelled_wheel
 from fixers.errors import InputError, RepairError
 from fixers.fixing import mend
 from fixers.formats.image import Format
 from fixers.install.layout import existing_path
 from fixers.install.scene import Conditions, Scene
-from fixers.reports import Finding, Repair, Report, WheelResult
+from fixers.reports import Finding, Refusal, Repair, WheelResult
 from fixers.wheels import schemes
 from fixers.wheels.archive import UnpackedWheel, unpacked
 from fixers.wheels.links import is_excluded, links_of
 from fixers.wheels.shelf import fill_shelf
-from fixers.wheels.tags import drop_manylinux_tags, platform_tag_of, without_manylinux
+from fixers.wheels.tags import drop_manylinux_tags, without_manylinux
 from fixers.wheels.vendoring import require_tool, vendor
 
 _WHEEL_NAME = re.compile(r"[\w.]+-[\w.!+]+(-\d[\w.]*)?(-[\w.]+){3}\.whl")
@@ -58,7 +59,22 @@ def repair_wheel(
         scratch = os.path.realpath(stack.enter_context(TemporaryDirectory(prefix="rigbench-")))
         result = _Job(conditions, kinds, patterns, platform_tag, scratch, stack).run(source)
         written = result.wheel and _deliver(result.wheel, os.path.realpath(output), source)
-        return replace(result, wheel=written, remaining=replace(result.remaining, path=written or source))
+    errors, warnings = (
+        tuple(_with_remedy_for_wheel(finding, result.refusals) for finding in findings)
+        for findings in (result.remaining.errors, result.remaining.warnings)
+    )
+    remaining = replace(result.remaining, path=written or source, errors=errors, warnings=warnings)
+    return replace(result, wheel=written, remaining=remaining)
+
+
+def _with_remedy_for_wheel(finding: Finding, refusals: tuple[Refusal, ...]) -> Finding:
+    """`wheel` has done all that `fix` would, and has its options. So no remedy may send its user there."""
+    remedy = re.sub(r"fixers fix (?=--search|--allow (?:execstack|optional))", "fixers wheel ", finding.remedy)
+    if "fixers fix`" not in remedy:
+        return replace(finding, remedy=remedy)
+    reason = next((refusal.reason for refusal in refusals if refusal.file in finding.files), None)
+    remedy = f"It could not be mended, as {reason.rstrip('.')}." if reason else "Link it again with the right path."
+    return replace(finding, remedy=remedy, mendable=False)
 
 
 @dataclass(frozen=True)
@@ -75,10 +91,10 @@ class _Job:
     def run(self, source: str) -> WheelResult:
         contents = self._unpack(source)
         scene = Scene(contents.layout, self.conditions)
-        if not scene.promised and platform_tag_of(source) != "any":
-            return _unchanged(source, Report(path=source, files_checked=0, warnings=(_not_judged(source),)))
-        if not scene.inventory.natives:
-            return _unchanged(source, report_on(scene, self._faults(scene)))
+        if unmodelled_wheel(scene) or not scene.inventory.natives:
+            report = report_on(scene, self._faults(scene))
+            copied = source if report.ok else None
+            return WheelResult(wheel=copied, repairs=(), refusals=(), vendored=(), remaining=report)
         file_format = _format_of(scene, self.platform_tag)
 
         plan = schemes.before_vendoring(contents, scene, links_of(scene, self.excluded))
@@ -169,22 +185,6 @@ class _Job:
             for fault in find_faults(scene)
             if not (fault.tried and is_excluded(os.path.basename(fault.library), self.excluded))
         ]
-
-
-def _unchanged(source: str, report: Report) -> WheelResult:
-    return WheelResult(wheel=source if report.ok else None, repairs=(), refusals=(), vendored=(), remaining=report)
-
-
-def _not_judged(wheel: str) -> Finding:
-    tag = platform_tag_of(wheel)
-    is_windows = tag.startswith("win")
-    return Finding(
-        kind="not-judged",
-        severity="warning",
-        message=f"The wheel is for {'Windows' if is_windows else tag}, which the fixers don't cover. It was neither "
-        "checked nor made self-contained.",
-        remedy="delvewheel repairs Windows wheels." if is_windows else "Test it on the system that it is for.",
-    )
 
 
 def _without(shelf: str, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:

@@ -29,6 +29,7 @@ def commands(sentence):
         ("libcusparseLt.so.0", (12, 13), ["nvidia-cusparselt-cu12", "nvidia-cusparselt-cu13"]),
         ("libcupti.so.11.7", (11,), ["'nvidia-cuda-cupti-cu11==11.7.*'"]),
         ("libcudnn_ops_infer.so.8", (11, 12), ["'nvidia-cudnn-cu11==8.*'", "'nvidia-cudnn-cu12==8.*'"]),
+        ("libnvToolsExt.so.1", (11, 12), ["'nvidia-nvtx-cu11<12.9'", "'nvidia-nvtx-cu12<12.9'"]),
         ("libcudnn.so.7", (9, 10), []),
         ("libnvJitLink.so", (), ["nvidia-nvjitlink-cu12", "nvidia-nvjitlink"]),
     ],
@@ -51,7 +52,8 @@ def test_each_cuda_library_counts_in_its_own_way(leaf, releases, wheels):
         ("libssl.1.1.dylib", "macho", False, ["conda install openssl=1.1.1"]),
         ("libssl.so.3", "elf", False, ["apt install libssl-dev", "conda install openssl"]),
         ("libcudnn.so.7", "elf", False, ["conda install cudnn=7"]),
-        ("libcublas.so.9.0", "elf", False, ["conda install cudatoolkit=9.0"]),
+        ("libcudart.so.10.1", "elf", False, ["conda install cudatoolkit=10.1"]),
+        ("libcublas.so.9.0", "elf", False, []),
     ],
 )
 def test_only_a_package_manager_that_has_the_library_is_named(leaf, file_format, musl, expected):
