@@ -31,6 +31,8 @@ Kind = Literal[
     "cuda-major",
     "python-gone",
     # The rest.
+    "illegal-instruction",
+    "not-permitted",
     "import-failed",
     "not-judged",
 ]

@@ -3,7 +3,7 @@
 import hashlib
 import sys
 
-from fixers.errors import RepairError
+from fixers.errors import MissingToolError, RepairError
 from fixers.formats.binary import read_binary
 from fixers.formats.image import Image
 from fixers.formats.signature import needs_signature, signature_fault
@@ -75,8 +75,12 @@ def _sign(path: str) -> None:
     if _IS_MAC:
         run_program("codesign", [_CODESIGN, "--force", "--sign", "-", "--preserve-metadata=entitlements", path])
     else:
-        from repairwheel.macos.machosign import ad_hoc_sign
-
+        try:
+            from repairwheel.macos.machosign import ad_hoc_sign
+        except ImportError:
+            raise MissingToolError(
+                "Signing a macOS binary here needs repairwheel. Install it with `pip install repairwheel==0.8.0`."
+            ) from None
         try:
             ad_hoc_sign(path)
         except Exception as error:  # It and macholib raise all sorts of things at a file that they don't follow.

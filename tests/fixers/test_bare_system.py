@@ -94,10 +94,9 @@ print(numba.njit(parallel=True)(lambda x: (x * 2).sum())(numpy.ones(99)), numba.
 """
     assert "libtbb.so.12: cannot open" in inside(pool, env)
     result = fixers.fix(env, sysroot=trixie)
-    assert (kinds(result.found.errors), result.remaining.errors) == (["missing-rpath"], ())
-    assert inside(pool, env) == "imported"
+    assert (result.found.errors, result.repairs, "dlopen-only" in kinds(result.remaining.warnings)) == ((), (), True)
+    assert "dlopen-only" in kinds(fixers.explain(inside(work, env), env, sysroot=trixie).findings)
 
-    [finding] = fixers.explain(inside(work, env), env, sysroot=trixie).findings
-    assert finding.kind == "dlopen-only"
-    preload = finding.remedy.split("`")[1]
-    assert inside(f"import ctypes; {preload}; {work}", env) == "198.0 tbb"
+    result = fixers.fix(env, sysroot=trixie, allow=["preload"])
+    assert "dlopen-only" not in kinds(result.remaining.warnings)
+    assert (inside(pool, env), inside(work, env)) == ("imported", "198.0 tbb")

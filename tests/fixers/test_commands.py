@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -188,6 +189,22 @@ fixers.check(sys.argv[1])
 print(*{name.split(".")[0] for name in set(sys.modules) - known} - sys.stdlib_module_names)
 """
     assert run(sys.executable, "-c", code, tmp_path).splitlines() == ["fixers", "fixers"]
+
+
+def test_the_commands_run_on_the_standard_library_alone(tmp_path):
+    mac_package(tmp_path, arch="x86_64")
+    write_metadata(tmp_path, "demo", requires=["engine>=2"], tag="cp311-abi3-macosx_11_0_x86_64")
+    write_metadata(tmp_path, "engine")
+    calls = [
+        (["check", tmp_path], "a Python that has `packaging`"),
+        (["fix", tmp_path], "Changed 1 file"),
+        (["explain", "ImportError: libGL.so.1: cannot open shared object file"], "libgl1"),
+        (["undo", tmp_path], "Restored 2 files"),
+    ]
+    for arguments, words in calls:
+        command = [sys.executable, "-S", "-m", "fixers", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=Path(fixers.__file__).parents[1])
+        assert (done.stderr, words in " ".join(done.stdout.split())) == ("", True)
 
 
 def test_every_public_name_is_there():

@@ -4,6 +4,7 @@ import pytest
 
 import fixers
 from tests.support import apple
+from tests.support.agreement import agreement
 from tests.support.conda_tools import install_conda_packages
 from tests.support.faulty import kinds
 from tests.support.installs import install_for_mac, snapshot, uv
@@ -17,6 +18,10 @@ onnxruntime==1.22.0 opencv-python-headless==5.1.0.95 pandas==3.1.2 pillow==13.0.
 pyarrow==27.0.0 pydantic-core==2.50.5 pygame==2.6.1 pyside6-essentials==6.12.1 pyyaml==6.0.5 pyzmq==27.3.0
 rasterio==1.4.4 scikit-image==0.26.0 scikit-learn==1.9.1 scipy==1.17.1 shapely==2.2.0 shiboken6==6.12.1
 soundfile==0.14.0 tokenizers==1.0.0
+"""
+BEFORE_NUMPY_2 = """
+astropy cryptography duckdb gensim grpcio h5py lxml matplotlib netcdf4 numexpr opencv-python-headless pandas pillow
+pyarrow pyproj pywavelets pyyaml pyzmq scikit-image scikit-learn scipy shapely statsmodels tables xgboost
 """
 # Their makers no longer publish these releases for Intel Macs.
 NOT_ON_INTEL = ("cryptography", "jaxlib", "llvmlite")
@@ -35,6 +40,19 @@ def test_on_linux(tmp_path):
     install_conda_packages(tmp_path, "python 3.11.*")
     uv("pip", "install", "--python", tmp_path / "bin/python", "--no-deps", *PINS.split())
     assert_healthy(tmp_path)
+
+
+@pytest.mark.parametrize("numpy", ["1.25.2", "2.3.5"])
+def test_verdicts_agree_with_real_imports(tmp_path, numpy):
+    """The releases of August 2023, which were built for NumPy 1."""
+    install_conda_packages(tmp_path, "python 3.11.*")
+    install = ["pip", "install", "--python", tmp_path / "bin/python", "--only-binary", ":all:"]
+    uv(*install, "--exclude-newer", "2023-09-01", *BEFORE_NUMPY_2.split())
+    uv(*install, f"numpy=={numpy}")
+    result = agreement(tmp_path)
+    assert (result.packages > 20, len(result.failures) > 5) == (True, numpy.startswith("2"))
+    assert result.false_errors == []
+    assert max(len(result.missed), len(result.missed_by_whole)) <= len(result.failures) / 10
 
 
 def test_on_apple_silicon(tmp_path):

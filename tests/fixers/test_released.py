@@ -1,12 +1,13 @@
 """What the first release wrote and promised still holds."""
 
 import json
-import re
 import shutil
 import struct
 from pathlib import Path
+from typing import get_args
 
 import fixers
+from fixers.kinds import Kind
 from fixers.repairs.journal import state_of
 from tests.support.installs import snapshot, write_metadata
 
@@ -14,7 +15,6 @@ from tests.support.installs import snapshot, write_metadata
 JOURNAL = Path(__file__).parent / "released/journal.json"
 KINDS = """bad-signature damaged dlopen-only duplicate-dylib duplicate-rpath duplicate-runtime execstack import-failed
 missing-library missing-rpath not-judged shadowed sibling-package stale-path too-new wrong-arch wrong-version"""
-ROOT = Path(__file__).parents[2]
 LOAD_DYLIB, ID_DYLIB, RPATH = 0xC, 0xD, 0x8000001C
 
 
@@ -70,5 +70,4 @@ def test_a_journal_of_the_first_release_is_undone(tmp_path):
 
 
 def test_no_kind_is_renamed():
-    documented = re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/fault-kinds.md").read_text(), re.MULTILINE)
-    assert set(KINDS.split()) <= set(documented)
+    assert set(KINDS.split()) <= set(get_args(Kind))
