@@ -182,6 +182,7 @@ def _opened_by_source(
     is_borrowed = scene.layout.package_of(copy) not in (None, scene.layout.package_of(source))
     if is_borrowed and known_libraries.is_known(name) and not known_libraries.supplier(name).startswith("nvidia"):
         remedy += f". That copy is another package's. For one of its own: {get[0].lower()}{get[1:]}"
+        remedy += ". In a venv, pip's copy needs the variable too" if "pip install" in get else ""
     tail = f" on opening it by name: Python doesn't search {_shown_folder(scene, copy)}"
     return fault._replace(tail=tail, remedy=f"{remedy}.", cause=("by-name", name))
 

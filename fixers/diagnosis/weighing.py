@@ -11,7 +11,7 @@ from fixers.diagnosis.faults import Fault, Suspect
 from fixers.diagnosis.necessity import Excuse, Necessity
 from fixers.diagnosis.simulation import Simulation
 from fixers.install.editables import project_of
-from fixers.install.inventory import module_built, module_name
+from fixers.install.inventory import has_library_name, module_built, module_name
 from fixers.install.scene import Scene
 from fixers.loaders.filesystem import is_within
 
@@ -21,6 +21,7 @@ _FOR_A_DESKTOP = re.compile(r"lib(X[\w-]+|xcb[\w-]*)\.so")
 class Scales:
     def __init__(self, scene: Scene, simulation: Simulation, necessity: Necessity | None) -> None:
         self._scene, self._necessity = scene, necessity or Necessity(scene)
+        self._runs = simulation.runs
         self._loadable = {run.entry for run in simulation.runs if not (run.trace.misses or run.unbound)}
 
     def weighed(self, suspects: list[Suspect]) -> list[Fault]:
@@ -61,10 +62,19 @@ class Scales:
             return excuse
         if known_libraries.is_driver(fault.library) and not module_name(entry):
             return Excuse("Only a machine with that hardware loads it.", True)
+        if self._scene.layout.unpacked_from and self._is_beside_a_library_that_loads(entry):
+            return Excuse("Nothing links it, and the wheel's other libraries load, so it is taken for a plug-in.", False)
         is_pythons_own = self._scene.python is not None and "/site-packages/" not in entry
         if is_pythons_own and _FOR_A_DESKTOP.match(fault.library) and not self._scene.layout.editable_of(entry):
             return Excuse("Only a machine with a desktop loads it.", True)
         return None
+
+    def _is_beside_a_library_that_loads(self, entry: str) -> bool:
+        """In a wheel of libraries alone. One that is only there to be linked by the others doesn't count."""
+        linked = {link.provider.path for run in self._runs for link in run.trace.links}
+        is_library = has_library_name(entry) and not module_name(entry)
+        is_unlinked = is_library and not self._scene.sources.packages_with_extensions and entry not in linked
+        return is_unlinked and bool(self._loadable - linked - {""}) and not self._necessity.is_opened(entry)
 
     def _excused(self, fault: Fault, excuse: Excuse) -> Fault:
         if fault.is_miss and not excuse.is_reached and not self._scene.conditions.each_alone:
@@ -88,13 +98,14 @@ def _one_finding_a_package(scene: Scene, faults: list[Fault]) -> Iterable[Fault]
         return scene.layout.package_of(fault.file) or os.path.dirname(fault.file)
 
     errors = {(home_of(fault), fault.cause): fault for fault in faults if fault.severity == "error" and fault.reach}
+    failing = {(fault.file, fault.cause) for fault in faults if fault.severity == "error"}
     remedies: dict[str, set[tuple[str, str]]] = {}
     for fault in faults:
         if fault.excuse and fault.is_miss and not fault.mendable:
             remedies.setdefault(home_of(fault), set()).add((fault.tail, fault.remedy))
     for fault in faults:
         error = errors.get((home_of(fault), fault.cause)) if fault.severity == "warning" and fault.reach else None
-        if error and (fault.excuse or fault.file == error.file or any(_is_error_of(fault, each) for each in faults)):
+        if error and (fault.excuse or (fault.file, fault.cause) in failing):
             yield error._replace(file=fault.file, library=fault.library, reach=fault.reach, arch=fault.arch)
         elif fault.excuse and fault.is_miss and not fault.mendable:
             if len(remedies[home_of(fault)]) > 1:
@@ -103,10 +114,6 @@ def _one_finding_a_package(scene: Scene, faults: list[Fault]) -> Iterable[Fault]
             yield fault._replace(cause=("optional", home_of(fault)))
         else:
             yield fault._replace(cause=("optional", fault.cause)) if fault.excuse and fault.cause else fault
-
-
-def _is_error_of(warning: Fault, other: Fault) -> bool:
-    return other.severity == "error" and (other.file, other.cause) == (warning.file, warning.cause)
 
 
 def _in_its_project(scene: Scene, fault: Fault) -> Fault:

@@ -1,11 +1,13 @@
 """A fault is an error if something that a user imports or starts fails. The real import is the judge."""
 
+import platform
+
 import pytest
 
 import fixers
 from tests.support.binaries import elf
 from tests.support.faulty import extension, kinds
-from tests.support.installs import run_python, write_metadata
+from tests.support.installs import pack_wheel, run_python, write_metadata
 
 OPEN = "import ctypes\n\ndef load():\n    return ctypes.CDLL(__path__[0] + '/libsolver.so')\n"
 
@@ -138,6 +140,15 @@ def test_a_packages_program_is_an_error_if_it_is_there_to_be_started(env, site, 
     (site / "demo/__init__.py").write_text("HELPER = 'libexec/named'\n")
     assert fixers.check(env).ok != is_error
     assert fixers.check(env, module="demo").ok
+
+
+def test_a_wheel_of_libraries_alone_is_there_for_them(tmp_path, absent):
+    helper = elf(tmp_path / "site/demo/libhelper.so")
+    elf(tmp_path / "site/demo/libfirst.so", needs=[helper, absent], rpath="$ORIGIN")
+    assert not fixers.check(pack_wheel(tmp_path / "site", "demo", f"linux_{platform.machine()}")).ok
+    elf(tmp_path / "site/demo/libmain.so", needs=[helper], rpath="$ORIGIN")
+    report = fixers.check(pack_wheel(tmp_path / "site", "demo", f"linux_{platform.machine()}"))
+    assert (report.errors, kinds(report.warnings)) == ((), ["missing-library"])
 
 
 def test_one_of_several_builds_is_enough(env, site, absent):
