@@ -112,7 +112,9 @@ class Binder:
             sure = frozenset(name for name in names if _NO_SYSTEMS.match(name) or PYTHONS_OWN.match(name))
             # The linker of a two-level file was shown the system's libraries, and didn't find these there.
             unsure = frozenset(name for name in names if not name.startswith("_objc_"))  # It makes those up.
-            if loaded.image.is_two_level and unsure and not sure:
+            needs = (need.name for each in closure([loaded])[0] for need in each.image.needs)
+            has_frameworks = any(name.startswith("/System/") for name in needs)  # Those bring many more along.
+            if loaded.image.is_two_level and unsure and not sure and not has_frameworks:
                 return [Unbound(loaded, unsure, is_certain=False)]
             names = sure
         lazily = self.symbols(loaded).bound_lazily(names) if names else {}

@@ -117,6 +117,14 @@ def test_a_mach_o_symbol_is_sought_in_its_own_library_and_what_that_passes_on(tm
     assert (error.kind, "libouter.dylib, which lacks the symbol _f" in error.message) == ("missing-symbol", True)
 
 
+@pytest.mark.parametrize(("symbol", "severity"), [("_ZN6engine4workEv", "errors"), ("PQconnectdb", "warnings")])
+def test_a_mach_o_module_that_was_never_linked_to_its_library(tmp_path, symbol, severity):
+    """A plain C name might be in a system library that something else has loaded."""
+    macho(tmp_path / "core.so", "bundle", source=f"int {symbol}(void); int g(void) {{ return {symbol}(); }}")
+    [finding] = getattr(fixers.check(tmp_path), severity)
+    assert (finding.kind, "never linked" in finding.remedy) == ("missing-symbol", True)
+
+
 def test_a_module_that_is_named_for_another_python(env, site):
     core = extension(site, "demo.core").rename(site / "demo/core.cpython-38-x86_64-linux-gnu.so")
     error = the_error(env)
