@@ -34,7 +34,7 @@ class Fault(NamedTuple):
     library: str = ""
     tail: str = ""
     severity: Severity = "error"
-    cause: object = None  # what faults of one finding share; by default their words
+    cause: object = None  # by default, its words
     arch: str = ""
     tried: tuple[str, ...] = ()
     is_miss: bool = False  # the library was not found
@@ -45,6 +45,12 @@ class Fault(NamedTuple):
     excuse: str = ""  # why it is only a warning, though the file does fail
     needs_a_host: bool = False  # what opens the file may put this right, so it means nothing for a plug-in
     brought_by: tuple[str, ...] = ()  # the files whose rpaths may have led to it
+
+    @property
+    def key(self) -> object:
+        """What the faults of one finding share."""
+        words = self.kind, self.lead, self.tail, self.remedy
+        return self.severity, self.mendable, self.opt_in, bool(self.excuse), self.cause or words
 
 
 class Suspect(NamedTuple):
@@ -76,8 +82,7 @@ def _subject(files: Sequence[str]) -> str:
 def merge(faults: Iterable[Fault], layout: Layout) -> list[Finding]:
     groups: dict[object, list[Fault]] = {}
     for fault in faults:
-        cause = fault.cause or (fault.kind, fault.lead, fault.tail, fault.remedy)
-        groups.setdefault((fault.severity, fault.mendable, cause), []).append(fault)
+        groups.setdefault(fault.key, []).append(fault)
     findings = []
     for group in groups.values():
         first = group[0]

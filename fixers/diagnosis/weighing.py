@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 from fixers.diagnosis import known_libraries
 from fixers.diagnosis.by_name import with_linked_misses
@@ -28,9 +28,27 @@ class Scales:
         entries: dict[Fault, dict[str, None]] = {}
         for fault, entry in suspects:
             entries.setdefault(fault, {})[entry] = None
-        faults = [weighed for fault in entries if (weighed := self._weigh(fault, list(entries[fault])))]
+        by_cause: dict[object, list[Fault]] = {}
+        for fault in entries:
+            by_cause.setdefault(self._shared_cause(fault), []).append(fault)
+        faults = [fault for group in by_cause.values() for fault in self._weigh_together(group, entries)]
         faults = with_linked_misses(self._scene, _worst_of_each_file(faults))
         return [_in_its_project(self._scene, fault) for fault in _one_finding_a_package(self._scene, faults)]
+
+    def _shared_cause(self, fault: Fault) -> object:
+        if fault.severity != "error" or self._scene.conditions.module:
+            return fault
+        return _home_of(self._scene, fault), fault.key, None if fault.reach else fault.library
+
+    def _weigh_together(self, group: list[Fault], entries: dict[Fault, dict[str, None]]) -> list[Fault]:
+        """If a user would miss one of a package's files that have one cause, they make one error."""
+        weighed = []
+        for fault in group:
+            if result := self._weigh(fault, list(entries[fault])):
+                if result.severity == "error":
+                    return group
+                weighed.append(result)
+        return weighed
 
     def _weigh(self, fault: Fault, entries: list[str]) -> Fault | None:
         """The fault as a user would meet it, given the entry points that suffer from it. None if nobody would."""
@@ -63,7 +81,9 @@ class Scales:
         if known_libraries.is_driver(fault.library) and not module_name(entry):
             return Excuse("Only a machine with that hardware loads it.", True)
         if self._scene.layout.unpacked_from and self._is_beside_a_library_that_loads(entry):
-            return Excuse("Nothing links it, and the wheel's other libraries load, so it is taken for a plug-in.", False)
+            return Excuse(
+                "Nothing links it, and the wheel's other libraries load, so it is taken for a plug-in.", False
+            )
         is_pythons_own = self._scene.python is not None and "/site-packages/" not in entry
         if is_pythons_own and _FOR_A_DESKTOP.match(fault.library) and not self._scene.layout.editable_of(entry):
             return Excuse("Only a machine with a desktop loads it.", True)
@@ -91,29 +111,30 @@ def _worst_of_each_file(faults: list[Fault]) -> list[Fault]:
     ]
 
 
-def _one_finding_a_package(scene: Scene, faults: list[Fault]) -> Iterable[Fault]:
-    """A warning that has an error's cause is part of that error. A package's plug-ins make one warning."""
+def _home_of(scene: Scene, fault: Fault) -> str:
+    return scene.layout.package_of(fault.file) or os.path.dirname(fault.file)
 
-    def home_of(fault: Fault) -> str:
-        return scene.layout.package_of(fault.file) or os.path.dirname(fault.file)
 
-    errors = {(home_of(fault), fault.cause): fault for fault in faults if fault.severity == "error" and fault.reach}
-    failing = {(fault.file, fault.cause) for fault in faults if fault.severity == "error"}
+def _one_finding_a_package(scene: Scene, faults: list[Fault]) -> Iterator[Fault]:
+    """A warning that is mended along with an error of its file is part of that. Absent libraries make one warning."""
+    errors = {(fault.file, fault.cause): fault for fault in faults if fault.severity == "error" and fault.reach}
     remedies: dict[str, set[tuple[str, str]]] = {}
+    for fault in filter(_is_absent_and_optional, faults):
+        remedies.setdefault(_home_of(scene, fault), set()).add((fault.tail, fault.remedy))
     for fault in faults:
-        if fault.excuse and fault.is_miss and not fault.mendable:
-            remedies.setdefault(home_of(fault), set()).add((fault.tail, fault.remedy))
-    for fault in faults:
-        error = errors.get((home_of(fault), fault.cause)) if fault.severity == "warning" and fault.reach else None
-        if error and (fault.excuse or (fault.file, fault.cause) in failing):
-            yield error._replace(file=fault.file, library=fault.library, reach=fault.reach, arch=fault.arch)
-        elif fault.excuse and fault.is_miss and not fault.mendable:
-            if len(remedies[home_of(fault)]) > 1:
-                remedy = "If you need one of them, install its library; `--verbose` lists them all."
-                fault = fault._replace(kind="missing-library", lead="can't load", tail="", remedy=remedy)
-            yield fault._replace(cause=("optional", home_of(fault)))
+        if fault.severity == "warning" and fault.reach and (error := errors.get((fault.file, fault.cause))):
+            yield error._replace(library=fault.library, reach=fault.reach, arch=fault.arch)
+        elif not _is_absent_and_optional(fault):
+            yield fault
+        elif len(remedies[home := _home_of(scene, fault)]) == 1:
+            yield fault._replace(cause=home)
         else:
-            yield fault._replace(cause=("optional", fault.cause)) if fault.excuse and fault.cause else fault
+            remedy = "If you need one of them, install its library. `--verbose` lists them all."
+            yield fault._replace(kind="missing-library", lead="can't load", tail="", remedy=remedy, cause=home)
+
+
+def _is_absent_and_optional(fault: Fault) -> bool:
+    return bool(fault.excuse) and fault.is_miss and not fault.mendable
 
 
 def _in_its_project(scene: Scene, fault: Fault) -> Fault:

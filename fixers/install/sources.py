@@ -21,7 +21,8 @@ _IMPORT = re.compile(
     r"(?:\n|; |try: )([ \t]*)(?:import +([\w., ]+)|from +(\.*) *([\w.]*) +import *(?:\(([^()]*)\)|([\w, *]+)))"
 )
 _IMPORT_CALL = re.compile(r"import(?:_module|__)\(\s*[\"'](\.*)([\w.]+)[\"']")
-_NOT_RUN_ON_IMPORT = re.compile(r"(async )?def |class |\)|if (\w+\.)?_?TYPE_CHECKING|if __name__")
+_NOT_RUN_ON_IMPORT = re.compile(r"(async )?def |class |if (\w+\.)?_?TYPE_CHECKING|if __name__")
+_FUNCTION = re.compile(r"def (\w+)")
 _OPENERS = ("CDLL", "LoadLibrary", "load_lib", "dlopen")
 _QUOTED_STEM = re.compile(r"[\"'/]([\w+-]+)(?:\.(?:so|dylib|\d|%s|\{)[\w.*]*)?(?=[\"'{}])")
 _NO_PART_OF_A_PACKAGE = {"tests", "test", "__pycache__", "include"}
@@ -171,13 +172,17 @@ class Sources:
     def _imports(self, source: str, text: str) -> Iterator[tuple[int, Step]]:
         for match in _IMPORT.finditer(text):
             indent, plain, dots, parent, in_brackets, in_line = match.groups()
-            is_on_import = not indent or _runs_on_import(text, match.start())
+            moment = _moment_of(text, match.start()) if indent else match.start()
             for item in filter(str.strip, (plain or in_brackets or in_line or "").split(",")):
                 for file in self.files_run(source, len(dots or ""), f"{parent or ''}.{item.split()[0]}"):
-                    yield match.start(), Step(file, is_on_import, not indent and match[0].startswith("\n"))
+                    yield (
+                        moment or match.start(),
+                        Step(file, moment is not None, not indent and match[0].startswith("\n")),
+                    )
         for match in _IMPORT_CALL.finditer(text):
+            moment = _moment_of(text, match.start())
             for file in self.files_run(source, len(match[1]), match[2]):
-                yield match.start(), Step(file, _runs_on_import(text, match.start()))
+                yield moment or match.start(), Step(file, moment is not None)
 
     def _opened(self, source: str, text: str) -> Iterator[tuple[int, Step]]:
         package = self._layout.package_of(source)
@@ -220,10 +225,22 @@ class Sources:
         return surest(when for text, times in strings if text == short or spelling.search(text) for when in times)
 
 
-def _runs_on_import(text: str, position: int) -> bool:
-    """Whether the unindented statement above `position` runs its body at once."""
-    while position > 0:
-        position = text.rfind("\n", 0, position)
-        if not text[position + 1].isspace():
-            return not _NOT_RUN_ON_IMPORT.match(text, position + 1)
-    return True
+def _moment_of(text: str, position: int, depth: int = 3) -> int | None:
+    """Where in the source the line at `position` is run on import: there, or at the call of its function. Or never."""
+    start = position
+    while start > 0:
+        start = text.rfind("\n", 0, start)
+        if not text[start + 1].isspace() and text[start + 1] != ")":
+            break
+    if not _NOT_RUN_ON_IMPORT.match(text, start + 1):
+        return position
+    function = _FUNCTION.match(text, start + 1)
+    if function is None or not depth:
+        return None
+    call = text.find(f"{function[1]}(")
+    while call >= 0:
+        is_a_call = text[call - 1] in "\n (" and not text.endswith("def ", 0, call)
+        if is_a_call and (moment := _moment_of(text, call + 1, depth - 1)) is not None:
+            return moment
+        call = text.find(f"{function[1]}(", call + 1)
+    return None

@@ -61,7 +61,7 @@ def is_confirmed(env, site, error, failures) -> bool:
         names = dict.fromkeys([top, *(".".join([*path.parts[:-1], path.name.partition(".")[0]]) for path in modules)])
         public = [name for name in names if "._" not in name or file.name.startswith(name.rpartition(".")[2] + ".")]
         words = [Path(library).name for library in error.libraries]
-        for name in public:
+        for name in sorted(public, key=lambda name: not file.name.startswith(name.rpartition(".")[2])):
             ending = failures.get(name) or import_failure(env, name)
             if ending and (
                 name == top or not error.tried or any(word in ending for word in words) or "open shared" in ending
