@@ -158,9 +158,12 @@ def _opened_by_source(
         return None
     from fixers.install.uses import When, surest
 
-    when = surest(scene.sources.uses_of(source).opened.get(name, ()))
+    uses = scene.sources.uses_of(source)
+    when = surest(uses.opened.get(name, ()))
     copy = scene.copies.best(python.main, Need(name))
-    if when is None or (copy is None and when != When.AT_ONCE):
+    # A library that was opened by a computed path may answer to the name. So may one of macOS's, which aren't on disk.
+    is_certain = when == When.AT_ONCE and not uses.opens_computed_names
+    if when is None or (copy is None and not (is_certain and python.main.image.format == "elf")):
         return None
     route = route or scene.import_order.on_running(*scene.sources.initialisers(source), source)
     # The scan takes a source that names a library of its package to open it by its path. This one may not.
@@ -170,9 +173,7 @@ def _opened_by_source(
     if not _is_out_of_reach(loader, simulation.before(copy if is_own else None, loader, route), python.main, name):
         return None
     get = known_libraries.how_to_get(name, python.main.image.format, musl=loader.name == "musl")
-    fault = Fault(
-        "dlopen-only", source, "won't find", f"{get}.", name, severity="error" if when == When.AT_ONCE else "warning"
-    )
+    fault = Fault("dlopen-only", source, "won't find", f"{get}.", name, severity="error" if is_certain else "warning")
     if copy is None:
         return fault._replace(tail=" on opening it by name: there is no copy in the environment or on the search path")
     remedy = _variable(loader, copy)

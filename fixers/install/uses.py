@@ -32,6 +32,7 @@ class Uses:
         self.imports: dict[Imported, list[When]] = {}
         self.strings: dict[str, list[When]] = {}
         self.opened: dict[str, list[When]] = {}  # the strings that go to ctypes as they are
+        self.opens_computed_names = False
         self._assigned: dict[str, list[str]] = {}
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -92,8 +93,9 @@ class Uses:
                 self.imports.setdefault(imported, []).append(when)
             elif name in _OPENERS:
                 self.opened.setdefault(text, []).append(when)
-        elif isinstance(first, ast.Name) and name in _OPENERS:
-            for text in self._assigned.get(first.id, ()):
+        elif name in _OPENERS:
+            self.opens_computed_names = True
+            for text in self._assigned.get(first.id, []) if isinstance(first, ast.Name) else []:
                 self.opened.setdefault(text, []).append(min(when, When.PERHAPS))
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from fixers.formats.binary import Binary, read_binary
 from fixers.formats.image import Image
 
-_LONGEST_TEXT = 4 << 20
+_LONGEST_TEXT = 64 << 20
 
 
 def is_within(path: str, folder: str) -> bool:

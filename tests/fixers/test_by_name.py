@@ -72,6 +72,15 @@ def test_ctypes_gets_a_preload_only_when_that_is_allowed(env, site):
     assert run_python(env, "import demo; print(demo.work())").stdout == "1\n"
 
 
+def test_a_source_may_have_opened_the_library_by_its_path_already(env, site):
+    elf(site / "carrier/lib/libwork.so.1")
+    opens = (
+        "import ctypes, glob\nctypes.CDLL(*glob.glob(__file__[:-7] + 'carrier/lib/*'))\nctypes.CDLL('libwork.so.1')\n"
+    )
+    (site / "demo.py").write_text(opens)
+    assert (run_python(env, "import demo").stderr, fixers.check(env).errors) == ("", ())
+
+
 @pytest.mark.parametrize(
     ("source", "works"),
     [
