@@ -18,6 +18,8 @@ _IMPORTS_A_MODULE = {"PyImport_ImportModule", "_PyImport_ImportModule"}
 _C_HEADER = "numpy.core._multiarray_umath"
 _CYTHON = "numpy.core.multiarray failed to import"
 _ON_FIRST_USE = "numpy.core.multiarray"  # as pybind11 has it
+# Its modules are set up by a function that returns nothing. RDKit's print NumPy's refusal, and crash only on an array.
+_BOOST_PYTHON = {f"{start}_ZN5boost6python6detail11init_moduleER11PyModuleDefPFvvE" for start in ("", "_")}
 
 
 def built_for_numpy_1(scene: Scene, simulation: Simulation) -> Iterator[Suspect]:
@@ -45,7 +47,8 @@ def _in_package(scene: Scene, numpy: Distribution, modules: list[Loaded]) -> lis
         if any("numpy._core" in name for name in names):
             return []
         if _C_HEADER in names or _CYTHON in names or _ON_FIRST_USE in names:
-            is_on_import = _C_HEADER in names or _CYTHON in names
+            is_boosts = scene.symbols(module.path, module.image).mentions_any(_BOOST_PYTHON)
+            is_on_import = (_C_HEADER in names or _CYTHON in names) and not is_boosts
             suspects.append(Suspect(_fault(scene, numpy, module, is_on_import=is_on_import), module.found_at))
     return suspects
 

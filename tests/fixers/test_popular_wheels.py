@@ -21,7 +21,7 @@ soundfile==0.14.0 tokenizers==1.0.0
 """
 BEFORE_NUMPY_2 = """
 astropy cryptography duckdb gensim grpcio h5py lxml matplotlib netcdf4 numexpr opencv-python-headless pandas pillow
-pyarrow pyproj pywavelets pyyaml pyzmq scikit-image scikit-learn scipy shapely statsmodels tables xgboost
+pyarrow pyproj pywavelets pyyaml pyzmq rdkit scikit-image scikit-learn scipy shapely statsmodels tables
 """
 # Their makers no longer publish these releases for Intel Macs.
 NOT_ON_INTEL = ("cryptography", "jaxlib", "llvmlite")

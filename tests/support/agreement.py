@@ -3,6 +3,7 @@
 To see them for any environment: python -m tests.support.agreement ENV
 """
 
+import functools
 import subprocess
 import sys
 import tempfile
@@ -33,6 +34,7 @@ def failure_of(env, *command) -> str | None:
     return f"{done.returncode}: {last_words[:200]}" if done.returncode else None
 
 
+@functools.cache
 def import_failure(env, module) -> str | None:
     return failure_of(env, Path(env, "bin/python"), "-Ic", f"import {module}, os; os._exit(0)")
 
