@@ -120,7 +120,7 @@ class Necessity:
 
     def is_opened(self, library: str) -> bool:
         """Whether an import opens it by its path. A package without modules has its core in a library."""
-        if module_built(library):
+        if module_built(library) or self._scene.has_init(library):
             return False
         has_modules = self._layout.package_of(library) in self._scene.sources.packages_with_extensions
         least = When.PERHAPS if has_modules else When.LATER
@@ -166,7 +166,21 @@ class Necessity:
         if is_public:
             guarding = (user for user in users if re.search(r"\btry:|suppress\(", sources.code_of(user)))
             return not any(sources.when_imported(user, file) == When.ATTEMPT for user in guarding)
-        return not users and not self._has_a_computed_name(file)
+        return not users and not self._has_a_computed_name(file) and not self._is_left_to_compiled_code(file)
+
+    def _is_left_to_compiled_code(self, module: str) -> bool:
+        """In a package that has code of its own, another of its modules must import this one, and who knows when."""
+        package, sources = self._layout.package_of(module), self._scene.sources
+        if (
+            module.endswith(".py")
+            or not package
+            or not any(sources.code_of(source).strip() for source in sources.around(module))
+        ):
+            return False
+        natives = self._scene.surroundings.natives
+        return any(
+            each != module and module_name(each) and self._layout.package_of(each) == package for each in natives
+        )
 
     def _has_a_computed_name(self, file: str) -> bool:
         """One of several builds, as in `f"_codec{version}"`, of which the package takes the first that loads."""

@@ -17,8 +17,9 @@ from fixers.loaders.process import Loaded
 _IMPORTS_A_MODULE = {"PyImport_ImportModule", "_PyImport_ImportModule"}
 _C_HEADER = "numpy.core._multiarray_umath"
 _CYTHON = "numpy.core.multiarray failed to import"
-_ON_FIRST_USE = "numpy.core.multiarray"  # as pybind11 has it
-# Its modules are set up by a function that returns nothing. RDKit's print NumPy's refusal, and crash only on an array.
+# pybind11 and Boost.Python set a module up in a function that returns nothing, so NumPy's refusal can get lost. The
+# module imports, and fails on an array. pybind11 itself asks for NumPy only on first use, by this name.
+_ON_FIRST_USE = "numpy.core.multiarray"
 _BOOST_PYTHON = {f"{start}_ZN5boost6python6detail11init_moduleER11PyModuleDefPFvvE" for start in ("", "_")}
 
 
@@ -26,40 +27,43 @@ def built_for_numpy_1(scene: Scene, simulation: Simulation) -> Iterator[Suspect]
     numpy = scene.installed.by_name.get("numpy")
     if numpy is None or numpy.version.startswith(("0.", "1.")):
         return
-    packages: dict[str, dict[str, Loaded]] = {}
+    packages: dict[str, dict[str, tuple[Loaded, str]]] = {}  # package -> file -> its image, and a module that loads it
     for run in simulation.runs:
-        entry = run.trace.entry
-        if entry and run.before and module_name(entry.found_at):
-            package = scene.layout.package_of(entry.found_at) or entry.found_at
-            packages.setdefault(package, {})[entry.found_at] = entry
-    for package, modules in packages.items():
+        if run.before and module_name(run.entry):
+            package = scene.layout.package_of(run.entry) or run.entry
+            # The package's own libraries may do the asking, as pyarrow's does.
+            for loaded in run.trace.loaded:
+                if loaded is run.trace.entry or loaded.path.startswith(f"{package}/"):
+                    packages.setdefault(package, {}).setdefault(loaded.path, (loaded, run.entry))
+    for package, files in packages.items():
         if os.path.basename(package) != "numpy" and "/lib-dynload/" not in package:
-            yield from _in_package(scene, numpy, list(modules.values()))
+            yield from _in_package(scene, numpy, list(files.values()))
 
 
-def _in_package(scene: Scene, numpy: Distribution, modules: list[Loaded]) -> list[Suspect]:
-    """A package is built at one go. So the first module that knows NumPy 2 clears them all."""
+def _in_package(scene: Scene, numpy: Distribution, files: list[tuple[Loaded, str]]) -> list[Suspect]:
+    """A package is built at one go. So the first file that knows NumPy 2 clears them all."""
     suspects = []
-    for module in modules:
-        if not scene.symbols(module.path, module.image).mentions_any(_IMPORTS_A_MODULE):
+    for loaded, entry in files:
+        symbols = scene.symbols(loaded.path, loaded.image)
+        if not symbols.mentions_any(_IMPORTS_A_MODULE):
             continue
-        names = constants_with(scene.files.on_host(module.path), module.image, b"numpy.")
+        names = constants_with(scene.files.on_host(loaded.path), loaded.image, b"numpy.")
         if any("numpy._core" in name for name in names):
             return []
-        if _C_HEADER in names or _CYTHON in names or _ON_FIRST_USE in names:
-            is_boosts = scene.symbols(module.path, module.image).mentions_any(_BOOST_PYTHON)
-            is_on_import = (_C_HEADER in names or _CYTHON in names) and not is_boosts
-            suspects.append(Suspect(_fault(scene, numpy, module, is_on_import=is_on_import), module.found_at))
+        asks_at_once = _CYTHON in names or any(name.endswith(_C_HEADER) for name in names)
+        if asks_at_once or _ON_FIRST_USE in names:
+            is_fatal = asks_at_once and _ON_FIRST_USE not in names and not symbols.mentions_any(_BOOST_PYTHON)
+            suspects.append(Suspect(_fault(scene, numpy, loaded, is_on_import=is_fatal), entry))
     return suspects
 
 
 def _fault(scene: Scene, numpy: Distribution, module: Loaded, *, is_on_import: bool) -> Fault:
-    owner = scene.distributions.owner(module.found_at)
+    owner = scene.distributions.owner(module.path)
     newer = f"Run {owner.command('--upgrade', owner.name)}" if owner else "Build it again with NumPy 2"
     return Fault(
         "numpy-abi",
         module.path,
-        "can't be imported" if is_on_import else "will fail on being given an array",
+        "can't be imported" if is_on_import else "will fail, at the latest on being given an array",
         f"{newer}, or go back to NumPy 1 with {numpy.command('numpy<2')}.",
         tail=f": {owner or 'it'} was built for NumPy 1, and NumPy {numpy.version} is installed",
         severity="error" if is_on_import else "warning",

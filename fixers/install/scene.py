@@ -202,9 +202,12 @@ class Scene:
 
     def is_module(self, path: str) -> bool:
         """Whether Python can import it. A file called x.so may as well be a library."""
+        return is_tagged_extension(path) or self.has_init(path)
+
+    def has_init(self, path: str) -> bool:
         name, binary = module_name(path), self.files.binary(path)
-        if not name or not binary or is_tagged_extension(path):
-            return is_tagged_extension(path)
+        if not name or not binary:
+            return False
         wanted = {f"PyInit_{name}", f"_PyInit_{name}"}
         return any(self.symbols(binary.path, image).exported_among(wanted) for image in binary.images)
 

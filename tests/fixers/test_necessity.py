@@ -160,6 +160,21 @@ def test_one_of_several_builds_is_enough(env, site, absent):
     assert (fixers.check(env, module="demo.MPI").ok, fixers.check(env).ok) == (True, True)
 
 
+def test_a_private_module_that_only_compiled_code_can_import_is_a_warning(env, site):
+    extension(site, "demo._bridge", "lent_by_torch")
+    (site / "demo/__init__.py").write_text("VERSION = 1\n")
+    assert not fixers.check(env).ok
+    extension(site, "demo._core")
+    (site / "demo/__init__.py").write_text("from . import _core\n")
+    assert (verdicts(env, "demo"), kinds(fixers.check(env).warnings)) == ((True,) * 3, ["missing-symbol"])
+
+
+def test_to_name_a_module_is_not_to_open_it(env, site, absent):
+    extension(site, "demo.jit", needs=[absent])
+    (site / "demo/__init__.py").write_text("from ctypes import CDLL\n__all__ = ['jit']\n")
+    assert verdicts(env, "demo") == (True, False, True)
+
+
 def test_a_top_level_module_that_its_distribution_only_tries(env, site, absent):
     extension(site, "_speedups", needs=[absent])
     (site / "demo").mkdir()

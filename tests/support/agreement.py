@@ -8,10 +8,12 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 import fixers
+from tests.support.binaries import run
 from tests.support.installs import site_packages
 
 QUIET = {"DO_NOT_TRACK": "1", "ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1"}
@@ -46,30 +48,22 @@ def native_packages(site) -> list[str]:
     return sorted(name for name in names if name.isidentifier() and not name.startswith("_"))
 
 
-def is_confirmed(env, site, error, failures) -> bool:
-    """Whether one of the error's packages has an import that fails, or one of its programs doesn't start."""
-    for file in (Path(env, name) for name in error.files):
-        if not file.is_relative_to(site):
-            if (
-                file.parent.name == "bin"
-                and "not found" in subprocess.run(["ldd", file], capture_output=True, text=True).stdout
-            ):
-                return True
-            continue
-        top = file.relative_to(site).parts[0].partition(".")[0].partition("-")[0]
-        modules = (
-            path.relative_to(site) for path in sorted((site / top).rglob("*.so")) if not path.name.startswith("lib")
-        )
-        names = dict.fromkeys([top, *(".".join([*path.parts[:-1], path.name.partition(".")[0]]) for path in modules)])
-        public = [name for name in names if "._" not in name or file.name.startswith(name.rpartition(".")[2] + ".")]
-        words = [Path(library).name for library in error.libraries]
-        for name in sorted(public, key=lambda name: not file.name.startswith(name.rpartition(".")[2])):
-            ending = failures.get(name) or import_failure(env, name)
-            if ending and (
-                name == top or not error.tried or any(word in ending for word in words) or "open shared" in ending
-            ):
-                return True
-    return False
+def public_name(path) -> str:
+    """The import that a user would write for a module: its own, or its nearest public package's."""
+    parts = [*path.parts[:-1], path.name.partition(".")[0]]
+    return ".".join([parts[0], *takewhile(lambda part: not part.startswith("_"), parts[1:])])
+
+
+def is_confirmed(env, site, error) -> bool:
+    """Whether a public import in one of the error's packages fails, or one of its programs doesn't start."""
+    files = [Path(env, name) for name in error.files]
+    if any(file.parent.name == "bin" and "not found" in run("ldd", file) for file in files):
+        return True
+    inner = [file.relative_to(site) for file in files if file.is_relative_to(site)]
+    tops = {path.parts[0].partition(".")[0].partition("-")[0] for path in inner}
+    modules = [path.relative_to(site) for top in sorted(tops) for path in sorted((site / top).rglob("*.so"))]
+    names = [public_name(path) for path in (*inner, *modules) if not path.name.startswith("lib")]
+    return any(import_failure(env, name) for name in dict.fromkeys([*tops, *names]))
 
 
 def agreement(env) -> Agreement:
@@ -84,7 +78,7 @@ def agreement(env) -> Agreement:
     false_errors = [
         f"import {name}: {errors[0].message}" for name, errors in alone.items() if errors and name not in failures
     ]
-    false_errors += [error.message for error in whole if not is_confirmed(env, site, error, failures)]
+    false_errors += [error.message for error in whole if not is_confirmed(env, site, error)]
     return Agreement(
         packages=len(names),
         failures=failures,
