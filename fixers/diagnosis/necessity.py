@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fixers.errors import InputError
 from fixers.install.import_order import Route
 from fixers.install.inventory import has_library_name, is_tagged_extension, module_built, module_name
-from fixers.install.layout import is_environment
+from fixers.install.layout import SITE_NAMES, is_environment
 from fixers.install.scene import Scene
 from fixers.install.sources import stem_of
 from fixers.install.uses import When
@@ -72,7 +72,10 @@ class Necessity:
         if not module_name(path) or self._scene.is_module(path):
             return self._scene.is_module(path) or module_built(path) is not None
         binary = self._scene.files.binary(path)
-        return not (binary and binary.images and self._scene.sources.around(path))
+        if not (binary and binary.images):
+            return True
+        is_on_the_path = self._layout.package_of(path) or os.path.basename(os.path.dirname(path)) in SITE_NAMES
+        return bool(is_on_the_path) and not self._scene.sources.around(path)
 
     def _inner(self, path: str) -> str:
         return os.path.relpath(path, self._layout.site_of(path))

@@ -53,7 +53,8 @@ def _in_package(scene: Scene, numpy: Distribution, files: list[tuple[Loaded, str
         asks_at_once = _CYTHON in names or any(name.endswith(_C_HEADER) for name in names)
         if asks_at_once or _ON_FIRST_USE in names:
             is_fatal = asks_at_once and _ON_FIRST_USE not in names and not symbols.mentions_any(_BOOST_PYTHON)
-            suspects.append(Suspect(_fault(scene, numpy, loaded, is_on_import=is_fatal), entry))
+            is_module = module_name(loaded.path) is not None  # A library's caller may ignore the refusal.
+            suspects.append(Suspect(_fault(scene, numpy, loaded, is_on_import=is_fatal and is_module), entry))
     return suspects
 
 

@@ -169,6 +169,12 @@ def test_a_private_module_that_only_compiled_code_can_import_is_a_warning(env, s
     assert (verdicts(env, "demo"), kinds(fixers.check(env).warnings)) == ((True,) * 3, ["missing-symbol"])
 
 
+def test_another_programs_plug_in_is_no_python_module(env):
+    elf(env / "lib/plpgsql.so", "int pfree(void); int f(void) { return pfree(); }")
+    report = fixers.check(env)
+    assert (report.files_checked, report.errors, report.warnings) == (1, (), ())
+
+
 def test_to_name_a_module_is_not_to_open_it(env, site, absent):
     extension(site, "demo.jit", needs=[absent])
     (site / "demo/__init__.py").write_text("from ctypes import CDLL\n__all__ = ['jit']\n")
