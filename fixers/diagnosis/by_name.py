@@ -74,14 +74,20 @@ class _Offered:
 
 def opened_by_compiled_code(scene: Scene, simulation: Simulation, route: Route | None) -> Iterator[Suspect]:
     """A file that calls dlopen, and holds the name of a library that is installed where it doesn't look."""
-    offered = _Offered(scene)
+    if scene.conditions.each_alone:
+        return
+    # For a part of an environment, the rest is walked only if some file calls dlopen.
+    offered = _Offered(scene) if scene.layout.target == scene.layout.home else None
     seen = set()
-    for run in simulation.runs if offered.by_package and not scene.conditions.each_alone else ():
+    for run in simulation.runs:
         for caller in run.trace.loaded if run.trace.entry and not run.trace.misses else ():
-            if (caller.path, run.loader) in seen or not scene.layout.holds(caller.path):
+            if (caller.path, run.loader) in seen:
                 continue
             seen.add((caller.path, run.loader))
-            if offered.may_serve(scene, caller) and scene.symbols(caller.path, caller.image).mentions_any(_DLOPEN):
+            if (offered and not offered.may_serve(scene, caller)) or not scene.layout.holds(caller.path):
+                continue
+            if scene.symbols(caller.path, caller.image).mentions_any(_DLOPEN):
+                offered = offered or _Offered(scene)
                 yield from _opened_by(scene, simulation, run, caller, offered.beyond(scene, run, caller), route)
 
 
