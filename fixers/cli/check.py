@@ -1,6 +1,7 @@
 """Say what won't load, and why. Changes nothing."""
 
 import argparse
+import gc
 
 import fixers
 from fixers.cli import options as shared
@@ -9,20 +10,26 @@ from fixers.cli import output
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_path(parser)
+    parser.add_argument("--import", dest="module", metavar="MODULE", help="answer for this one import alone")
     shared.add_python(parser, "also really import the modules with this Python")
     shared.add_search(parser)
     shared.add_conditions(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    gc.disable()  # A check makes many objects, frees hardly any, and ends.
     if options.python:
         output.progress("Importing the native modules...")
-    report = fixers.check(options.path, python=options.python, search=options.search, **shared.conditions(options))
+    report = fixers.check(
+        options.path, python=options.python, search=options.search, module=options.module, **shared.conditions(options)
+    )
+    gc.freeze()  # Or Python would go through them all on its way out.
     if options.json:
         output.print_json(report.to_json())
     else:
         output.print_findings((*report.errors, *report.warnings), verbose=options.verbose)
-        output.say(
-            f"Checked {output.counted(report.files_checked, 'native file')} in {report.path}: {output.tally(report)}."
+        subject = (
+            f"`import {options.module}`" if options.module else output.counted(report.files_checked, "native file")
         )
+        output.say(f"Checked {subject} in {report.path}: {output.tally(report)}.")
     return 0 if report.ok else 1

@@ -1,102 +1,100 @@
-"""Runs every check over a scene."""
+"""Runs every check over a scene.
+
+What only a fault needs is imported when there is one, as loading it would be a fifth of a healthy install's check.
+"""
 
 import os
 from collections.abc import Iterator
 
-from fixers.diagnosis import known_libraries
-from fixers.diagnosis.faults import Fault, merge
-from fixers.diagnosis.misses import explain_lucky_miss, explain_miss
+from fixers.diagnosis.by_name import opened_by_compiled_code, opened_by_sources
+from fixers.diagnosis.faults import Fault, Suspect, merge
+from fixers.diagnosis.not_judged import left_unjudged, unmodelled_wheel
+from fixers.diagnosis.numpy_abi import built_for_numpy_1
+from fixers.diagnosis.requirements import broken_requirements
 from fixers.diagnosis.simulation import Run, Simulation
 from fixers.diagnosis.single_files import image_faults, unloadable_files
 from fixers.diagnosis.wrong_copies import clashes_between_imports, duplicate_runtimes, link_fault, outside_the_wheel
-from fixers.install.inventory import module_name
+from fixers.diagnosis.wrong_python import modules_for_other_pythons, python_gone, second_python
+from fixers.install.import_order import Route
 from fixers.install.scene import Scene
-from fixers.loaders.filesystem import is_within
-from fixers.loaders.process import Loaded
 from fixers.reports import Report
 
 
 def find_faults(scene: Scene) -> list[Fault]:
-    simulation = Simulation(scene)
-    faults = list(unloadable_files(scene, simulation))
-    seen: set[object] = set()
-    explained: dict[object, Fault | None] = {}
+    if whole := unmodelled_wheel(scene):
+        return [whole]
+    necessity, entries, route = None, None, None
+    if scene.conditions.module:
+        from fixers.diagnosis.necessity import NecessityToOneImport
+
+        necessity = NecessityToOneImport(scene, scene.conditions.module)
+        entries, route = necessity.entries, necessity.route
+    simulation = Simulation(scene, entries, route)
+    faults = [*python_gone(scene), *duplicate_runtimes(scene, simulation, route), *left_unjudged(scene)]
+    if suspects := list(_suspects(scene, simulation, route)):
+        from fixers.diagnosis.weighing import Scales
+
+        return Scales(scene, simulation, necessity).weighed(suspects) + faults
+    return faults
+
+
+def _suspects(scene: Scene, simulation: Simulation, route: Route | None) -> Iterator[Suspect]:
+    for fault in (*unloadable_files(scene, simulation), *modules_for_other_pythons(scene)):
+        yield Suspect(fault, "" if os.path.isdir(fault.file) else fault.file)
+    examiner = _Examiner(scene)
     for run in simulation.runs:
-        faults += (
-            _excuse_if_optional(scene, run.trace.entry, fault)
-            for fault in _faults_of(scene, run, seen, explained)
-            if fault
-        )
-    faults += clashes_between_imports(scene, simulation)
-    faults += duplicate_runtimes(scene, simulation)
-    # A file can be reached in several ways, and fare differently in each. The worst counts.
-    errors = {(fault.file, fault.kind): fault for fault in faults if fault.severity == "error"}
-    return [
-        fault if fault.severity == "error" or not fault.reach else _joined(fault, errors.get((fault.file, fault.kind)))
-        for fault in dict.fromkeys(faults)
-        if fault.severity == "error" or fault.reach or (fault.file, fault.kind) not in errors
-    ]
+        yield from (Suspect(fault, run.entry) for fault in examiner.faults_of(run) if fault)
+    yield from built_for_numpy_1(scene, simulation)
+    yield from broken_requirements(scene, simulation, route)
+    yield from opened_by_compiled_code(scene, simulation, route)
+    yield from opened_by_sources(scene, simulation, route)
+    if route is None:
+        yield from clashes_between_imports(scene, simulation)
 
 
-def _joined(warning: Fault, error: Fault | None) -> Fault:
-    """A warning that is mended along with an error of the same file and cause is part of that error."""
-    if error and error.cause == warning.cause:
-        return error._replace(library=warning.library, reach=warning.reach, arch=warning.arch)
-    return warning
+class _Examiner:
+    """Remembers its answers, so that a shared library isn't judged again for each module that links it."""
 
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._of_links: dict[object, Fault | None] = {}
+        self._of_misses: dict[object, Fault | None] = {}
+        self._of_images: dict[object, list[Fault]] = {}
 
-def _faults_of(
-    scene: Scene, run: Run, seen: set[object], explained: dict[object, Fault | None]
-) -> Iterator[Fault | None]:
-    """`seen` and `explained` spare the work of judging a shared library again for each module that links it."""
+    def faults_of(self, run: Run) -> Iterator[Fault | None]:
+        scene, is_opened = self._scene, run.before is not None
+        given_a_wrong_copy = set()
+        for link in run.trace.links:
+            key: object = link.requester.path, link.provider.path, link.provider.via, run.loader, is_opened
+            if key not in self._of_links:
+                found = second_python(scene, run, link) or link_fault(scene, run, link)
+                self._of_links[key] = found or outside_the_wheel(scene, run, link)
+            if fault := self._of_links[key]:
+                given_a_wrong_copy.update([link.requester] if fault.severity == "error" else [])
+                yield fault
+        if run.trace.misses or run.saved_by_order:
+            yield from self._misses_of(run)
+        if unbound := [each for each in run.unbound if each.requester not in given_a_wrong_copy]:
+            from fixers.diagnosis.missing_symbols import explain_unbound
 
-    def is_new(*key: object) -> bool:
-        count = len(seen)
-        seen.add(key)
-        return len(seen) > count
+            yield from (explain_unbound(scene, run, each) for each in unbound)
+        for loaded in run.trace.loaded:
+            key = loaded.path, run.loader, is_opened
+            if key not in self._of_images:
+                # The system's own libraries are its own affair, unless they make a load fail outright.
+                is_ours = loaded.image.execstack or scene.layout.holds(loaded.path)
+                self._of_images[key] = list(image_faults(scene, run, loaded)) if is_ours else []
+            yield from self._of_images[key]
 
-    trace = run.trace
-    for miss in trace.misses:
-        key = miss.requester.path, miss.requester.origin, miss.requester.image.arch, miss.need
-        if key not in explained:
-            explained[key] = explain_miss(scene, miss)
-        yield explained[key]
-    for miss in run.saved_by_order:
-        yield explain_lucky_miss(scene, miss)
-    for link in trace.links:
-        if is_new(link.requester.path, link.requester.image.arch, link.provider.path, link.provider.via):
-            yield link_fault(scene, run, link) or outside_the_wheel(scene, link)
-    for loaded in trace.loaded:
-        # The system's own libraries are its own affair, unless they make a load fail outright.
-        is_ours = is_within(loaded.path, scene.layout.home) or loaded.image.execstack
-        if is_ours and is_new(loaded.path, loaded.image.arch, loaded.image.execstack and run.before is None):
-            yield from image_faults(scene, run, loaded)
+    def _misses_of(self, run: Run) -> Iterator[Fault | None]:
+        from fixers.diagnosis.misses import explain_lucky_miss, explain_miss
 
-
-def _is_extra(scene: Scene, entry: Loaded) -> bool:
-    """Nothing that Python imports depends on such a file, and the order that it is loaded in can't be known."""
-    folder, lib = os.path.dirname(entry.path), f"{scene.layout.home}/lib/"
-    is_plugin = scene.python is not None and folder.startswith(lib) and not folder.startswith(f"{lib}python")
-    is_plugin = is_plugin and not entry.image.is_program and not module_name(entry.path)
-    return entry.path != scene.layout.target and (is_plugin or known_libraries.is_extra(entry.path))
-
-
-def _excuse_if_optional(scene: Scene, entry: Loaded | None, fault: Fault) -> Fault:
-    if entry is None or not fault.is_miss or fault.kind == "not-judged":
-        return fault
-    if _is_extra(scene, entry):
-        fault = fault._replace(
-            remedy=fault.remedy.replace("fixers fix", "fixers fix --allow optional"), opt_in="optional"
-        )
-    else:
-        needs_hardware = known_libraries.is_driver(fault.library) and not module_name(entry.path)
-        if fault.mendable or not (needs_hardware or known_libraries.is_optional_part(entry.path)):
-            return fault
-    return fault._replace(
-        severity="warning",
-        remedy=f"That is an optional part, and the rest works without it. {fault.remedy}",
-        cause=("optional", fault.cause if fault.mendable else (fault.kind, scene.layout.package_of(entry.path))),
-    )
+        for miss in run.trace.misses:
+            key = miss.requester.path, miss.requester.origin, miss.need, run.loader, run.before is not None
+            if key not in self._of_misses:
+                self._of_misses[key] = explain_miss(self._scene, run, miss)
+            yield self._of_misses[key]
+        yield from (explain_lucky_miss(self._scene, run, miss) for miss in run.saved_by_order)
 
 
 def report_on(scene: Scene, faults: list[Fault]) -> Report:

@@ -1,0 +1,149 @@
+"""Binds each loaded image's symbols on paper, and tells which of them nothing has."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from fixers.formats.macho_symbols import ANYWHERE
+from fixers.formats.symbols import Symbols
+from fixers.install.scene import Scene
+from fixers.loaders.process import SYSTEM, Loaded, Loader, Process, Trace
+
+PYTHONS_OWN = re.compile(r"_?_?Py")
+_DYLDS_OWN = {"dyld_stub_binder"}
+# C++ names in a namespace other than the standard library's: no system library that we can't look into has those.
+_NO_SYSTEMS = re.compile(r"_?_Z(T[ISV])?NK?\d+(?!\d|__gnu|__cxxabi)")
+
+
+class Unbound(NamedTuple):
+    requester: Loaded
+    names: frozenset[str]
+    provider: Loaded | None = None  # the library that Mach-O ties them to
+    is_certain: bool = True  # or else something that we can't see may have them
+
+
+class _Ambient(NamedTuple):
+    """What Python offers to all that it opens."""
+
+    names: set[str]
+    is_whole: bool
+    shows_python: bool  # A framework's launcher hides Python's own symbols, and an unknown Python has none.
+
+
+class Binder:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._lacking: dict[object, list[tuple[int, frozenset[str]]]] = {}
+        self._ambients: dict[Loader, _Ambient] = {}
+
+    def symbols(self, loaded: Loaded) -> Symbols:
+        return self._scene.symbols(loaded.path, loaded.image)
+
+    def unbound(self, loader: Loader, process: Process, trace: Trace, *, is_start: bool) -> list[Unbound]:
+        """What `trace`'s images lack. Nothing, if a library is missing, as that may be the one to have it all."""
+        if trace.misses:
+            return []
+        ambient = _Ambient(set(), True, True) if is_start else self._ambient(loader, process)
+        found = []
+        for loaded in trace.loaded:
+            key = loaded.path, loader, is_start, *[each and each.path for each in loaded.providers]
+            if key not in self._lacking:
+                is_of_interest = self._is_of_interest(loaded, is_start=is_start)
+                self._lacking[key] = self._lacking_nearby(loaded, ambient) if is_of_interest else []
+            for index, names in self._lacking[key]:
+                if index != ANYWHERE:
+                    found.append(Unbound(loaded, names, loaded.providers[index]))
+                    continue
+                scope, is_whole = closure(list(process.at_start) if is_start else trace.loaded[:1])
+                scope += process.by_file.values() if loader.shares_all_symbols else ()
+                if names := self._without_those_of(names, scope):
+                    may_wait = is_start and loader.binds_lazily
+                    found += self._verdict(loaded, names, is_whole=is_whole and ambient.is_whole, may_wait=may_wait)
+        return found
+
+    def _ambient(self, loader: Loader, process: Process) -> _Ambient:
+        if loader not in self._ambients:
+            usual = [] if process.main else loader.usual_libraries()
+            images, is_whole = closure([*process.at_start, *filter(None, usual)])
+            names: set[str] = set().union(*(self.symbols(image).exports for image in images))
+            is_whole = is_whole and all(usual) and all(self.symbols(image).is_readable for image in images)
+            self._ambients[loader] = _Ambient(names, is_whole, not names.isdisjoint({"Py_IncRef", "_Py_IncRef"}))
+        return self._ambients[loader]
+
+    def _is_of_interest(self, loaded: Loaded, *, is_start: bool) -> bool:
+        """The system's libraries and the base Python fit together, unless one is given a copy from somewhere else."""
+        if self._scene.layout.holds(loaded.path):
+            return True
+        if is_start or loaded.via == SYSTEM:
+            return any(
+                each and (each.via.startswith(("LD_", "DYLD_")) or self._scene.layout.holds(each.path))
+                for each in loaded.providers
+            )
+        return True
+
+    def _without_those_of(self, names: frozenset[str], images: Iterable[Loaded]) -> frozenset[str]:
+        for image in images:
+            if not names:
+                break
+            names = self.symbols(image).lacking(names)
+        return names
+
+    def _lacking_nearby(self, loaded: Loaded, ambient: _Ambient) -> list[tuple[int, frozenset[str]]]:
+        """What neither Python nor its own libraries have. That is the same wherever the image is loaded."""
+        lacking = []
+        for index, imported in self.symbols(loaded).imports_by_need(ambient.names).items():
+            if index == ANYWHERE:
+                if not ambient.shows_python:
+                    ambient.names.update(filter(PYTHONS_OWN.match, imported))
+                names = frozenset(imported) - ambient.names
+                names = names and self._without_those_of(names, closure([loaded])[0][1:])
+            elif provider := loaded.providers[index]:
+                scope, is_whole = closure([provider], reexports_only=True)
+                names = self._without_those_of(frozenset(imported if is_whole else ()) - _DYLDS_OWN, scope)
+            else:
+                continue
+            if names:
+                lacking.append((index, names))
+        return lacking
+
+    def _verdict(self, loaded: Loaded, names: frozenset[str], *, is_whole: bool, may_wait: bool) -> list[Unbound]:
+        """On names that no library has that can be looked into. With `may_wait`, functions are bound when called."""
+        if not is_whole:
+            sure = frozenset(name for name in names if _NO_SYSTEMS.match(name) or PYTHONS_OWN.match(name))
+            # The linker of a two-level file was shown the system's libraries, and didn't find these there.
+            unsure = frozenset(name for name in names if not name.startswith("_objc_"))  # It makes those up.
+            needs = (need.name for each in closure([loaded])[0] for need in each.image.needs)
+            has_frameworks = any(name.startswith("/System/") for name in needs)  # Those bring many more along.
+            if loaded.image.is_two_level and unsure and not sure and not has_frameworks:
+                return [Unbound(loaded, unsure, is_certain=False)]
+            names = sure
+        lazily = self.symbols(loaded).bound_lazily(names) if names else {}
+        if now := frozenset(name for name, is_lazy in lazily.items() if not (is_lazy and may_wait)):
+            return [Unbound(loaded, now)]
+        return [Unbound(loaded, frozenset(lazily), is_certain=False)] if lazily else []
+
+    def without_those_in(self, unbound: Sequence[Unbound], process: Process) -> list[Unbound]:
+        """What stays unbound if all that the process holds lends its symbols."""
+        left = (
+            each._replace(names=self._without_those_of(each.names, process.by_file.values()))
+            if not each.provider
+            else each
+            for each in unbound
+        )
+        return [each for each in left if each.names]
+
+
+def closure(roots: list[Loaded], *, reexports_only: bool = False) -> tuple[list[Loaded], bool]:
+    """The images, with all that they link; and whether every one of those can be looked into."""
+    images, is_whole = list(dict.fromkeys(roots)), True
+    seen = set(images)
+    for image in images:
+        for need, provider in zip(image.image.needs, image.providers, strict=False):
+            if reexports_only and not need.reexported:
+                continue
+            if provider is None or provider.is_stand_in:
+                is_whole = False
+            elif provider not in seen:
+                seen.add(provider)
+                images.append(provider)
+    return images, is_whole

@@ -1,0 +1,150 @@
+"""Weighs each fault by whether a user would meet it, and groups those that belong in one finding."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+
+from fixers.diagnosis import known_libraries
+from fixers.diagnosis.by_name import with_linked_misses
+from fixers.diagnosis.faults import Fault, Suspect
+from fixers.diagnosis.necessity import Excuse, Necessity
+from fixers.diagnosis.simulation import Simulation
+from fixers.install.editables import project_of
+from fixers.install.inventory import has_library_name, module_built, module_name
+from fixers.install.scene import Scene
+from fixers.loaders.filesystem import is_within
+
+_FOR_A_DESKTOP = re.compile(r"lib(X[\w-]+|xcb[\w-]*)\.so")
+
+
+class Scales:
+    def __init__(self, scene: Scene, simulation: Simulation, necessity: Necessity | None) -> None:
+        self._scene, self._necessity = scene, necessity or Necessity(scene)
+        self._runs = simulation.runs
+        self._loadable = {run.entry for run in simulation.runs if not (run.trace.misses or run.unbound)}
+
+    def weighed(self, suspects: list[Suspect]) -> list[Fault]:
+        entries: dict[Fault, dict[str, None]] = {}
+        for fault, entry in suspects:
+            entries.setdefault(fault, {})[entry] = None
+        by_cause: dict[object, list[Fault]] = {}
+        for fault in entries:
+            by_cause.setdefault(self._shared_cause(fault), []).append(fault)
+        faults = [fault for group in by_cause.values() for fault in self._weigh_together(group, entries)]
+        faults = with_linked_misses(self._scene, _worst_of_each_file(faults))
+        return [_in_its_project(self._scene, fault) for fault in _one_finding_a_package(self._scene, faults)]
+
+    def _shared_cause(self, fault: Fault) -> object:
+        if fault.severity != "error" or self._scene.conditions.module:
+            return fault
+        return _home_of(self._scene, fault), fault.key, None if fault.reach else fault.library
+
+    def _weigh_together(self, group: list[Fault], entries: dict[Fault, dict[str, None]]) -> list[Fault]:
+        """If a user would miss one of a package's files that have one cause, they make one error."""
+        weighed = []
+        for fault in group:
+            if result := self._weigh(fault, list(entries[fault])):
+                if result.severity == "error":
+                    return group
+                weighed.append(result)
+        return weighed
+
+    def _weigh(self, fault: Fault, entries: list[str]) -> Fault | None:
+        """The fault as a user would meet it, given the entry points that suffer from it. None if nobody would."""
+        is_for_one_import = self._scene.conditions.module is not None
+        if "" in entries or not (fault.severity == "error" or is_for_one_import or fault.needs_a_host):
+            return fault
+        excuses = []
+        for entry in entries:
+            excuse = self._excuse(fault, entry)
+            if excuse is None:
+                return fault
+            excuses.append(excuse)
+        if fault.file not in entries and not fault.needs_a_host and self._is_opened_all_the_same(fault):
+            return fault
+        excuse = max(excuses, key=lambda excuse: excuse.is_reached)
+        if not any(map(self._necessity.is_worth_a_warning, entries)) or (fault.needs_a_host and not excuse.is_reached):
+            return None
+        return fault if fault.severity == "warning" else self._excused(fault, excuse)
+
+    def _is_opened_all_the_same(self, fault: Fault) -> bool:
+        is_ours = self._scene.layout.package_of(fault.file) and not known_libraries.is_driver(fault.library)
+        return bool(is_ours) and self._necessity.is_opened(fault.file)
+
+    def _excuse(self, fault: Fault, entry: str) -> Excuse | None:
+        excuse = self._necessity.excuse(entry)
+        if excuse is None and (module := module_built(entry)) and module in map(module_built, self._loadable):
+            return Excuse("Its package has another build of it, which loads.", True)
+        if excuse or not fault.is_miss or fault.mendable or self._scene.conditions.module:
+            return excuse
+        if known_libraries.is_driver(fault.library) and not module_name(entry):
+            return Excuse("Only a machine with that hardware loads it.", True)
+        if self._scene.layout.unpacked_from and self._is_beside_a_library_that_loads(entry):
+            return Excuse(
+                "Nothing links it, and the wheel's other libraries load, so it is taken for a plug-in.", False
+            )
+        is_pythons_own = self._scene.python is not None and "/site-packages/" not in entry
+        if is_pythons_own and _FOR_A_DESKTOP.match(fault.library) and not self._scene.layout.editable_of(entry):
+            return Excuse("Only a machine with a desktop loads it.", True)
+        return None
+
+    def _is_beside_a_library_that_loads(self, entry: str) -> bool:
+        """In a wheel of libraries alone. One that is only there to be linked by the others doesn't count."""
+        linked = {link.provider.path for run in self._runs for link in run.trace.links}
+        is_library = has_library_name(entry) and not module_name(entry)
+        is_unlinked = is_library and not self._scene.sources.packages_with_extensions and entry not in linked
+        return is_unlinked and bool(self._loadable - linked - {""}) and not self._necessity.is_opened(entry)
+
+    def _excused(self, fault: Fault, excuse: Excuse) -> Fault:
+        if fault.is_miss and not excuse.is_reached and not self._scene.conditions.each_alone:
+            fault = fault._replace(remedy=fault.remedy.replace("fixers fix", "fixers fix --allow optional"))
+            fault = fault._replace(opt_in="optional")
+        return fault._replace(severity="warning", excuse=excuse.words)
+
+
+def _worst_of_each_file(faults: list[Fault]) -> list[Fault]:
+    """A file can be reached in several ways, and fare differently in each."""
+    errors = {(fault.file, fault.kind) for fault in faults if fault.severity == "error"}
+    return [
+        fault for fault in faults if fault.severity == "error" or fault.reach or (fault.file, fault.kind) not in errors
+    ]
+
+
+def _home_of(scene: Scene, fault: Fault) -> str:
+    return scene.layout.package_of(fault.file) or os.path.dirname(fault.file)
+
+
+def _one_finding_a_package(scene: Scene, faults: list[Fault]) -> Iterator[Fault]:
+    """A warning that is mended along with an error of its file is part of that. Absent libraries make one warning."""
+    errors = {(fault.file, fault.cause): fault for fault in faults if fault.severity == "error" and fault.reach}
+    remedies: dict[str, set[tuple[str, str]]] = {}
+    for fault in filter(_is_absent_and_optional, faults):
+        remedies.setdefault(_home_of(scene, fault), set()).add((fault.tail, fault.remedy))
+    for fault in faults:
+        if fault.severity == "warning" and fault.reach and (error := errors.get((fault.file, fault.cause))):
+            yield error._replace(library=fault.library, reach=fault.reach, arch=fault.arch)
+        elif not _is_absent_and_optional(fault):
+            yield fault
+        elif len(remedies[home := _home_of(scene, fault)]) == 1:
+            yield fault._replace(cause=home)
+        else:
+            remedy = "If you need one of them, install its library. `--verbose` lists them all."
+            yield fault._replace(kind="missing-library", lead="can't load", tail="", remedy=remedy, cause=home)
+
+
+def _is_absent_and_optional(fault: Fault) -> bool:
+    return bool(fault.excuse) and fault.is_miss and not fault.mendable
+
+
+def _in_its_project(scene: Scene, fault: Fault) -> Fault:
+    """`fix` writes only under the path that it is given, and an editable's files lie elsewhere."""
+    editable = scene.layout.editable_of(fault.file) if fault.mendable and not fault.preload else None
+    if editable is None:
+        return fault
+    project = project_of(editable.site)
+    words = [project, *(["--allow", fault.opt_in] if fault.opt_in else [])]
+    if fault.reach and not is_within(fault.reach.copy, project):
+        words += ["--search", os.path.dirname(fault.reach.copy)]
+    remedy = f"It is installed as an editable. Build it again, or run `python -m fixers fix {shlex.join(words)}`."
+    return fault._replace(remedy=remedy, mendable=False, reach=None)
