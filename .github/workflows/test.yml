@@ -25,6 +25,9 @@ jobs:
       - name: Install Rosetta, for NNabla and PlaidML
         if: runner.os == 'macOS' && runner.arch == 'ARM64'
         run: /usr/bin/arch -x86_64 /usr/bin/true || sudo softwareupdate --install-rosetta --agree-to-license
+      - name: Install musl's compiler and loader
+        if: runner.os == 'Linux'
+        run: sudo apt-get update && sudo apt-get install --yes musl-tools
       - run: make test
       - name: Run NNabla under dyld
         if: runner.os == 'macOS'
