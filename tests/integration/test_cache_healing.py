@@ -1,4 +1,5 @@
 import functools
+import os
 import random
 import re
 import shutil
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.calls import BRIEF, ROOT, Harness
-from tests.onnx_models import small_classifier
+from tests.onnx_models import Sketch, small_classifier
 
 # Between them they fill every kind of entry that a model has.
 JOBS = [("model=tiny", "dtype=int8"), ("model.path=mine.onnx", "batch=2")]
@@ -80,6 +81,36 @@ def test_a_resolved_lock_is_made_again(harness, empty_cache):
     lock.write_bytes(lock.read_bytes()[:100])
     require_sound(call := harness(*job), lock)
     assert "The cache is damaged" in call.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("job", "kind"),
+    [
+        (("framework=theano", "model.path=mine.onnx"), "environments/*/compiled/**/tmp*/*.so"),
+        pytest.param(
+            ("runtime=container", "model=tiny"), "images/*/root/usr/lib/*/libc.so.6", marks=pytest.mark.system
+        ),
+    ],
+    ids=["compiled", "image"],
+)
+def test_compiled_code_and_images_are_made_again(harness, empty_cache, tmp_path, job, kind):
+    sketch = Sketch(["batch", 4])
+    sketch.save(sketch.Tanh("x"), tmp_path / "mine.onnx")
+    require_sound(harness(*job, *BRIEF), None)
+    os.truncate(file := next(empty_cache.glob(kind)), 1000)
+    require_sound(call := harness(*job, *BRIEF), file)
+    assert "The cache is damaged" in call.stderr
+
+
+@pytest.mark.slow
+def test_a_wheel_that_was_built_from_source_is_made_again(harness, empty_cache):
+    job = ("-cd", ROOT / "examples/conf", "framework=scaler", f"workload.path={ROOT}/examples/doubling.py", *BRIEF)
+    assert harness(*job).status == 0
+    for file in (*empty_cache.glob("wheels/*/*.whl"), *empty_cache.glob("tools/*/**/bin/cmake")):
+        os.truncate(file, 1000)
+    call = harness(*job)
+    assert (call.statuses, "The cache is damaged" in call.stderr) == (["ok", "ok"], True)
 
 
 @pytest.mark.system
