@@ -17,7 +17,7 @@ from harness.results.store import RecordData
 Settings = dict[str, Any]
 
 # Known only for a run that got far enough.
-OUTCOMES = ("effective.device", "effective.dtype", "effective.threads", "found_batch", "modules")
+OUTCOMES = ("effective.device", "effective.dtype", "effective.threads", "found_batch", "own_modules")
 _SHORTEST_S = 1e-9
 _SIMPLE = {str, int, float, type(None)}
 # An outlier lies this many robust standard deviations from the median, and at least this factor.

@@ -58,7 +58,7 @@ def call(capsys, tmp_path, monkeypatch, empty_cache):
         (["model=tiny", "model.dims.h=3"], "goes with model=bert or onnx or tiny_transformer"),
         (["model=bert", "model.dims.sequence_lenght=3"], "Did you mean 'sequence_length'?"),
         (["model=bert", "model.dims.sequence_length=513"], "sequence_length=512 or less"),
-        (["model=bert", "model.dims.sequence_length=0"], "Give a whole number"),
+        (["model=bert", "model.dims.sequence_length=0"], "Give a length of 1 or more"),
         (["dtype.logit_tolerance=null"], "float32 needs one"),
         (["framework=nnabla", "framework.options.fast=true"], "no option 'fast' for NNabla"),
         (["-sc", "install=csh"], "install=bash"),
