@@ -1,4 +1,5 @@
 import shutil
+import signal
 import socket
 import sys
 
@@ -68,6 +69,11 @@ def closed_port():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the calls that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
