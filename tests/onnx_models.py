@@ -51,6 +51,8 @@ class Sketch:
         nodes = [*self.nodes, *(helper.make_node("Identity", [value], [name]) for name, value in renamed.items())]
         graph = helper.make_graph(nodes, "sketch", inputs, [], self.weights)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)])
+        for domain in {node.domain for node in nodes} - {""}:
+            model.opset_import.add(domain=domain, version=1)
         types = {each.name: each.type.tensor_type.elem_type for each in infer_shapes(model).graph.value_info}
         for name in renamed or [output]:
             model.graph.output.append(

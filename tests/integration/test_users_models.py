@@ -72,7 +72,6 @@ def test_an_operator_that_we_lack_is_checked_against_onnxs_own_reference(harness
 def test_an_operator_that_no_reference_has_runs_unchecked(harness, tmp_path):
     sketch = Sketch([1, 4])
     model = sketch.model(sketch.Slice(sketch.FastGelu("x", domain="com.microsoft"), [0], [1]))
-    model.opset_import.add(domain="com.microsoft", version=1)
     onnx.save(model, tmp_path / "own.onnx")
     call = harness("model.path=own.onnx", "batch=1,3", *BRIEF)
     one, more = call.records
