@@ -41,7 +41,8 @@ def test_a_spoiled_library_fails_unless_the_failure_is_known(harness, tmp_path):
         )
 
         for library in prefix.glob("lib/python3.10/site-packages/nnabla/libnnabla.*"):
-            library.write_bytes(library.read_bytes()[:4096])
+            # It keeps its size, or the cache would notice and build it again.
+            library.write_bytes(library.read_bytes()[:4096].ljust(library.stat().st_size, b"\0"))
         assert harness(*job).records[-1]["status"] == "build_failed"
     finally:
         shutil.rmtree(prefix.parent)
