@@ -1,5 +1,6 @@
 """Keeps passwords and tokens out of records, logs and messages."""
 
+import functools
 import json
 import os
 import re
@@ -36,6 +37,7 @@ def without_credentials(text: str) -> str:
     return _IN_URL.sub(lambda found: found[0] if found[0] == "git@" else "", text)
 
 
+@functools.cache
 def is_secret(name: str, value: str) -> bool:
     if _KEY_VALUE.search(value) or without_credentials(value) != value:
         return True

@@ -1,6 +1,7 @@
 """Dispatches to a subcommand, and turns every foreseen failure into one message."""
 
 import errno
+import gc
 import importlib
 import io
 import os
@@ -72,7 +73,14 @@ def _dispatch(arguments: list[str]) -> int:
         arguments = ["--help"]
     elif first.isalpha():
         raise UsageError(f"There is no command '{first}'. {suggest(first, SUBCOMMANDS)} A run takes key=value.")
-    return int(importlib.import_module(f"harness.cli.{module}").main(arguments))
+    # What imports make lives to the end, so looking for garbage in it only delays the start.
+    gc.disable()
+    try:
+        command = importlib.import_module(f"harness.cli.{module}")
+    finally:
+        gc.freeze()
+        gc.enable()
+    return int(command.main(arguments))
 
 
 def _explained(error: OSError) -> str:

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import math
-from statistics import median
 from typing import Sequence
+
+
+def median(samples: Sequence[float]) -> float:
+    """The standard library's would load its decimals and fractions into every worker."""
+    ordered = sorted(samples)
+    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
 
 def median_interval(samples: Sequence[float]) -> list[float] | None:

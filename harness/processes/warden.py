@@ -6,12 +6,12 @@ because Rigbench asks for that or is dead, it kills the command. Being small, it
 counts a parent's size at the fork towards its child's.
 """
 
-import contextlib
+# `signal` and `contextlib` would each double what this script imports, before every worker.
+import _signal as signal  # type: ignore[import-not-found]
 import ctypes
 import os
 import resource
 import select
-import signal
 import sys
 
 _PR_SET_PDEATHSIG = 1
@@ -48,30 +48,39 @@ def _adopted() -> list[int]:
     found = []
     for entry in os.listdir("/proc") if sys.platform == "linux" else ():
         if entry.isdigit():
-            with contextlib.suppress(OSError, IndexError), open(f"/proc/{entry}/stat", "rb") as stat:
-                if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                    found.append(int(entry))
+            try:
+                with open(f"/proc/{entry}/stat", "rb") as stat:
+                    if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                        found.append(int(entry))
+            except (OSError, IndexError):
+                continue
     return found
 
 
 def _kill(pid: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
+    try:
         os.kill(pid, signal.SIGKILL)
+    except (ProcessLookupError, PermissionError):
+        return
 
 
 def _clear_descendants(group: int) -> None:
     _kill(-group)
-    with contextlib.suppress(ChildProcessError):
+    try:
         while True:
             if os.waitpid(-1, os.WNOHANG)[0] == 0:
                 for orphan in _adopted():
                     _kill(orphan)
                 os.wait()
+    except ChildProcessError:
+        return
 
 
 def _report(channel: int, *numbers: int) -> None:
-    with contextlib.suppress(OSError):
+    try:
         os.write(channel, (" ".join(map(str, numbers)) + "\n").encode())
+    except OSError:
+        return
 
 
 def main(channel: int, data_limit: int, command: list[str]) -> None:

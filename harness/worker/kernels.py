@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import statistics
 import time
 from typing import Any, Callable
 
 from harness.contract.adapter import Adapter, Convolution, Graph, ModelFiles, UnsupportedError
 from harness.contract.job import POLICIES
+from harness.contract.medians import median
 from harness.worker.loop import time_steps
 
 _MOST_ROUNDS = 9
@@ -86,4 +86,4 @@ def _race(trials: dict[str, Callable[[], Any]]) -> dict[str, float]:
         running = [kernel for kernel in running if min(samples[kernel]) < _HOPELESS * best]
         if len(running) == 1 or (done >= _LEAST_ROUNDS and time.perf_counter() - start > _ENOUGH_S):
             break
-    return {kernel: statistics.median(each) for kernel, each in samples.items()}
+    return {kernel: median(each) for kernel, each in samples.items()}

@@ -7,11 +7,10 @@ import gc
 import itertools
 import time
 from dataclasses import dataclass
-from statistics import median
 from typing import Any, Callable, Mapping, Sequence
 
 from harness.contract.events import Events
-from harness.contract.medians import per_cycle, precision_of
+from harness.contract.medians import median, per_cycle, precision_of
 from harness.worker.probes import Probe
 
 # Times that many steps.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-import traceback
 from pathlib import Path
 
 from harness.contract.events import Events
@@ -43,6 +42,8 @@ def _work(job: Job, events: Events) -> None:
 
 def _report(error: BaseException, events: Events) -> None:
     """The traceback starts where Rigbench's own frames end, unless it has no others."""
+    import traceback
+
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("harness.", "importlib")):
         frames = frames.tb_next

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import importlib.machinery
 import importlib.util
 import os
@@ -33,6 +32,8 @@ def watch_imports(events: Events) -> None:
     get_code, create_module, worker = sources.get_code, extensions.create_module, os.getpid()
 
     def noted(name: str, file: str) -> bytes:
+        import hashlib
+
         content = Path(file).read_bytes()
         if os.getpid() == worker:
             facts = {"file": str(Path(file).absolute()), "sha256": hashlib.sha256(content).hexdigest()}

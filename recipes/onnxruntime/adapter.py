@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import json
-import tempfile
 from pathlib import Path
 from typing import Any, Iterator
 
@@ -50,6 +49,12 @@ def _has_external_data(file: Path) -> bool:
     return file.with_suffix(".data").exists()
 
 
+def _scratch() -> Any:
+    import tempfile
+
+    return tempfile.TemporaryDirectory()
+
+
 def _quantise(source: Path, feeds: Iterator[dict[str, Array]], file: Path) -> None:
     from onnxruntime import quantization
 
@@ -57,7 +62,7 @@ def _quantise(source: Path, feeds: Iterator[dict[str, Array]], file: Path) -> No
         def get_next(self) -> Any:
             return next(feeds, None)
 
-    with tempfile.TemporaryDirectory() as folder:
+    with _scratch() as folder:
         # Normalisations are folded into the convolutions first, or they would stay in floats between them.
         folded = _optimised(source, Path(folder, "folded.onnx"), ort.GraphOptimizationLevel.ORT_ENABLE_BASIC)
         operators = {node.op_type for node in folded.graph.node}
@@ -80,7 +85,7 @@ def _quantise(source: Path, feeds: Iterator[dict[str, Array]], file: Path) -> No
 
 def _kernels(file: Path) -> list[Any]:
     """The nodes that a session on a CPU really runs."""
-    with tempfile.TemporaryDirectory() as folder:
+    with _scratch() as folder:
         fused = _optimised(file, Path(folder, "fused.onnx"), ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED)
     return list(fused.graph.node)
 
