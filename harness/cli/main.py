@@ -24,6 +24,8 @@ SUBCOMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # What imports and Hydra make lives to the end, so looking for garbage in it would only delay the start.
+    gc.set_threshold(200_000)
     _reopen_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -73,14 +75,7 @@ def _dispatch(arguments: list[str]) -> int:
         arguments = ["--help"]
     elif first.isalpha():
         raise UsageError(f"There is no command '{first}'. {suggest(first, SUBCOMMANDS)} A run takes key=value.")
-    # What imports make lives to the end, so looking for garbage in it only delays the start.
-    gc.disable()
-    try:
-        command = importlib.import_module(f"harness.cli.{module}")
-    finally:
-        gc.freeze()
-        gc.enable()
-    return int(command.main(arguments))
+    return int(importlib.import_module(f"harness.cli.{module}").main(arguments))
 
 
 def _explained(error: OSError) -> str:

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from packaging.utils import canonicalize_name
-
 from harness.config import values
 from harness.config.options import Option
 from harness.config.schema import build, key, nested
@@ -161,6 +159,8 @@ class Recipe:
         return self.verify.quick or f"import {self.module}"
 
     def version_among(self, packages: Mapping[str, str]) -> str | None:
+        from packaging.utils import canonicalize_name
+
         versions = {canonicalize_name(name): version for name, version in packages.items()}
         return next(filter(None, (versions.get(canonicalize_name(name)) for name in self.package)), None)
 
