@@ -25,7 +25,7 @@ _ANY_FRAMEWORKS = OutOfMemoryTexts(
     ),
 )
 _ASKED = re.compile(
-    r"(?:allocate|buffer of size|requested bytes of|Failed to allocate|bytes:) (\d[\d.]*) ?(bytes|[KMGTPE]i?B)?(?! x)\b"
+    r"(?:allocate|buffer of size|buffer size:|requested bytes of|Failed to allocate|bytes:) (\d[\d.]*) ?(bytes|[KMGTPE]i?B)?(?! x)\b"
 )
 _ARRAY_SHAPE = re.compile(r"for an array with shape (\([\d, ]*\))")
 

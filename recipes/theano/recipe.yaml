@@ -13,8 +13,11 @@ variables:
   THEANO_FLAGS: "blas.ldflags=,base_compiledir=\"{cache}\",dnn.base_path=\"{prefix}\""
   # The user's ~/.theanorc would change the run without a trace in the record.
   THEANORC: /dev/null
+  # clang, a Mac's compiler, rejects Theano's code without this flag. In gcc.cxxflags a user's own would replace it.
+  CCC_OVERRIDE_OPTIONS: "# +-Wno-c++11-narrowing"
 merged_variables:
   THEANO_FLAGS: ","
+  CCC_OVERRIDE_OPTIONS: " "
 steered_by: [THEANO, GPUARRAY_]
 supports:
   devices:

@@ -20,7 +20,7 @@ supports:
   workloads: [forward, forward_backward, dataloader, max_batch, script]
   kernels: [onednn, channels_last, nnpack, slow2d]
 out_of_memory:
-  on_device: [MPS backend out of memory]
+  on_device: [MPS backend out of memory, Invalid buffer size]
   on_host: ["can't allocate memory"]
   under_a_limit: [could not create a primitive]
 adapter_identity: 63282d98be779b5cdb658e00453e5d4dfa1568042780110ba2dd7ee0e99b55c5
