@@ -19,7 +19,7 @@ from harness.environments.sources import Source
 from harness.environments.targets import Target
 from harness.errors import RunStoppedError
 from harness.models.model import Model
-from harness.results.record import Correctness, Kernels, Memory, Request, Timings
+from harness.results.record import Correctness, Energy, Kernels, Memory, Request, Timings
 from harness.users_files import UsersFiles
 
 
@@ -123,8 +123,10 @@ class Findings:
     kernels: Kernels | None = None
     metrics: dict[str, Any] = field(default_factory=dict)
     memory: Memory | None = None
+    energy: Energy | None = None
     correctness: Correctness = field(default_factory=Correctness)
     # What the worker saw round it.
     system: dict[str, str | None] = field(default_factory=dict)
     other_load: float | None = None
+    gpu: dict[str, Any] = field(default_factory=dict)
     modules: dict[str, dict[str, str]] = field(default_factory=dict)

@@ -12,12 +12,22 @@ cases:
     expect: [ok, wrong]
     because: pooling ties
   # At batch 1 float32 fits under this limit, and float64 doesn't.
-  - model: vgg
+  - only_on: cpu
+    model: vgg
     dtype: float64
     algo: guess_once
     limits.memory: 1792MiB
     full: {batch: 64}
     expect: oom
+  # The same on the device. At batch 64 PyTorch needs 5,860 MiB there in float32, and 7,427 MiB in float64.
+  - only_on: gpu
+    model: vgg
+    dtype: float64
+    algo: guess_once
+    limits.device_memory: 1792MiB
+    full: {batch: 64, limits.device_memory: 6656MiB}
+    expect: oom
+    because: Device memory
 ends_with:
   - report --where dtype=float32 --rows model --columns algo --values mean
-  - report --where dtype=float64 --values mean,peak_memory
+  - report --where dtype=float64 --values mean,memory

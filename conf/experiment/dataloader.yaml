@@ -7,5 +7,5 @@ cases:
   - workload.item_cost: [0, 10ms]
     workload.workers: [0, 4]
 ends_with:
-  - report --rows workload.item_cost --columns workload.workers --values median,waiting_share
+  - report --rows workload.item_cost --columns workload.workers --values median,startup_s,waiting_share
   - compare --by workload.workers=0,4

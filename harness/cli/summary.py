@@ -13,11 +13,13 @@ from harness.config.workloads import declared_metrics
 from harness.launch.outcomes import Outcome
 from harness.printable import one_line
 from harness.results.axes import flat_request, format_setting, varying_keys
+from harness.results.fields import number
 from harness.results.rounds import across_rounds
 from harness.units import format_bytes, format_seconds
 
 _STATED_ONCE = ("framework", "version", "model", "workload", "dtype", "device", "batch", "threads")
 _METRICS = {name: metric for name, metric in declared_metrics().items() if metric.heading}
+_PEAKS = {"device peak": "device_peak_bytes", "peak": "peak_rss_bytes"}
 _MOST_ROWS = 200
 
 
@@ -79,7 +81,7 @@ def _figure_names() -> list[str]:
         "95%",
         "Batch FPS",
         *(str(each.heading) for each in _METRICS.values()),
-        "peak",
+        *_PEAKS,
         "cosine",
         "check",
     ]
@@ -98,8 +100,9 @@ def _status(rounds: list[Outcome]) -> str:
 def _figures(rounds: list[Outcome]) -> dict[str, str]:
     records = [outcome.record for outcome in rounds]
     found = {}
-    if peaks := [peak for record in records if (peak := record["memory"]["peak_rss_bytes"])]:
-        found["peak"] = format_bytes(max(peaks))
+    for heading, name in _PEAKS.items():
+        if peaks := [peak for record in records if (peak := number(record["memory"].get(name)))]:
+            found[heading] = format_bytes(int(max(peaks)))
     if not (timed := [record for record in records if record["timings"]]):
         return found
     summary = across_rounds([record["timings"]["median_s"] for record in timed])

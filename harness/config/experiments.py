@@ -32,6 +32,8 @@ class Case:
     axes: Axes
     expect: Expectation | None = None
     closing: Closing = ()
+    # "cpu" or "gpu": the case is left out on the other kind of device.
+    only_on: str | None = None
 
 
 def read_cases(composer: Composer, choices: dict[str, str], size: str | None) -> list[Case]:
@@ -56,7 +58,8 @@ def read_cases(composer: Composer, choices: dict[str, str], size: str | None) ->
         for number, written in enumerate(listed, start=1):
             where = f"{experiment['file']}, case {number}"
             case = _read_case(written, composer, size)
-            cases.append(Case(hydras_own | common.axes | case.axes, case.expect or common.expect, closing))
+            axes = hydras_own | common.axes | case.axes
+            cases.append(Case(axes, case.expect or common.expect, closing, case.only_on or common.only_on))
     except UsageError as error:
         raise UsageError(f"{where}: {error}") from None
     return cases
@@ -74,6 +77,8 @@ def _read_case(written: Any, composer: Composer, size: str) -> Case:
     if because is not None and not expected:
         raise UsageError("'because' narrows an 'expect', and there is none. Add one.")
     expect = Expectation(expected, None if because is None else str(because)) if expected else None
+    if (only_on := written.pop("only_on", None)) not in (None, "cpu", "gpu"):
+        raise UsageError(f"only_on={only_on} is not valid. Give cpu or gpu.")
     lines = written.pop("overrides", None) or []
     if isinstance(lines, dict):
         axes = read_axes(lines, composer)
@@ -84,9 +89,9 @@ def _read_case(written: Any, composer: Composer, size: str) -> Case:
     if "experiment" in axes:
         raise UsageError("A case can't name an experiment. Run several with experiment=a,b.")
     if sized is None:
-        return Case(axes, expect)
+        return Case(axes, expect, only_on=only_on)
     for_size = _read_case(sized, composer, size)
-    return Case(axes | for_size.axes, for_size.expect or expect)
+    return Case(axes | for_size.axes, for_size.expect or expect, only_on=for_size.only_on or only_on)
 
 
 def _read_closing(written: Any) -> Closing:

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -145,6 +145,7 @@ class RuntimeSpec:
 @dataclass(frozen=True, kw_only=True)
 class LimitsSpec:
     memory: int | None = key(values.byte_size, "for the worker's whole process tree: 2GiB, 512M or bytes", None)
+    device_memory: int | None = key(values.byte_size, "for the run's memory on a GPU", None)
     timeout: float | None = key(
         values.duration, "for one run: 90s, 10m or seconds; default 10m, 12h at full size", None
     )
@@ -188,6 +189,9 @@ class RunSpec:
         workload = self.workload
         # A list of batches takes the place of `batch`, which then must not tell points apart.
         object.__setattr__(self, "batch", self.batches[0])
+        if self.device.is_cpu and self.limits.device_memory:
+            # In a sweep over devices it goes to the GPUs.
+            object.__setattr__(self, "limits", replace(self.limits, device_memory=None))
         if max(self.batches) > MOST_BATCH:
             raise UsageError(f"workload.batches is not valid. Give at most {MOST_BATCH:,}.")
         if workload.name == "script" and "path" not in workload.options:

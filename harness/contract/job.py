@@ -55,6 +55,9 @@ class Job:
     model: ModelPaths | None = None
     # For each file of the user's code, the copy that was taken when the call began.
     copies: dict[str, str] = field(default_factory=dict)
+    # In bytes. An adapter passes it to its allocator if it can. Either way the peak is held against it.
+    device_memory_limit: int | None = None
+    nvml_file: str | None = None
 
     @property
     def float_type(self) -> str:

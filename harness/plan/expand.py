@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -49,9 +49,15 @@ def expand(composer: Composer, axes: Axes) -> list[RequestedPoint]:
         for combination in itertools.product(*case.axes.values()):
             settings = dict(zip(case.axes, combination, strict=True))
             spec = build(RunSpec, _compose(composer, settings, unused))
+            if case.only_on not in (None, "cpu" if spec.device.is_cpu else "gpu"):
+                continue
             is_open = "dtype" not in settings and "dtype.name" not in settings and spec.dtype.name == "float32"
             with_dtype = functools.partial(_with_dtype, composer, settings) if is_open else None
             points.append(RequestedPoint(spec, case.expect, case.closing, with_dtype=with_dtype))
+    if not points:
+        raise UsageError("Each case's only_on names the other kind of device. Choose another device.")
+    if any(axes.get("limits.device_memory", ())) and all(point.spec.device.is_cpu for point in points):
+        raise UsageError("limits.device_memory caps a GPU's memory. Add device=cuda, or use limits.memory on a CPU.")
     if sum(point.spec.rounds for point in points) > MAX_POINTS:
         raise too_many_points()
     if unused:
@@ -81,7 +87,7 @@ def _cases(composer: Composer, axes: Axes) -> Iterator[Case]:
     for experiment, size in itertools.product(axes.get("experiment", [None]), axes.get("size", [None])):
         fixed = axes | {"experiment": [experiment]} | ({"size": [size]} if size else {})
         for case in read_cases(composer, first_choices(composer, fixed), size and str(size).lower()):
-            yield Case(case.axes | fixed, case.expect, case.closing)
+            yield replace(case, axes=case.axes | fixed)
 
 
 def _group_choices(composer: Composer, settings: dict[str, Any]) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import Any
 from harness.hashing import hash_file
 from harness.plan.steering import FIRST_RECORDED, recorded_variables
 from harness.results.conditions import SHELL_PREFIX, conditions_of, own_modules
+from harness.results.gpu_driver import driver_versions
 from harness.results.host import describe_host
 from harness.results.machines import machine_of
 from harness.results.reading import StoredRun, read_stores
@@ -18,7 +19,7 @@ from harness.statuses import UNFINISHED
 Slot = tuple[Path, str, int]
 # An upgrade doesn't void a store. The other two follow from the request, or are known only after the run.
 _LEFT_ASIDE = ("rigbench", "build", "container")
-_SET_BY_SLURM = ("usable_cores", "core_set", f"{SHELL_PREFIX}SLURM_", f"{SHELL_PREFIX}CUDA_VISIBLE_DEVICES")
+_SET_BY_SLURM = ("usable_cores", "core_set", "driver", f"{SHELL_PREFIX}SLURM_", f"{SHELL_PREFIX}CUDA_VISIBLE_DEVICES")
 
 
 def slot_of(run: Planned) -> Slot:
@@ -42,8 +43,11 @@ class Finished:
         return next((stored.folder for stored in found if self.stands_for(run, stored.record)), None)
 
     def stands_for(self, run: Planned, record: RecordData) -> bool:
+        return record["status"] not in UNFINISHED and self.has_conditions_of(run, record)
+
+    def has_conditions_of(self, run: Planned, record: RecordData) -> bool:
         modules = {Path(str(each.get("file"))): each.get("sha256") for each in own_modules(record).values()}
-        if record["status"] in UNFINISHED or not all(map(_still_holds, modules, modules.values())):
+        if not all(map(_still_holds, modules, modules.values())):
             return False
         machine, now = self._conditions_now(run, tuple(modules))
         then = conditions_of(record)
@@ -61,11 +65,21 @@ class Finished:
 
     def _conditions_now(self, run: Planned, modules: tuple[Path, ...]) -> tuple[Any, dict[str, Any]]:
         lock, own, translated = run.install.lock, run.install.own, run.target.translated
-        key = (id(lock or own), translated, run.spec.runtime.image, *run.spec.framework.env, *run.users_code, *modules)
+        spec = run.spec
+        key = (
+            id(lock or own),
+            translated,
+            spec.device,
+            spec.runtime.image,
+            *spec.framework.env,
+            *run.users_code,
+            *modules,
+        )
         if key not in self._now:
             host = vars(describe_host([], None, None, recorded_variables(run, modules), translated=translated))
             environment = {"lock_sha256": lock and lock.sha256, "packages": own and own.packages}
-            self._now[key] = machine_of(host), conditions_of({"host": host, "environment": environment})
+            gpu = driver_versions() if spec.device.name == "cuda" else None
+            self._now[key] = machine_of(host), conditions_of({"host": host, "environment": environment, "gpu": gpu})
         return self._now[key]
 
 
@@ -76,4 +90,4 @@ def _still_holds(file: Path, sha256: object) -> bool:
 def _was_first_recorded(condition: str) -> bool:
     if condition.startswith(SHELL_PREFIX):
         return bool(FIRST_RECORDED.fullmatch(condition.removeprefix(SHELL_PREFIX)))
-    return condition != "core_set"
+    return condition not in ("core_set", "driver")

@@ -39,7 +39,7 @@ def varying_keys(requests: Sequence[Mapping[str, Any]]) -> list[str]:
 def format_setting(name: str, value: Any) -> str:
     if value is None:
         return "-"
-    if name == "limits.memory":
+    if name in ("limits.memory", "limits.device_memory"):
         return format_bytes(value).replace(" ", "").replace(",", "")
     if name == "limits.timeout":
         return format_seconds(value).replace(" ", "").replace(",", "")

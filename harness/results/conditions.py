@@ -7,7 +7,7 @@ from harness.results.fields import mapping, plain, sequence
 from harness.results.store import RecordData
 
 # `shell.NAME` stands for each variable of the calling shell.
-CONDITIONS = ("machine", "usable_cores", "core_set", "emulated", "container", "lock", "build", "rigbench")
+CONDITIONS = ("machine", "usable_cores", "core_set", "emulated", "container", "driver", "lock", "build", "rigbench")
 SHELL_PREFIX = "shell."
 
 
@@ -25,6 +25,7 @@ def conditions_of(record: RecordData) -> dict[str, Any]:
         "core_set": ",".join(map(str, cores)) or None,
         "emulated": "yes" if host.get("translated") else None,
         "container": ", ".join(str(container[name]) for name in sorted(container) if container[name]) or None,
+        "driver": plain(mapping(record.get("gpu")).get("driver")),
         "lock": str(lock)[:12] if lock else None,
         "build": str(source.get("commit") or source.get("sha256") or "")[:12] or None,
         "rigbench": plain(record.get("rigbench_version")),

@@ -73,12 +73,40 @@ class Memory:
     peak_rss_bytes: int | None = None
     limit_bytes: int | None = None
     device_peak_bytes: int | None = None
+    device_limit_bytes: int | None = None
     # The rest is known on `oom` alone.
     phase: str | None = None
     where: str | None = None
     requested_bytes: int | None = None
     operator: str | None = None
     shapes: list[list[int]] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Energy:
+    device_j: float | None
+    cpu_j: float | None
+    window_s: float
+    # Why a counter that exists gave no figure.
+    note: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gpu:
+    name: str | None = None
+    driver: str | None = None
+    driver_cuda: str | None = None
+    cuda: str | None = None
+    cudnn: str | None = None
+    clock_mhz: int | None = None
+    max_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    temperature_c: int | None = None
+    power_limit_w: float | None = None
+    throttled_by: list[str] | None = None
+    busy_share: float | None = None
+    other_processes: int | None = None
+    other_bytes: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,6 +217,8 @@ class Record:
     kernels: Kernels | None = None
     metrics: dict[str, Any] = field(default_factory=dict)
     memory: Memory
+    energy: Energy | None = None
+    gpu: Gpu | None = None
     correctness: Correctness = field(default_factory=Correctness)
     verification: dict[str, Any] | None = None
     environment: EnvironmentFacts

@@ -5,8 +5,9 @@ import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
+from harness.contract.effective import Effective
 from harness.contract.medians import median_interval, per_cycle
-from harness.results.record import Caution, Host, Request, Timings
+from harness.results.record import Caution, Gpu, Host, Request, Timings
 
 _NOTABLE_CHANGE = 0.05
 _CROWDING_CORES = 0.3
@@ -14,10 +15,24 @@ _FEWEST_FOR_SHAPE = 18
 _SMALLEST_HUMP = 0.2
 # Splitting an even spread in two puts its halves 3.5 deviations apart, and a bell curve 2.7.
 _HUMPS_APART = 5
+_LEAST_BUSY_SHARE = 0.7
+_ON_A_GPU = "On a GPU the CPU's launching of short kernels often causes this. Try a larger batch, and use rounds."
 
 
-def find_warnings(request: Request, timings: Timings | None, host: Host) -> list[Caution]:
-    return [*_of_the_samples(request, timings), *_of_the_machine(request, host)] if timings else []
+def find_warnings(request: Request, timings: Timings | None, host: Host, gpu: Gpu | None = None) -> list[Caution]:
+    if not timings:
+        return []
+    of_the_gpu = list(_of_the_gpu(request, gpu)) if gpu else []
+    # What the GPU tells explains uneven steps, and has the better remedy.
+    uneven = [] if of_the_gpu else _of_uneven_steps(request, timings)
+    return [*_of_the_stopping(request, timings), *uneven, *of_the_gpu, *_of_the_machine(request, host)]
+
+
+def of_the_threads(request: Request, effective: Effective) -> list[Caution]:
+    if not isinstance(effective.threads, int) or effective.threads <= request.threads:
+        return []
+    message = f"The framework used {effective.threads} threads, although threads={request.threads} was asked for."
+    return [Caution("threads_ignored", message, f"Compare it only with runs at threads={effective.threads}.")]
 
 
 def of_the_graph(metrics: Mapping[str, object]) -> list[Caution]:
@@ -27,7 +42,7 @@ def of_the_graph(metrics: Mapping[str, object]) -> list[Caution]:
     return [Caution("rebuilt", message, remedy)] if how == "rebuilt" else []
 
 
-def _of_the_samples(request: Request, timings: Timings) -> Iterator[Caution]:
+def _of_the_stopping(request: Request, timings: Timings) -> Iterator[Caution]:
     wanted = request.params["measure.precision"]
     if "measure.steps" not in request.params and (timings.precision is None or timings.precision > wanted):
         reached = "too few steps for an interval" if timings.precision is None else f"{timings.precision:.1%}"
@@ -36,6 +51,10 @@ def _of_the_samples(request: Request, timings: Timings) -> Iterator[Caution]:
     if timings.steady is False:
         message = "The warm-up ran out of time before the steps were seen to be steady."
         yield Caution("unsteady", message, "Raise measure.max_time, or set measure.warmup.")
+
+
+def _of_uneven_steps(request: Request, timings: Timings) -> Iterator[Caution]:
+    on_gpu = request.device not in ("cpu", "opencl_cpu")
     turns = per_cycle(timings.samples_s, len(request.params.get("workload.batches") or [1]))
     if len(turns) < _FEWEST_FOR_SHAPE or min(turns) <= 0:
         return
@@ -44,10 +63,30 @@ def _of_the_samples(request: Request, timings: Timings) -> Iterator[Caution]:
             f"The last third of the steps was {abs(change):.0%} {'slower' if change > 0 else 'faster'} than the first."
         )
         remedy = "Let the machine cool, and stop other work." if change > 0 else "Set a longer measure.warmup."
-        yield Caution("drift", message, remedy)
+        yield Caution("drift", message, _ON_A_GPU if on_gpu else remedy)
     elif ratio := two_humps(turns):
         message = f"The steps fall into two groups, one {ratio - 1:.0%} slower, so the median may jump between them."
-        yield Caution("two_humps", message, "Try threads=1 or pin the call with taskset, and compare by rounds.")
+        remedy = "Try threads=1 or pin the call with taskset, and compare by rounds."
+        yield Caution("two_humps", message, _ON_A_GPU if on_gpu else remedy)
+
+
+def _of_the_gpu(request: Request, gpu: Gpu) -> Iterator[Caution]:
+    computes = request.model or request.workload == "script"
+    if computes and gpu.busy_share is not None and gpu.busy_share < _LEAST_BUSY_SHARE:
+        message = (
+            f"The GPU was busy for only {gpu.busy_share:.0%} of the time, so the CPU, which launches its kernels, "
+            "sets the time of a step."
+        )
+        remedy = "To measure the GPU, use a larger batch. To compare at this one, use rounds, since the time varies."
+        yield Caution("launch_bound", message, remedy)
+    clock, most = gpu.clock_mhz, gpu.max_clock_mhz
+    if gpu.throttled_by and clock and most and clock < most * (1 - _NOTABLE_CHANGE):
+        message = f"The GPU was slowed by {' and '.join(gpu.throttled_by)}, to {clock:,} of {most:,} MHz."
+        remedy = "Compare it only with runs at the same clock, or fix a lower one with `nvidia-smi --lock-gpu-clocks`."
+        yield Caution("throttled", message, remedy)
+    if gpu.other_processes:
+        message = f"{gpu.other_processes} other process{'es' if gpu.other_processes > 1 else ''} used the GPU."
+        yield Caution("shared_gpu", message, "Stop the other work, or choose a free GPU with device.index.")
 
 
 def _of_the_machine(request: Request, host: Host) -> Iterator[Caution]:

@@ -106,7 +106,8 @@ def _shortage(run: Planned, report: WorkerReport) -> Shortage | None:
 
 
 def _shortage_reason(run: Planned, shortage: Shortage, during: str) -> str:
-    limit = run.spec.limits.memory if shortage.where == "host" else None
+    key = "limits.memory" if shortage.where == "host" else "limits.device_memory"
+    limit = run.spec.setting(key)
     parts = [f"{shortage.where.title()} memory ran out {during}"]
     if shortage.operator:
         parts.append(f"in {shortage.operator}")
@@ -114,7 +115,7 @@ def _shortage_reason(run: Planned, shortage: Shortage, during: str) -> str:
         parts.append(f"asking for {format_bytes(shortage.requested_bytes)}")
     if limit:
         parts.append(f"under a limit of {format_bytes(limit)}")
-    return f"{', '.join(parts)}. {'Raise limits.memory, or use' if limit else 'Use'} a smaller batch, dtype or model."
+    return f"{', '.join(parts)}. {f'Raise {key}, or use' if limit else 'Use'} a smaller batch, dtype or model."
 
 
 def _lines_in(file: str, traceback: str) -> list[str]:

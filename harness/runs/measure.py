@@ -43,7 +43,7 @@ def measure(built: Built, announce: Callable[[str], None]) -> Findings:
             return with_answers_checked(built.planned, scratch, findings, announce) if built.planned.model else findings
         except UnsupportedError as refusal:
             # Timings of something else than was asked for are not kept.
-            return dataclasses.replace(findings, conclusion=Conclusion.of(refusal), timings=None)
+            return dataclasses.replace(findings, conclusion=Conclusion.of(refusal), timings=None, energy=None)
 
 
 def prepare_for_a_job(built: Built, announce: Callable[[str], None]) -> None:

@@ -11,7 +11,7 @@ from harness.environments.recipe import OutOfMemoryTexts
 # What drivers, C and C++ libraries, Python and NumPy say.
 _ANY_FRAMEWORKS = OutOfMemoryTexts(
     on_device=(
-        "CUDA_ERROR_OUT_OF_MEMORY|CUDA (error: )?out of memory|cudaErrorMemoryAllocation",
+        "DeviceMemoryError|CUDA_ERROR_OUT_OF_MEMORY|CUDA (error: )?out of memory|cudaErrorMemoryAllocation",
         "CU(DNN|BLAS)_STATUS_(INTERNAL_ERROR_DEVICE_)?ALLOC(ATION)?_FAILED|CL_MEM_OBJECT_ALLOCATION_FAILURE",
     ),
     on_host=(
@@ -25,7 +25,8 @@ _ANY_FRAMEWORKS = OutOfMemoryTexts(
     ),
 )
 _ASKED = re.compile(
-    r"(?:allocate|buffer of size|buffer size:|requested bytes of|Failed to allocate|bytes:) (\d[\d.]*) ?(bytes|[KMGTPE]i?B)?(?! x)\b"
+    r"(?:allocate|buffer of size|buffer size:|requested bytes of|Failed to allocate|bytes:) "
+    r"(\d[\d.]*) ?(bytes|[KMGTPE]i?B)?(?! x)\b"
 )
 _ARRAY_SHAPE = re.compile(r"for an array with shape (\([\d, ]*\))")
 

@@ -10,10 +10,11 @@ from harness.config.resolved import resolved_tree, to_yaml
 from harness.credentials import Secrets, masked
 from harness.plan.steering import recorded_variables
 from harness.results import store
+from harness.results.gpu_driver import driver_versions
 from harness.results.host import describe_host
 from harness.results.log_lines import closing_lines
-from harness.results.record import ContainerFacts, EnvironmentFacts, Host, Memory, ModelFacts, Record
-from harness.results.warnings import find_warnings, of_the_graph
+from harness.results.record import ContainerFacts, EnvironmentFacts, Gpu, Host, Memory, ModelFacts, Record
+from harness.results.warnings import find_warnings, of_the_graph, of_the_threads
 from harness.runs.worker_process import worker_variables
 from harness.stages import Conclusion, Findings, Planned, Site
 
@@ -27,28 +28,38 @@ class Start:
 
 
 def record_run(run: Planned, site: Site | None, findings: Findings, start: Start) -> None:
-    host = _host(run, site, findings, start.load)
-    record = Record(
+    _save(run, site, make_record(run, site, findings, start), findings.conclusion.log)
+
+
+def make_record(run: Planned, site: Site | None, findings: Findings, start: Start) -> Record:
+    host, limits = _host(run, site, findings, start.load), run.spec.limits
+    gpu = Gpu(**findings.gpu | driver_versions()) if run.request.device == "cuda" else None
+    return Record(
         rigbench_version=__version__,
         started_at=start.at,
         sweep_id=run.sweep_id,
         point_id=run.point_id,
         status=findings.conclusion.status,
         reason=Secrets(run.spec.framework.env).scrubbed(_with_log_named(findings.conclusion)),
-        warnings=find_warnings(run.request, findings.timings, host) + of_the_graph(findings.metrics),
+        warnings=[
+            *find_warnings(run.request, findings.timings, host, gpu),
+            *of_the_threads(run.request, findings.effective),
+            *of_the_graph(findings.metrics),
+        ],
         request=run.request,
         model=_model_facts(run, findings),
         effective=findings.effective,
         timings=findings.timings,
         kernels=findings.kernels,
         metrics=findings.metrics,
-        memory=findings.memory or Memory(limit_bytes=run.spec.limits.memory),
+        memory=findings.memory or Memory(limit_bytes=limits.memory, device_limit_bytes=limits.device_memory),
+        energy=findings.energy,
+        gpu=gpu,
         correctness=findings.correctness,
         verification=site.environment.verification if site else None,
         environment=_environment_facts(run, site, findings),
         host=host,
     )
-    _save(run, site, record, findings.conclusion.log)
 
 
 def _host(run: Planned, site: Site | None, findings: Findings, load: list[float]) -> Host:

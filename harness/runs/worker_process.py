@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib.util
 import math
 import os
 import signal
@@ -63,6 +64,8 @@ def make_job(prepared: Prepared, scratch: Path) -> Job:
         convert_only=False,
         scratch_folder=str(scratch),
         events_pipe="",
+        device_memory_limit=spec.limits.device_memory,
+        nvml_file=nvml.origin if spec.device.name == "cuda" and (nvml := importlib.util.find_spec("pynvml")) else None,
     )
 
 
@@ -82,7 +85,10 @@ def findings_so_far(prepared: Prepared, report: WorkerReport, conclusion: Conclu
             peak_rss_bytes=report.ending.peak_bytes,
             limit_bytes=prepared.planned.spec.limits.memory,
             device_peak_bytes=facts.device_peak_bytes,
+            device_limit_bytes=prepared.planned.spec.limits.device_memory,
         ),
+        energy=facts.energy.per_step(len(facts.samples_s)) if facts.energy else None,
+        gpu=facts.gpu,
         system=facts.system,
         other_load=facts.other_load,
         modules=facts.modules,
@@ -129,7 +135,7 @@ def _entry(prepared: Prepared, job: Job, limits: Limits, local: Path) -> Entry:
     # A venv's Python is a link into the install that it was made from.
     readable = [PACKAGE, site.environment.prefix, site.environment.python.resolve().parent.parent]
     readable += [file.parent for file in (run.recipe.adapter_file, *run.users_code, *map(Path, job.copies.values()))]
-    readable += [prepared.folder] if prepared.folder else []
+    readable += [Path(each) for each in (prepared.folder, job.nvml_file) if each]
     steering = {name: value for name, value in steering_variables(run.recipe).items() if not name.startswith("LD_")}
     return Entry(
         readable=readable,

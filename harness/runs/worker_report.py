@@ -9,6 +9,25 @@ import msgspec
 
 from harness.credentials import Secrets
 from harness.processes.supervise import Ending
+from harness.results.record import Energy
+from harness.units import format_seconds
+
+
+class EnergyWindow(msgspec.Struct, frozen=True):
+    # By part, for all the timed steps.
+    joules: dict[str, float]
+    window_s: float
+    shortest_window_s: float
+
+    def per_step(self, steps: int) -> Energy:
+        note = None
+        if self.window_s < self.shortest_window_s:
+            note = (
+                f"The steps took {format_seconds(self.window_s)}, and the counter needs "
+                f"{format_seconds(self.shortest_window_s)}. Raise measure.steps or measure.max_time."
+            )
+        device_j, cpu_j = (self.joules[part] / steps if self.joules.get(part) else None for part in ("device", "cpu"))
+        return Energy(device_j=device_j, cpu_j=cpu_j, window_s=self.window_s, note=note)
 
 
 class WorkerFacts(msgspec.Struct, frozen=True):
@@ -30,6 +49,8 @@ class WorkerFacts(msgspec.Struct, frozen=True):
     precision: float | None = None
     examples_per_step: float | None = None
     other_load: float | None = None
+    energy: EnergyWindow | None = None
+    gpu: dict[str, Any] = {}
     peak_rss_bytes: int | None = None
     modules: dict[str, dict[str, str]] = {}
     # These come from adapters, and go to the record as they are.

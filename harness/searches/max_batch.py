@@ -1,45 +1,104 @@
 """Finds the largest batch that fits. Each probe is a whole run in a fresh worker, as a real one is."""
 
+import contextlib
 import dataclasses
+import json
 from collections.abc import Callable
 from typing import Any
 
-from harness.config.spec import MOST_BATCH, MeasureSpec
+from harness.config.spec import MOST_BATCH, MeasureSpec, RunSpec
+from harness.durable import write_atomically
+from harness.plan.resume import Finished
+from harness.results.record import Memory
 from harness.runs.measure import measure
-from harness.stages import STOPPED_FROM_OUTSIDE, Built, Findings
+from harness.runs.recording import Start, make_record
+from harness.stages import STOPPED_FROM_OUTSIDE, Built, Findings, Planned
+from harness.units import format_bytes
 
 # Allocators settle within their first few steps.
-_PROBE = MeasureSpec(steps=2, warmup=0)
+_FEW_STEPS = MeasureSpec(steps=2, warmup=0)
 _FITS = ("ok", "wrong")
+# The record that an unfinished search would leave. Not even SIGKILL loses its probes then.
+_SO_FAR = "search.json"
+Probe = dict[str, Any]
 
 
 def find_max_batch(built: Built, announce: Callable[[str], None]) -> Findings:
-    run, probes = built.planned, list[dict[str, Any]]()
-    batch, how = run.spec.batch, _PROBE
+    if probes := _earlier_probes(built.planned):
+        announce(f"Resuming the search after {len(probes)} of its probes")
+    try:
+        return _search(built, probes, announce)
+    except KeyboardInterrupt:
+        return Findings(STOPPED_FROM_OUTSIDE, metrics={"probes": probes})
+
+
+def _search(built: Built, probes: list[Probe], announce: Callable[[str], None]) -> Findings:
+    """Adds each probe to `probes`."""
+    run = built.planned
     while True:
-        probe = dataclasses.replace(run, spec=dataclasses.replace(run.spec, batch=batch, measure=how))
-        findings = measure(Built(probe, built.site), announce)
-        if findings.conclusion == STOPPED_FROM_OUTSIDE:
-            return findings
+        batch, is_timed = _next_batch(probes, run.spec)
+        spec = dataclasses.replace(run.spec, batch=batch, measure=run.spec.measure if is_timed else _FEW_STEPS)
+        findings = measure(Built(dataclasses.replace(run, spec=spec), built.site), announce)
         status = findings.conclusion.status
-        probes.append(
-            {"batch": batch, "status": status, "peak_rss_bytes": findings.memory and findings.memory.peak_rss_bytes}
-        )
-        too_large = min((each["batch"] for each in probes if each["status"] == "oom"), default=None)
-        fitted = (each["batch"] for each in probes if each["status"] in _FITS)
-        fits = max((each for each in fitted if too_large is None or each < too_large), default=0)
-        found = how is not _PROBE and status in _FITS
-        if found or too_large == 1 or status not in (*_FITS, "oom"):
+        if status == "interrupted":
+            return Findings(findings.conclusion, metrics={"probes": probes})
+        probes.append(_probe(batch, findings))
+        announce(f"  batch {batch:,}: {_in_brief(probes[-1])}")
+        found = is_timed and status in _FITS
+        if found or _bounds(probes)[1] == 1 or status not in (*_FITS, "oom"):
             break
-        if too_large is None:
-            batch, how = (min(fits * 2, MOST_BATCH), _PROBE) if fits < MOST_BATCH else (fits, run.spec.measure)
-        elif too_large - fits > max(1, fits * run.spec.workload.options.get("resolution", 0)):
-            batch, how = (fits + too_large) // 2, _PROBE
-        else:
-            # The timed run confirms it. If that one runs out after all, the search goes on below.
-            batch, how = fits, run.spec.measure
-    search = {"max_batch": fits if found else None, "smallest_too_large": too_large, "probes": probes}
+        so_far = Findings(STOPPED_FROM_OUTSIDE, metrics={"probes": probes}, modules=findings.modules)
+        write_atomically(run.folder / _SO_FAR, make_record(run, built.site, so_far, Start()).to_json())
+    (run.folder / _SO_FAR).unlink(missing_ok=True)
+    search = {"max_batch": batch if found else None, "smallest_too_large": _bounds(probes)[1], "probes": probes}
     conclusion = findings.conclusion
     if not found:
         conclusion = dataclasses.replace(conclusion, reason=f"At batch {batch}: {conclusion.reason}")
     return dataclasses.replace(findings, conclusion=conclusion, metrics=findings.metrics | search)
+
+
+def _bounds(probes: list[Probe]) -> tuple[int, int | None]:
+    """The largest batch that is known to fit, and the smallest that is known not to."""
+    too_large = min((each["batch"] for each in probes if each["status"] == "oom"), default=None)
+    fitted = (each["batch"] for each in probes if each["status"] in _FITS)
+    return max((each for each in fitted if too_large is None or each < too_large), default=0), too_large
+
+
+def _next_batch(probes: list[Probe], spec: RunSpec) -> tuple[int, bool]:
+    """And whether it gets the timed run. If that one runs out after all, the search goes on below it."""
+    if not probes:
+        return spec.batch, False
+    fits, too_large = _bounds(probes)
+    if too_large is None:
+        return min(fits * 2, MOST_BATCH), fits == MOST_BATCH
+    if too_large - fits > max(1, fits * spec.workload.options.get("resolution", 0)):
+        return (fits + too_large) // 2, False
+    return fits, True
+
+
+def _probe(batch: int, findings: Findings) -> Probe:
+    memory = findings.memory or Memory()
+    told = {name: getattr(memory, name) for name in ("peak_rss_bytes", "device_peak_bytes", "where")}
+    return {"batch": batch, "status": findings.conclusion.status, **told}
+
+
+def _in_brief(probe: Probe) -> str:
+    if probe["status"] not in _FITS:
+        return f"out of {probe['where']} memory" if probe["where"] else str(probe["status"])
+    if peak := probe["device_peak_bytes"]:
+        return f"fits, in {format_bytes(peak)} of device memory"
+    return f"fits, in {format_bytes(probe['peak_rss_bytes'])}" if probe["peak_rss_bytes"] else "fits"
+
+
+def _earlier_probes(run: Planned) -> list[Probe]:
+    """Of the furthest unfinished search for this run. A requeued job finds its own, without `resume`."""
+    files = run.spec.output.glob(f"*/*/{_SO_FAR}") if run.spec.resume else [run.folder / _SO_FAR]
+    here, searches = Finished([], on_this_host=True), []
+    for file in files:
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            record = json.loads(file.read_bytes())
+            is_same = (record["point_id"], record["request"]["round"]) == (run.point_id, run.request.round)
+            probes = record["metrics"]["probes"]
+            if is_same and here.has_conditions_of(run, record) and _next_batch(probes, run.spec)[0] > 0:
+                searches.append(probes)
+    return max(searches, key=len, default=[])

@@ -36,9 +36,14 @@ def time_steps(cycle: Sequence[Callable[[], Any]], count: int) -> list[float]:
 
 
 def measure_steps(
-    cycle: Sequence[Callable[[], Any]], settings: Mapping[str, Any], probes: Sequence[Probe], events: Events
+    cycle: Sequence[Callable[[], Any]],
+    settings: Mapping[str, Any],
+    probes: Sequence[Probe],
+    events: Events,
+    shortest_window_s: float = 0.0,
 ) -> list[float]:
-    sampler = Sampler(functools.partial(time_steps, cycle), len(cycle), settings)
+    """The last of the probes is the nearest to the steps, at both ends."""
+    sampler = Sampler(functools.partial(time_steps, cycle), len(cycle), settings, shortest_window_s)
     # What import and compile left behind is not for the steps' collections to walk through.
     gc.freeze()
     with events.phase("warmup"):
@@ -47,7 +52,7 @@ def measure_steps(
         for probe in probes:
             probe.start()
         samples = sampler.measure()
-        findings = {name: value for probe in probes for name, value in probe.stop().items()}
+        findings = {name: value for probe in reversed(probes) for name, value in probe.stop().items()}
     precision = precision_of(per_cycle(samples, len(cycle)))
     events.send(warmup_samples_s=warmup, steady=steady, samples_s=samples, precision=precision, **findings)
     return samples
@@ -59,6 +64,8 @@ class Sampler:
     cycle: int
     # The keys of `measure`.
     settings: Mapping[str, Any]
+    # How long a probe needs the timed steps to go on. A fixed count and `max_time` come first.
+    shortest_window_s: float = 0.0
 
     def warm_up(self) -> tuple[list[float], bool | None]:
         """The steps, and whether they had stopped getting faster. For a fixed count that is not judged."""
@@ -78,7 +85,7 @@ class Sampler:
         return bool(later >= earlier * (1 - self.settings["precision"]))
 
     def _is_precise(self, turns: list[float]) -> bool:
-        return bool((precision_of(turns) or 0) <= self.settings["precision"])
+        return sum(turns) >= self.shortest_window_s and bool((precision_of(turns) or 0) <= self.settings["precision"])
 
     def _until(self, enough: Callable[[list[float]], bool], fewest: int, seconds: float) -> tuple[list[float], bool]:
         samples: list[float] = []

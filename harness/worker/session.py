@@ -8,8 +8,11 @@ from typing import Any, Callable, Sequence
 from harness.contract.adapter import Adapter, Job, ModelFiles
 from harness.contract.events import Events
 from harness.worker.loop import measure_steps
+from harness.worker.probes import Probe
 from harness.worker.probes.device import DeviceMemory
+from harness.worker.probes.energy import Energy, nvml_counters, rapl_counters
 from harness.worker.probes.host import OtherLoad
+from harness.worker.probes.nvidia import GpuState, open_card
 
 
 @dataclass(frozen=True)
@@ -23,4 +26,8 @@ class Session:
 
     def measure(self, cycle: Sequence[Callable[[], Any]]) -> list[float]:
         """Times these steps in turn, and tells the parent."""
-        return measure_steps(cycle, self.job.measure, [OtherLoad(), DeviceMemory(self.adapter)], self.events)
+        card = open_card(self.job)
+        memory, energy = DeviceMemory(self.adapter, card, self.events), Energy(nvml_counters(card) + rapl_counters())
+        memory.require_within_limit()
+        probes: list[Probe] = [memory, OtherLoad(), *([GpuState(card)] if card else []), energy]
+        return measure_steps(cycle, self.job.measure, probes, self.events, energy.shortest_window_s)

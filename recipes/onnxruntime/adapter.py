@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import json
+import re
 from pathlib import Path
 from typing import Any, Iterator
 
@@ -27,6 +28,14 @@ _DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(dou
 _INTEGER_KERNELS = ("QLinearConv", "QGemm", "QLinearMatMul", "ConvInteger", "MatMulInteger", "DynamicQuantizeMatMul")
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _FLUSH = "session.set_denormal_as_zero"
+# Failure 2 is a lack of memory.
+_CANT_START = re.compile(r"CUDA failure (?!2:)\d+: ([^;]+)")
+
+
+class _SessionWithoutFallback(ort.InferenceSession):  # type: ignore[misc]
+    """A plain one retries a failed start on the CPU, which hides the cause. Only recent ones take `enable_fallback`."""
+
+    _enable_fallback = property(lambda session: False, lambda session, wanted: None)
 
 
 def _read(file: Path) -> Any:
@@ -177,15 +186,18 @@ class OnnxRuntimeAdapter(Adapter):
         cuda = {"device_id": self.job.device_index, **(self.algo_switches() or {})}
         if tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 18):
             cuda["use_tf32"] = 0
+        if self.job.device_memory_limit:
+            cuda["gpu_mem_limit"] = self.job.device_memory_limit
         try:
-            session = ort.InferenceSession(str(file), options, providers=[(_CUDA, cuda)])
+            session = _SessionWithoutFallback(str(file), options, providers=[(_CUDA, cuda)])
         except Exception as error:
-            if "fallback to CPU" not in str(error):
-                raise
-            raise UnsupportedError(
-                "CUDA did not load, or some operator would run on the CPU. See worker.log."
-            ) from error
-        session.disable_fallback()
+            if "fallback to CPU" in str(error):
+                raise UnsupportedError(
+                    "CUDA did not load, or some operator would run on the CPU. See worker.log."
+                ) from error
+            if cause := _CANT_START.search(str(error)):
+                raise UnsupportedError(f"CUDA did not start: {cause[1].strip()}. Check the driver.") from error
+            raise
         if session.get_providers()[0] != _CUDA:
             raise UnsupportedError("Its CUDA provider did not load. worker.log names the library that is missing.")
         return session

@@ -180,7 +180,9 @@ def _expand(node: Node, x: Any) -> Any:
 class PlaidMLAdapter(Adapter):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        if job.device == "cpu" and hasattr(os, "sched_setaffinity"):
+        # macOS can't pin a process, and its OpenCL is no pocl.
+        self._takes_every_core = job.device.endswith("cpu") and not hasattr(os, "sched_setaffinity")
+        if job.device == "cpu" and not self._takes_every_core:
             # Its LLVM device has no setting for threads, so it gets that many cores.
             os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: job.threads])
         os.environ.setdefault("POCL_CPU_MAX_CU_COUNT", str(job.threads))
@@ -329,7 +331,7 @@ class PlaidMLAdapter(Adapter):
 
     def effective(self) -> Effective:
         dtype = tile.convert_pml_dtype_to_np(self._tensors[0].shape.dtype)
-        return Effective(_kind(self._description), dtype, "tile", None)
+        return Effective(_kind(self._description), dtype, "tile", os.cpu_count() if self._takes_every_core else None)
 
     def metrics(self) -> dict[str, Any]:
         return {"device_name": f"{self._description} ({self._description.description.decode()})"}

@@ -151,6 +151,9 @@ class TorchAdapter(Adapter):
             # TF32 keeps only ten bits of a float32's mantissa, and convolutions use it by default.
             torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
             torch.backends.cudnn.benchmark = job.algo.startswith("time")
+            if job.device_memory_limit:
+                whole = torch.cuda.get_device_properties(self._device).total_memory
+                torch.cuda.set_per_process_memory_fraction(min(job.device_memory_limit / whole, 1.0), self._device)
         elif job.device == "metal":
             if not torch.backends.mps.is_available() or job.device_index:
                 raise UnsupportedError("It finds no such Metal device. Use device=cpu.")

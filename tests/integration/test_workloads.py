@@ -7,6 +7,7 @@ def test_the_dataloader_uses_its_workers_and_reports_the_wait(harness):
     sizes = ("workload.items=16", "batch=4", "workload.item_cost=20ms", "workload.consumer_time=10ms")
     alone, helped = harness("framework=torch", "workload=dataloader", "workload.workers=0,2", *sizes).records
     assert (alone["status"], helped["status"], alone["request"]["model"]) == ("ok", "ok", None)
+    assert (alone["metrics"]["workers_used"], helped["metrics"]["workers_used"]) == (0, 2)
     # Sleeps set a floor that no machine's speed can lower.
     assert alone["metrics"]["waiting_s"] >= 16 * 0.02
     assert helped["metrics"]["waiting_s"] >= 4 * 0.02

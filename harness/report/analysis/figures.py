@@ -48,11 +48,11 @@ def _combined(read: Callable[[RecordData], Any], combine: _Combine = statistics.
 
 
 def _field(section: str, name: str, combine: _Combine = statistics.median) -> Callable[[Point], Any]:
-    of_rounds = _combined(lambda record: (record[section] or {}).get(name), combine)
+    of_rounds = _combined(lambda record: mapping(record.get(section)).get(name), combine)
 
     def of(point: Point) -> Any:
         # The shortcut halves the time for a large store of single rounds.
-        return of_rounds(point) if len(point.records) > 1 else number((point.records[0][section] or {}).get(name))
+        return of_rounds(point) if len(point.records) > 1 else number(mapping(point.records[0].get(section)).get(name))
 
     return of
 
@@ -128,6 +128,10 @@ FIGURES = {
             _field("memory", "device_peak_bytes", max),
         ),
         Figure(
+            "device_energy", "GPU energy", "J", "What the whole card took for a step.", _field("energy", "device_j")
+        ),
+        Figure("cpu_energy", "CPU energy", "J", "What the CPU's packages took for a step.", _field("energy", "cpu_j")),
+        Figure(
             "correctness", "correctness", "text", "PASS, FAIL, or unchecked if there is no reference.", _correctness
         ),
         Figure(
@@ -173,6 +177,7 @@ _OTHER_NAMES = {
     **dict.fromkeys(("latency", "time"), "median"),
     **dict.fromkeys(("memory", "peak", "peak_rss", "peak_rss_bytes"), "peak_memory"),
     **dict.fromkeys(("ci", "ci95", "ci95_s"), "interval"),
+    **dict.fromkeys(("gpu_memory", "device_peak_bytes"), "device_memory"),
     "execution": "total",
     "check": "correctness",
     "std": "sd",
@@ -208,6 +213,8 @@ def find_figures(names: Iterable[str], points: Sequence[Point]) -> list[Figure]:
     figures = {}
     for written in names:
         name = written.lower().replace("-", "_").replace(" ", "_")
+        if name == "memory" and any(map(FIGURES["device_memory"].of, points)):
+            figures["device_memory"] = FIGURES["device_memory"]
         if (name := _OTHER_NAMES.get(name, name)) in FIGURES:
             figure = FIGURES[name]
         elif (metric := written.removeprefix("metrics.")) in metrics:
@@ -234,4 +241,4 @@ def usual_figures(points: Sequence[Point]) -> list[Figure]:
     if any(point.settings["dtype"] == "int8" and FIGURES["cosine"].of(point) for point in points):
         findings.append("cosine")
     rounds = ["rounds"] if len(round_counts(points)) > 1 else []
-    return find_figures(["median", "interval", "fps", "batch_fps", "peak_memory", *findings, *rounds], points)
+    return find_figures(["median", "interval", "fps", "batch_fps", "memory", *findings, *rounds], points)

@@ -112,6 +112,7 @@ class _Circumstances:
             host.get("core_set"),
             host.get("container"),
             host.get("variables"),
+            mapping(record.get("gpu")).get("driver"),
             lock or environment.get("packages"),
             environment.get("source"),
             record.get("rigbench_version"),

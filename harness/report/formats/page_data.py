@@ -17,7 +17,7 @@ from harness.results.reading import StoredRun
 # Beyond this many samples in a page, long runs keep only the extremes of each stretch.
 _MOST_SAMPLES = 1_500_000
 _MOST_IN_A_RUN, _FEWEST_IN_A_RUN = 2_000, 40
-_CHARTED_KEYS = ("batch", "found_batch", "limits.memory")
+_CHARTED_KEYS = ("batch", "found_batch", "limits.memory", "limits.device_memory")
 
 
 class _Shared:
@@ -93,6 +93,7 @@ def _runs(runs: list[StoredRun], machines: list[str]) -> dict[str, Any]:
         "compile": _numbers(timings, "compile_s"),
         "fps": _numbers(timings, "fps"),
         "peak": _numbers([record["memory"] for record in records], "peak_rss_bytes"),
+        "device_peak": _numbers([record["memory"] for record in records], "device_peak_bytes"),
         "steps": [len(each["samples_s"]) if each else 0 for each in timings],
         "kept": list(map(len, samples)),
         "samples": _packed(list(itertools.chain.from_iterable(samples))),
@@ -104,12 +105,19 @@ def _runs(runs: list[StoredRun], machines: list[str]) -> dict[str, Any]:
 
 def _shortage(point: Point) -> dict[str, Any] | None:
     """Where memory ran out, in a run or in a search for the largest batch."""
-    for run in point.runs:
-        if run.record["status"] == "oom":
-            return {"batch": point.settings["batch"], **run.record["memory"]}
-    if too_large := number(mapping(point.runs[-1].record["metrics"]).get("smallest_too_large")):
-        return {"batch": too_large, "limit_bytes": point.settings.get("limits.memory"), "phase": "search"}
-    return None
+    metrics, found = mapping(point.runs[-1].record["metrics"]), None
+    if ran_out := [run.record for run in point.runs if run.record["status"] == "oom"]:
+        found = {"batch": point.settings["batch"], **ran_out[0]["memory"]}
+    elif too_large := number(metrics.get("smallest_too_large")):
+        places = [each.get("where") for each in map(mapping, sequence(metrics.get("probes"))) if each.get("where")]
+        # The first release's probes don't say where.
+        where = places[-1] if places else "host" if point.settings.get("limits.memory") else "device"
+        found = {"batch": too_large, "where": where, "phase": "search"}
+    if found:
+        found["limit_bytes"] = point.settings.get(
+            "limits.device_memory" if found.get("where") == "device" else "limits.memory"
+        )
+    return found
 
 
 def _points(overview: Overview) -> dict[str, Any]:
@@ -141,6 +149,10 @@ def _points(overview: Overview) -> dict[str, Any]:
         ),
         **{name: _numbers(checks, name) for name in ("logit_error", "tolerance", "cosine", "max_error", "fail_ratio")},
         "gradients": {place: check["gradients"] for place, check in enumerate(checks) if check.get("gradients")},
+        **{
+            name: {place: record[name] for place, record in enumerate(records) if record.get(name)}
+            for name in ("gpu", "energy")
+        },
         "effective": _shared((record["effective"] for record in records), hints),
         "kernels": _shared(map(_kernels, records), models),
         "metrics": {place: record["metrics"] for place, record in enumerate(records) if record["metrics"]},

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import multiprocessing
+import os
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from harness.contract.adapter import Effective
+from harness.contract.medians import median
 from harness.worker.session import Session
 
 
 class _Items:
-    """Each waits like a read from a disk, and holds its own number."""
+    """Each waits like a read from a disk, and tells its number, who fetched it, and when that began."""
 
     def __init__(self, count: int, cost: float, dtype: Any) -> None:
         self._count, self._cost, self._dtype = count, cost, dtype
@@ -21,10 +24,20 @@ class _Items:
     def __len__(self) -> int:
         return self._count
 
-    def __getitem__(self, index: int) -> tuple[Any, int]:
+    def __getitem__(self, index: int) -> tuple[Any, int, int, float]:
+        # The one clock that all processes share, on every Python for macOS too.
+        began = time.time()
         if self._cost:
             time.sleep(self._cost)
-        return torch.zeros(3, 32, 32, dtype=self._dtype), index
+        return torch.zeros(3, 32, 32, dtype=self._dtype), index, os.getpid(), began
+
+
+class _Pass(NamedTuple):
+    startup_s: float
+    consuming_s: float
+    workers_used: int
+    device: str
+    dtype: str
 
 
 def run(session: Session) -> None:
@@ -35,28 +48,40 @@ def run(session: Session) -> None:
         if job.device == "cpu"
         else torch.device(job.device.replace("metal", "mps"), job.device_index)
     )
-    loader = torch.utils.data.DataLoader(items, batch_size=job.batch, num_workers=options["workers"])
-    consuming: list[float] = []
-    latest: list[Any] = []
+    context = multiprocessing.get_context(options["start_method"])
+    of_workers = {"multiprocessing_context": context, "persistent_workers": options["persistent_workers"]}
+    loader = torch.utils.data.DataLoader(
+        items, batch_size=job.batch, num_workers=options["workers"], **(of_workers if options["workers"] else {})
+    )
+    passes: list[_Pass] = []
 
     def one_pass() -> None:
-        seen, spent = [], 0.0
-        for images, numbers in loader:
-            latest[:] = [images.to(device)]
+        seen, fetchers, fetches, consuming, began = [], set(), [], 0.0, time.time()
+        for images, numbers, processes, times in loader:
+            images = images.to(device)
             session.adapter.synchronise()
             start = time.perf_counter()
             time.sleep(options["consumer_time"])
-            spent += time.perf_counter() - start
+            consuming += time.perf_counter() - start
             seen += numbers.tolist()
-        consuming.append(spent)
+            fetchers.add(int(processes[0]))
+            fetches.append(float(times[0]))
         if seen != list(range(len(items))):
             raise RuntimeError("the loader did not deliver each item once and in order")
+        kind, dtype = images.device.type.replace("mps", "metal"), str(images.dtype).rpartition(".")[2]
+        passes.append(_Pass(fetches[0] - began, consuming, len(fetchers - {os.getpid()}), kind, dtype))
 
     samples = session.measure([one_pass])
-    waiting = sum(samples) - sum(consuming[-len(samples) :])
-    kind, dtype = latest[0].device.type.replace("mps", "metal"), str(latest[0].dtype).rpartition(".")[2]
-    session.events.send(
-        examples_per_step=len(items),
-        metrics={"waiting_share": waiting / sum(samples), "waiting_s": waiting / len(samples)},
-        effective=dataclasses.asdict(Effective(kind, dtype, None, torch.get_num_threads())),
-    )
+    timed = passes[-len(samples) :]
+    waiting = sum(samples) - sum(each.consuming_s for each in timed)
+    starting = passes[:1] if options["persistent_workers"] else timed
+    metrics = {
+        "waiting_share": waiting / sum(samples),
+        "waiting_s": waiting / len(samples),
+        "startup_s": median([each.startup_s for each in starting]),
+        "after_startup_s": median([sample - each.startup_s for sample, each in zip(samples, timed)]),
+        "workers_used": timed[-1].workers_used,
+        "start_method": context.get_start_method() if options["workers"] else None,
+    }
+    effective = Effective(timed[-1].device, timed[-1].dtype, None, torch.get_num_threads())
+    session.events.send(examples_per_step=len(items), metrics=metrics, effective=dataclasses.asdict(effective))

@@ -83,6 +83,16 @@ def real_store(tmp_path_factory):
 
 
 @pytest.fixture
+def gpu_store(tmp_path):
+    """VGG on a GPU: one batch that fits, and one at which the device's memory ran out."""
+    vgg = {"model": "vgg", "dtype": "float64", "device": "cuda"}
+    fits = {"memory.device_peak_bytes": 7427 * 2**20, "gpu": {"driver": "580.65"}, "energy": {"device_j": 21.5}}
+    too_large = {"memory.where": "device", "gpu": {"driver": "580.65"}}
+    records = [record(batch=64, edits=fits, **vgg), record(status="oom", batch=2048, edits=too_large, **vgg)]
+    return save(tmp_path / "gpu", records)
+
+
+@pytest.fixture
 def awkward_store(tmp_path):
     """Each awkward text as a model's name, a reason, a variable, a metric, a fix and a machine's name."""
     records = []

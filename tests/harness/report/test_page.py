@@ -72,6 +72,17 @@ def test_a_real_store(opened, real_store):
     assert page.pdf().startswith(b"%PDF")
 
 
+def test_a_gpus_memory_has_its_own_column_and_chart(opened, gpu_store):
+    page = opened(gpu_store)
+    assert "7,427" in page.inner_text("#table")
+    device, host = (page.locator("#batch figure", has_text=title) for title in ("Device memory", "Peak RSS"))
+    assert device.locator("title").all_text_contents()[-2:] == ["batch 64: 7,427", "batch 2048: out of device memory"]
+    assert "out of" not in host.text_content()
+    page.locator(ROWS).first.click()
+    assert "580.65" in page.inner_text(".panel")
+    assert "21.5" in page.inner_text(".panel")
+
+
 @pytest.fixture
 def sweep(tmp_path):
     times = {1: 0.09, 2: 0.002, 16: 1.5}

@@ -213,3 +213,10 @@ def test_the_public_functions(study):
     write(study / "x/result.json", "{")
     with pytest.warns(UserWarning, match="x/result.json was skipped"), pytest.raises(UsageError, match="no key"):
         load(study, where={"colour": "red"})
+
+
+@pytest.mark.parametrize("flags", [[], ["--values", "memory"]])
+def test_a_gpu_runs_memory_is_the_devices_beside_the_hosts(reported, gpu_store, flags):
+    words = reported(gpu_store, *flags).words
+    assert "device memory peak RSS" in words
+    assert "7,427 256" in words

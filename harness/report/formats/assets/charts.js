@@ -133,6 +133,8 @@ function timesChart(visible) {
   );
 }
 
+const MIB = 2 ** 20;
+
 // The points that differ in nothing but the batch. A search for the largest batch gives a line of its own.
 function batchLines(visible) {
   const keys = keysThatVary(visible, ["batch", "found_batch"]);
@@ -141,21 +143,34 @@ function batchLines(visible) {
     const id = keys.map((key) => key.places[point]).join();
     if (!lines.has(id)) lines.set(id, []);
     const line = lines.get(id);
-    const [timed, limit] = [timedRuns(point), points["limits.memory"][point] / 2 ** 20];
-    const fitted = { batch: points.found_batch[point] || points.batch[point], point, limit };
+    const timed = timedRuns(point);
+    const limits = {
+      host: points["limits.memory"][point] / MIB,
+      device: points["limits.device_memory"][point] / MIB,
+    };
+    const fitted = { batch: points.found_batch[point] || points.batch[point], point, limits };
     const probes = points.metrics[point]?.probes;
     for (const probe of Array.isArray(probes) ? probes : []) {
       if (probe?.status === "ok" && probe.batch < fitted.batch)
-        line.push({ ...fitted, batch: probe.batch, memory: probe.peak_rss_bytes / 2 ** 20 });
+        line.push({
+          ...fitted,
+          batch: probe.batch,
+          host: probe.peak_rss_bytes / MIB,
+          device: probe.device_peak_bytes / MIB,
+        });
     }
     if (timed.length) {
+      const most = (peaks) => timed.reduce((most, run) => Math.max(most, peaks[run] || 0), 0) / MIB;
       line.push({
         ...fitted,
         fps: median(timed.map((run) => runs.fps[run])),
-        memory: timed.reduce((most, run) => Math.max(most, runs.peak[run]), 0) / 2 ** 20,
+        host: most(runs.peak),
+        device: most(runs.device_peak),
       });
     }
-    if (points.shortage[point]) line.push({ batch: points.shortage[point].batch, point, limit, ranOut: true });
+    const shortage = points.shortage[point];
+    if (shortage)
+      line.push({ batch: shortage.batch, point, limits, ranOut: shortage.where === "device" ? "device" : "host" });
   }
   return [...lines.values()]
     .map((line) => line.filter((each) => each.batch > 0).sort((one, other) => one.batch - other.batch))
@@ -172,7 +187,9 @@ const lineStyle = (place) => ({
 function batchChart(lines, field, title) {
   const [width, height, left, right, top, bottom] = [600, 290, 62, 585, 34, 250];
   const all = lines.flat();
-  const limits = field === "memory" ? [...new Set(all.map((each) => each.limit).filter((limit) => limit > 0))] : [];
+  const limits = [...new Set(all.map((each) => each.limits[field]).filter((limit) => limit > 0))];
+  // A memory's chart marks only the batches at which that memory ran out.
+  const isCrossed = (each) => each.ranOut && (field === "fps" || field === each.ranOut);
   const values = all.map((each) => each[field]).filter((value) => value > 0 && Number.isFinite(value));
   if (!values.length) return null;
   const x = logScale(
@@ -189,7 +206,7 @@ function batchChart(lines, field, title) {
     const known = line.filter((each) => each[field] > 0 && Number.isFinite(each[field]));
     // Crosses at one batch stand side by side.
     const shift = (batch) =>
-      -12 * lines.slice(place + 1).filter((other) => other.some((each) => each.ranOut && each.batch === batch)).length;
+      -12 * lines.slice(place + 1).filter((other) => other.some((each) => isCrossed(each) && each.batch === batch)).length;
     return [
       shape("polyline", {
         points: known.map((each) => `${x(each.batch)},${y(each[field])}`).join(" "),
@@ -206,15 +223,15 @@ function batchChart(lines, field, title) {
         ),
       ),
       line
-        .filter((each) => each.ranOut)
+        .filter(isCrossed)
         .map((each) =>
           marker(
             CROSS,
             x(each.batch) + shift(each.batch),
-            limits.length && each.limit ? y(each.limit) : bottom,
+            each.limits[field] ? y(each.limits[field]) : field === "fps" ? bottom : top,
             COLOURS[place],
             true,
-            `batch ${each.batch}: out of memory`,
+            `batch ${each.batch}: out of ${each.ranOut === "device" ? "device " : ""}memory`,
           ),
         ),
     ];
@@ -283,7 +300,8 @@ function batchCharts(visible) {
       "div",
       { class: "pair" },
       batchChart(lines, "fps", "FPS (examples/s)"),
-      batchChart(lines, "memory", "Peak RSS (MiB)"),
+      batchChart(lines, "device", "Device memory (MiB)"),
+      batchChart(lines, "host", "Peak RSS (MiB)"),
     ),
   );
 }
@@ -291,7 +309,8 @@ function batchCharts(visible) {
 function shortageTable(visible) {
   const short = visible.filter((point) => points.shortage[point]);
   if (!short.length) return null;
-  const keys = shownKeys.filter((key) => !["batch", "found_batch", "limits.memory"].includes(key.name));
+  const inColumns = ["batch", "found_batch", "limits.memory", "limits.device_memory"];
+  const keys = shownKeys.filter((key) => !inColumns.includes(key.name));
   const rows = short.slice(0, MOST_SHORTAGES).map((point) => {
     const found = points.shortage[point];
     return [

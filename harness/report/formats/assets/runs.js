@@ -125,6 +125,8 @@ function factsOf(point) {
       Array.isArray(choices) && folded("by layer", listing(choices.map(inWords))),
     ].filter(Boolean),
     machine: `${name}: ${machine.filter(Boolean).join(", ")}`,
+    GPU: points.gpu[point] && inWords(points.gpu[point]),
+    "energy a step": points.energy[point] && inWords(points.energy[point]),
     container: container && inWords(container),
     shell: variables && inWords(variables),
     install:

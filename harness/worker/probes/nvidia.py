@@ -1,0 +1,115 @@
+"""The run's NVIDIA GPU, as its driver describes it. Whatever a card or a driver doesn't tell is None."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from harness.contract.job import Job
+from harness.worker.importing import import_file
+
+# The bits of NVML's reasons that slow a GPU which has work.
+_THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+# The driver averages a GPU's busy time over up to this long.
+_BUSY_PERIOD_S = 1.0
+
+
+class Card:
+    def __init__(self, nvml: Any, handle: Any) -> None:
+        self.nvml, self._handle = nvml, handle
+
+    def ask(self, question: str, *arguments: Any) -> Any:
+        try:
+            return getattr(self.nvml, f"nvmlDeviceGet{question}")(self._handle, *arguments)
+        except self.nvml.NVMLError:
+            return None
+
+    def joules(self) -> float | None:
+        millijoules = self.ask("TotalEnergyConsumption")
+        return None if millijoules is None else millijoules / 1000
+
+    def bytes_by_process(self) -> dict[int, int | None] | None:
+        processes = self.ask("ComputeRunningProcesses")
+        return None if processes is None else {each.pid: each.usedGpuMemory for each in processes}
+
+    def throttles(self) -> set[str] | None:
+        # Drivers before 535 have only the older name.
+        bits = self.ask("CurrentClocksEventReasons")
+        bits = self.ask("CurrentClocksThrottleReasons") if bits is None else bits
+        return None if bits is None else {name for bit, name in _THROTTLES.items() if bits & bit}
+
+
+def open_card(job: Job) -> Card | None:
+    if not job.nvml_file:
+        return None
+    # NVIDIA's bindings are one file of plain Python, so the parent lends its own to any environment.
+    nvml = import_file("rigbench_nvml", job.nvml_file)
+    with contextlib.suppress(OSError, AttributeError, nvml.NVMLError):
+        # NVML numbers the cards in another order than CUDA, and ignores CUDA_VISIBLE_DEVICES.
+        cuda, device, bus = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(32)
+        cuda.cuInit(0)
+        if not (cuda.cuDeviceGet(ctypes.byref(device), job.device_index) or cuda.cuDeviceGetPCIBusId(bus, 32, device)):
+            nvml.nvmlInit()
+            return Card(nvml, nvml.nvmlDeviceGetHandleByPciBusId(bus.value))
+    return None
+
+
+class GpuState:
+    """Looks right before the timed steps and right after them, so that it disturbs none."""
+
+    def __init__(self, card: Card) -> None:
+        self._card = card
+
+    def start(self) -> None:
+        self._throttles, self._processes = self._card.throttles(), self._card.bytes_by_process()
+        self._started = time.monotonic()
+
+    def stop(self) -> dict[str, Any]:
+        card, nvml, span = self._card, self._card.nvml, time.monotonic() - self._started
+        rates, clock = card.ask("UtilizationRates"), card.ask("ClockInfo", nvml.NVML_CLOCK_SM)
+        throttles, milliwatts = card.throttles(), card.ask("EnforcedPowerLimit")
+        state = {
+            "name": card.ask("Name"),
+            "clock_mhz": clock,
+            "max_clock_mhz": card.ask("MaxClockInfo", nvml.NVML_CLOCK_SM),
+            "memory_clock_mhz": card.ask("ClockInfo", nvml.NVML_CLOCK_MEM),
+            "temperature_c": card.ask("Temperature", nvml.NVML_TEMPERATURE_GPU),
+            "power_limit_w": milliwatts and milliwatts / 1000,
+            "throttled_by": None if throttles is None else sorted(throttles | (self._throttles or set())),
+            "busy_share": rates.gpu / 100 if rates and span >= _BUSY_PERIOD_S else None,
+        }
+        return {"gpu": {**state, **self._others(), **_library_versions()}}
+
+    def _others(self) -> dict[str, int | None]:
+        processes = {**(self._processes or {}), **(self._card.bytes_by_process() or {})}
+        if os.getpid() not in processes:
+            # In a container the driver lists the host's ids, one of which is ours, or it lists none.
+            return {"other_processes": len(processes) - 1 if processes else None}
+        sizes = [size for pid, size in processes.items() if pid != os.getpid()]
+        return {"other_processes": len(sizes), "other_bytes": None if None in sizes else sum(filter(None, sizes))}
+
+
+def _library_versions() -> dict[str, str]:
+    """Of the copies that the framework loaded."""
+    mapped, versions = Path("/proc/self/maps").read_text(errors="surrogateescape"), {}
+    numbers = [ctypes.c_int() for _ in range(3)]
+    with contextlib.suppress(OSError, AttributeError):
+        runtime = _loaded("cudart", mapped)
+        if runtime and not runtime.cudaRuntimeGetVersion(ctypes.byref(numbers[0])):
+            versions["cuda"] = f"{numbers[0].value // 1000}.{numbers[0].value % 1000 // 10}"
+    with contextlib.suppress(OSError, AttributeError):
+        cudnn = _loaded("cudnn", mapped)
+        if cudnn and not any(cudnn.cudnnGetProperty(part, ctypes.byref(each)) for part, each in enumerate(numbers)):
+            versions["cudnn"] = ".".join(str(each.value) for each in numbers)
+    return versions
+
+
+def _loaded(name: str, mapped: str) -> ctypes.CDLL | None:
+    # A wheel's own copy has a hash in its name.
+    found = re.search(rf" (/.*/lib{name}(-\w+)?\.so[.\d]*)$", mapped, re.MULTILINE)
+    return ctypes.CDLL(found[1]) if found else None
