@@ -1,10 +1,11 @@
 """This machine's NVIDIA driver. The parent asks, so that a run has it however early it fails."""
 
 import functools
+from typing import Any
 
 
 @functools.cache
-def driver_versions() -> dict[str, str]:
+def driver_versions() -> dict[str, Any]:
     """Its own, and the newest CUDA that it runs."""
     import pynvml
 
