@@ -26,6 +26,7 @@ Inputs shapes: [(32, 3, 99, 99), (16, 3, 5, 5), (), 'No shapes']
         ),
         ("DefaultCPUAllocator: can't allocate memory: you tried to allocate 512 bytes.", Shortage("host", 512)),
         ("OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 MiB.", Shortage("device", 2**21)),
+        ("RuntimeError: Invalid buffer size: 36.00 GiB", Shortage("device", 36 * 2**30)),
         ("terminate called after throwing an instance of 'std::bad_alloc'", Shortage("host")),
         ("ValueError: shapes (1,2) and (3,4) not aligned", None),
         ("ImportError: libx.so: failed to map segment from shared object", None),
