@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 import socket
@@ -72,6 +73,8 @@ def closed_port():
 
 
 def pytest_configure():
+    # Some machines set this, and then each of a thousand calls would compile our source again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # A shell's background job ignores Ctrl-C, and so would the calls that the tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

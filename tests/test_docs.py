@@ -24,7 +24,7 @@ RECORD_FIELDS = {
     ("page", "names"),
     [
         ("running.md models-and-workloads.md", {name.removesuffix(".name") for name in KEYS}),
-        ("record.md", RECORD_FIELDS | set(STATUSES)),
+        ("record.md gpus.md", RECORD_FIELDS | set(STATUSES)),
         ("extending.md", {field.name for field in dataclasses.fields(Recipe)} - {"folder"}),
     ],
 )

@@ -14,7 +14,8 @@ from harness.models.stored import StoredModel
 from tests.calls import BRIEF, write
 from tests.onnx_models import Sketch, described, every_newer_operator, every_operator, onnx_own_answer, small_classifier
 
-ALL = "framework=onnxruntime,nnabla,theano,plaidml,torch"
+# Theano compiles C++ for minutes.
+TRANSLATING = ["nnabla,plaidml,torch", pytest.param("theano", marks=pytest.mark.slow)]
 EXPORT = """
 import numpy, timm, torch
 model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True).eval()
@@ -25,15 +26,17 @@ numpy.save("expected.npy", model(images).detach().numpy())
 """
 
 
-def test_every_operator_on_every_framework(harness, tmp_path):
+@pytest.mark.parametrize("others", TRANSLATING)
+def test_every_operator_on_every_framework(harness, tmp_path, others):
     sketch, output = every_operator()
     sketch.save(output, tmp_path / "mine (1).onnx", save_as_external_data=True, size_threshold=64)
-    forward = harness(ALL, "model.path=mine (1).onnx", "batch=3", *BRIEF)
-    assert forward.statuses == ["ok"] * 5
+    job, count = (f"framework=onnxruntime,{others}", "model.path=mine (1).onnx", "batch=3"), len(others.split(","))
+    forward = harness(*job, *BRIEF)
+    assert forward.statuses == ["ok"] * (1 + count)
     assert forward.records[0]["metrics"]["graph"] == "the user's file"
     assert forward.records[0]["model"]["source_format"] == "onnx"
-    backward = harness(ALL, "model.path=mine (1).onnx", "batch=3", "workload=forward_backward", *BRIEF)
-    assert backward.statuses[5:] == ["unsupported"] + ["ok"] * 4
+    backward = harness(*job, "workload=forward_backward", *BRIEF)
+    assert backward.statuses[1 + count :] == ["unsupported"] + ["ok"] * count
 
 
 def test_a_file_that_onnx_runtime_cannot_take_is_rebuilt(harness, tmp_path):
@@ -80,15 +83,16 @@ def test_an_operator_that_no_reference_has_runs_unchecked(harness, tmp_path):
     assert (more["status"], more["timings"], "batch is fixed" in more["reason"]) == ("unsupported", None, True)
 
 
-def test_a_decoder_with_two_outputs_on_every_framework(harness, tmp_path):
+@pytest.mark.parametrize("others", TRANSLATING)
+def test_a_decoder_with_two_outputs_on_every_framework(harness, tmp_path, others):
     sketch, outputs = every_newer_operator()
     sketch.save(outputs, tmp_path / "decoder.onnx")
     job = ("model.path=decoder.onnx", "model.dims.length=6", "batch=3", *BRIEF)
-    harness(ALL, *job, "workload=forward_backward")
+    harness(f"framework=onnxruntime,{others}", *job, "workload=forward_backward")
     # The file's opset is too new for 1.14, which gets the graph written out again.
     records = harness("framework.version=1.14,1.32", *job).records
-    assert [record["status"] for record in records] == ["unsupported"] + ["ok"] * 6
-    assert [record["metrics"]["graph"][:7] for record in records[5:]] == ["rebuilt", "the use"]
+    assert [record["status"] for record in records] == ["unsupported"] + ["ok"] * (len(others.split(",")) + 2)
+    assert [record["metrics"]["graph"][:7] for record in records[-2:]] == ["rebuilt", "the use"]
     for record in records[1:]:
         assert {name: each["passed"] for name, each in record["correctness"]["outputs"].items()} == dict.fromkeys(
             outputs, True
@@ -182,7 +186,9 @@ def test_a_pretrained_classifier_from_pytorchs_exporter(harness, tmp_path):
     script = write(tmp_path / "extras" / "export.py", EXPORT)
     subprocess.run([python, script], cwd=tmp_path, check=True)
     files = ("model.path=resnet18.onnx", "model.input=input.npy", "model.expected=expected.npy")
-    assert harness(ALL, *files, "batch=8", *BRIEF).statuses == ["ok"] * 5
+    assert (
+        harness("framework=onnxruntime,nnabla,theano,plaidml,torch", *files, "batch=8", *BRIEF).statuses == ["ok"] * 5
+    )
     small = harness("model.path=resnet18.onnx", "dtype=int8", "batch=1,8", *BRIEF).records[5:]
     assert [record["correctness"]["passed"] for record in small] == [True, True]
 

@@ -2,12 +2,15 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 from harness.locations import RECIPES
 from tests.calls import BRIEF
 
 FULL = ("verify=full", "model=tiny", *BRIEF)
 
 
+@pytest.mark.slow
 def test_theanos_own_tests_with_true_counts(harness):
     call = harness("framework=theano", *FULL)
     verification = call.record["verification"]

@@ -53,6 +53,7 @@ def call(capsys, tmp_path, monkeypatch, empty_cache):
         (["workload.workers=2"], "goes with workload=dataloader"),
         (["workload=script"], "workload.path=FILE"),
         (["workload=max_batch"], "needs a limit"),
+        (["limits.device_memory=2g"], "Add device=cuda"),
         (["model=a.onnx"], "Write model.path=a.onnx"),
         (["measure.precision=2"], "That is 200%"),
         (["model=tiny", "model.dims.h=3"], "goes with model=bert or onnx or tiny_transformer"),

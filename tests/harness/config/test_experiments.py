@@ -81,6 +81,7 @@ def test_as_windows_saves_it(points, experiment, encoding):
         ("a: &a [*a]\n", "holds itself"),
         ("model:\n", "model is empty"),
         ("because: ties\n", "narrows an 'expect'"),
+        ("only_on: cuda\n", "Give cpu or gpu"),
         ("cases: {batch: 1}\n", "must be a list"),
         ("- batch: 1\n", "must hold keys"),
     ],
