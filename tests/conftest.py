@@ -66,9 +66,10 @@ def cache_of_models(tmp_path, monkeypatch, usual_environments):
 
 @pytest.fixture
 def closed_port():
-    """Ours, and refusing: it is bound and doesn't listen."""
-    with socket.socket() as held:
+    """Ours, and refusing: it is one end of a connection. On a port that is only bound, a Mac lets callers wait."""
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.socket() as held:
         held.bind(("127.0.0.1", 0))
+        held.connect(server.getsockname())
         yield f"http://127.0.0.1:{held.getsockname()[1]}"
 
 

@@ -77,7 +77,11 @@ def test_every_command_composes(harness, tmp_path, line):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
-    sorted({line for line in COMMANDS.values() if not any(map(line.count, (*NEEDS_THE_READERS, "experiment=")))}),
+    [
+        pytest.param(line, marks=[pytest.mark.linux] if "container" in line else [])
+        for line in sorted(set(COMMANDS.values()))
+        if not any(map(line.count, (*NEEDS_THE_READERS, "experiment=")))
+    ],
 )
 def test_every_command_runs(harness, tmp_path, line):
     (tmp_path / "examples").symlink_to(ROOT / "examples")

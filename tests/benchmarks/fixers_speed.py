@@ -20,6 +20,7 @@ import time
 from pathlib import Path
 
 from fixers.formats.binary import read_binary
+from harness.processes.supervise import run_tool
 from tests.support import apple
 from tests.support.binaries import elf, macho
 from tests.support.installs import download_wheel, install_for_mac, make_venv, site_packages, uv
@@ -28,10 +29,7 @@ CORE = ["numpy==2.4.6", "scipy==1.17.1", "scikit-learn==1.9.1"]
 MORE = ["pandas==3.1.2", "scikit-image==0.26.0", "pillow==13.0.0", "h5py==3.16.0", "matplotlib==3.11.2"]
 RELEASE = "ac2ba81"  # before symbols, requirements and NumPy's ABI were checked
 SCRIPTS = Path(sys.executable).parent
-PEAK_MEMORY = (
-    "import fixers, pathlib, sys; fixers.check(sys.argv[1]);"
-    "print(pathlib.Path('/proc/self/status').read_text().split('VmHWM:')[1].split()[0])"
-)
+ON_LINUX = sys.platform == "linux"
 
 
 def check(path):
@@ -66,9 +64,13 @@ def compare(title, ours, theirs, rounds):
     return ratio
 
 
-def against_ldd(folder, rounds):
+def install_for_linux(folder):
     platform = ["--python-version", "3.11", "--python", sys.executable]
+    platform += [] if ON_LINUX else ["--python-platform", "x86_64-manylinux_2_28"]
     uv("pip", "install", *platform, "--no-deps", "--target", folder / "linux", *CORE, *MORE)
+
+
+def against_ldd(folder, rounds):
     binaries = (read_binary(str(path)) for path in (folder / "linux").rglob("*"))
     (folder / "list").write_text("\0".join(binary.path for binary in binaries if binary and binary.images))
     each_file = ["xargs", "-0", "-n1", "-a", folder / "list", "ldd", "-r"]
@@ -80,10 +82,12 @@ def against_the_release(folder, rounds):
     with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(["git", "archive", RELEASE, "fixers"]))) as archive:
         archive.extractall(folder / "release", filter="data")
     env = make_venv(folder / "venv")
-    shutil.copytree(folder / "linux", site_packages(env), dirs_exist_ok=True)
+    shutil.copytree(folder / ("linux" if ON_LINUX else os.uname().machine), site_packages(env), dirs_exist_ok=True)
     ratios = []
     for path in (folder / "linux", env, folder / "x86_64", folder / "arm64"):
-        released, ours = (["env", "-C", tree, *check(path)] for tree in (folder / "release", Path.cwd()))
+        released, ours = (
+            ["env", f"PYTHONPATH={tree}", "PYTHONSAFEPATH=1", *check(path)] for tree in (folder / "release", Path.cwd())
+        )
         ratios.append(compare(f"{RELEASE} against now, {path.name}", released, ours, 3 * rounds))
     return max(ratios) <= 1.5
 
@@ -112,11 +116,13 @@ def ten_times_the_files(folder, rounds):
 
 def memory(folder, rounds):
     growths = []
-    for build in (elf, macho):
+    for build in (elf, macho) if ON_LINUX else (macho,):
         peaks = []
         for megabytes in (1, 500):
             library = build(folder / "memory/liba.so", source=f"const char data[{megabytes} << 20] = {{1}};")
-            peaks.append(int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, library])) / 1024)
+            ending = run_tool([sys.executable, "-c", "import fixers, sys; fixers.check(sys.argv[1])", library])
+            assert ending.returncode == 0, ending.output
+            peaks.append(ending.peak_bytes / 2**20)
         print(f"peak memory, {build.__name__}: {peaks[0]:.1f} MiB for 1 MiB of library, {peaks[1]:.1f} MiB for 500 MiB")
         growths.append(peaks[1] - peaks[0])
     return max(growths) < 2
@@ -134,6 +140,8 @@ def main():
         os.environ["PYTHONPYCACHEPREFIX"] = f"{folder}/bytecode"
         steps = [against_ldd, against_delocate, against_the_release]
         steps += [] if options.quick else [against_auditwheel, ten_times_the_files, memory]
+        steps = [step for step in steps if ON_LINUX or step not in (against_ldd, against_auditwheel)]
+        install_for_linux(Path(folder))
         missed = [step.__name__ for step in steps if not step(Path(folder), options.rounds)]
     sys.exit(f"Missed the target: {', '.join(missed)}" if missed else 0)
 

@@ -11,7 +11,7 @@ from tests.support.conda_tools import cached_folder, conda_prefix, install_conda
 from tests.support.faulty import kinds
 from tests.support.installs import false_record_lines, site_packages, uv
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.linux]
 
 
 @pytest.fixture(scope="module")

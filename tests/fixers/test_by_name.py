@@ -93,6 +93,7 @@ def test_a_source_may_have_opened_the_library_by_its_path_already(env, site):
     ],
 )
 @pytest.mark.parametrize("module", [None, "demo"])
+@pytest.mark.linux
 def test_a_system_library_that_ctypes_opens(env, site, source, works, module):
     (site / "demo").mkdir()
     (site / "demo/__init__.py").write_text("from . import loader\n" if module else f"import ctypes\n{source}\n")

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +12,7 @@ import fixers
 from tests.support.binaries import run
 from tests.support.faulty import kinds, linux_package, mac_package
 from tests.support.installs import false_record_lines, make_venv, site_packages, snapshot, write_metadata
+from tests.terminal import on_a_terminal
 
 
 def test_the_way_through_and_its_exit_statuses(tmp_path, cli):
@@ -120,9 +120,13 @@ def test_a_bad_call_gets_one_message_and_status_2(tmp_path, cli, monkeypatch, ar
     assert snapshot(tmp_path) == before
 
 
+# A Mac's file system refuses such a name.
+NO_UTF_8 = pytest.param(os.fsdecode(b"\xff\xfe"), marks=pytest.mark.linux)
+
+
 @pytest.mark.parametrize("build", [linux_package, mac_package])
 @pytest.mark.parametrize(
-    "name", ["a b,c", "-rf", "é\x1b[31m'\"", "two\nlines", os.fsdecode(b"\xff\xfe"), "{x}%s*[", "n" * 240], ids=ascii
+    "name", ["a b,c", "-rf", "é\x1b[31m'\"", "two\nlines", NO_UTF_8, "{x}%s*[", "n" * 240], ids=ascii
 )
 def test_odd_names(tmp_path, cli, build, name):
     core = build(tmp_path / "site")
@@ -161,13 +165,10 @@ def test_symlink_loops_and_other_environments_are_named_and_not_entered(tmp_path
 
 @pytest.mark.parametrize(("variables", "is_coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
 def test_colour_on_a_terminal(tmp_path, variables, is_coloured):
-    linux_package(tmp_path)
-    ours, theirs = pty.openpty()
+    mac_package(tmp_path)
     env = os.environ | {"TERM": "xterm", "NO_COLOR": ""} | variables
-    subprocess.run([sys.executable, "-m", "fixers", "check", tmp_path], stdout=theirs, env=env)
-    assert (b"\x1b[" in os.read(ours, 4096)) == is_coloured
-    os.close(ours)
-    os.close(theirs)
+    _, shown = on_a_terminal([sys.executable, "-m", "fixers", "check", tmp_path], streams=["stdout"], env=env)
+    assert ("missing-rpath" in shown, "\x1b[" in shown) == (True, is_coloured)
 
 
 def test_a_reader_that_leaves_early_causes_no_noise(tmp_path):

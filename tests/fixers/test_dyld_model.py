@@ -24,6 +24,12 @@ def start(program, *opened, arch="arm64", **env):
     return outcome
 
 
+@pytest.fixture(autouse=True)
+def no_release_of_the_host(monkeypatch):
+    """A Mac's own would stand in wherever a test names none."""
+    monkeypatch.setattr("platform.mac_ver", lambda: ("", ("", "", ""), ""))
+
+
 @pytest.fixture
 def copies(tmp_path):
     return [macho(tmp_path / folder / "liba.dylib") for folder in ("first", "second", "third")]

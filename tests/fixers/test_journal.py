@@ -146,6 +146,7 @@ for free in range(0, 400 << 10, 8 << 10):
 
 
 @pytest.mark.system
+@pytest.mark.linux
 def test_on_a_full_disk(tmp_path):
     bubblewrap = conda_prefix("bubblewrap 0.11.*") / "bin/bwrap"
     small_disk = [bubblewrap, "--dev-bind", "/", "/", "--size", str(2 << 20), "--tmpfs", tmp_path]

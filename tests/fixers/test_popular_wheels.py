@@ -35,6 +35,7 @@ def assert_healthy(folder):
     assert snapshot(folder) == before
 
 
+@pytest.mark.linux
 def test_on_linux(tmp_path):
     # The wheels are for Python 3.11, whatever runs the tests.
     install_conda_packages(tmp_path, "python 3.11.*")
@@ -43,6 +44,7 @@ def test_on_linux(tmp_path):
 
 
 @pytest.mark.parametrize("numpy", ["1.25.2", "2.3.5"])
+@pytest.mark.linux
 def test_verdicts_agree_with_real_imports(tmp_path, numpy):
     """The releases of August 2023, which were built for NumPy 1."""
     install_conda_packages(tmp_path, "python 3.11.*")

@@ -53,6 +53,7 @@ def as_read(path):
     return image.name, needs, ":".join(image.rpaths), image.is_runpath, image.versions
 
 
+@pytest.mark.linux
 def test_elf_headers_agree_with_pyelftools():
     folders = [apple.toolchain().parent / "lib", Path(sysconfig.get_config_var("DESTSHARED"))]
     files = [path for folder in folders for path in folder.glob("*.so*") if not path.is_symlink()]
@@ -107,6 +108,7 @@ def test_macho_headers_agree_with_macholib(tmp_path):
             assert image.room == header.low_offset - header.total_size
 
 
+@pytest.mark.linux
 def test_the_cache_agrees_with_ldconfig():
     listing = run(shutil.which("ldconfig", path="/sbin:/usr/sbin:/usr/bin"), "-p").splitlines()
     expected = {(line.split()[0], line.split(" => ")[1]) for line in listing if " => " in line and "hwcap" not in line}

@@ -107,15 +107,17 @@ def test_nnablas_extensions_without_rpaths(nnabla, absolute):
     assert name in apple.linked_libraries(nnabla / "nnabla/solver.cpython-310-darwin.so")
 
 
-def test_xgboost_needs_libomp_and_takes_scikit_learns(tmp_path):
+def test_xgboost_needs_libomp_and_takes_scikit_learns(tmp_path, tmp_path_factory):
+    # This machine may have Homebrew's libomp, where the library's rpath leads.
+    (bare := tmp_path_factory.mktemp("root")).joinpath("usr").mkdir()
     install_for_mac(tmp_path, "arm64", "xgboost==3.2.0")
     library = tmp_path / "xgboost/lib/libxgboost.dylib"
-    [error] = fixers.check(tmp_path, env={}).errors
+    [error] = fixers.check(tmp_path, env={}, sysroot=bare).errors
     assert (error.kind, "`brew install libomp`" in error.remedy) == ("missing-library", True)
 
     install_for_mac(tmp_path, "arm64", "scikit-learn==1.7.2")
     sections = apple.section_bytes(library)
-    result = fixers.fix(tmp_path, env={})
+    result = fixers.fix(tmp_path, env={}, sysroot=bare)
     assert (result.remaining.errors, result.remaining.warnings) == ((), ())
     assert apple.unreached_libraries(library) == []
     assert (apple.section_bytes(library), apple.signature_states(library)) == (sections, ["valid"])
@@ -136,6 +138,7 @@ def test_torchvisions_dead_rpath_is_swapped_within_eight_bytes_of_padding(tmp_pa
     assert (apple.section_bytes(image), apple.signature_states(image)) == (sections, ["valid"])
 
 
+@pytest.mark.linux
 def test_torchaudio_is_no_false_alarm(tmp_path):
     """Its torch comes with gigabytes of CUDA, so small libraries with the same names and layout stand in."""
     wheel = download_wheel("torchaudio==2.9.1", "manylinux_2_28_x86_64")

@@ -69,7 +69,9 @@ def installed(result, *options):
 def installed_for_mac(result):
     """Returns the native files, once otool has shown that each reaches its libraries inside the environment."""
     env = installed(result, "--python-platform", "aarch64-apple-darwin")
-    files = [path for path in env.rglob("*") if path.is_file() and path.read_bytes()[:4] == b"\xcf\xfa\xed\xfe"]
+    # The links lead to Python, which on a Mac is such a file too.
+    own = [path for path in env.rglob("*") if path.is_file() and not path.is_symlink()]
+    files = [path for path in own if path.read_bytes()[:4] == b"\xcf\xfa\xed\xfe"]
     for path in files:
         assert apple.unreached_libraries(path) == []
         assert apple.signature_states(path) == ["valid"]

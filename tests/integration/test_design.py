@@ -32,7 +32,7 @@ def run(session):
 
 
 def test_a_framework_that_reads_onnx_takes_under_sixty_lines(harness, tmp_path):
-    files = [ROOT / "examples/conf/framework/opencv.yaml", *(ROOT / "examples/recipes/opencv").glob("*.*")]
+    files = [ROOT / "examples/conf/framework/opencv.yaml", *(ROOT / "examples/recipes/opencv").glob("[!.]*.*")]
     assert len(files) == 3
     assert sum(len(file.read_text().splitlines()) for file in files) < 60
     sketch, output = small_classifier()

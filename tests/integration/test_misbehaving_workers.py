@@ -1,6 +1,7 @@
 import dataclasses
 import os
 import signal
+import sys
 
 import pytest
 
@@ -8,6 +9,8 @@ from harness.results.record import Record
 from tests.calls import ADAPTERS, BRIEF, is_alive, wait_until
 
 FIELDS = [field.name for field in dataclasses.fields(Record)]
+# The worker must reach its steps in this time, and a Mac may have to translate NNabla first.
+SECONDS = 30 if sys.platform == "darwin" else 6
 
 
 @pytest.fixture
@@ -32,8 +35,8 @@ def survivors(pids):
         ("killed", "limits.memory=2g", "crashed", "SIGKILL from outside"),
         ("quits", "seed=0", "crashed", "status 0 before it had finished"),
         ("raises", "seed=0", "crashed", "ValueError: the step's own words"),
-        ("hangs", "limits.timeout=6s", "timeout", "6 s during the timed steps"),
-        ("floods_forever", "limits.timeout=6s", "timeout", "limits.timeout"),
+        ("hangs", f"limits.timeout={SECONDS}s", "timeout", f"{SECONDS} s during the timed steps"),
+        ("floods_forever", f"limits.timeout={SECONDS}s", "timeout", "limits.timeout"),
         pytest.param("allocates", "limits.memory=1g", "oom", "1,024 MiB", marks=pytest.mark.linux),
         ("gluttons", "limits.memory=1g", "oom", "during the timed steps"),
         ("floods", "limits.memory=2g", "ok", ""),

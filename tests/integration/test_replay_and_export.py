@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from harness.environments.installers import conda_tool
+from harness.environments.installers import Installers
+from harness.environments.lock import read_lock
+from harness.environments.targets import Target
 from tests.calls import BRIEF, ROOT, Harness, wait_until, write
 from tests.onnx_models import small_classifier
 
@@ -65,7 +67,10 @@ def test_a_run_of_a_users_recipe_replays(harness, elsewhere):
 def test_an_export_installs_with_plain_pip_and_no_index(harness, tmp_path):
     assert harness("env", "export", "framework=plaidml", "--to", "handed over").status == 0
     folder, python = tmp_path / "handed over", tmp_path / "env" / "bin" / "python"
-    subprocess.run([conda_tool("python 3.8.*") / "bin" / "python", "-m", "venv", tmp_path / "env"], check=True)
+    # A bare Python for the export's own target, which on Apple silicon is an Intel Mac.
+    lock = read_lock(folder / "lock.json")
+    Installers(Target.named(lock.target), lock.system_version).install_conda(lock.conda, tmp_path / "base")
+    subprocess.run([tmp_path / "base" / "bin" / "python", "-m", "venv", tmp_path / "env"], check=True, timeout=300)
     install = next(line for line in (folder / "README.txt").read_text().splitlines() if "pip install" in line)
     subprocess.run([python, *install.split()[1:], "--isolated"], cwd=folder, check=True)
     subprocess.run([python, "-c", "import plaidml; plaidml.Context()"], check=True)

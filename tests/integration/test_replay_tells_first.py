@@ -1,11 +1,8 @@
-import os
-import pty
-import subprocess
-
 import pytest
 import yaml
 
 from tests.calls import BRIEF, write
+from tests.terminal import on_a_terminal
 
 
 @pytest.fixture
@@ -28,13 +25,9 @@ def test_it_lists_first_and_only_a_plain_replay_goes_on(harness, foreign, tmp_pa
 
 @pytest.mark.parametrize(("answer", "runs"), [("y", True), ("", False)])
 def test_at_a_terminal_it_asks(harness, foreign, tmp_path, answer, runs):
-    ours, theirs = pty.openpty()
-    os.write(ours, f"{answer}\n".encode())
     command = [harness.python, "-m", "harness", "replay", foreign]
-    status = subprocess.run(command, cwd=tmp_path, stdin=theirs, stderr=theirs, stdout=subprocess.DEVNULL).returncode
-    assert b"Run it? [y/N]" in os.read(ours, 2**16)
-    os.close(ours)
-    os.close(theirs)
+    status, shown = on_a_terminal(command, streams=("stdin", "stderr"), typed=f"{answer}\n", cwd=tmp_path)
+    assert "Run it? [y/N]" in shown
     assert (status == 0, (tmp_path / "ran").exists()) == (runs, runs)
 
 

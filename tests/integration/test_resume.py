@@ -85,6 +85,7 @@ def test_a_real_run_measures_adaptively_and_warns_when_it_falls_short(harness):
 
 
 @pytest.mark.system
+@pytest.mark.linux
 def test_a_full_disk_gives_one_message_and_loses_nothing(harness, tmp_path):
     (store := tmp_path / "outputs").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=100k", "tmpfs", store], check=True)

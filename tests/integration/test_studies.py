@@ -52,8 +52,9 @@ def test_an_experiment_ends_with_its_own_tables(harness):
 @pytest.mark.parametrize(
     ("name", "statuses"),
     [
-        ("convnet", {"ok": 12, "wrong": 4, "oom": 1}),
-        ("plaidbench", {"ok": 2, "unsupported": 2}),
+        # The first has a limit that is sized for Linux's rlimit, and the second counts on pocl and on no GPU.
+        pytest.param("convnet", {"ok": 12, "wrong": 4, "oom": 1}, marks=pytest.mark.linux),
+        pytest.param("plaidbench", {"ok": 2, "unsupported": 2}, marks=pytest.mark.linux),
         ("dataloader", {"ok": 4}),
         ("onnxruntime", {"ok": 48}),
     ],

@@ -1,8 +1,11 @@
 import pytest
 
+from harness.environments.targets import Target
 from tests.calls import ADAPTERS, BRIEF
 
 SPOILED = ("framework=nnabla", "model=tiny", f"framework.adapter={ADAPTERS / 'miscalculating.py'}", *BRIEF)
+# PyTorch 2.2, the last for Intel Macs, has no layer norm in float16.
+TORCHS_SMALLEST = "float32" if str(Target.host()) == "mac-x86_64" else "float16"
 
 
 @pytest.mark.parametrize(
@@ -43,7 +46,7 @@ def test_googlenet_finds_theanos_pooling_ties(harness):
     assert len(theano["correctness"]["gradients"]["failing"]) == 90
 
 
-@pytest.mark.parametrize(("framework", "dtype"), [("nnabla", "float32"), ("torch", "float16")])
+@pytest.mark.parametrize(("framework", "dtype"), [("nnabla", "float32"), ("torch", TORCHS_SMALLEST)])
 def test_mistakes_in_a_transformer_are_wrong(harness, framework, dtype):
     faults = {
         "none": None,

@@ -1,16 +1,13 @@
-import contextlib
 import os
-import pty
 import re
-import subprocess
 import sys
-import termios
 
 import pytest
 import yaml
 
 from harness.cli.main import main
 from tests.calls import write
+from tests.terminal import on_a_terminal
 
 
 @pytest.fixture
@@ -121,28 +118,14 @@ def test_a_primary_config_of_ones_own(call, tmp_path):
     assert (config["batch"], config["model"]["name"]) == (5, "vgg")
 
 
-def on_a_terminal(folder, arguments, variables):
-    ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (40, 80))
-    command = [sys.executable, "-m", "harness", *arguments]
-    env = {name: value for name, value in os.environ.items() if name != "COLUMNS"} | {"TERM": "xterm"} | variables
-    with subprocess.Popen(command, cwd=folder, stdin=theirs, stdout=theirs, stderr=theirs, env=env):
-        os.close(theirs)
-        shown = b""
-        with contextlib.suppress(OSError):
-            while piece := os.read(ours, 4096):
-                shown += piece
-    os.close(ours)
-    return shown.decode()
-
-
 @pytest.mark.parametrize(
     "arguments", [["--help"], ["list"], ["model=tiny", "batch=1,2", "dtype=fp32,int8", "measure.steps=9"]]
 )
 def test_output_is_clean_in_a_pipe_and_on_a_narrow_terminal_without_colour(harness, tmp_path, arguments):
     piped = harness(*arguments)
     assert "\x1b" not in piped.stdout + piped.stderr
-    shown = on_a_terminal(tmp_path, arguments, {"NO_COLOR": "1"})
+    env = {name: value for name, value in os.environ.items() if name != "COLUMNS"} | {"TERM": "xterm", "NO_COLOR": "1"}
+    _, shown = on_a_terminal([sys.executable, "-m", "harness", *arguments], cwd=tmp_path, env=env)
     assert not re.search(r"\x1b\[[\d;]*\b(3[0-8]|9[0-7])[;m]", shown)
     assert max(map(len, re.split(r"[\r\n]", re.sub(r"\x1b\[[\d;?]*\w", "", shown)))) <= 80
     assert ("━" in shown) == ("batch=1,2" in arguments), "a sweep has a bar"

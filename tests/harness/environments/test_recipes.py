@@ -12,10 +12,10 @@ from tests.calls import write
 SOUND = "adapter: nnabla\nreleases: [{version: 1.20, python: 3.10, targets: [linux-x86_64]}]\n"
 
 
-@pytest.mark.parametrize("name", sorted(folder.name for folder in RECIPES.iterdir()))
+@pytest.mark.parametrize("name", sorted(folder.name for folder in RECIPES.glob("[!.]*")))
 def test_committed_locks_are_current_and_hold_no_url(name):
     selections = listed_selections(find_recipe(name))
-    assert {committed_lock_file(each) for each in selections} == set((RECIPES / name / "locks").iterdir())
+    assert {committed_lock_file(each) for each in selections} == set((RECIPES / name / "locks").glob("[!.]*"))
     for selection in selections:
         file = committed_lock_file(selection)
         lock = read_lock(file)
