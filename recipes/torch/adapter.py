@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
+import platform
 from typing import Any, Callable, Iterator, Mapping
 
 import torch
@@ -25,6 +27,7 @@ from harness.contract.adapter import (
 
 Kernel = Callable[[Node, Any, Any, Any], Any]
 _NAMES_OF_BACKENDS = {"Mkldnn": "onednn", "NnpackSpatial": "nnpack", "Slow2d": "slow2d", "SlowDilated2d": "slow2d"}
+_ON_ARM = platform.machine() in ("arm64", "aarch64")
 _DISPATCHERS = ("conv2d", "convolution", "_convolution", "convolution_backward", "thnn_conv2d")
 
 
@@ -57,6 +60,14 @@ def _only_slow_kernels() -> Iterator[None]:
 
 def _slow2d(node: Node, x: Any, weight: Any, bias: Any) -> Any:
     window = node["kernel_shape"], bias, node["strides"], node["pads"][:2]
+    if node["group"] > 1 and _ON_ARM:
+        # There its own loop would send some depthwise layers to Winograd's algorithm.
+        single = dataclasses.replace(node, attributes={**node.attributes, "group": 1})
+        parts = [
+            [None] * node["group"] if each is None else each.chunk(node["group"], axis)
+            for each, axis in ((x, 1), (weight, 0), (bias, 0))
+        ]
+        return torch.cat([_slow2d(single, *each) for each in zip(*parts)], 1)
     if node["group"] > 1:
         # PyTorch's own loop over the groups, with the faster kernels out of its reach.
         with _only_slow_kernels():
@@ -84,6 +95,15 @@ def _window(node: Node) -> tuple[Any, ...]:
     return node["kernel_shape"], node["strides"], node["pads"][:2]
 
 
+def _layer_normalization(node: Node, x: Any, scale: Any, bias: Any) -> Any:
+    try:
+        return functional.layer_norm(x, node.shape[-1:], scale.view(-1), bias.view(-1), node["epsilon"])
+    except RuntimeError as error:
+        if "not implemented for" not in str(error):
+            raise
+        raise UnsupportedError("Before 2.3 it has no layer norm for float16 on a CPU. Use dtype=float32.") from None
+
+
 def _gather(node: Node, x: Any, indices: Any) -> Any:
     if (node["axis"], x.ndim) == (0, 2):
         return functional.embedding(indices, x)
@@ -109,9 +129,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Gather": _gather,
     "Gelu": lambda node, x: functional.gelu(x, approximate=node["approximate"]),
     "Gemm": lambda node, x, weight, bias: functional.linear(x, weight, bias),
-    "LayerNormalization": lambda node, x, scale, bias: functional.layer_norm(
-        x, node.shape[-1:], scale.view(-1), bias.view(-1), node["epsilon"]
-    ),
+    "LayerNormalization": _layer_normalization,
     "Less": lambda node, a, b: (a < b).to(a.dtype),
     "Log": lambda node, x: x.log(),
     "LogSoftmax": lambda node, x: x.log_softmax(1),

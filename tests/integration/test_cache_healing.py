@@ -89,7 +89,9 @@ def test_a_resolved_lock_is_made_again(harness, empty_cache):
     [
         (("framework=theano", "model.path=mine.onnx"), "environments/*/compiled/**/tmp*/*.so"),
         pytest.param(
-            ("runtime=container", "model=tiny"), "images/*/root/usr/lib/*/libc.so.6", marks=pytest.mark.system
+            ("runtime=container", "model=tiny"),
+            "images/*/root/usr/lib/*/libc.so.6",
+            marks=[pytest.mark.system, pytest.mark.linux],
         ),
     ],
     ids=["compiled", "image"],
@@ -114,6 +116,7 @@ def test_a_wheel_that_was_built_from_source_is_made_again(harness, empty_cache):
 
 
 @pytest.mark.system
+@pytest.mark.linux
 def test_two_users_share_a_cache():
     with tempfile.TemporaryDirectory() as name:
         place = Path(name)

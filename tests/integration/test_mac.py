@@ -107,6 +107,7 @@ def test_a_pytorch_from_before_the_last_for_intel_macs(harness):
     """conda-forge has no CPU build of 2.2.2 itself."""
     asked = "framework=torch", "framework.version=2.1.2", "workload=forward_backward", "algo=time_once"
     run_both_kinds_of_network(harness, "2.1.2", *asked)
+    assert harness(*asked[:2], "model=tiny_transformer", "dtype=float16", *BRIEF).statuses[-1] == "unsupported"
 
 
 @pytest.mark.slow
@@ -137,6 +138,13 @@ def test_under_spawn_the_start_of_workers_is_reported_apart(harness):
     # The second pass imports no PyTorch.
     assert kept["timings"]["samples_s"][1] < kept["metrics"]["startup_s"]
     assert "start-up" in call.stdout
+
+
+def test_the_plain_kernel_on_arm_takes_each_group_apart(harness, tmp_path):
+    write(tmp_path / "site/sitecustomize.py", "import platform\nplatform.machine = lambda: 'arm64'")
+    job = "framework=torch", "model=mobilenet", "algo=slow2d"
+    record = harness(*job, f"framework.env.PYTHONPATH={tmp_path}/site", *BRIEF).record
+    assert (record["correctness"]["passed"], record["effective"]["algo"]) == (True, "_slow_conv2d_forward")
 
 
 def test_plaidml_says_that_it_takes_every_core_where_none_can_be_pinned(harness, tmp_path):

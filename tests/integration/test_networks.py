@@ -35,7 +35,9 @@ def test_the_tiny_transformer_forward_and_backward(harness, framework):
 
 def test_the_tiny_transformer_in_small_dtypes(harness):
     call = harness("framework=onnxruntime,torch,nnabla", "model=tiny_transformer", "dtype=int8,float16", *BRIEF)
-    assert [record["correctness"]["passed"] for record in call.records] == [True, None, None, True, None, True]
+    # The last PyTorch for Intel Macs can't.
+    on_torch = None if call.records[3]["request"]["version"] == "2.2.2" else True
+    assert [record["correctness"]["passed"] for record in call.records] == [True, None, None, on_torch, None, True]
 
 
 @pytest.mark.slow

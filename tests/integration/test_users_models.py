@@ -90,7 +90,7 @@ def test_a_decoder_with_two_outputs_on_every_framework(harness, tmp_path, others
     job = ("model.path=decoder.onnx", "model.dims.length=6", "batch=3", *BRIEF)
     harness(f"framework=onnxruntime,{others}", *job, "workload=forward_backward")
     # The file's opset is too new for 1.14, which gets the graph written out again.
-    records = harness("framework.version=1.14,1.32", *job).records
+    records = harness("framework.version=1.14,latest", *job).records
     assert [record["status"] for record in records] == ["unsupported"] + ["ok"] * (len(others.split(",")) + 2)
     assert [record["metrics"]["graph"][:7] for record in records[-2:]] == ["rebuilt", "the use"]
     for record in records[1:]:
