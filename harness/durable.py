@@ -1,16 +1,42 @@
 """Files that are whole or absent, whenever their writer is killed."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
+    with _draft(path, content) as draft:
+        draft.replace(path)
+
+
+def write_unless_there(path: Path, content: str | bytes) -> bool:
+    """Whether it was written. A look may be answered from NFS's cache, but a link is made or refused by the server."""
+    with _draft(path, content) as draft:
+        try:
+            os.link(draft, path)
+        except FileExistsError:
+            # NFS also says so when it repeats a request whose answer was lost.
+            return draft.stat().st_nlink > 1
+        except OSError:
+            # This disk has no hard links, so the name is taken first.
+            try:
+                path.touch(exist_ok=False)
+            except FileExistsError:
+                return False
+            draft.replace(path)
+    return True
+
+
+@contextlib.contextmanager
+def _draft(path: Path, content: str | bytes) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with draft.open("wb") as stream:
             stream.write(content if isinstance(content, bytes) else content.encode(errors="backslashreplace"))
             stream.flush()
             os.fsync(stream.fileno())
-        draft.replace(path)
+        yield draft
     finally:
         draft.unlink(missing_ok=True)

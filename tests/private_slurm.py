@@ -1,9 +1,10 @@
-"""A one-node Slurm from Debian's packages, in a network namespace of its own that has only loopback."""
+"""A two-node Slurm from Debian's packages, in a network namespace of its own that has only loopback."""
 
 import contextlib
 import os
 import platform
 import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,9 +18,9 @@ AuthInfo=socket={folder}/munge.socket
 CredType=cred/munge
 SlurmUser=root
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 JobAcctGatherType=jobacct_gather/none
@@ -28,27 +29,42 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 SlurmdParameters=config_overrides
-CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
+CommunicationParameters=NoCtldInAddrAny
 KillWait=20
 ReturnToService=2
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
-PartitionName=main Nodes=ALL Default=YES State=UP
+# A job with two cores has a node to itself, and leaves one for the probe, which goes first.
+PriorityType=priority/multifactor
+PriorityFavorSmall=YES
+PriorityWeightJobSize=1000
+NodeName=one NodeAddr=127.0.0.1 Port=7001 CPUs=3 RealMemory=8000
+NodeName=two NodeAddr=127.0.0.1 Port=7002 CPUs=3 RealMemory=8000
+PartitionName=main Nodes=one Default=YES State=UP
+PartitionName=both Nodes=ALL Hidden=YES State=UP
 """
+# Each node has its own name, and a disk of its own.
+NODE = 'hostname "$0" && mount -t tmpfs tmpfs "$1" && exec slurmd -D -N "$0"'
 
 
 @dataclass
 class Slurm:
     # Put before a command, to run it where the cluster is.
     inside: list[str]
-    # The node has a disk of its own here.
+    # Each node has a disk of its own here.
     unshared: Path
 
     def __call__(self, *command):
-        return subprocess.run([*self.inside, *command], capture_output=True, text=True).stdout
+        return subprocess.run([*self.inside, *command], capture_output=True, text=True, timeout=120).stdout
 
 
 @contextlib.contextmanager
-def private_slurm(folder):
+def private_slurm():
+    with tempfile.TemporaryDirectory(prefix="slurm-") as folder:
+        # Other users than root call it too.
+        Path(folder).chmod(0o755)
+        yield from _running_in(Path(folder))
+
+
+def _running_in(folder):
     (folder / "slurm.conf").write_text(CONFIG.format(host=platform.node().partition(".")[0], folder=folder))
     (key := folder / "munge.key").write_bytes(os.urandom(128))
     key.chmod(0o600)
@@ -72,10 +88,11 @@ def private_slurm(folder):
         start(*slurm.inside, "munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *files)
         wait_until((folder / "munge.socket").exists, 30)
         start(*slurm.inside, "slurmctld", "-D")
-        start(*slurm.inside, "unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec slurmd -D', unshared)
-        wait_until(lambda: "idle" in slurm("sinfo"), 90)
+        for node in ("one", "two"):
+            start(*slurm.inside, "unshare", "--mount", "--uts", "sh", "-c", NODE, node, unshared)
+        wait_until(lambda: slurm("sinfo", "--noheader", "--partition=both", "--format=%D %T") == "2 idle\n", 90)
         try:
             yield slurm
         finally:
             slurm("scancel", "--me")
-            wait_until(lambda: not slurm("squeue", "--noheader"), 90)
+            wait_until(lambda: not slurm("squeue", "--all", "--noheader"), 90)

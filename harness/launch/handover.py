@@ -4,6 +4,7 @@ import dataclasses
 import os
 import pickle
 import signal
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +16,22 @@ from omegaconf import DictConfig
 
 from harness.cache import hold, hold_shared_kinds
 from harness.launch.local import execute
-from harness.results.store import load_record
+from harness.launch.slurm.controller import own_job_is_over
+from harness.results.store import has_final_record, load_record
 from harness.stages import Built, Conclusion, Planned, Refused
 
 FOLDER = ".launcher"
+# NFS remembers for up to a minute that a file was not there.
+_LATEST_SHOWING_S = 90
+
+
+def launcher_folder(runs: Sequence[Built]) -> Path:
+    return runs[0].planned.folder.parent / FOLDER
+
+
+def handover_file(folder: Path, number: int) -> Path:
+    """It may hold a secret from framework.env, so it is only ours to read, and stays only while its job may start."""
+    return folder / f"{number}.pickle"
 
 
 @dataclass(frozen=True)
@@ -28,27 +41,34 @@ class _RunFromFile:
     folder: Path
 
     def __call__(self, config: DictConfig) -> None:
-        file = self.folder / f"{config.planned_run}.pickle"
+        file = handover_file(self.folder, config.planned_run)
+        try:
+            run = pickle.loads(file.read_bytes())
+        except FileNotFoundError:
+            print("This job had ended for good. To do its run again, repeat the command that submitted it.")
+            return
         # submitit ignores the signal that cancels a job, which would leave the run without a record.
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            run = pickle.loads(file.read_bytes())
-            hold_shared_kinds()
-            if run.planned.install.lock:
-                hold(run.site.environment.prefix.parent)
-            execute(run, lambda line: None)
+            if not has_final_record(run.planned.folder):
+                hold_shared_kinds()
+                if run.planned.install.lock:
+                    hold(run.site.environment.prefix.parent)
+                execute(run, lambda line: None)
         finally:
             signal.signal(signal.SIGTERM, before)
-            file.unlink(missing_ok=True)
+            if has_final_record(run.planned.folder) or own_job_is_over():
+                file.unlink(missing_ok=True)
 
 
 def hand_over(runs: Sequence[Built], context: HydraContext, config: DictConfig) -> tuple[Launcher, list[list[str]]]:
     """The launcher, and each run's overrides for it."""
-    folder = runs[0].planned.folder.parent / FOLDER
+    folder = launcher_folder(runs)
     folder.mkdir(parents=True, exist_ok=True)
     for number, run in enumerate(runs):
-        # Only ours to read, since framework.env may hold a secret.
-        with os.fdopen(os.open(folder / f"{number}.pickle", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        # Made here, so that this machine never remembers it as missing.
+        run.planned.folder.mkdir(parents=True, exist_ok=True)
+        with os.fdopen(os.open(handover_file(folder, number), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             pickle.dump(_without_source_credentials(run), file)
     config.hydra.sweep.dir = str(folder).replace("${", r"\${")
     escaped = config.hydra.sweep._get_node("dir")._value().replace("'", r"\'")
@@ -67,7 +87,13 @@ def _without_source_credentials(built: Built) -> Built:
     return Built(dataclasses.replace(run, spec=spec, install=install), built.site)
 
 
-def record_if_vanished(run: Planned, detail: str = "") -> None:
-    if load_record(run.folder) is None:
-        reason = f"Its job ended without a record.{detail} Run the same command with resume=true."
-        execute(Refused(run, Conclusion("interrupted", reason)), lambda line: None)
+def settle(run: Planned, detail: str = "") -> None:
+    """Once a job has ended, sees to it that this machine can read its record, or one that says it left none."""
+    if has_final_record(run.folder):
+        return
+    # Only the disk's server knows whether there is a record, and it then refuses this one.
+    reason = f"Its job ended without a record.{detail} Run the same command with resume=true."
+    execute(Refused(run, Conclusion("interrupted", reason)), lambda line: None)
+    deadline = time.monotonic() + _LATEST_SHOWING_S
+    while load_record(run.folder) is None and time.monotonic() < deadline:
+        time.sleep(0.5)

@@ -24,6 +24,7 @@ class Queued:
 
     planned: Planned
     job_id: str
+    handover: Path
 
 
 def is_slurm(config: DictConfig) -> bool:
@@ -82,7 +83,7 @@ def launch_elsewhere(
 
 
 def _by_another_launcher(runs: Sequence[Built], context: HydraContext, config: DictConfig, listener: Listener) -> None:
-    from harness.launch.handover import hand_over, record_if_vanished
+    from harness.launch.handover import hand_over, handover_file, launcher_folder, settle
 
     launcher, jobs = hand_over(runs, context, config)
     detail = ""
@@ -91,6 +92,9 @@ def _by_another_launcher(runs: Sequence[Built], context: HydraContext, config: D
     except Exception as error:
         # A launcher raises when one job is lost. The store tells what became of each.
         detail = f" The launcher said: {(str(error).strip().splitlines() or [type(error).__name__])[0]}"
+    finally:
+        for number in range(len(runs)):
+            handover_file(launcher_folder(runs), number).unlink(missing_ok=True)
     for run in runs:
-        record_if_vanished(run.planned, detail)
+        settle(run.planned, detail)
         listener.ended(run.planned)

@@ -1,7 +1,6 @@
 """The one path that every call takes: check, plan, build, launch, and read back from the store."""
 
 import contextlib
-import dataclasses
 from pathlib import Path
 
 from hydra._internal.callbacks import Callbacks
@@ -86,8 +85,9 @@ def _resumed(planned: list[Planned], venue: Venue) -> tuple[Finished, list[Queue
     """What the stores hold, the runs that Slurm still has, and the folder of each run that is not ours to do."""
     jobs = {}
     if not venue.is_this_host:
-        from harness.launch.slurm.queue import queued_jobs
+        from harness.launch.slurm.earlier_jobs import clear_handovers, queued_jobs
 
+        clear_handovers({run.spec.output for run in planned})
         # The queue first: a job that ends in between is then found in the store.
         jobs = queued_jobs(planned)
     finished, queued, folders = Finished(planned, on_this_host=venue.is_this_host), [], {}
@@ -95,6 +95,6 @@ def _resumed(planned: list[Planned], venue: Venue) -> tuple[Finished, list[Queue
         if folder := finished.folder_of(run):
             folders[slot_of(run)] = folder
         elif job := jobs.get(slot_of(run)):
-            queued.append(Queued(dataclasses.replace(run, folder=job[1]), job[0]))
-            folders[slot_of(run)] = job[1]
+            queued.append(job)
+            folders[slot_of(run)] = job.planned.folder
     return finished, queued, folders

@@ -1,12 +1,13 @@
 """The store: a folder of sweeps, each a folder of runs. Plain files are the only truth."""
 
+import contextlib
 import json
 import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from harness.durable import write_atomically
+from harness.durable import write_atomically, write_unless_there
 from harness.errors import UsageError
 from harness.results.record import Record
 
@@ -32,8 +33,35 @@ def require_writable(folder: Path, what: str, remedy: str) -> None:
         raise UsageError(f"{what} {folder} can't be written ({cause}). {remedy}") from None
 
 
-def save_record(folder: Path, record: Record) -> None:
-    write_atomically(folder / RESULT, record.to_json())
+def save_run(folder: Path, record: Record, files: dict[str, str], end_of_log: str) -> None:
+    """The record follows the files: a folder that has one is whole.
+
+    An `interrupted` run only holds a place. It replaces nothing, not even what this machine can't see yet, and the
+    record of any other ending replaces it.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    if record.status == "interrupted":
+        for name, text in (files | {LOG: ""}).items():
+            write_unless_there(folder / name, text)
+        if write_unless_there(folder / RESULT, record.to_json()):
+            _append(folder / LOG, end_of_log)
+    else:
+        for name, text in files.items():
+            (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
+        _append(folder / LOG, end_of_log)
+        write_atomically(folder / RESULT, record.to_json())
+
+
+def _append(file: Path, text: str) -> None:
+    with file.open("a", encoding="utf-8", errors="backslashreplace") as stream:
+        stream.write(text)
+
+
+def has_final_record(folder: Path) -> bool:
+    """One that no further attempt of the same job would replace."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        return bool(json.loads((folder / RESULT).read_bytes())["status"] != "interrupted")
+    return False
 
 
 def load_record(folder: Path) -> RecordData | None:

@@ -116,19 +116,15 @@ def _environment_facts(run: Planned, site: Site | None, findings: Findings) -> E
 
 
 def _save(run: Planned, site: Site | None, record: Record, installers_log: str) -> None:
-    """The record goes last: a folder that has one is whole."""
     config, source = resolved_tree(run.spec), run.install.source
     config["platform"] = {"name": run.target.platform, "arch": run.target.arch}
     config["framework"]["version"] = None if run.spec.framework.python or source else run.request.version
     config["framework"]["source"] = source.pinned if source else None
     config["framework"]["recipe"] = run.recipe.name if run.recipe.is_shipped else str(run.recipe.folder)
     config["threads"] = run.request.threads
-    run.folder.mkdir(parents=True, exist_ok=True)
-    (run.folder / store.CONFIG).write_text(to_yaml(config), encoding="utf-8", errors="backslashreplace")
+    files = {store.CONFIG: to_yaml(config)}
     if site and site.suite_log is not None:
-        (run.folder / store.SUITE_LOG).write_text(site.suite_log, encoding="utf-8")
+        files[store.SUITE_LOG] = site.suite_log
     if run.install.lock:
-        (run.folder / store.LOCK).write_text(run.install.lock.text, encoding="utf-8")
-    with (run.folder / store.LOG).open("a", encoding="utf-8", errors="backslashreplace") as log:
-        log.write(installers_log + "".join(f"{line}\n" for line in closing_lines(record)))
-    store.save_record(run.folder, record)
+        files[store.LOCK] = run.install.lock.text
+    store.save_run(run.folder, record, files, installers_log + "".join(f"{line}\n" for line in closing_lines(record)))

@@ -1,17 +1,23 @@
+import json
+import signal
+import sys
+
 import pytest
 
-from tests.calls import BRIEF, wait_until, write
+from tests.calls import BRIEF, Harness, wait_until, write
+from tests.late_disk import late_disk
 from tests.private_slurm import private_slurm
 
 pytestmark = [pytest.mark.system, pytest.mark.xdist_group("slurm")]
 LAUNCHER = "hydra/launcher=submitit_slurm"
-# Seed 1 waits until it is let go.
+ON_BOTH_NODES = "hydra.launcher.partition=both"
+# Seed 1 waits until it is let go, and so do those from 10 up.
 SCRIPT = """
 import pathlib, time
 here = pathlib.Path(__file__).parent
 def setup(job):
     (here / f"started-{job.seed}").touch()
-    while job.seed == 1 and not (here / "go").exists():
+    while (job.seed == 1 or job.seed >= 10) and not (here / "go").exists():
         time.sleep(0.1)
 def step():
     pass
@@ -19,15 +25,19 @@ def step():
 
 
 @pytest.fixture(scope="module")
-def slurm(tmp_path_factory):
-    with private_slurm(tmp_path_factory.mktemp("slurm")) as cluster:
+def slurm():
+    with private_slurm() as cluster:
         yield cluster
 
 
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """It is built out here, where there is a network."""
+    assert Harness(tmp_path_factory.mktemp("warm"))("model=tiny", *BRIEF).status == 0
+
+
 @pytest.fixture
-def waiting_sweep(harness, tmp_path):
-    # The environment is built out here, where there is a network.
-    assert harness("model=tiny", *BRIEF, f"output={tmp_path / 'warm'}").status == 0
+def waiting_sweep(environment, tmp_path):
     write(tmp_path / "mine.py", SCRIPT)
     return (
         "-m",
@@ -40,10 +50,18 @@ def waiting_sweep(harness, tmp_path):
     )
 
 
+def jobs_in(slurm):
+    return sorted(slurm("squeue", "--all", "--noheader", "--array", "--format=%i").split())
+
+
+def handovers(folder):
+    return list(folder.glob("outputs/*/.launcher/*.pickle"))
+
+
 def test_a_sweep_gives_the_same_kinds_of_record_as_a_local_one(harness, slurm):
     sweep = ("model=tiny", "dtype=float32,float64", "batch=1,30000", "limits.memory=1g", *BRIEF)
     local = {record["point_id"]: record for record in harness(*sweep, "threads=1").records}
-    call = harness("-m", LAUNCHER, *sweep, wrapper=slurm.inside)
+    call = harness("-m", LAUNCHER, ON_BOTH_NODES, *sweep, wrapper=slurm.inside)
     assert call.status == 0, call.stderr
     remote = call.records[4:]
     assert sorted(record["status"] for record in remote) == ["ok", "oom", "unsupported", "unsupported"]
@@ -65,6 +83,7 @@ def test_cancelled_jobs_are_interrupted_and_resume_completes_them(harness, slurm
     call = harness.finish(process)
     by_seed = sorted((record["request"]["seed"], record["status"]) for record in call.records)
     assert (call.status, [status for _, status in by_seed]) == (1, ["ok", "interrupted", "interrupted", "ok"])
+    assert not handovers(tmp_path)
 
     (tmp_path / "go").touch()
     call = harness(*waiting_sweep, "seed=0,1,2,3", wrapper=slurm.inside)
@@ -83,6 +102,76 @@ def test_resume_waits_for_what_is_still_queued(harness, slurm, waiting_sweep, tm
     call = harness.finish(process)
     assert (call.status, call.statuses) == (0, ["ok"] * 3)
     assert len({record["sweep_id"] for record in call.records}) == 1
+
+
+def test_requeued_jobs_finish(harness, slurm, waiting_sweep, tmp_path):
+    sweep = (*waiting_sweep, ON_BOTH_NODES, "seed=10,11", "hydra.launcher.timeout_min=600")
+    first_call = harness.start(*sweep, wrapper=slurm.inside)
+    wait_until(lambda: len(list(tmp_path.glob("started-*"))) == 2, 120)
+    by_slurm, by_submitit = jobs_in(slurm)
+    slurm("scontrol", "requeue", by_slurm)
+    slurm("scancel", "--signal=USR2", by_submitit)
+    wait_until(lambda: slurm("squeue", "--noheader", "--array", "--format=%T").split() == ["PENDING"] * 2, 120)
+    assert "interrupted" in [json.loads(file.read_text())["status"] for file in tmp_path.rglob("result.json")]
+
+    second_call = harness.start(*sweep, wrapper=slurm.inside)
+    assert any("Waiting for 2 jobs" in line for line in second_call.stderr)
+    (tmp_path / "go").touch()
+    for job in (by_slurm, by_submitit):
+        # Slurm would let two minutes pass.
+        slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+    for call in map(harness.finish, (first_call, second_call)):
+        assert (call.status, call.statuses) == (0, ["ok", "ok"]), call.stderr
+    assert {record["host"]["name"] for record in call.records} == {"one", "two"}
+    assert not handovers(tmp_path)
+
+
+def test_a_record_that_shows_late_is_not_replaced(harness, slurm, waiting_sweep, tmp_path):
+    with late_disk(tmp_path / "outputs", seconds=60) as on_login_node:
+        sweep = (*waiting_sweep, ON_BOTH_NODES, "seed=10,11")
+        process = harness.start(*sweep, wrapper=[*on_login_node, *slurm.inside])
+        wait_until(lambda: len(list(tmp_path.glob("started-*"))) == 2, 120)
+        looks = [[*on_login_node, "ls", folder / "result.json"] for folder in tmp_path.glob("outputs/*/0*")]
+        assert [slurm(*look) for look in looks] == ["", ""]
+        process.send_signal(signal.SIGSTOP)
+        (tmp_path / "go").touch()
+        wait_until(lambda: not jobs_in(slurm), 120)
+        written = {file: file.read_bytes() for file in tmp_path.glob("outputs/*/0*/*")}
+        seen = [slurm(*look) for look in looks]
+        process.send_signal(signal.SIGCONT)
+        call = harness.finish(process)
+    assert seen == ["", ""]
+    assert (call.status, call.statuses) == (0, ["ok", "ok"]), call.stderr
+    assert {file: file.read_bytes() for file in tmp_path.glob("outputs/*/0*/*")} == written
+
+
+def test_no_handover_file_is_left_when_no_call_waits(harness, slurm, waiting_sweep, tmp_path):
+    process = harness.start(*waiting_sweep, "seed=10,11", wrapper=slurm.inside)
+    wait_until((tmp_path / "started-10").exists, 120)
+    process.kill()
+    harness.finish(process)
+    slurm("scancel", *reversed(jobs_in(slurm)))
+    wait_until(lambda: not jobs_in(slurm), 120)
+    # The job that never started could not remove its own.
+    assert [file.name for file in handovers(tmp_path)] == ["1.pickle"]
+    refused = harness(*waiting_sweep, "resume=false", "hydra.launcher.mem_gb=999", wrapper=slurm.inside)
+    assert "Slurm refused" in refused.stderr
+    assert not handovers(tmp_path)
+
+
+def test_a_job_is_seen_in_a_hidden_partition_and_past_the_users_filters(slurm):
+    # Slurm hides nothing from root.
+    as_user = """
+import os, subprocess
+from harness.launch.slurm.controller import live_jobs
+os.chdir("/"), os.setgid(65534), os.setuid(65534)
+subprocess.run(["sbatch", "--parsable", "--hold", "--partition=both", "--wrap=true"], timeout=60)
+os.environ["SQUEUE_STATES"] = "RUNNING"
+print(*live_jobs())
+"""
+    submitted, *live = slurm(sys.executable, "-c", as_user).split()
+    slurm("scancel", submitted)
+    assert live == [submitted]
 
 
 def test_a_store_or_cache_that_the_node_cannot_see_is_refused(harness, slurm):

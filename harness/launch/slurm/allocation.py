@@ -52,7 +52,7 @@ def require_shared(config: DictConfig, folders: dict[Path, str]) -> None:
     for program in ("sbatch", "squeue", "srun"):
         if not shutil.which(program):
             raise UsageError(f"Slurm's {program} is not on the PATH. Call from a login node, or drop hydra/launcher.")
-    if (nodes := machine.output_of("sinfo", "--noheader", "--Node", "--format=%n")) is None:
+    if (nodes := machine.output_of("sinfo", "--all", "--noheader", "--Node", "--format=%n")) is None:
         raise UsageError("Slurm's controller does not answer `sinfo`. Check the cluster, or drop hydra/launcher.")
     own = dict.fromkeys([Path(sys.executable), PACKAGE], "Install Rigbench on a shared disk.")
     unseen = _unseen_by_a_node(config, folders, own)
