@@ -78,6 +78,8 @@ def pytest_configure():
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # A shell's background job ignores Ctrl-C, and so would the calls that the tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # No test uses this machine's own Docker or Podman. With these, neither answers.
+    os.environ.update(DOCKER_HOST="unix:///absent/docker.sock", CONTAINERS_CONF="/absent/containers.conf")
 
 
 def pytest_runtest_setup(item):

@@ -1,6 +1,7 @@
 """A container that is ready to be entered, and the command that enters it."""
 
 import os
+import resource
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,8 @@ class Container:
     root: Path
     # Changes when the image's content does.
     identity: str
+    # What makes the worker this user, so that it can open our files and we can open its.
+    user_options: tuple[str, ...] = ()
 
     @property
     def has_own_processes(self) -> bool:
@@ -57,9 +60,12 @@ class Container:
 
     def _by_daemon(self, entry: Entry, program: str | Path) -> list[str | Path]:
         arguments: list[str | Path] = ["run", "--rm", "--init", "--name", entry.name, "--network", "none"]
-        # Files that the worker writes must be ours. Rootless Podman's root is us already.
-        arguments += ["--user", f"{os.getuid()}:{os.getgid()}"] if self.engine == "docker" else []
+        arguments += self.user_options
         arguments += ["--pull", "never", "--security-opt", "label=disable", "--shm-size", "1g", "--workdir", "/tmp"]
+        if self.engine == "podman":
+            # Or root's Podman asks for a million of each, and doesn't start where it may not raise its limits.
+            for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
+                arguments += ["--ulimit", "{}={}:{}".format(name, *resource.getrlimit(kind))]
         if entry.wants_gpu:
             arguments += ["--gpus", "all"] if self.engine == "docker" else ["--device", "nvidia.com/gpu=all"]
         if limit := entry.memory_bytes:

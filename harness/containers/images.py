@@ -11,6 +11,7 @@ from harness import machine
 from harness.cache import fill_once
 from harness.config.spec import RuntimeSpec
 from harness.containers.container import Container
+from harness.containers.engine_errors import last_line
 from harness.environments.installers import conda_tool
 from harness.errors import BuildError, UnsupportedError
 from harness.hashing import hash_data, hash_file
@@ -31,8 +32,14 @@ def obtain_container(spec: RuntimeSpec, announce: Announce) -> Container:
         )
     if not (local := spec.local_image):
         for engine in ("docker", "podman"):
-            if spec.engine in ("auto", engine) and machine.output_of(engine, "info") is not None:
-                return _by_daemon(engine, spec.image, announce)
+            if spec.engine in ("auto", engine) and (info := machine.output_of(engine, "info")) is not None:
+                try:
+                    return _by_daemon(engine, spec.image, _user_options(info), announce)
+                except BuildError:
+                    if spec.engine != "auto" or not _DEBIAN.fullmatch(spec.image):
+                        raise
+                    # Many machines reach Debian's packages, and no registry of images.
+                    announce(f"{engine} can't get {spec.image}, so the next engine is tried")
     if spec.engine not in ("auto", "bubblewrap"):
         cause = "runs named images, not folders or archives" if local else f"does not answer `{spec.engine} info`"
         raise UnsupportedError(f"{spec.engine} {cause}. Start it and name an image, or use runtime.engine=bubblewrap.")
@@ -99,18 +106,32 @@ def _bootstrapped(suite: str, bubblewrap: str, announce: Announce) -> Path:
     return fill_once(cache_root() / "images" / f"debian-{suite}-{machine.host_arch()}", fill, announce) / "root"
 
 
-def _by_daemon(engine: str, image: str, announce: Announce) -> Container:
+def _user_options(info: str) -> tuple[str, ...]:
+    """By what the engine says of itself, since `docker` may be Podman under that name."""
+    if re.search(r"^ *rootless(: true)?$", info, re.MULTILINE):
+        # Its root is this user, and any other id is a subordinate one.
+        return ("--user", "0:0")
+    remaps_ids = re.search(r"^ *userns$", info, re.MULTILINE)
+    return ("--user", f"{os.getuid()}:{os.getgid()}", *(["--userns", "host"] if remaps_ids else []))
+
+
+def _by_daemon(engine: str, image: str, user_options: tuple[str, ...], announce: Announce) -> Container:
     def call(*arguments: str | Path) -> str:
         ending = run_tool([engine, *arguments], seconds=_ENGINE_SECONDS)
         if ending.returncode != 0:
-            raise BuildError(f"`{engine} {arguments[0]}` failed for {image}. Check the image's name.", ending.output)
-        return (ending.output.strip().splitlines() or [""])[-1]
+            raise BuildError(
+                f'`{engine} {arguments[0]}` failed for {image}, and said "{last_line(ending.output)}". Check the '
+                "image's name and the engine, or choose another runtime.engine.",
+                ending.output,
+            )
+        return last_line(ending.output)
 
     inspect = ("image", "inspect", "--format", "{{.Id}}", "--", image)
     if machine.output_of(engine, *inspect) is None:
         announce(f"Pulling {image}")
         call("pull", "--", image)
-    identity = call(*inspect)
+    # Only Docker names the hash, and the same image should be unpacked once.
+    identity = call(*inspect).removeprefix("sha256:")
 
     def fill(folder: Path) -> None:
         stopped = call("create", identity, "true")
@@ -123,7 +144,7 @@ def _by_daemon(engine: str, image: str, announce: Announce) -> Container:
 
     root = fill_once(cache_root() / "images" / hash_data(identity)[:16], fill, announce) / "root"
     _libc(root, image)
-    return Container(engine, shutil.which(engine) or engine, image, root, identity)
+    return Container(engine, shutil.which(engine) or engine, image, root, identity, user_options)
 
 
 def _unpacked(archive: Path, content: str, announce: Announce) -> Path:

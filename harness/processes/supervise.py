@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from harness.contract.memory_kills import MemoryKills
 from harness.credentials import Secrets
 from harness.errors import UsageError
 from harness.processes.log import BoundedLog
@@ -48,6 +49,8 @@ class Ending:
     peak_bytes: int | None
     # Whether the kernel killed any process for lack of memory meanwhile.
     kernel_ran_out: bool
+    # How many of those were the command's own.
+    memory_kills: int = 0
 
 
 def supervise(
@@ -63,6 +66,7 @@ def supervise(
     limits = limits or Limits()
     data_limit = limits.memory_bytes if limits.refuse_allocations and sys.platform == "linux" else None
     log = BoundedLog(log_file, Secrets(variables))
+    kills = MemoryKills()
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
@@ -80,7 +84,7 @@ def supervise(
         with warden.stdout:
             watch = _Watch(warden, ours, limits, {warden.stdout.fileno(): log.write, **(listeners or {})})
             watch.until_the_end()
-    return watch.ending(log.close())
+    return watch.ending(log.close(), kills.since())
 
 
 def run_tool(
@@ -204,7 +208,7 @@ class _Watch:
         with contextlib.suppress(OSError):
             self._channel.shutdown(socket.SHUT_WR)
 
-    def ending(self, output: str) -> Ending:
+    def ending(self, output: str, memory_kills: int) -> Ending:
         reported = [int(word) for word in self._report.split()]
         whole = len(reported) == 3
         returncode = os.waitstatus_to_exitcode(reported[1]) if whole else self._warden.returncode
@@ -214,4 +218,5 @@ class _Watch:
             stopped_for=self._stopped_for,
             peak_bytes=max(self._tree_peak, reported[2] if whole else 0) or None,
             kernel_ran_out=self._count_kills() > self._kills_before,
+            memory_kills=memory_kills,
         )

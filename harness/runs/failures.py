@@ -7,6 +7,7 @@ import re
 import signal
 from pathlib import Path
 
+from harness.containers.engine_errors import own_error
 from harness.environments.recipe import shipped_recipes
 from harness.locations import cache_root
 from harness.results.store import LOG
@@ -40,6 +41,8 @@ def failure_findings(prepared: Prepared, report: WorkerReport) -> Findings:
     if _FULL_DISK.search(facts.error) and not _script(run):
         # That is no finding about this point, and the next would meet it too.
         raise OSError(errno.ENOSPC, "", str(cache_root()))
+    if fault := _engine_fault(prepared, report):
+        return findings_so_far(prepared, report, fault)
     shortage = _shortage(run, report)
     findings = findings_so_far(prepared, report, _conclusion(prepared, report, shortage))
     if shortage and findings.memory and findings.conclusion.status == "oom":
@@ -50,6 +53,20 @@ def failure_findings(prepared: Prepared, report: WorkerReport) -> Findings:
     if facts.traceback:
         findings = dataclasses.replace(findings, metrics=findings.metrics | {"traceback": facts.traceback})
     return findings
+
+
+def _engine_fault(prepared: Prepared, report: WorkerReport) -> Conclusion | None:
+    """It says nothing about the point or its libraries, so it gets a status that `resume` tries again."""
+    container, ending = prepared.site.container, report.ending
+    if not container or ending.stopped_for:
+        return None
+    if not (said := own_error(ending.returncode, ending.output, worker_began=bool(report.facts.system))):
+        return None
+    return Conclusion(
+        "build_failed",
+        f"{container.engine} could not run the container, and said {_quoted(said)}. Mend that or choose another "
+        "runtime.engine, and run again with resume=true.",
+    )
 
 
 def _script(run: Planned) -> Path | None:

@@ -97,7 +97,7 @@ def findings_so_far(prepared: Prepared, report: WorkerReport, conclusion: Conclu
 
 def run_worker(prepared: Prepared, job: Job, limits: Limits, log_file: Path | None) -> WorkerReport:
     run, site = prepared.planned, prepared.site
-    received = bytearray()
+    received, memory_limit = bytearray(), limits.memory_bytes or math.inf
     # The pipe is on the local disk, since shared ones may not have named pipes.
     with tempfile.TemporaryDirectory(prefix="rigbench-") as local, contextlib.ExitStack() as clean_up:
         pipe, job_file = Path(local, "events"), Path(local, "job.json")
@@ -120,12 +120,11 @@ def run_worker(prepared: Prepared, job: Job, limits: Limits, log_file: Path | No
         ending = supervise(command, limits=limits, variables=variables, log_file=log_file, listeners=listeners)
     facts = read_events(received, Secrets(run.spec.framework.env))
     ending = _as_inside(site, ending, facts)
-    if facts.finished and (ending.peak_bytes or 0) > (limits.memory_bytes or math.inf):
-        # It passed the limit between two looks. Whether a run fits must not depend on when we looked.
-        facts, ending = (
-            msgspec.structs.replace(facts, phase="unknown"),
-            dataclasses.replace(ending, stopped_for="memory"),
-        )
+    # Whether a run fits must not depend on when we looked, nor on whether the worker missed a child that was killed.
+    passed_limit = facts.finished and (ending.peak_bytes or 0) > memory_limit
+    if (passed_limit or ending.memory_kills) and ending.stopped_for != "interrupt":
+        ending = dataclasses.replace(ending, stopped_for="memory")
+        facts = msgspec.structs.replace(facts, phase="unknown") if facts.finished else facts
     return WorkerReport(facts, ending)
 
 
@@ -154,9 +153,11 @@ def _as_inside(site: Site, ending: Ending, facts: WorkerFacts) -> Ending:
     if not site.container:
         return ending
     signalled = 128 < ending.returncode <= 128 + signal.NSIG
-    seen = None if site.container.has_own_processes else ending.peak_bytes
+    apart = site.container.has_own_processes
+    peaks = [facts.peak_rss_bytes, facts.largest_child_bytes, None if apart else ending.peak_bytes]
     return dataclasses.replace(
         ending,
         returncode=128 - ending.returncode if signalled else ending.returncode,
-        peak_bytes=max(seen or 0, facts.peak_rss_bytes or 0) or None,
+        peak_bytes=max(filter(None, peaks), default=None),
+        memory_kills=facts.memory_kills if apart else ending.memory_kills,
     )

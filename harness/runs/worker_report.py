@@ -52,6 +52,8 @@ class WorkerFacts(msgspec.Struct, frozen=True):
     energy: EnergyWindow | None = None
     gpu: dict[str, Any] = {}
     peak_rss_bytes: int | None = None
+    largest_child_bytes: int = 0
+    memory_kills: int = 0
     modules: dict[str, dict[str, str]] = {}
     # These come from adapters, and go to the record as they are.
     device_peak_bytes: Any = None

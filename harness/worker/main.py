@@ -12,6 +12,7 @@ from harness.contract.job import Job
 from harness.errors import UnsupportedError
 from harness.worker.importing import import_file
 from harness.worker.own_modules import watch_imports
+from harness.worker.probes.children import Children
 from harness.worker.probes.host import peak_rss_bytes, system
 
 _MESSAGE_LENGTH = 20_000
@@ -56,7 +57,7 @@ def main(job_file: Path) -> None:
     job = Job.read(job_file)
     events = Events(job.events_pipe)
     events.send(system=system())
-    status = 1
+    status, children = 1, Children()
     try:
         _work(job, events)
         events.send(finished=True)
@@ -67,6 +68,6 @@ def main(job_file: Path) -> None:
         _report(error, events)
     finally:
         with contextlib.suppress(BaseException):
-            events.send(peak_rss_bytes=peak_rss_bytes())
+            events.send(peak_rss_bytes=peak_rss_bytes(), **children.facts())
         # A framework's exit handlers can take seconds, hang or crash, and all that matters has been sent.
         os._exit(status)

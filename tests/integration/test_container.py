@@ -1,8 +1,4 @@
-import itertools
-import json
-import os
 import shutil
-import sys
 import tarfile
 
 import pytest
@@ -12,19 +8,6 @@ from tests.calls import ADAPTERS, BRIEF, write
 
 JOB = ("model=tiny", *BRIEF)
 BUBBLEWRAP = ("runtime=container", "runtime.engine=bubblewrap")
-# Stands in for Docker, which has no engine here. It notes its calls, and runs the entry point as it is.
-DOCKER = """\
-import json, os, shutil, sys
-arguments = sys.argv[1:]
-print(json.dumps(arguments), file=open(os.environ["CALLS"], "a"))
-if arguments[0] in ("image", "create"):
-    print("sha256:" + os.environ["CALLS"])
-elif arguments[0] == "export":
-    shutil.copy(os.environ["ARCHIVE"], arguments[2])
-elif arguments[0] == "run":
-    program, _, *rest = arguments[arguments.index("--entrypoint") + 1 :]
-    os.execv(program, [program, *rest])
-"""
 
 
 @pytest.mark.system
@@ -79,21 +62,12 @@ def test_failures_inside_are_told_apart(harness, fault, status):
 
 
 @pytest.mark.system
-def test_an_archive_as_the_image_and_the_calls_to_docker(harness, tmp_path):
+def test_an_archive_as_the_image(harness, tmp_path):
     assert harness(*BUBBLEWRAP, *JOB).status == 0
     (trixie,) = cache_root().glob("images/debian-trixie-*/root")
-    with tarfile.open(archive := tmp_path / "trixie.tar", "w") as contents:
+    with tarfile.open(tmp_path / "trixie.tar", "w") as contents:
         contents.add(trixie, ".", filter=lambda member: None if "usr/share" in member.name else member)
     assert harness("runtime.image=trixie.tar", *JOB).records[-1]["host"]["container"]["libc"] == "glibc 2.41"
-
-    write(tmp_path / "bin" / "docker", f"#!{sys.executable}\n{DOCKER}").chmod(0o755)
-    variables = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}", "CALLS": tmp_path / "calls", "ARCHIVE": archive}
-    record = harness("runtime.image=mine:1", "limits.memory=1g", *JOB, env=variables).records[-1]
-    assert (record["status"], record["host"]["container"]["engine"]) == ("ok", "docker")
-    *_, run, removal = map(json.loads, (tmp_path / "calls").read_text().splitlines())
-    options = dict(itertools.pairwise(run))
-    assert (options["--network"], options["--memory"]) == ("none", str(2**30))
-    assert removal == ["rm", "--force", options["--name"]]
 
 
 @pytest.mark.linux

@@ -1,0 +1,53 @@
+"""Counts the processes that Linux killed for lack of memory in this process's control group."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from pathlib import Path
+
+# Versions 1 and 2: the group's line in /proc/self/cgroup, where the groups are mounted, and the file with the count.
+_LAYOUTS = (
+    (r"^\d+:memory:/(.*)", Path("/sys/fs/cgroup/memory"), "memory.oom_control"),
+    (r"^0::/(.*)", Path("/sys/fs/cgroup"), "memory.events"),
+)
+
+
+class MemoryKills:
+    """Made before some processes start, and asked afterwards."""
+
+    def __init__(self) -> None:
+        self._file = counter_file()
+        self._before, self._others = self._count(), self._members()
+
+    def since(self) -> int:
+        """The group may hold other work. For each such process that is gone, one kill is taken to be its own."""
+        kills = self._count() - self._before
+        return max(0, kills - len(self._others - self._members())) if kills else 0
+
+    def _count(self) -> int:
+        found = re.search(r"^oom_kill (\d+)", _text(self._file), re.MULTILINE) if self._file else None
+        return int(found[1]) if found else 0
+
+    def _members(self) -> set[str]:
+        with contextlib.suppress(OSError):
+            lists = self._file.parent.rglob("cgroup.procs") if self._file else ()
+            return {pid for each in lists for pid in _text(each).split()}
+        return set()
+
+
+def counter_file() -> Path | None:
+    memberships = _text(Path("/proc/self/cgroup"))
+    for line, mount, name in _LAYOUTS:
+        if found := re.search(line, memberships, re.MULTILINE):
+            # A container has its own group mounted at the top, and a group with no count is counted in one above it.
+            files = (mount / group / name for group in (Path(found[1]), *Path(found[1]).parents))
+            return next(filter(_text, files), None)
+    return None
+
+
+def _text(file: Path) -> str:
+    try:
+        return file.read_text(errors="replace")
+    except OSError:
+        return ""
