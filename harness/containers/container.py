@@ -62,10 +62,7 @@ class Container:
         arguments: list[str | Path] = ["run", "--rm", "--init", "--name", entry.name, "--network", "none"]
         arguments += self.user_options
         arguments += ["--pull", "never", "--security-opt", "label=disable", "--shm-size", "1g", "--workdir", "/tmp"]
-        if self.engine == "podman":
-            # Or root's Podman asks for a million of each, and doesn't start where it may not raise its limits.
-            for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
-                arguments += ["--ulimit", "{}={}:{}".format(name, *resource.getrlimit(kind))]
+        arguments += _limits_within_reach() if self.engine == "podman" else []
         if entry.wants_gpu:
             arguments += ["--gpus", "all"] if self.engine == "docker" else ["--device", "nvidia.com/gpu=all"]
         if limit := entry.memory_bytes:
@@ -81,6 +78,15 @@ class Container:
         arguments += [each for name in entry.variables for each in ("--env", name)]
         arguments += [each for name, value in entry.places.items() for each in ("--env", f"{name}={value}")]
         return [*arguments, "--entrypoint", program, self.identity]
+
+
+def _limits_within_reach() -> list[str]:
+    """Root's Podman asks for a million files and processes, and starts nothing where it may not raise its limits."""
+    files, processes = (resource.getrlimit(kind)[1] for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC))
+    # Podman has by then lowered its own limit to this.
+    most = int(Path("/proc/sys/kernel/pid_max").read_text())
+    processes = most if processes == resource.RLIM_INFINITY else min(processes, most)
+    return ["--ulimit", f"nofile={files}", "--ulimit", f"nproc={processes}"]
 
 
 def _mounts(entry: Entry) -> list[tuple[Path, bool]]:
