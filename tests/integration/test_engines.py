@@ -29,6 +29,8 @@ from pathlib import Path
 from harness.config.spec import RuntimeSpec
 from harness.containers.container import Entry
 from harness.containers.images import obtain_container
+# Only the engine's client becomes that user, since the cache is root's.
+os.getuid = os.getgid = lambda: {NOBODY}
 container = obtain_container(RuntimeSpec(name="container", image={IMAGE!r}, engine="docker"), print)
 folder = Path(sys.argv[1])
 entry = Entry([Path("/usr/bin/touch")], [folder], {{}}, {{}}, None, False, "touches")
@@ -116,3 +118,19 @@ def test_a_child_that_the_kernel_kills_for_memory(harness, runtime):
     with memory_limited(600 * 2**20) as limited:
         call = harness(*runtime.split(), script(harness, LOSES_A_CHILD), *BRIEF, wrapper=limited)
     assert call.statuses == ["oom"]
+
+
+def test_the_kill_of_other_work_in_the_same_control_group_is_not_ours():
+    beside = """
+import subprocess, sys
+from harness.contract.memory_kills import MemoryKills
+command = [sys.executable, "-c", "input(); b'x' * 2**29"]
+other = subprocess.Popen(command, stdin=subprocess.PIPE)
+kills = MemoryKills()
+other.communicate(b"\\n")
+print(other.returncode, kills.since())
+print(subprocess.run(command, input=b"\\n").returncode, kills.since())
+"""
+    with memory_limited(100 * 2**20) as limited:
+        done = subprocess.run([*limited, sys.executable, "-c", beside], capture_output=True, text=True, timeout=120)
+    assert done.stdout.splitlines() == ["-9 0", "-9 1"], done.stderr

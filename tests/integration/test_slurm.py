@@ -126,23 +126,29 @@ def test_requeued_jobs_finish(harness, slurm, waiting_sweep, tmp_path):
     assert not handovers(tmp_path)
 
 
-def test_a_record_that_shows_late_is_not_replaced(harness, slurm, waiting_sweep, tmp_path):
-    with late_disk(tmp_path / "outputs", seconds=60) as on_login_node:
-        sweep = (*waiting_sweep, ON_BOTH_NODES, "seed=10,11")
-        process = harness.start(*sweep, wrapper=[*on_login_node, *slurm.inside])
+def test_a_record_that_shows_late_is_neither_replaced_nor_made_again(harness, slurm, waiting_sweep, tmp_path):
+    sweep, store = (*waiting_sweep, ON_BOTH_NODES, "seed=10,11"), tmp_path / "outputs"
+    with late_disk(store, seconds=600) as where_it_waits, late_disk(store, seconds=600) as where_it_resumes:
+        process = harness.start(*sweep, wrapper=[*where_it_waits, *slurm.inside])
         wait_until(lambda: len(list(tmp_path.glob("started-*"))) == 2, 120)
-        looks = [[*on_login_node, "ls", folder / "result.json"] for folder in tmp_path.glob("outputs/*/0*")]
-        assert [slurm(*look) for look in looks] == ["", ""]
+        records = [folder / "result.json" for folder in store.glob("*/0*")]
+
+        def seen():
+            return [slurm(*place, "ls", *records) for place in (where_it_waits, where_it_resumes)]
+
+        assert seen() == ["", ""]
         process.send_signal(signal.SIGSTOP)
-        (tmp_path / "go").touch()
-        wait_until(lambda: not jobs_in(slurm), 120)
-        written = {file: file.read_bytes() for file in tmp_path.glob("outputs/*/0*/*")}
-        seen = [slurm(*look) for look in looks]
-        process.send_signal(signal.SIGCONT)
-        call = harness.finish(process)
-    assert seen == ["", ""]
-    assert (call.status, call.statuses) == (0, ["ok", "ok"]), call.stderr
-    assert {file: file.read_bytes() for file in tmp_path.glob("outputs/*/0*/*")} == written
+        try:
+            (tmp_path / "go").touch()
+            wait_until(lambda: not jobs_in(slurm), 120)
+            written = {file: file.read_bytes() for file in store.glob("*/0*/*")}
+            assert set(records) <= set(written)
+            assert seen() == ["", ""]
+        finally:
+            process.send_signal(signal.SIGCONT)
+        calls = [harness.finish(process), harness(*sweep, wrapper=[*where_it_resumes, *slurm.inside])]
+    assert [(call.status, call.statuses) for call in calls] == [(0, ["ok", "ok"])] * 2
+    assert {file: file.read_bytes() for file in store.glob("*/0*/*")} == written
 
 
 def test_no_handover_file_is_left_when_no_call_waits(harness, slurm, waiting_sweep, tmp_path):
