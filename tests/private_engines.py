@@ -49,6 +49,8 @@ def image_archive(root, file):
     """The libraries of a root file system, as `docker save` writes an image. `docker import` would give it a new
     identity every time, and so a new place in the cache."""
     with tarfile.open(fileobj=(layer := io.BytesIO()), mode="w") as contents:
+        for folder in sorted({root / "etc", root / "usr", root / "usr/lib", *root.glob("usr/lib/*-linux-gnu")}):
+            contents.add(folder, folder.relative_to(root), recursive=False)
         for name in ("lib*", "etc/os-release", "usr/lib/os-release", "usr/lib/ld-*", "usr/lib64", "usr/lib/*/*.so*"):
             for path in sorted(root.glob(name)):
                 contents.add(path, path.relative_to(root))

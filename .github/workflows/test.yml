@@ -25,9 +25,9 @@ jobs:
       - name: Install Rosetta, for NNabla and PlaidML
         if: runner.os == 'macOS' && runner.arch == 'ARM64'
         run: /usr/bin/arch -x86_64 /usr/bin/true || sudo softwareupdate --install-rosetta --agree-to-license
-      - name: Install musl's compiler and loader
+      - name: Install musl, clang and qemu-user
         if: runner.os == 'Linux'
-        run: sudo apt-get update && sudo apt-get install --yes musl-tools
+        run: sudo apt-get update && sudo apt-get install --yes clang musl-tools qemu-user
       - run: make test
       - name: Run NNabla under dyld
         if: runner.os == 'macOS'
