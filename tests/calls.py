@@ -13,6 +13,8 @@ import psutil
 ROOT = Path(__file__).resolve().parent.parent
 ADAPTERS = ROOT / "tests" / "adapters"
 BRIEF = ("measure.steps=2", "measure.warmup=0")
+# The slow tests train whole networks on Theano.
+_LONGEST_CALL_S = 3600
 
 
 @dataclass
@@ -65,7 +67,11 @@ class Harness:
         )
 
     def finish(self, process):
-        stdout, stderr = process.communicate()
+        try:
+            stdout, stderr = process.communicate(timeout=_LONGEST_CALL_S)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            raise
         assert "Traceback" not in stderr, stderr
         return Call(process.returncode, stdout, stderr, self.folder / "outputs")
 

@@ -9,17 +9,18 @@ from pathlib import Path
 
 import psutil
 
-_RUSAGE_INFO_V0 = 0
-# struct rusage_info_v0: a 16-byte UUID and ten 64-bit counters, of which ri_phys_footprint is the eighth.
-_RUSAGE_V0 = struct.Struct("=16s10Q")
+_RUSAGE_INFO_V2 = 2
+# struct rusage_info_v2: a 16-byte UUID and eighteen 64-bit counters.
+_RUSAGE_V2 = struct.Struct("=16x18Q")
+# macOS compresses memory out of the resident size, but not out of the physical footprint.
+_PHYS_FOOTPRINT, _DISKIO_BYTESWRITTEN = 7, 17
 
 
-def _footprint(pid: int) -> int:
-    """macOS compresses memory out of the resident size, but not out of the physical footprint."""
-    usage = ctypes.create_string_buffer(_RUSAGE_V0.size)
-    if ctypes.CDLL("/usr/lib/libSystem.B.dylib").proc_pid_rusage(pid, _RUSAGE_INFO_V0, usage) != 0:
+def _macos_counter(pid: int, place: int) -> int:
+    usage = ctypes.create_string_buffer(_RUSAGE_V2.size)
+    if ctypes.CDLL("/usr/lib/libSystem.B.dylib").proc_pid_rusage(pid, _RUSAGE_INFO_V2, usage) != 0:
         return 0
-    return int(_RUSAGE_V0.unpack(usage.raw)[8])
+    return int(_RUSAGE_V2.unpack(usage.raw)[place])
 
 
 class TreeWatch:
@@ -41,7 +42,7 @@ class TreeWatch:
     def _held_by(process: psutil.Process, *, alone: bool) -> int:
         try:
             if sys.platform == "darwin":
-                return _footprint(process.pid)
+                return _macos_counter(process.pid, _PHYS_FOOTPRINT)
             # Forked processes share pages, which only the slower proportional size counts once.
             return int(process.memory_info().rss if alone else process.memory_full_info().pss)
         except psutil.Error:
@@ -53,7 +54,10 @@ class TreeWatch:
         for process in self._seen:
             with contextlib.suppress(psutil.Error):
                 seconds += sum(process.cpu_times()[:4])
-                written += process.io_counters().write_chars if sys.platform == "linux" else 0
+                if sys.platform == "darwin":
+                    written += _macos_counter(process.pid, _DISKIO_BYTESWRITTEN)
+                else:
+                    written += process.io_counters().write_chars
         return seconds, written
 
     def kill_survivors(self) -> None:

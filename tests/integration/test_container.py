@@ -11,6 +11,7 @@ BUBBLEWRAP = ("runtime=container", "runtime.engine=bubblewrap")
 
 
 @pytest.mark.system
+@pytest.mark.linux
 def test_host_and_trixie_run_the_same_mended_environment(harness):
     call = harness("-m", "runtime=host,container", "runtime.engine=bubblewrap", "framework.version=1.14,1.16", *JOB)
     assert call.statuses == ["ok"] * 4
@@ -29,6 +30,7 @@ def test_host_and_trixie_run_the_same_mended_environment(harness):
 
 
 @pytest.mark.system
+@pytest.mark.linux
 def test_without_the_repair_1_16_does_not_load_in_trixie(harness, tmp_path):
     recipe = shutil.copytree(RECIPES / "onnxruntime", tmp_path / "onnxruntime") / "recipe.yaml"
     recipe.write_text(recipe.read_text().replace("allow_fixes: [execstack]", ""))
@@ -37,6 +39,7 @@ def test_without_the_repair_1_16_does_not_load_in_trixie(harness, tmp_path):
 
 
 @pytest.mark.system
+@pytest.mark.linux
 def test_inside_there_is_no_network_and_no_other_file(harness, tmp_path):
     outside = write(tmp_path / "private.txt", "")
     script = f"""
@@ -50,6 +53,7 @@ def step():
 
 
 @pytest.mark.system
+@pytest.mark.linux
 @pytest.mark.parametrize(("fault", "status"), [("segfault", "crashed"), ("allocates", "oom"), ("hangs", "timeout")])
 def test_failures_inside_are_told_apart(harness, fault, status):
     misbehaving = f"framework.adapter={ADAPTERS / 'misbehaving.py'}", "framework.env.PIDS=/tmp/pids"
@@ -62,6 +66,7 @@ def test_failures_inside_are_told_apart(harness, fault, status):
 
 
 @pytest.mark.system
+@pytest.mark.linux
 def test_an_archive_as_the_image(harness, tmp_path):
     assert harness(*BUBBLEWRAP, *JOB).status == 0
     (trixie,) = cache_root().glob("images/debian-trixie-*/root")

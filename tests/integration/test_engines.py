@@ -12,7 +12,7 @@ from tests.calls import BRIEF, write
 from tests.private_cgroups import memory_limited
 from tests.private_engines import IMAGE, NOBODY, image_archive, private_docker, private_podman
 
-pytestmark = [pytest.mark.system, pytest.mark.xdist_group("engines")]
+pytestmark = [pytest.mark.system, pytest.mark.linux, pytest.mark.xdist_group("engines")]
 # Shared memory is not refused as allocations are, so only a kill ends the child. The worker doesn't mind.
 LOSES_A_CHILD = """
 import subprocess, sys

@@ -8,7 +8,7 @@ from tests.calls import BRIEF, Harness, wait_until, write
 from tests.late_disk import late_disk
 from tests.private_slurm import private_slurm
 
-pytestmark = [pytest.mark.system, pytest.mark.xdist_group("slurm")]
+pytestmark = [pytest.mark.system, pytest.mark.linux, pytest.mark.xdist_group("slurm")]
 LAUNCHER = "hydra/launcher=submitit_slurm"
 ON_BOTH_NODES = "hydra.launcher.partition=both"
 # Seed 1 waits until it is let go, and so do those from 10 up.
