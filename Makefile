@@ -3,6 +3,8 @@ PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.1
 	$$each -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$each && break; done)
 BIN := .venv/bin
 READY := .venv/ready
+# Gives a command pip's mirror, proxy and certificates.
+MIRRORED := $(BIN)/python -m harness.environments.through_mirror
 
 .PHONY: run test test-system test-slow lint benchmark lock setup
 
@@ -28,7 +30,7 @@ benchmark: $(READY)
 	for each in tests/benchmarks/*.py; do $(BIN)/python -m tests.benchmarks.$$(basename $$each .py) || exit; done
 
 lock: $(READY)
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+	$(MIRRORED) $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--all-extras --group dev pyproject.toml --output-file requirements.lock $(ARGS)
 
 setup: $(READY)
@@ -36,6 +38,6 @@ setup: $(READY)
 $(READY): pyproject.toml requirements.lock
 	@test -n "$(PYTHON)" || { echo "Rigbench needs Python 3.11 or newer. Install one, or name it: make PYTHON=..." >&2; exit 2; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet --constraint requirements.lock uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirements requirements.lock --editable .
+	test -x $(BIN)/uv || $(MIRRORED) $(BIN)/python -m pip install -vv --no-input --constraint requirements.lock uv
+	$(MIRRORED) $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirements requirements.lock --editable .
 	touch $@

@@ -37,6 +37,10 @@ class BuildError(RunStoppedError):
     status = "build_failed"
 
 
+class DownloadError(BuildError):
+    """A server, or the way to it, is at fault, and not what was asked of it."""
+
+
 class LoadError(RunStoppedError):
     status = "load_failed"
 

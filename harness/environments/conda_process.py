@@ -10,6 +10,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import rattler
 
@@ -20,6 +21,14 @@ def _channel() -> rattler.Channel:
     return rattler.Channel(os.environ.get("RIGBENCH_CONDA_CHANNEL") or "conda-forge")
 
 
+def _client() -> rattler.Client:
+    """Rattler reads the proxy and the certificates from variables, but has none for a host that is trusted blindly."""
+    channel = urlsplit(_channel().base_url)
+    names = {channel.hostname, f"{channel.hostname}:{channel.port or 443}"}
+    trusted = names & set(os.environ.get("PIP_TRUSTED_HOST", "").split())
+    return rattler.Client.from_config(rattler.Config.from_toml("tls-no-verify = true" if trusted else ""))
+
+
 async def _solve(result: Path, subdir: str, system_version: str, *specs: str) -> None:
     system = {"__osx": system_version} if subdir.startswith("osx") else {"__glibc": system_version, "__linux": "4.18"}
     virtual = [
@@ -27,7 +36,8 @@ async def _solve(result: Path, subdir: str, system_version: str, *specs: str) ->
         for name, version in (system | {"__unix": "0"}).items()
     ]
     platforms = [rattler.Subdir(subdir), rattler.Subdir("noarch")]
-    records = await rattler.solve([_channel()], specs, platforms=platforms, virtual_packages=virtual)
+    gateway = rattler.Gateway(client=_client())
+    records = await rattler.solve([_channel()], specs, gateway, platforms, virtual_packages=virtual)
     packages = [
         CondaPackage(
             name=record.name.normalized,
@@ -63,7 +73,7 @@ async def _install(listing: Path, subdir: str, prefix: str) -> None:
     platform = rattler.Subdir(subdir) if sys.platform == "darwin" else rattler.Subdir.current()
     # Damage to a hard link would reach rattler's own cache, and from there the environment that is built to mend it.
     copies = rattler.Config.from_toml("allow-hard-links = false")
-    await rattler.install(records, prefix, platform=platform, show_progress=False, config=copies)
+    await rattler.install(records, prefix, platform=platform, show_progress=False, config=copies, client=_client())
     print(f"Installed {len(records)} conda packages")
 
 

@@ -1,6 +1,7 @@
 """Calls py-rattler and uv, and keeps what they print."""
 
 import dataclasses
+import functools
 import json
 import os
 import re
@@ -12,9 +13,12 @@ from pathlib import Path
 
 from harness.cache import fill_once
 from harness.credentials import without_credentials
+from harness.environments.download_failures import CHANNEL_SETTING, INDEX_SETTING, explain_download
 from harness.environments.lock import CondaPackage, Lock, Wheel
+from harness.environments.mirrors import download_variables
+from harness.environments.pip_settings import PipSettings, ask_pip
 from harness.environments.targets import Target, host_system_version, release_of
-from harness.errors import BuildError
+from harness.errors import BuildError, DownloadError
 from harness.hashing import hash_data, hash_file
 from harness.locations import PACKAGE, cache_root
 from harness.processes.supervise import run_tool, stall_advice
@@ -27,6 +31,10 @@ class Installers:
     def __init__(self, target: Target, system_version: str) -> None:
         self._target, self._system_version = target, system_version
         self.log = ""
+
+    @functools.cached_property
+    def pip_settings(self) -> PipSettings:
+        return ask_pip()
 
     def solve_conda(self, specs: Sequence[str]) -> list[CondaPackage]:
         with tempfile.TemporaryDirectory() as scratch:
@@ -84,11 +92,8 @@ class Installers:
             ]
             options += ["--target", target] if target else []
             if wanted:
-                self._run(
-                    [find_uv_bin(), "pip", "install", *options, "--", *wanted],
-                    _uv_variables(),
-                    f"Installing {', '.join(wanted)}",
-                )
+                command = [find_uv_bin(), "pip", "install", *options, "--", *wanted]
+                self._run(command, {}, f"Installing {', '.join(wanted)}")
 
     def install_wheels(self, lock: Lock, prefix: Path, own: Path | None = None) -> None:
         """`own` is the wheel that was built from the lock's source."""
@@ -119,7 +124,8 @@ class Installers:
     def _conda(self, action: str, file: Path, *arguments: str, doing: str) -> None:
         command: list[str | Path] = [sys.executable, "-m", "harness.environments.conda_process", action, file]
         search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
-        self._run([*command, self._target.conda_subdir, *arguments], {"PYTHONPATH": search_path}, doing)
+        command += [self._target.conda_subdir, *arguments]
+        self._run(command, {"PYTHONPATH": search_path}, doing, CHANNEL_SETTING)
 
     def _uv(
         self,
@@ -131,9 +137,8 @@ class Installers:
     ) -> None:
         from uv import find_uv_bin
 
-        variables, system_version = _uv_variables(), system_version or self._system_version
-        if self._target.platform == "mac":
-            variables["MACOSX_DEPLOYMENT_TARGET"] = system_version
+        system_version = system_version or self._system_version
+        variables = {"MACOSX_DEPLOYMENT_TARGET": system_version} if self._target.platform == "mac" else {}
         with tempfile.NamedTemporaryFile("w", suffix=".txt") as constraints:
             if build_constraints:
                 constraints.write("\n".join(build_constraints))
@@ -143,21 +148,19 @@ class Installers:
             arguments = [*arguments, "--python", python, "--python-platform", platform]
             self._run([find_uv_bin(), "pip", *arguments], variables, doing)
 
-    def _run(self, command: Sequence[str | Path], variables: dict[str, str], doing: str) -> None:
-        ending = run_tool(command, variables=os.environ | variables, downloads=True)
+    def _run(
+        self, command: Sequence[str | Path], variables: dict[str, str], doing: str, setting: str = INDEX_SETTING
+    ) -> None:
+        with download_variables(self.pip_settings) as mirrored:
+            ending = run_tool(command, variables=os.environ | mirrored | variables, downloads=True)
         output = without_credentials(ending.output)
         self.log += f"== {doing}\n{output}"
         if ending.stopped_for == "stall":
             raise BuildError(f"{doing} failed: {stall_advice()}", self.log)
         if ending.returncode != 0:
+            if explained := explain_download(output, setting):
+                raise DownloadError(f"{doing} failed: {explained}", self.log)
             raise BuildError(f"{doing} failed: {_complaint(output)}", self.log)
-
-
-def _uv_variables() -> dict[str, str]:
-    variables = {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
-    if "PIP_INDEX_URL" in os.environ and not {"UV_INDEX_URL", "UV_DEFAULT_INDEX"} & os.environ.keys():
-        variables["UV_DEFAULT_INDEX"] = os.environ["PIP_INDEX_URL"]
-    return variables
 
 
 def _hosts_version(target: Target) -> str | None:

@@ -8,7 +8,7 @@ from harness.cache import locked
 from harness.durable import write_atomically
 from harness.environments.lock import Lock, read_lock
 from harness.environments.selection import Selection
-from harness.errors import BuildError, UsageError
+from harness.errors import BuildError, DownloadError, UsageError
 from harness.locations import cache_root
 
 _PYTHONS = ("3.13", "3.12", "3.11", "3.10", "3.9", "3.8")
@@ -44,7 +44,7 @@ def resolve(selection: Selection) -> Lock:
         try:
             return _resolve_for(selection, python)
         except BuildError as error:
-            if not _NO_FIT.search(error.log):
+            if isinstance(error, DownloadError) or not _NO_FIT.search(error.log):
                 raise
             misfits.append(error)
     listed = ", ".join(dict.fromkeys(release.version for release in selection.recipe.releases))

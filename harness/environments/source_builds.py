@@ -13,8 +13,10 @@ import fixers
 from harness.cache import fill_once
 from harness.credentials import without_credentials
 from harness.durable import write_atomically
+from harness.environments.download_failures import INDEX_SETTING, explain_download
 from harness.environments.installers import Installers
 from harness.environments.lock import Lock, read_lock
+from harness.environments.mirrors import download_variables
 from harness.environments.selection import Selection
 from harness.environments.source_wheel import FACTS, SOURCE_TREE, wheel_folder, wheel_in
 from harness.environments.sources import Source
@@ -86,7 +88,7 @@ class _Build:
             return re.sub(r"\{\w+\}", lambda found: words.get(found[0], found[0]), text)
 
         places["build"].mkdir()
-        variables = with_inherited({name: filled(value) for name, value in build.variables.items()}, self._tools)
+        variables = {name: filled(value) for name, value in build.variables.items()}
         for step in build.steps:
             self._step([filled(word) for word in step], variables)
         if made := [file for pattern in build.makes for file in self._work.glob(pattern)]:
@@ -101,12 +103,15 @@ class _Build:
             )
 
     def _step(self, command: list[str], variables: dict[str, str]) -> None:
-        ending = run_tool(command, variables=variables | {"NO_COLOR": "1"}, folder=self._tree)
+        with download_variables(self._installers.pip_settings) as mirrored:
+            ending = run_tool(command, variables=with_inherited(mirrored | variables, self._tools), folder=self._tree)
         output = without_credentials(ending.output)
         self._installers.log += f"== {shlex.join(command)}\n{output}"
         if ending.returncode != 0:
             lines = _COMPLAINT.findall(output)[:3] or output.strip().splitlines()[-1:]
             said = " | ".join(line.strip().replace(f"{self._tree}{os.sep}", "")[:300] for line in lines)
+            if explained := explain_download(output, INDEX_SETTING):
+                said = f"{said.rstrip('.')}. It may be that {explained}"
             program = shlex.join([Path(command[0]).name, *command[1:2]])
             raise BuildError(f"`{program}` failed for {self._source.label}: {said}", self._installers.log)
 
