@@ -1,4 +1,7 @@
 # Every target sets up what it needs in .venv, without root.
+ifeq ($(OS),Windows_NT)
+$(error On Windows, Rigbench needs WSL. Run `wsl --install`, and run make there)
+endif
 PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$each -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$each && break; done)
 BIN := .venv/bin

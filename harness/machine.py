@@ -34,6 +34,20 @@ def host_arch() -> str:
 
 
 @functools.cache
+def is_emulated() -> bool:
+    """Whether Linux runs this Python, and so every framework, through QEMU or Rosetta, as in a foreign container."""
+    if any(name in cpu_features().get("model name", "") for name in ("QEMU TCG", "VirtualApple")):
+        return True
+    # An emulator answers for uname and /proc/self/exe itself, but leaves these two to the kernel.
+    with contextlib.suppress(OSError):
+        return Path("/proc/sys/kernel/arch").read_text().strip() != platform.machine()
+    # That file came with Linux 6.1.
+    with contextlib.suppress(OSError):
+        return Path("/proc/thread-self/exe").readlink().name.startswith(("qemu-", "rosetta"))
+    return False
+
+
+@functools.cache
 def has_rosetta() -> bool:
     return output_of("/usr/bin/arch", "-x86_64", "/usr/bin/true") is not None
 

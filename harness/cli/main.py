@@ -24,6 +24,11 @@ SUBCOMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if sys.platform in ("win32", "cygwin", "msys"):
+        print(
+            "error: On Windows, Rigbench needs WSL. Run `wsl --install`, and install Rigbench there.", file=sys.stderr
+        )
+        return 1
     # What imports and Hydra make lives to the end, so looking for garbage in it would only delay the start.
     gc.set_threshold(200_000)
     _reopen_closed_streams()

@@ -64,26 +64,44 @@ def choose_target(recipe: Recipe, platform: str, arch: str, version: str | None)
     platform = machine.host_platform() if platform == "auto" else platform
     if arch != "auto":
         return Target(platform, arch)
-    native = Target(platform, machine.host_arch())
+    native, intel = Target(platform, machine.host_arch()), Target(platform, "x86_64")
+    if native == Target.host() and not intel.runs_here:
+        return native
+    # From a Mac, Linux meant x86-64 before our recipes had ARM builds, and points' ids hold to that.
+    if platform == "linux" and recipe.is_shipped:
+        return intel
     releases = _matching(recipe.releases, version) or recipe.releases
-    return native if any(str(native) in each.targets for each in releases) else Target(platform, "x86_64")
+    return native if any(str(native) in each.targets for each in releases) else intel
 
 
 def select(recipe: Recipe, target: Target, version: str | None, device: str = "cpu") -> Selection:
     releases = tuple(release for release in recipe.releases if str(target) in release.targets)
     if not releases:
         known = sorted({name for release in recipe.releases for name in release.targets})
+        raise UnsupportedError(f"{recipe.title} has no build for {target}. {_remedy(recipe, target, known)}")
+    variants = {name: each for name, each in recipe.variants.items() if device in each.devices}
+    variant = next((name for name, each in variants.items() if str(target) in each.targets), None)
+    if variants and not variant and recipe.is_shipped and str(target) == "linux-arm64":
         raise UnsupportedError(
-            f"{recipe.title} has no build for {target}. Set platform and platform.arch to one of: {', '.join(known)}."
+            f"Rigbench has no build of {recipe.title} for device={device} on {target}. "
+            "Use device=cpu, or an install of your own with framework.python."
         )
-    needed = (name for name, each in recipe.variants.items() if device in each.devices and str(target) in each.targets)
-    variant = next(needed, None)
     if listed := _matching(releases, version):
         return Selection(recipe, str(recipe.folder), target, listed[0].version, listed[0], variant)
     assert version
     ascending = sorted(releases, key=lambda release: release_of(release.version))
     nearest = next((each for each in ascending if release_of(each.version) >= release_of(version)), ascending[-1])
     return Selection(recipe, str(recipe.folder), target, version, nearest, variant)
+
+
+def _remedy(recipe: Recipe, target: Target, known: list[str]) -> str:
+    others = f"platform and platform.arch to one of: {', '.join(known)}."
+    if target != Target.host() or any(Target.named(name).runs_here for name in known):
+        return f"Set {others}"
+    here = "Choose another framework" if recipe.is_shipped else f"Add {target} to the targets in its recipe"
+    return (
+        f"{here}, or name an install of your own in framework.python. To prepare it for another machine, set {others}"
+    )
 
 
 def listed_selections(recipe: Recipe) -> list[Selection]:

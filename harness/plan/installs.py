@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 
 from harness.cache import hold_shared_kinds
-from harness.environments.lock import read_lock
+from harness.environments.lock import Lock, read_lock
 from harness.environments.locking import obtain_lock
 from harness.environments.recipe import Recipe
 from harness.environments.selection import Selection, select
@@ -58,7 +58,7 @@ class Installs:
         given = read_lock(point.lock_file) if point.lock_file else None
         selection.target.require_host_support((given or selection).system_version, selection.recipe.title)
         if not source:
-            lock = given or obtain_lock(selection, self._announce)
+            lock = given or _without_needless_cuda(obtain_lock(selection, self._announce), selection)
             return Install(lock.version, lock)
         from harness.environments.source_builds import obtain_source_lock
 
@@ -67,6 +67,16 @@ class Installs:
         fresh = obtain_source_lock(selection, source, self._announce, built["build"] if built else None)
         lock = given if given and built else fresh
         return Install(lock.version, lock, source)
+
+
+def _without_needless_cuda(lock: Lock, selection: Selection) -> Lock:
+    """A version that we don't list may have no build for the CPU alone, as PyTorch's newer ones for ARM."""
+    if selection.recipe.is_shipped and not selection.variant and any(w.name.startswith("nvidia-") for w in lock.wheels):
+        raise UnsupportedError(
+            f"{selection.recipe.title} {lock.version} for {lock.target} would download gigabytes of CUDA. "
+            f"Use framework.version={selection.release.version}, or an install of your own with framework.python."
+        )
+    return lock
 
 
 def _own(point: RequestedPoint, recipe: Recipe) -> Install:

@@ -31,7 +31,7 @@ def describe_host(
         libc=" ".join(platform.libc_ver()).strip() or None if machine.host_platform() == "linux" else None,
         gpu=gpu_names(),
         load=load,
-        translated=translated,
+        translated=translated or machine.is_emulated(),
         other_load=other_load,
         container=container,
         slurm_job=os.environ.get("SLURM_JOB_ID"),
@@ -43,7 +43,11 @@ def describe_host(
 def cpu_name() -> str | None:
     if machine.host_platform() == "mac":
         return machine.output_of("/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string")
-    return machine.cpu_features().get("model name")
+    if name := machine.cpu_features().get("model name"):
+        return name
+    # On ARM the kernel gives only part numbers, and lscpu knows their names.
+    names = re.findall(r"Model name: +(\w.*)", machine.output_of("env", "LC_ALL=C", "lscpu") or "")
+    return " and ".join(dict.fromkeys(names)) or None
 
 
 @functools.cache

@@ -5,10 +5,10 @@ takes: onnx
 converts: true
 wheels: ["onnxruntime=={version}", onnx]
 releases:
-  - {version: 1.32.0, python: "3.12", targets: [linux-x86_64, mac-arm64], macos: "14.0"}
+  - {version: 1.32.0, python: "3.12", targets: [linux-x86_64, linux-arm64, mac-arm64], macos: "14.0"}
   # The last release for Intel Macs.
   - {version: 1.23.2, python: "3.12", targets: [mac-x86_64], macos: "13.0"}
-  - {version: 1.16.3, python: "3.10", targets: &everywhere [linux-x86_64, mac-x86_64, mac-arm64], wheels: &old [numpy<2, onnx==1.14.1]}
+  - {version: 1.16.3, python: "3.10", targets: &everywhere [linux-x86_64, linux-arm64, mac-x86_64, mac-arm64], wheels: &old [numpy<2, onnx==1.14.1]}
   - {version: 1.14.1, python: "3.10", targets: *everywhere, wheels: *old}
 variants:
   cuda: {devices: [cuda], targets: [linux-x86_64], wheels: ["onnxruntime-gpu[cuda,cudnn]=={version}", onnx]}

@@ -2,7 +2,7 @@ title: Theano
 wheels: ["theano=={version}", numpy==1.23.5, scipy==1.11.4, setuptools==69.5.1]
 build_constraints: [setuptools==69.5.1]
 releases:
-  - {version: 1.0.5, python: "3.10", targets: [linux-x86_64, mac-x86_64, mac-arm64], macos: "12.0"}
+  - {version: 1.0.5, python: "3.10", targets: [linux-x86_64, linux-arm64, mac-x86_64, mac-arm64], macos: "12.0"}
 variants:
   cuda:
     devices: [cuda]

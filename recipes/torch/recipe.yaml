@@ -5,6 +5,8 @@ releases:
   # On Linux the wheel would bring gigabytes of CUDA, so the CPU build comes from conda-forge.
   - {version: 2.13.0, python: "3.12", targets: [linux-x86_64], conda: ["pytorch-cpu =={version}", numpy]}
   - {version: 2.13.0, python: "3.12", targets: [mac-arm64], wheels: ["torch=={version}", numpy], macos: "14.0"}
+  # The last release whose wheel for Linux on ARM comes without CUDA.
+  - {version: 2.10.0, python: "3.12", targets: [linux-arm64], wheels: ["torch=={version}", numpy]}
   # The last release for Intel Macs.
   - {version: 2.2.2, python: "3.12", targets: [mac-x86_64], wheels: ["torch=={version}", numpy<2]}
 variants:

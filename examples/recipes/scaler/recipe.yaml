@@ -2,7 +2,7 @@
 source: project
 wheels: [numpy]
 releases:
-  - {version: "1.0", python: "3.12", targets: [linux-x86_64, mac-x86_64, mac-arm64]}
+  - {version: "1.0", python: "3.12", targets: [linux-x86_64, linux-arm64, mac-x86_64, mac-arm64]}
 build:
   tools: [cmake, make]
   steps:
