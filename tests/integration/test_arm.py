@@ -15,6 +15,7 @@ from tests.support.conda_tools import cached_folder, digest
 
 pytestmark = [pytest.mark.linux, pytest.mark.system]
 
+SYSROOT = "aarch64-conda-linux-gnu/sysroot"
 # From Linux 6.7 a user namespace has a binfmt_misc of its own. Before that the mount fails. The machine's is untouched.
 REGISTER = r"""
 import os, subprocess, sys
@@ -36,14 +37,16 @@ def qemu():
 @pytest.fixture(scope="module")
 def arm_python():
     """With the libraries that an ARM system would have, where qemu looks for them."""
-    specs = ["python 3.12.*", "sysroot_linux-aarch64 2.28.*"]
+    specs = ["python 3.12.*", "sysroot_linux-aarch64 2.28.*", "libgcc", "libstdcxx"]
 
     def install(prefix):
         installers = Installers(Target.named("linux-arm64"), "2.28")
         installers.install_conda(installers.solve_conda(specs), prefix)
+        for name in ("libgcc_s.so.1", "libstdc++.so.6"):
+            shutil.copy(prefix / "lib" / name, prefix / SYSROOT / "lib64")
 
     prefix = cached_folder(f"aarch64-{digest(*specs)}", install)
-    return prefix / "bin/python3.12", {"QEMU_LD_PREFIX": str(prefix / "aarch64-conda-linux-gnu/sysroot")}
+    return prefix / "bin/python3.12", {"QEMU_LD_PREFIX": str(prefix / SYSROOT)}
 
 
 @pytest.fixture

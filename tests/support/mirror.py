@@ -1,4 +1,4 @@
-"""A real HTTPS package index on loopback, with a certificate authority of its own, and a proxy that leads only to it."""
+"""A real HTTPS package index on loopback, with its own certificate authority, and a proxy that leads only to it."""
 
 import base64
 import contextlib
