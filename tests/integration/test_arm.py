@@ -10,7 +10,7 @@ from uv import find_uv_bin
 
 from harness.environments.installers import Installers
 from harness.environments.targets import Target
-from tests.calls import ROOT, Harness
+from tests.calls import ROOT, Harness, write
 from tests.support.conda_tools import cached_folder, digest
 
 pytestmark = [pytest.mark.linux, pytest.mark.system]
@@ -19,11 +19,23 @@ SYSROOT = "aarch64-conda-linux-gnu/sysroot"
 # From Linux 6.7 a user namespace has a binfmt_misc of its own. Before that the mount fails. The machine's is untouched.
 REGISTER = r"""
 import os, subprocess, sys
-qemu, *command = sys.argv[1:]
+qemu, cpuinfo, *command = sys.argv[1:]
+subprocess.run(["mount", "--bind", cpuinfo, "/proc/cpuinfo"], check=True, timeout=60)
 subprocess.run(["mount", "-t", "binfmt_misc", "none", "/proc/sys/fs/binfmt_misc"], check=True, timeout=60)
 with open("/proc/sys/fs/binfmt_misc/register", "w") as register:
     register.write(r":aarch64:M:18:\xb7\x00::" + qemu + ":F")
 os.execv(command[0], command)
+"""
+# Debian 12's qemu shows the host's /proc/cpuinfo, and ONNX Runtime's import crashes on that.
+CORE = """\
+processor\t: {}
+Features\t: fp asimd
+CPU implementer\t: 0x41
+CPU architecture: 8
+CPU variant\t: 0x1
+CPU part\t: 0xd07
+CPU revision\t: 0
+
 """
 
 
@@ -53,7 +65,8 @@ def arm_python():
 def on_arm(qemu, arm_python, tmp_path, empty_cache):
     python, variables = arm_python
     venv = tmp_path / "venv"
-    wrapper = ["unshare", "--user", "--map-root-user", "--mount", sys.executable, "-c", REGISTER, qemu]
+    cpuinfo = write(tmp_path / "cpuinfo", "".join(map(CORE.format, range(os.cpu_count()))))
+    wrapper = ["unshare", "--user", "--map-root-user", "--mount", sys.executable, "-c", REGISTER, qemu, cpuinfo]
     for command in (
         ["venv", "--python", python, venv],
         ["pip", "install", "--python", venv, "--constraints", ROOT / "requirements.lock", "--editable", ROOT],
