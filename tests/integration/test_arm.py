@@ -58,7 +58,8 @@ def arm_python():
             shutil.copy(prefix / "lib" / name, prefix / SYSROOT / "lib64")
 
     prefix = cached_folder(f"aarch64-{digest(*specs)}", install)
-    return prefix / "bin/python3.12", {"QEMU_LD_PREFIX": str(prefix / SYSROOT)}
+    # On qemu 7.2's default processor, our reference comes out wrong.
+    return prefix / "bin/python3.12", {"QEMU_LD_PREFIX": str(prefix / SYSROOT), "QEMU_CPU": "cortex-a57"}
 
 
 @pytest.fixture
