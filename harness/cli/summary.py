@@ -5,11 +5,13 @@ import os
 import statistics
 import sys
 import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from harness.cli.tables import print_table
 from harness.config.workloads import declared_metrics
+from harness.contract.medians import SAMPLES_FOR_PERCENTILE
 from harness.launch.outcomes import Outcome
 from harness.printable import one_line
 from harness.results.axes import flat_request, format_setting, varying_keys
@@ -51,7 +53,8 @@ def _print_points(points: list[list[Outcome]]) -> None:
         textwrap.fill(" ".join(f"{name}={value}" for name, value in same.items() if value is not None), 79), end="\n\n"
     )
     figures = [_figures(rounds) for rounds in points]
-    shown = list(dict.fromkeys(name for name in _figure_names() if any(name in each for each in figures)))
+    present = dict.fromkeys(name for each in figures for name in each)
+    shown = [name for name in _figure_names(present) if name in present]
     rows = [
         [
             *(format_setting(name, request.get(name)) for name in keys),
@@ -75,16 +78,11 @@ def _print_points(points: list[list[Outcome]]) -> None:
     print()
 
 
-def _figure_names() -> list[str]:
-    return [
-        "median ms",
-        "95%",
-        "Batch FPS",
-        *(str(each.heading) for each in _METRICS.values()),
-        *_PEAKS,
-        "cosine",
-        "check",
-    ]
+def _figure_names(present: Iterable[str]) -> list[str]:
+    """The metrics stand between the times and the memory."""
+    first = ["median ms", "95%", *(f"p{percent} ms" for percent in SAMPLES_FOR_PERCENTILE), "Batch FPS"]
+    last = [*_PEAKS, "cosine", "check"]
+    return [*first, *(name for name in present if name not in first + last), *last]
 
 
 def _status(rounds: list[Outcome]) -> str:
@@ -112,8 +110,14 @@ def _figures(rounds: list[Outcome]) -> dict[str, str]:
         found["95%"] = f"±{precision:.1%}"
     elif summary.ci95_s:
         found["95%"] = "-".join(_figure(bound * 1000) for bound in summary.ci95_s)
+    if percent := timed[0]["request"]["params"].get("measure.percentile"):
+        found[f"p{percent} ms"] = _figure(1000 * statistics.median(each["timings"][f"p{percent}_s"] for each in timed))
+    for name, latest in timed[-1]["metrics"].items() if timed[0]["request"]["workload"] == "script" else ():
+        numbers = [value for record in timed if (value := number(record["metrics"].get(name))) is not None]
+        heading = f"metrics.{name}" if name in ("status", *_figure_names(())) else name
+        found[one_line(heading)] = _metric(statistics.median(numbers), "") if numbers else one_line(str(latest))
     for name, metric in _METRICS.items():
-        if values := [value for record in timed if (value := record["metrics"].get(name)) is not None]:
+        if values := [value for record in timed if (value := number(record["metrics"].get(name))) is not None]:
             found[str(metric.heading)] = _metric(statistics.median(values), metric.unit)
     cosines = [record["correctness"].get("cosine") for record in timed if record["request"]["dtype"] == "int8"]
     if cosines and None not in cosines:

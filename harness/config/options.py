@@ -15,6 +15,7 @@ _PLAIN_TYPES: dict[str, values.Reader[Any]] = {
     "duration": values.duration_or_zero,
     "size": values.byte_size,
     "file": values.existing_file,
+    "parameters": values.mapping_of(values.parameter),
     "counts": values.list_of(values.whole_number(1)),
 }
 

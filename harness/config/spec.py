@@ -9,10 +9,13 @@ from typing import Any
 from harness.config import values
 from harness.config.schema import Key, key, keys_of, require_known, section
 from harness.config.workloads import declared_workloads
+from harness.contract.job import float_type_of
+from harness.contract.medians import SAMPLES_FOR_PERCENTILE
 from harness.errors import UsageError
 from harness.statuses import STATUSES
 
 MOST_BATCH = 2**24
+DTYPES = ("float32", "float64", "float16", "bfloat16", "tf32", "int8")
 statuses = values.list_of(values.one_of(*STATUSES))
 
 
@@ -38,25 +41,29 @@ class FrameworkSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class DtypeSpec:
-    name: str = key(values.one_of("float32", "float64", "float16", "int8"), "the type that the network computes in")
+    name: str = key(values.one_of(*DTYPES), "the type that the network computes in")
+    mixed: bool | None = key(
+        values.boolean, "keep the weights in float32, and let the framework narrow each operator", None
+    )
     logit_tolerance: float | None = key(
         values.fraction, "the largest error of an output, over its standard deviation", None
     )
     gradient_tolerance: float | None = key(values.fraction, "the largest relative L2 error of a gradient", None)
 
     def __post_init__(self) -> None:
+        # In a sweep over dtypes it goes to the two that can be mixed. Unset, it stays out of a point's id.
+        object.__setattr__(self, "mixed", (self.mixed and self.name in ("float16", "bfloat16")) or None)
         if self.logit_tolerance is None and not self.is_small:
             raise UsageError(f"dtype.logit_tolerance is missing, and {self.name} needs one. Set it, or leave it out.")
 
     @property
     def is_small(self) -> bool:
         """For these the tolerance follows the model, unless one is given."""
-        return self.name in ("float16", "int8")
+        return self.name not in ("float32", "float64")
 
     @property
     def float_type(self) -> str:
-        """A network that is to be quantised starts as float32."""
-        return "float32" if self.name == "int8" else self.name
+        return float_type_of(self.name, mixed=bool(self.mixed))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,6 +166,13 @@ class MeasureSpec:
     warmup: int | None = key(values.whole_number(0, 10**7), "a fixed count before them; default: until steady", None)
     precision: float = key(values.share, "stop when the median is known this well, within one process", 0.02)
     max_time: float = key(values.duration, "or when the steps have taken this long", 20.0)
+    percentile: int | None = key(values.percentile, "but take the steps that this one needs: 90, 95 or 99", None)
+
+    def __post_init__(self) -> None:
+        if self.steps and self.percentile and self.steps < (needed := SAMPLES_FOR_PERCENTILE[self.percentile]):
+            raise UsageError(
+                f"measure.percentile={self.percentile} needs {needed} steps. Raise measure.steps, or drop it."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,7 +241,8 @@ _FILE_KEYS = [name for name, each in _FIXED_KEYS.items() if each.read is values.
 _WORKLOAD_KEYS = {f"workload.{name}": each for name, each in _keys_of_workload(None).items()}
 KEYS = _FIXED_KEYS | {"workload.name": _WORKLOAD_NAME} | _WORKLOAD_KEYS
 # Any name may follow these.
-OPEN_PREFIXES = VARIABLE_PREFIX, OPTION_PREFIX, DIMS_PREFIX = "framework.env.", "framework.options.", "model.dims."
+VARIABLE_PREFIX, OPTION_PREFIX, DIMS_PREFIX = "framework.env.", "framework.options.", "model.dims."
+OPEN_PREFIXES = VARIABLE_PREFIX, OPTION_PREFIX, DIMS_PREFIX, "workload.params."
 # Hydra would read 1.20 as a number, and refuse much that paths and URLs hold.
 PATH_KEYS = frozenset(
     {

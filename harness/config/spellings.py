@@ -15,6 +15,8 @@ _ALIASES = {
     "float16": ("fp16", "f16", "half"),
     "float32": ("fp32", "f32", "float", "single"),
     "float64": ("fp64", "f64", "double"),
+    "bfloat16": ("bf16",),
+    "tf32": ("tensorfloat32",),
     "int8": ("i8", "qint8"),
     "metal": ("mps",),
     "cpu": ("llvmcpu",),

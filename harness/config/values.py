@@ -1,5 +1,6 @@
 """Readers for single values. Each takes what a user wrote, and raises ValueError with what would do."""
 
+import json
 import math
 import re
 import shlex
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from harness.config.spellings import usual_spelling
+from harness.contract.medians import SAMPLES_FOR_PERCENTILE
 from harness.errors import suggest
 
 T = TypeVar("T")
@@ -175,6 +177,23 @@ def mapping_of(read_item: Reader[T]) -> Reader[dict[str, T]]:
         return {str(key): read_item(item) for key, item in value.items() if item is not None}
 
     return read
+
+
+def percentile(value: Any) -> int:
+    return int(one_of(*map(str, SAMPLES_FOR_PERCENTILE))(str(value).lower().removeprefix("p").removesuffix("%")))
+
+
+def parameter(value: Any) -> Any:
+    """A text that JSON would read as a number or a truth value is one, wherever it was written."""
+    if isinstance(value, list):
+        return list(map(parameter, value))
+    if isinstance(value, dict):
+        return mapping_of(parameter)(value)
+    if isinstance(value, str) and re.fullmatch(
+        r"true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,2})?", value, re.ASCII
+    ):
+        return json.loads(value)
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def variables(value: Any) -> dict[str, str]:

@@ -10,6 +10,11 @@ from typing import Any
 POLICIES = ("guess_once", "guess_on_shape_change", "time_once", "time_on_shape_change")
 
 
+def float_type_of(dtype: str, *, mixed: bool) -> str:
+    """The type of the inputs and the stored weights. The framework narrows them, or quantises, from there."""
+    return "float32" if mixed or dtype in ("int8", "bfloat16", "tf32") else dtype
+
+
 @dataclass(frozen=True)
 class ModelPaths:
     """Where the forms of a model lie. Files that differ by batch are listed by it, as text."""
@@ -57,12 +62,17 @@ class Job:
     copies: dict[str, str] = field(default_factory=dict)
     # In bytes. An adapter passes it to its allocator if it can. Either way the peak is held against it.
     device_memory_limit: int | None = None
+    mixed: bool = False
     nvml_file: str | None = None
 
     @property
     def float_type(self) -> str:
-        """The type of the inputs and the stored weights. A quantised network takes floats."""
-        return "float32" if self.dtype == "int8" else self.dtype
+        return float_type_of(self.dtype, mixed=self.mixed)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """A script's parameters."""
+        return dict(self.workload_options.get("params") or {})
 
     @property
     def batches(self) -> list[int]:

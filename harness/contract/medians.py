@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from typing import Sequence
 
+# The samples that MLPerf's LoadGen asks for before it gives each of these percentiles with 99% confidence.
+SAMPLES_FOR_PERCENTILE = {90: 64, 95: 130, 99: 662}
+
 
 def median(samples: Sequence[float]) -> float:
     """The standard library's would load its decimals and fractions into every worker."""

@@ -64,3 +64,8 @@ class Examples:
 def handover_folders(scratch: Path, batch: int) -> tuple[Path, Path]:
     """Where a worker leaves a batch's outputs and its gradients."""
     return scratch / f"outputs-{batch}", scratch / f"gradients-{batch}"
+
+
+def script_folders(scratch: Path) -> tuple[Path, Path]:
+    """Where a worker leaves a script's outputs, and the script's own truth for them."""
+    return scratch / "outputs", scratch / "expected"

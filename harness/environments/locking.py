@@ -53,6 +53,8 @@ def resolve(selection: Selection) -> Lock:
 
 
 def _resolve_for(selection: Selection, python: str) -> Lock:
+    from packaging.utils import canonicalize_name
+
     from harness.environments.installers import Installers
 
     recipe = selection.recipe
@@ -60,6 +62,7 @@ def _resolve_for(selection: Selection, python: str) -> Lock:
     wheels = installers.solve_wheels(selection.wheels, python, recipe.build_constraints)
     conda = installers.solve_conda([f"python {python}.*", *selection.conda])
     versions = {each.name: each.version for each in conda} | {each.name: each.version for each in wheels}
+    left_out = set(map(canonicalize_name, recipe.leaves_out))
     return Lock(
         recipe=recipe.name,
         version=recipe.version_among(versions) or selection.version,
@@ -69,5 +72,5 @@ def _resolve_for(selection: Selection, python: str) -> Lock:
         fingerprint=selection.fingerprint,
         build_constraints=list(recipe.build_constraints),
         conda=conda,
-        wheels=wheels,
+        wheels=[each for each in wheels if each.name not in left_out],
     )

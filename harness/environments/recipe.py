@@ -55,6 +55,7 @@ class Supports:
     kernels: tuple[str, ...] = key(_texts, "the CPU's convolution kernels, which `algo` can name", ())
     onnx_files: bool = key(values.boolean, "whether it runs a user's file that has no neutral graph", False)
     narrow_sums: tuple[str, ...] = key(_texts, "the small dtypes in which it also adds up its products", ())
+    mixed: bool = key(values.boolean, "whether it can do dtype.mixed", False)
     why_not: dict[str, str] = key(values.mapping_of(values.text), "a reason for each choice that is left out", {})
 
 
@@ -109,6 +110,7 @@ class Recipe:
     converts: bool = key(values.boolean, "whether the adapter first converts the network to a file", False)
     wheels: tuple[str, ...] = key(_texts, "requirements from the Python index; {version} is filled in", ())
     conda: tuple[str, ...] = key(_texts, "packages from conda-forge; {version} is filled in", ())
+    leaves_out: tuple[str, ...] = key(_texts, "packages that the wheels ask for, and that are not to be installed", ())
     build_constraints: tuple[str, ...] = key(_texts, "pins for the tools that build an sdist", ())
     releases: tuple[Release, ...] = key(values.list_of(nested(Release)), "the locked versions, default first")
     variants: dict[str, Variant] = key(values.mapping_of(nested(Variant)), "other builds, for some devices", {})
@@ -144,15 +146,19 @@ class Recipe:
         listed = self.supports.workloads
         return [*listed, *(name for name, each in declared_workloads().items() if each.runs_with in listed)]
 
+    def option(self, name: str) -> Option | None:
+        """One that is declared as `session.*` stands for every name that begins so."""
+        return self.options.get(name) or self.options.get(f"{name.partition('.')[0]}.*")
+
     def read_options(self, written: Mapping[str, Any]) -> dict[str, Any]:
         """Those that it has, and that are not at their default."""
-        keys = {name: self.options[name].as_key() for name in written if name in self.options}
+        keys = {name: option.as_key() for name in written if (option := self.option(name))}
         read = {name: each.value_of(f"framework.options.{name}", written[name]) for name, each in keys.items()}
         return {name: value for name, value in read.items() if value != keys[name].default}
 
     @property
     def option_defaults(self) -> dict[str, Any]:
-        return {name: option.as_key().default for name, option in self.options.items()}
+        return {name: option.as_key().default for name, option in self.options.items() if not name.endswith("*")}
 
     @property
     def quick_check(self) -> str:

@@ -51,7 +51,7 @@ class Selection:
     def fingerprint(self) -> str:
         """Changes when the recipe asks for something else, so that a stale lock is noticed."""
         asked = [self.wheels, self.conda, self.recipe.build_constraints, self.release.python, self.system_version]
-        return hash_data(asked)[:16]
+        return hash_data([*asked, *self.recipe.leaves_out])[:16]
 
     def _filled(self, requirements: tuple[str, ...]) -> list[str]:
         if self.from_source:

@@ -58,6 +58,9 @@ def expand(composer: Composer, axes: Axes) -> list[RequestedPoint]:
         raise UsageError("Each case's only_on names the other kind of device. Choose another device.")
     if any(axes.get("limits.device_memory", ())) and all(point.spec.device.is_cpu for point in points):
         raise UsageError("limits.device_memory caps a GPU's memory. Add device=cuda, or use limits.memory on a CPU.")
+    is_mixed = any(str(each).lower() == "true" for each in axes.get("dtype.mixed", ()))
+    if is_mixed and not any(point.spec.dtype.mixed for point in points):
+        raise UsageError("dtype.mixed narrows float32 to a half precision. Add dtype=bfloat16 or dtype=float16.")
     if sum(point.spec.rounds for point in points) > MAX_POINTS:
         raise too_many_points()
     if unused:

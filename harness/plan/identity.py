@@ -109,5 +109,7 @@ def _stated(prefix: str, settings: Mapping[str, Any], files: UsersFiles) -> Iter
             # A file is known by its name and content, so that a point is the same on every machine.
             yield prefix + name, value.name
             yield f"{prefix}{name}.sha256", files.sha256(value)
+        elif isinstance(value, dict):
+            yield from _stated(f"{prefix}{name}.", value, files)
         elif value is not None:
             yield prefix + name, list(value) if isinstance(value, tuple) else value

@@ -55,7 +55,7 @@ def check_points(
         spec = point.spec
         recipe = recipes[spec.framework.recipe or spec.framework.name]
         model = models[repr(spec.model)] if spec.workload.check else None
-        if model and point.with_dtype and (dtype := dtype_of_its_own(recipe, spec, model)):
+        if (dtype := dtype_of_its_own(recipe, spec, model)) and point.with_dtype:
             spec = point.with_dtype(dtype)
         spec = _with_options_read(spec, recipe)
         checked.append(
@@ -67,7 +67,8 @@ def check_points(
 def _require_known_options(points: Sequence[RequestedPoint], recipes: list[Recipe]) -> None:
     """In a sweep over frameworks, an option goes to those that have it."""
     known = {name for recipe in recipes for name in recipe.options}
-    if unknown := sorted({name for point in points for name in point.spec.framework.options} - known):
+    asked = {name for point in points for name in point.spec.framework.options}
+    if unknown := sorted(name for name in asked if not any(recipe.option(name) for recipe in recipes)):
         titles = " or ".join(dict.fromkeys(recipe.title for recipe in recipes))
         hint = suggest(unknown[0], known) if known else "`rigbench list` shows the options of each framework."
         raise UsageError(f"There is no option '{unknown[0]}' for {titles}. {hint}")

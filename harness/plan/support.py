@@ -7,10 +7,13 @@ from harness.contract.job import POLICIES
 from harness.environments.recipe import Recipe, shipped_recipes
 from harness.errors import UnsupportedError
 from harness.models.model import Model
+from harness.plan.scripts import declared_dtype
 
 
-def dtype_of_its_own(recipe: Recipe, spec: RunSpec, model: Model) -> str | None:
+def dtype_of_its_own(recipe: Recipe, spec: RunSpec, model: Model | None) -> str | None:
     """Where no dtype was asked for, a file runs in the one that it computes in, if the framework can do that."""
+    if not model:
+        return declared_dtype(spec)
     if model.dtype in (None, "float32") or (model.dtype == "float64" and not model.lacking and len(model.inputs) == 1):
         # The first release ran a plain float64 file in float32, and that point keeps its meaning.
         return None
@@ -22,14 +25,17 @@ def dtype_of_its_own(recipe: Recipe, spec: RunSpec, model: Model) -> str | None:
 def require_support(recipe: Recipe, spec: RunSpec, model: Model | None) -> None:
     supports, device = recipe.supports, spec.device.name
     _require(recipe, "device", device, supports.devices)
-    if not (model and recipe.takes == "onnx" and model.dtype == spec.dtype.name):
+    own_dtype = (model.dtype if recipe.takes == "onnx" else None) if model else declared_dtype(spec)
+    if own_dtype != spec.dtype.name:
         _require(recipe, "dtype", spec.dtype.name, supports.devices[device], f" on {device}")
+    if spec.dtype.mixed and not supports.mixed:
+        raise UnsupportedError(f"{recipe.title} has no mixed precision. Drop dtype.mixed, or use another framework.")
     for workload in (spec.workload.name, spec.workload.in_worker):
         _require(recipe, "workload", workload, recipe.workloads)
     _require(
         recipe, "algo", spec.algo.name, [*(supports.kernels if device == "cpu" else ()), *POLICIES], f" on {device}"
     )
-    if spec.dtype.name == "int8" and not model:
+    if spec.dtype.name == "int8" and not (model or own_dtype):
         raise UnsupportedError(f"int8 quantises a network, and workload={spec.workload.name} has none. Use float32.")
     if spec.verify == "full" and not recipe.verify.suite:
         raise UnsupportedError(f"The recipe of {recipe.title} names no test suite. Use verify=quick, or add one to it.")

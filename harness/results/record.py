@@ -48,6 +48,10 @@ class Timings:
     warmup_s: float
     median_s: float
     ci95_s: list[float] | None
+    p90_s: float | None
+    p95_s: float | None
+    p99_s: float | None
+    cpu_s: float | None
     # Like the interval, this holds within one process only.
     precision: float | None
     steady: bool | None

@@ -35,6 +35,13 @@ def of_the_threads(request: Request, effective: Effective) -> list[Caution]:
     return [Caution("threads_ignored", message, f"Compare it only with runs at threads={effective.threads}.")]
 
 
+def of_the_compiler(metrics: Mapping[str, object]) -> list[Caution]:
+    if not (count := metrics.get("recompilations")):
+        return []
+    message = f"The framework compiled again after the first step ({count} in all), so some steps hold a compile."
+    return [Caution("recompiled", message, "Run with framework.env.TORCH_LOGS=recompiles, and see why in the log.")]
+
+
 def of_the_graph(metrics: Mapping[str, object]) -> list[Caution]:
     how, _, why = str(metrics.get("graph")).partition(", ")
     message = f"A translation was timed in place of the file, {why}."
@@ -78,6 +85,8 @@ def _of_the_gpu(request: Request, gpu: Gpu) -> Iterator[Caution]:
             "sets the time of a step."
         )
         remedy = "To measure the GPU, use a larger batch. To compare at this one, use rounds, since the time varies."
+        if request.framework == "torch" and request.model and not request.params.get("framework.options.cuda_graphs"):
+            remedy = "Use a larger batch, or launch each step at once with framework.options.cuda_graphs=true."
         yield Caution("launch_bound", message, remedy)
     clock, most = gpu.clock_mhz, gpu.max_clock_mhz
     if gpu.throttled_by and clock and most and clock < most * (1 - _NOTABLE_CHANGE):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.models.budget import PreparationError
+from harness.models.budget import Budget, PreparationError, in_own_process
 from harness.results.record import Correctness
 from harness.runs.model_work import on_the_model
 from harness.stages import Conclusion, Findings, Planned
@@ -38,12 +38,31 @@ def cache_references(run: Planned, announce: Callable[[str], None]) -> None:
 
 def with_answers_checked(run: Planned, scratch: Path, findings: Findings, announce: Callable[[str], None]) -> Findings:
     """Each batch size is checked, since each may have its own kernels. The record holds the worst."""
+    if not run.model:
+        return _with_scripts_check(run, scratch, findings)
     checks = [_check(run, batch, _standard(run), scratch, announce) for batch in dict.fromkeys(run.spec.batches)]
     worst = max(
         checks, key=lambda each: (bool(each.reason), not each.correctness.passed, each.correctness.logit_error or 0)
     )
-    conclusion = Conclusion("wrong", worst.reason) if worst.reason else findings.conclusion
-    return dataclasses.replace(findings, conclusion=conclusion, correctness=worst.correctness)
+    return _with(findings, worst)
+
+
+def _with(findings: Findings, checked: "Checked") -> Findings:
+    conclusion = Conclusion("wrong", checked.reason) if checked.reason else findings.conclusion
+    return dataclasses.replace(findings, conclusion=conclusion, correctness=checked.correctness)
+
+
+def _with_scripts_check(run: Planned, scratch: Path, findings: Findings) -> Findings:
+    if not (files := list(scratch.glob("expected/*.npy"))):
+        return findings
+    from harness.models.checks.script import check_script
+
+    if sum(file.stat().st_size for file in files) < _LIGHT_OUTPUT_BYTES:
+        return _with(findings, check_script(run.spec.dtype, scratch))
+    try:
+        return _with(findings, in_own_process(Budget.of(run.spec.limits), check_script, run.spec.dtype, scratch))
+    except PreparationError as failure:
+        return dataclasses.replace(findings, correctness=Correctness(note=f"Comparing its outputs {failure}"))
 
 
 def _check(run: Planned, batch: int, standard: "Standard", scratch: Path, announce: Callable[[str], None]) -> "Checked":

@@ -40,7 +40,7 @@ def measure(built: Built, announce: Callable[[str], None]) -> Findings:
         try:
             _require_as_asked(prepared, findings.effective)
             findings = dataclasses.replace(findings, timings=timings)
-            return with_answers_checked(built.planned, scratch, findings, announce) if built.planned.model else findings
+            return with_answers_checked(built.planned, scratch, findings, announce)
         except UnsupportedError as refusal:
             # Timings of something else than was asked for are not kept.
             return dataclasses.replace(findings, conclusion=Conclusion.of(refusal), timings=None, energy=None)

@@ -14,7 +14,7 @@ from harness.results.gpu_driver import driver_versions
 from harness.results.host import describe_host
 from harness.results.log_lines import closing_lines
 from harness.results.record import ContainerFacts, EnvironmentFacts, Gpu, Host, Memory, ModelFacts, Record
-from harness.results.warnings import find_warnings, of_the_graph, of_the_threads
+from harness.results.warnings import find_warnings, of_the_compiler, of_the_graph, of_the_threads
 from harness.runs.worker_process import worker_variables
 from harness.stages import Conclusion, Findings, Planned, Site
 
@@ -45,6 +45,7 @@ def make_record(run: Planned, site: Site | None, findings: Findings, start: Star
             *find_warnings(run.request, findings.timings, host, gpu),
             *of_the_threads(run.request, findings.effective),
             *of_the_graph(findings.metrics),
+            *of_the_compiler(findings.metrics),
         ],
         request=run.request,
         model=_model_facts(run, findings),

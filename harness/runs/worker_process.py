@@ -41,6 +41,7 @@ def make_job(prepared: Prepared, scratch: Path) -> Job:
     return Job(
         adapter_file=str(run.adapter_file),
         dtype=spec.dtype.name,
+        mixed=bool(spec.dtype.mixed),
         device=spec.device.name,
         device_index=spec.device.index,
         algo=spec.algo.name,

@@ -45,6 +45,7 @@ class WorkerFacts(msgspec.Struct, frozen=True):
     compile_s: float | None = None
     warmup_samples_s: list[float] = []
     samples_s: list[float] = []
+    steps_cpu_s: float | None = None
     steady: bool | None = None
     precision: float | None = None
     examples_per_step: float | None = None

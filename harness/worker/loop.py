@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Callable, Mapping, Sequence
 
 from harness.contract.events import Events
-from harness.contract.medians import median, per_cycle, precision_of
+from harness.contract.medians import SAMPLES_FOR_PERCENTILE, median, per_cycle, precision_of
 from harness.worker.probes import Probe
 
 # Times that many steps.
@@ -76,7 +76,10 @@ class Sampler:
     def measure(self) -> list[float]:
         if self.settings["steps"] is not None:
             return list(self.take(self.settings["steps"]))
-        return self._until(self._is_precise, _FEWEST, self.settings["max_time"])[0]
+        samples = self._until(self._is_precise, _FEWEST, self.settings["max_time"])[0]
+        while len(samples) < SAMPLES_FOR_PERCENTILE.get(self.settings.get("percentile") or 0, 0):
+            samples += self.take(self.cycle)
+        return samples
 
     def _is_steady(self, turns: list[float]) -> bool:
         # The windows widen as it goes on, so that a long slow decline is still seen.

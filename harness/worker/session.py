@@ -11,7 +11,7 @@ from harness.worker.loop import measure_steps
 from harness.worker.probes import Probe
 from harness.worker.probes.device import DeviceMemory
 from harness.worker.probes.energy import Energy, nvml_counters, rapl_counters
-from harness.worker.probes.host import OtherLoad
+from harness.worker.probes.host import CpuTime, OtherLoad
 from harness.worker.probes.nvidia import GpuState, open_card
 
 
@@ -29,5 +29,5 @@ class Session:
         card = open_card(self.job)
         memory, energy = DeviceMemory(self.adapter, card, self.events), Energy(nvml_counters(card) + rapl_counters())
         memory.require_within_limit()
-        probes: list[Probe] = [memory, OtherLoad(), *([GpuState(card)] if card else []), energy]
+        probes: list[Probe] = [memory, OtherLoad(), *([GpuState(card)] if card else []), energy, CpuTime()]
         return measure_steps(cycle, self.job.measure, probes, self.events, energy.shortest_window_s)

@@ -27,7 +27,18 @@ from harness.contract.adapter import (
 _DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
 _INTEGER_KERNELS = ("QLinearConv", "QGemm", "QLinearMatMul", "ConvInteger", "MatMulInteger", "DynamicQuantizeMatMul")
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-_FLUSH = "session.set_denormal_as_zero"
+# The options that are entries of a session, with their defaults.
+_SWITCHES = {
+    "flush_denormals": ("session.set_denormal_as_zero", False),
+    "spinning": ("session.intra_op.allow_spinning", True),
+    "precise_int8": ("session.x64quantprecision", True),
+}
+_LEVELS = {
+    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
+}
 # Failure 2 is a lack of memory.
 _CANT_START = re.compile(r"CUDA failure (?!2:)\d+: ([^;]+)")
 
@@ -92,10 +103,11 @@ def _quantise(source: Path, feeds: Iterator[dict[str, Array]], file: Path) -> No
         )
 
 
-def _kernels(file: Path) -> list[Any]:
+def _kernels(file: Path, level: str) -> list[Any]:
     """The nodes that a session on a CPU really runs."""
     with _scratch() as folder:
-        fused = _optimised(file, Path(folder, "fused.onnx"), ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED)
+        # The last level only changes layouts, and its result can't be saved.
+        fused = _optimised(file, Path(folder, "fused.onnx"), _LEVELS[level.replace("all", "extended")])
     return list(fused.graph.node)
 
 
@@ -114,6 +126,8 @@ class OnnxRuntimeAdapter(Adapter):
         super().__init__(job)
         ort.disable_telemetry_events()
         self._sessions: dict[Path, Any] = {}
+        self._level, self._provider = job.options.get("optimization_level", "all"), _provider(job)
+        self._entries = {name[len("entry.") :]: text for name, text in job.options.items() if name.startswith("entry.")}
         if job.device == "cuda":
             if _CUDA not in ort.get_available_providers():
                 raise UnsupportedError("This build has no CUDA provider. Install onnxruntime-gpu.")
@@ -135,11 +149,13 @@ class OnnxRuntimeAdapter(Adapter):
             if self.job.dtype == "int8":
                 if model.paths.file_dtype != "int8":
                     _quantise(file, model.calibration(batch), file := _quantised_copy(file, folder))
-                counts = collections.Counter(node.op_type for node in _kernels(file))
+                counts = collections.Counter(node.op_type for node in _kernels(file, self._level))
                 facts["integer_kernels"] = {op: n for op, n in counts.items() if op.startswith(_INTEGER_KERNELS)}
             elif (self.job.dtype, self.job.device) == ("float16", "cpu"):
                 # Where it has no float16 kernel, it converts to float32 and back.
-                facts["widened_to_float32"] = any("InsertedPrecisionFreeCast" in each.name for each in _kernels(file))
+                facts["widened_to_float32"] = any(
+                    "InsertedPrecisionFreeCast" in each.name for each in _kernels(file, self._level)
+                )
         (folder / "facts.json").write_text(json.dumps(facts))
 
     def load(self, model: ModelFiles) -> None:
@@ -177,40 +193,54 @@ class OnnxRuntimeAdapter(Adapter):
     def _open_session(self, file: Path) -> Any:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.job.threads
-        # Without VNNI the faster int8 kernels overflow.
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        options.add_session_config_entry(_FLUSH, str(int(self.job.options.get("flush_denormals", False))))
-        if self.job.device == "cpu":
-            return ort.InferenceSession(str(file), options, providers=[_CPU])
-        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        cuda = {"device_id": self.job.device_index, **(self.algo_switches() or {})}
-        if tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 18):
-            cuda["use_tf32"] = 0
-        if self.job.device_memory_limit:
-            cuda["gpu_mem_limit"] = self.job.device_memory_limit
+        options.graph_optimization_level = _LEVELS[self._level]
+        entries = {entry: str(int(self.job.options.get(name, usual))) for name, (entry, usual) in _SWITCHES.items()}
+        if self._provider != _CPU:
+            entries["session.disable_cpu_ep_fallback"] = "1"
+        for entry, text in {**entries, **self._entries}.items():
+            options.add_session_config_entry(entry, text)
+        providers, name = (
+            [(self._provider, self._cuda_settings() if self._provider == _CUDA else {})],
+            _short(self._provider),
+        )
         try:
-            session = _SessionWithoutFallback(str(file), options, providers=[(_CUDA, cuda)])
+            session = _SessionWithoutFallback(str(file), options, providers=providers)
         except Exception as error:
             if "fallback to CPU" in str(error):
                 raise UnsupportedError(
-                    "CUDA did not load, or some operator would run on the CPU. See worker.log."
+                    f"{name} did not load, or some operator would run on the CPU. See worker.log."
                 ) from error
             if cause := _CANT_START.search(str(error)):
                 raise UnsupportedError(f"CUDA did not start: {cause[1].strip()}. Check the driver.") from error
             raise
-        if session.get_providers()[0] != _CUDA:
-            raise UnsupportedError("Its CUDA provider did not load. worker.log names the library that is missing.")
+        if session.get_providers()[0] != self._provider:
+            raise UnsupportedError(f"Its {name} provider did not load. worker.log names the library that is missing.")
         return session
+
+    def _cuda_settings(self) -> dict[str, Any]:
+        settings = {"device_id": self.job.device_index, **(self.algo_switches() or {})}
+        # Before 1.18 it can't be switched off.
+        if tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 18):
+            settings["use_tf32"] = int(self.job.dtype == "tf32")
+        if self.job.device_memory_limit:
+            settings["gpu_mem_limit"] = self.job.device_memory_limit
+        return settings
 
     def effective(self) -> Effective:
         session, integers = next(iter(self._sessions.values())), self._facts.get("integer_kernels")
-        device = session.get_providers()[0].replace("ExecutionProvider", "").lower()
+        provider, settings = session.get_providers()[0], session.get_session_options()
+        options = {name: settings.get_session_config_entry(entry) == "1" for name, (entry, _) in _SWITCHES.items()}
+        options.update({f"entry.{entry}": settings.get_session_config_entry(entry) for entry in self._entries})
+        level = next(name for name, each in _LEVELS.items() if each == settings.graph_optimization_level)
+        dtype = "int8" if integers else self._float_type(session)
+        if dtype == "float32" and session.get_provider_options().get(_CUDA, {}).get("use_tf32") == "1":
+            dtype = "tf32"
         return Effective(
-            device=device,
-            dtype="int8" if integers else self._float_type(session),
-            algo="+".join(sorted(integers)) if integers else "mlas" if device == "cpu" else "cudnn",
-            threads=session.get_session_options().intra_op_num_threads,
-            options={"flush_denormals": session.get_session_options().get_session_config_entry(_FLUSH) == "1"},
+            device="cuda" if provider == _CUDA else "cpu",
+            dtype=dtype,
+            algo="+".join(sorted(integers)) if integers else {_CPU: "mlas", _CUDA: "cudnn"}.get(provider),
+            threads=settings.intra_op_num_threads,
+            options={**options, "optimization_level": level, "provider": _short(provider)},
         )
 
     def _float_type(self, session: Any) -> str | None:
@@ -222,6 +252,23 @@ class OnnxRuntimeAdapter(Adapter):
 
     def metrics(self) -> dict[str, Any]:
         return self._facts
+
+
+def _short(provider: str) -> str:
+    return provider.replace("ExecutionProvider", "")
+
+
+def _provider(job: Job) -> str:
+    if not (asked := job.options.get("provider")):
+        return _CUDA if job.device == "cuda" else _CPU
+    offered = {_short(each).lower(): each for each in ort.get_available_providers()}
+    provider = offered.get(_short(asked).lower())
+    if not provider:
+        names = " or ".join(map(_short, offered.values()))
+        raise UnsupportedError(f"This build has no provider {asked}. Use framework.options.provider={names}.")
+    if (provider == _CUDA) != (job.device == "cuda"):
+        raise UnsupportedError("The CUDA provider and device=cuda go together. Choose it with device alone.")
+    return str(provider)
 
 
 def _quantised_copy(file: Path, folder: Path) -> Path:

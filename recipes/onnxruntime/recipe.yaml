@@ -20,15 +20,22 @@ variables:
 steered_by: [ORT_, MLAS_]
 options:
   flush_denormals: {type: flag, default: false, meaning: treat numbers too small for a normal float as zero}
+  optimization_level: {choices: [all, extended, basic, none], default: all, meaning: how far it rewrites the graph}
+  spinning: {type: flag, default: true, meaning: idle threads keep their cores busy while they wait}
+  # Its own default is false, and then int8 overflows on a CPU without VNNI.
+  precise_int8: {type: flag, default: true, meaning: "on x86, use int8 kernels that can't overflow"}
+  provider: {type: text, meaning: "with device=cpu, another execution provider, such as CoreML"}
+  entry.*: {type: text, meaning: "any entry of the session, as entry.session.disable_prepacking=1"}
 supports:
   devices:
     cpu: [float32, int8]
-    cuda: [float32, float16]
+    cuda: [float32, float16, tf32]
   workloads: [forward, max_batch, script]
   kernels: [mlas]
   why_not:
     float64: It has no float64 convolution on a CPU.
     float16: On a CPU it would convert to float32 and back.
+    bfloat16: It lacks kernels for most operators in that type.
     forward_backward: It is an inference engine, with no backward pass.
 out_of_memory:
   on_device: ["CUDA failure 2: out of memory"]

@@ -1,4 +1,4 @@
-"""PyTorch, in eager mode."""
+"""PyTorch, eager or compiled."""
 
 from __future__ import annotations
 
@@ -158,8 +158,19 @@ class TorchAdapter(Adapter):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
+        self._options = options = job.options
+        # Before any thread starts, since each takes this mode from its parent.
+        if options.get("flush_denormals") and not torch.set_flush_denormal(True):
+            raise UnsupportedError("It can't flush denormals on this CPU. Drop framework.options.flush_denormals.")
         torch.set_num_threads(job.threads)
-        self._dtype = getattr(torch, job.dtype)
+        self._mode = options.get("compile_mode", "default")
+        self._compiles = bool(options.get("compile")) or self._mode != "default"
+        self._graphs_at_first = 0
+        if options.get("cuda_graphs") and (job.device != "cuda" or self._compiles):
+            raise UnsupportedError(
+                "cuda_graphs is for eager runs with device=cuda. To compile, use compile_mode=reduce-overhead."
+            )
+        self._dtype = torch.float32 if job.mixed or job.dtype == "tf32" else getattr(torch, job.dtype)
         self._device = torch.device("cpu")
         if job.device == "cuda":
             if job.device_index >= torch.cuda.device_count():
@@ -167,7 +178,9 @@ class TorchAdapter(Adapter):
             self._device = torch.device("cuda", job.device_index)
             torch.cuda.set_device(self._device)
             # TF32 keeps only ten bits of a float32's mantissa, and convolutions use it by default.
-            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = job.dtype == "tf32"
+            if job.dtype in ("tf32", "bfloat16") and torch.cuda.get_device_capability(self._device)[0] < 8:
+                raise UnsupportedError(f"This GPU is too old for {job.dtype}. Use dtype=float16 or float32.")
             torch.backends.cudnn.benchmark = job.algo.startswith("time")
             if job.device_memory_limit:
                 whole = torch.cuda.get_device_properties(self._device).total_memory
@@ -185,13 +198,15 @@ class TorchAdapter(Adapter):
         return {"cudnn.benchmark": torch.backends.cudnn.benchmark} if self._device.type == "cuda" else None
 
     def kernels_for(self, convolution: Convolution) -> list[str]:
-        if self._device.type != "cpu":
+        # The compiler, autocast and the layout all work through PyTorch's own choice.
+        if self._device.type != "cpu" or self._compiles or self.job.mixed or self._options.get("channels_last"):
             return ["native"]
         node = convolution.node
         kernels = ["slow2d"]
         if torch.backends.mkldnn.is_available() and (
             self._dtype == torch.float32
             or (self._dtype == torch.float16 and torch.ops.mkldnn._is_mkldnn_fp16_supported())
+            or (self._dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
         ):
             kernels += ["onednn", "channels_last"]
         if (
@@ -222,51 +237,115 @@ class TorchAdapter(Adapter):
 
     def load(self, model: ModelFiles) -> None:
         self._model = model
-        self._weights = {each.name: self._on_device(value) for each, value in model.weights(self.job.dtype)}
+        self._weights = {each.name: self._on_device(value) for each, value in model.weights(self.job.float_type)}
 
     def _on_device(self, array: Array) -> Any:
-        return torch.from_numpy(array).to(self._device)
+        tensor = torch.from_numpy(array)
+        if tensor.is_floating_point() and self.job.dtype == "bfloat16":
+            # Masks are made with float32's lowest number, which would round to infinity.
+            most = torch.finfo(torch.bfloat16).max
+            tensor = torch.where(tensor.isfinite(), tensor.clamp(-most, most), tensor).to(self._dtype)
+        return tensor.to(self._device)
+
+    def _autocast(self) -> Any:
+        return (
+            torch.autocast(self._device.type, getattr(torch, self.job.dtype), cache_enabled=False)
+            if self.job.mixed
+            else contextlib.nullcontext()
+        )
 
     def compile(self, feed: Feed) -> Step:
         graph, kernels = self._model.graph(feed.batch), feed.kernels
-        convolve = functools.partial(_convolve, kernels, set(kernels.values()) == {"channels_last"})
-        evaluate = graph.bind(dict(OPERATORS, Conv=convolve, Cast=self._cast))
+        channels_last = bool(self._options.get("channels_last"))
+        keep_layout = channels_last or self._compiles or set(kernels.values()) == {"channels_last"}
+        evaluate = graph.bind(dict(OPERATORS, Conv=functools.partial(_convolve, kernels, keep_layout), Cast=self._cast))
         weights = dict(self._weights)
-        for node in graph.nodes:
-            if node.name in kernels:
-                weights[node.inputs[1]] = _laid_out(weights[node.inputs[1]].detach(), kernels[node.name])
-        names = graph.trainable if feed.labels else []
-        wanted = [weights[name].requires_grad_() for name in names]
         inputs, labels = (
             {name: self._on_device(array) for name, array in each.items()} for each in (feed.inputs, feed.labels)
         )
+        convolutions = [node for node in graph.nodes if node.op == "Conv"]
+        for node in (each for each in convolutions if each.inputs[1] in weights):
+            kernel = "channels_last" if channels_last else kernels.get(node.name, "native")
+            weights[node.inputs[1]] = _laid_out(weights[node.inputs[1]].detach(), kernel)
+        if channels_last and convolutions:
+            inputs = {name: _laid_out(x, "channels_last") if x.ndim == 4 else x for name, x in inputs.items()}
+        self._has_channels_last = channels_last and bool(convolutions)
+        names = graph.trainable if feed.labels else []
+        wanted = [weights[name].requires_grad_() for name in names]
+        if self._compiles:
+            evaluate = torch.compile(evaluate, mode=self._mode, fullgraph=True, dynamic=False)
+
+        def compute() -> Any:
+            with torch.inference_mode(not wanted):
+                with self._autocast():
+                    outputs = evaluate(inputs, weights)
+                    losses = [
+                        functional.cross_entropy(outputs[name].reshape(len(y), -1), y) for name, y in labels.items()
+                    ]
+                return outputs, torch.autograd.grad(losses, wanted) if wanted else ()
+
+        if self._compiles:
+            self._require_compiled(compute)
+        launch = _as_cuda_graph(compute) if self._options.get("cuda_graphs") else compute
 
         def run() -> Any:
-            with torch.inference_mode(not wanted):
-                outputs = evaluate(inputs, weights)
-                losses = [functional.cross_entropy(outputs[name].reshape(len(y), -1), y) for name, y in labels.items()]
-                gradients = torch.autograd.grad(losses, wanted) if wanted else ()
+            result = launch()
             self.synchronise()
-            return outputs, gradients
+            return result
 
         def read(result: Any) -> Answer:
             outputs, gradients = result
             self._output = next(iter(outputs.values())).detach()
             return Answer(_on_host(outputs), _on_host(dict(zip(names, gradients))))
 
-        self._run = run
+        self._compute = compute
         return Step(run, read)
+
+    def _require_compiled(self, compute: Callable[[], Any]) -> None:
+        # Each of a run's batches is compiled for once.
+        torch._dynamo.config.cache_size_limit += 1
+        torch._dynamo.config.suppress_errors = False
+        try:
+            compute()
+        except torch._dynamo.exc.TorchDynamoException as error:
+            if isinstance(getattr(error, "inner_exception", None), (MemoryError, torch.cuda.OutOfMemoryError)):
+                raise
+            said = str(error).strip().splitlines()[:2]
+            raise UnsupportedError(f"torch.compile failed: {' '.join(said)[:300]} See worker.log.") from error
+        if _compiled_graphs() == self._graphs_at_first:
+            raise UnsupportedError(
+                "torch.compile left the model eager. Unset TORCHDYNAMO_DISABLE and TORCH_COMPILE_DISABLE."
+            )
+        self._graphs_at_first = _compiled_graphs()
 
     def _cast(self, node: Node, x: Any) -> Any:
         return x.to(torch.int64 if node["integer"] else self._dtype)
 
     def effective(self) -> Effective:
         with torch.autograd.profiler_legacy.profile() as profile:
-            self._run()
+            self._compute()
         called = {event.name[6:] for event in profile.function_events if event.name.startswith("aten::")}
         kernels = sorted(name for name in called if "conv" in name and name not in _DISPATCHERS)
-        device, dtype = self._output.device.type.replace("mps", "metal"), str(self._output.dtype).rpartition(".")[2]
-        return Effective(device, dtype, "+".join(kernels) or None, torch.get_num_threads())
+        options = {
+            "compile": self._graphs_at_first > 0,
+            "compile_mode": self._mode if self._compiles else None,
+            "channels_last": self._has_channels_last,
+            "cuda_graphs": bool(self._options.get("cuda_graphs")),
+            "flush_denormals": (torch.tensor(2e-38) / 8).item() == 0,
+        }
+        device = self._output.device.type.replace("mps", "metal")
+        return Effective(device, self._effective_dtype(), "+".join(kernels) or None, torch.get_num_threads(), options)
+
+    def _effective_dtype(self) -> str:
+        if self._output.is_cuda and self._output.dtype == torch.float32 and torch.backends.cuda.matmul.allow_tf32:
+            return "tf32"
+        # Under autocast an output may be float32, and where the device lacks the dtype, autocast turns itself off.
+        square = self._output.new_ones(2, 2, dtype=torch.float32)
+        with self._autocast():
+            return str((square @ square if self.job.mixed else self._output).dtype).rpartition(".")[2]
+
+    def metrics(self) -> dict[str, Any]:
+        return {"recompilations": _compiled_graphs() - self._graphs_at_first} if self._compiles else {}
 
     def device_peak_bytes(self) -> int | None:
         if self._device.type == "cuda":
@@ -276,7 +355,30 @@ class TorchAdapter(Adapter):
 
 
 def _on_host(tensors: Mapping[str, Any]) -> dict[str, Array]:
-    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+    widened = {name: each.float() if each.dtype == torch.bfloat16 else each for name, each in tensors.items()}
+    return {name: tensor.detach().cpu().numpy() for name, tensor in widened.items()}
+
+
+def _compiled_graphs() -> int:
+    return int(torch._dynamo.utils.counters["stats"]["unique_graphs"])
+
+
+def _as_cuda_graph(compute: Callable[[], Any]) -> Callable[[], Any]:
+    """What libraries set up in their first calls can't be recorded, so those come before, on a stream of their own."""
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            compute()
+    torch.cuda.current_stream().wait_stream(side)
+    with torch.cuda.graph(graph):
+        result = compute()
+
+    def replay() -> Any:
+        graph.replay()
+        return result
+
+    return replay
 
 
 def _laid_out(weight: Any, kernel: str) -> Any:

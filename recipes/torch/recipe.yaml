@@ -13,12 +13,25 @@ variants:
   cuda: {devices: [cuda], targets: [linux-x86_64], wheels: ["torch=={version}", numpy], conda: []}
 variables:
   PYTORCH_ENABLE_MPS_FALLBACK: "0"
+  TORCHINDUCTOR_CACHE_DIR: "{cache}/inductor"
+  # Its pool of compilers would stay alive, and count towards the run's memory.
+  TORCHINDUCTOR_COMPILE_THREADS: "1"
+options:
+  compile: {type: flag, default: false, meaning: run the model through torch.compile}
+  compile_mode:
+    choices: [default, reduce-overhead, max-autotune, max-autotune-no-cudagraphs]
+    default: default
+    meaning: the mode of torch.compile; any other than the default also switches it on
+  channels_last: {type: flag, default: false, meaning: keep images and filters in that layout}
+  cuda_graphs: {type: flag, default: false, meaning: record a step's kernels once and replay them}
+  flush_denormals: {type: flag, default: false, meaning: treat numbers too small for a normal float as zero}
 steered_by: [TORCH, PYTORCH_, ATEN_, TRITON_, IDEEP_]
 supports:
   devices:
-    cpu: [float32, float64, float16]
-    cuda: [float32, float64, float16]
-    metal: [float32, float16]
+    cpu: [float32, float64, float16, bfloat16]
+    cuda: [float32, float64, float16, bfloat16, tf32]
+    metal: [float32, float16, bfloat16]
+  mixed: true
   workloads: [forward, forward_backward, dataloader, max_batch, script]
   kernels: [onednn, channels_last, nnpack, slow2d]
 out_of_memory:

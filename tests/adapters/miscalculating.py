@@ -42,7 +42,7 @@ def misread(answer, inputs):
     if FAULT == "nan":
         outputs[first][-1, 3] = np.nan
     if FAULT == "spoiled_second_output":
-        outputs[last] *= 1.05
+        outputs[last] *= float(os.environ.get("FACTOR", 1.05))
     if FAULT == "skipped_second_output":
         del outputs[last]
     if FAULT == "other_padding":

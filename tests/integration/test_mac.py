@@ -95,7 +95,12 @@ def run_both_kinds_of_network(harness, version, *arguments):
 
 @pytest.mark.parametrize(
     ("framework", "version", "workload"),
-    [("onnxruntime", "1.23.2", "forward"), ("nnabla", "1.35.1", "forward_backward")],
+    [
+        ("onnxruntime", "1.23.2", "forward"),
+        ("nnabla", "1.35.1", "forward_backward"),
+        pytest.param("jax", "0.4.38", "forward_backward", marks=pytest.mark.slow),
+        pytest.param("openvino", "2025.4.1", "forward", marks=pytest.mark.slow),
+    ],
 )
 def test_the_last_versions_for_intel_macs(harness, framework, version, workload):
     asked = f"framework={framework}", f"framework.version={version}", f"workload={workload}"

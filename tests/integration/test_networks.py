@@ -2,7 +2,8 @@ import pytest
 
 from tests.calls import BRIEF
 
-FRAMEWORKS = ("nnabla", "onnxruntime", "plaidml", "theano", "torch")
+FRAMEWORKS = ("jax", "nnabla", "onnxruntime", "openvino", "plaidml", "theano", "torch")
+ONLY_FORWARD = {"onnxruntime", "openvino"}
 MODELS = "model=alexnet,overfeat,vgg,googlenet,mobilenet,resnet50"
 
 
@@ -28,7 +29,7 @@ def test_old_onnx_runtimes_in_float32_and_int8(harness):
 def test_the_tiny_transformer_forward_and_backward(harness, framework):
     sizes = "model=tiny_transformer", "model.dims.sequence_length=9", "workload.batches=[1,3]"
     call = harness(f"framework={framework}", *sizes, "workload=forward,forward_backward", *BRIEF)
-    trains = framework != "onnxruntime"
+    trains = framework not in ONLY_FORWARD
     assert [record["correctness"]["passed"] for record in call.records] == [True, trains or None]
     assert not trains or call.records[1]["correctness"]["gradients"]["checked"] == 39
 
@@ -45,7 +46,7 @@ def test_the_tiny_transformer_in_small_dtypes(harness):
 def test_bert_forward_and_backward(harness, framework):
     sizes = "model=bert", "model.dims.sequence_length=16", "size=full"
     call = harness(f"framework={framework}", *sizes, "workload=forward,forward_backward", *BRIEF)
-    assert [record["correctness"]["passed"] for record in call.records] == [True, framework != "onnxruntime" or None]
+    assert [record["correctness"]["passed"] for record in call.records] == [True, framework not in ONLY_FORWARD or None]
 
 
 def test_a_version_without_a_lock_is_resolved_and_stored(harness):
@@ -61,7 +62,7 @@ def test_every_network_forward(harness, framework):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("framework", sorted(set(FRAMEWORKS) - {"onnxruntime"}))
+@pytest.mark.parametrize("framework", sorted(set(FRAMEWORKS) - ONLY_FORWARD))
 def test_every_network_backward(harness, framework):
     for record in harness(f"framework={framework}", MODELS, "workload=forward_backward", "size=full", *BRIEF).records:
         ties = framework in ("theano", "plaidml") and record["request"]["model"] == "googlenet"

@@ -9,9 +9,9 @@ from harness.config.workloads import declared_workloads
 from harness.plan.devices import found_devices
 from tests.calls import BRIEF, write
 
-FRAMEWORKS = ("nnabla", "onnxruntime", "plaidml", "theano", "torch")
+FRAMEWORKS = ("jax", "nnabla", "onnxruntime", "openvino", "plaidml", "theano", "torch")
 DEVICES = ("cpu", "opencl_cpu", "opencl_gpu", "metal", "cuda")
-DTYPES = ("float32", "float64", "float16", "int8")
+DTYPES = ("float32", "float64", "float16", "bfloat16", "tf32", "int8")
 # max_batch takes a dozen workers for each cell, so it has tests of its own.
 SWEPT = [name for name in declared_workloads() if name != "max_batch"]
 
@@ -40,6 +40,9 @@ def test_every_cell_runs_as_asked_or_is_unsupported(harness, tmp_path, framework
     for record in call.records:
         device, dtype, workload = cell = tuple(record["request"][axis] for axis in ("device", "dtype", "workload"))
         runs = cell in listed and bool(found_devices()[device]) and (dtype, workload) != ("int8", "script")
+        if framework == "openvino" and "fell back to float32" in (record["reason"] or ""):
+            # Whether it has a half precision depends on the CPU.
+            runs = dtype == "float32"
         assert record["status"] == ("ok" if runs else "unsupported"), (cell, record["reason"])
         if runs and workload != "script":
             assert (record["effective"]["device"], record["effective"]["dtype"]) == (device, dtype)
@@ -48,7 +51,7 @@ def test_every_cell_runs_as_asked_or_is_unsupported(harness, tmp_path, framework
 
 
 @pytest.mark.linux
-@pytest.mark.parametrize("framework", ["nnabla", "onnxruntime", "theano", "torch"])
+@pytest.mark.parametrize("framework", ["jax", "nnabla", "onnxruntime", "theano", "torch"])
 def test_a_cpu_build_asked_for_cuda_does_not_fall_back(harness, tmp_path, framework):
     """The driver is a stand-in that reports a GPU, so that the run gets as far as the adapter."""
     environment = harness(f"framework={framework}", "model=tiny", *BRIEF).record["environment"]["path"]

@@ -15,7 +15,7 @@ from tests.calls import BRIEF, write
 from tests.onnx_models import Sketch, described, every_newer_operator, every_operator, onnx_own_answer, small_classifier
 
 # Theano compiles C++ for minutes.
-TRANSLATING = ["nnabla,plaidml,torch", pytest.param("theano", marks=pytest.mark.slow)]
+TRANSLATING = ["jax,nnabla,plaidml,torch", pytest.param("theano", marks=pytest.mark.slow)]
 EXPORT = """
 import numpy, timm, torch
 model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True).eval()
@@ -37,6 +37,17 @@ def test_every_operator_on_every_framework(harness, tmp_path, others):
     assert forward.records[0]["model"]["source_format"] == "onnx"
     backward = harness(*job, "workload=forward_backward", *BRIEF)
     assert backward.statuses[1 + count :] == ["unsupported"] + ["ok"] * count
+
+
+def test_openvino_runs_a_file_as_it_is_or_names_what_it_lacks(harness, tmp_path):
+    for name, (sketch, outputs) in {"a": every_operator(), "b": every_newer_operator()}.items():
+        sketch.save(outputs, tmp_path / f"{name}.onnx")
+    sketch = Sketch([1, 3, 3])
+    sketch.save(sketch.Det("x"), tmp_path / "c.onnx")
+    harness("framework=openvino", "model.path=b.onnx", "model.dims.length=6", "batch=3", *BRIEF)
+    *sound, lacking = harness("framework=openvino", "model.path=a.onnx,c.onnx", *BRIEF).records
+    assert [(each["correctness"]["passed"], each["reason"]) for each in sound] == [(True, None)] * 2
+    assert (lacking["status"], "Det" in lacking["reason"]) == ("unsupported", True)
 
 
 def test_a_file_that_onnx_runtime_cannot_take_is_rebuilt(harness, tmp_path):

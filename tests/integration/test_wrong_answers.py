@@ -46,7 +46,9 @@ def test_googlenet_finds_theanos_pooling_ties(harness):
     assert len(theano["correctness"]["gradients"]["failing"]) == 90
 
 
-@pytest.mark.parametrize(("framework", "dtype"), [("nnabla", "float32"), ("torch", TORCHS_SMALLEST)])
+@pytest.mark.parametrize(
+    ("framework", "dtype"), [("nnabla", "float32"), ("torch", TORCHS_SMALLEST), ("torch", "bfloat16")]
+)
 def test_mistakes_in_a_transformer_are_wrong(harness, framework, dtype):
     faults = {
         "none": None,
@@ -58,7 +60,9 @@ def test_mistakes_in_a_transformer_are_wrong(harness, framework, dtype):
         "skipped_second_output": "pooler_output is missing",
     }
     job = f"framework={framework}", f"framework.env.FRAMEWORK={framework}", f"dtype={dtype}", "model=tiny_transformer"
-    call = harness("-m", *SPOILED, *job, f"framework.env.FAULT={','.join(faults)}")
+    # Rounding to bfloat16 alone could explain the usual 5%.
+    factor = ["framework.env.FACTOR=1.1"] if dtype == "bfloat16" else []
+    call = harness("-m", *SPOILED, *job, *factor, f"framework.env.FAULT={','.join(faults)}")
     for words, record in zip(faults.values(), call.records, strict=True):
         assert (record["status"], record["correctness"]["passed"]) == (("wrong", False) if words else ("ok", True))
         assert (words or "") in (record["reason"] or "")

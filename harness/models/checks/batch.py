@@ -24,11 +24,11 @@ from harness.results.record import Correctness, OutputCheck
 # plaidbench's precision. Its three figures are kept as it defines them, but don't decide.
 _PRECISION = 5e-4
 # What users and ONNX's evaluator give was most likely computed in float32.
-_FLOAT32_TOLERANCE = 2e-4
-# For float16 where no rounded reference can be had.
-_GROSS_TOLERANCE = 0.1
+FLOAT32_TOLERANCE = 2e-4
+# Where no rounded reference can be had.
+_GROSS_TOLERANCES = {"float16": 0.1, "tf32": 0.1, "bfloat16": 0.3}
 # A near tie may fall the other way.
-_MISMATCHES = {"float64": 0.0, "float32": 1e-4, "float16": 0.2, "int8": 0.2}
+MISMATCHES = {"float64": 0.0, "float32": 1e-4} | dict.fromkeys(("float16", "bfloat16", "tf32", "int8"), 0.2)
 # ONNX Runtime's sigmoid is this exact, however small its result is.
 _SIGMOIDS_ERROR = 2 * float(np.finfo(np.float32).eps)
 _GIVE_THE_TRUTH = "Give model.input and model.expected, or model.reference, to check it."
@@ -90,14 +90,8 @@ class _Checker:
                 reason = reason or fault
             except NoReferenceError as lack:
                 note = str(lack)
-        correctness = dataclasses.replace(
-            self._summary({name: each.check for name, each in judged.items()}),
-            passed=False if reason else None if note else True,
-            note=None if reason else note,
-            gradients=gradient_check,
-            output_sha256=_content(found),
-        )
-        return Checked(correctness, reason)
+        correctness = summary_of(judged, self._pairs, found, reason, note)
+        return Checked(dataclasses.replace(correctness, gradients=gradient_check), reason)
 
     def _judge(self, name: str, found: Array | None) -> Judged:
         facts = self._stored.model.outputs[name]
@@ -125,7 +119,7 @@ class _Checker:
         )
         examples = self._batch if truth.shape[:1] == (self._batch,) else 1
         if np.dtype(facts.dtype).kind != "f":
-            tolerance = _MISMATCHES.get(self._standard.dtype.name, 0.0)
+            tolerance = MISMATCHES.get(self._standard.dtype.name, 0.0)
             return outputs.judge_exactly(name, Pair(found, truth, counted, examples), against, tolerance)
         return self._judge_floats(
             name, Pair(found.astype(np.float64), truth.astype(np.float64), counted, examples), against
@@ -153,7 +147,7 @@ class _Checker:
     def _limit(self, name: str, pair: Pair, against: str) -> Limit:
         dtype = self._standard.dtype
         if dtype.logit_tolerance:
-            least = 0 if against == OURS else _FLOAT32_TOLERANCE
+            least = 0 if against == OURS else FLOAT32_TOLERANCE
             if self._stored.model.outputs[name].is_sigmoid and dtype.name == "float32":
                 least = max(least, _SIGMOIDS_ERROR / measures.scale_of(pair.values()[1]))
             return Limit("logit_error", max(dtype.logit_tolerance, least))
@@ -162,7 +156,7 @@ class _Checker:
         try:
             error = self.truth.rounding_error(name, Rounding(dtype.name, self._standard.narrow_sums))
         except NoReferenceError:
-            return Limit("logit_error", _GROSS_TOLERANCE)
+            return Limit("logit_error", _GROSS_TOLERANCES[dtype.name])
         return Limit("relative_l2", measures.following_tolerance(error, pair.values()[1], dtype.name))
 
     def _require_the_whole_batch(self, name: str, found: Array | None) -> None:
@@ -175,28 +169,39 @@ class _Checker:
         ):
             raise fixed_batch(self._stored)
 
-    def _summary(self, checks: dict[str, OutputCheck]) -> Correctness:
-        """The figures of the output that comes nearest to its tolerance, and plaidbench's over all of them."""
 
-        def nearness(check: OutputCheck) -> tuple[bool, bool, float]:
-            return check.passed is False, check.logit_error is not None, (check.error or 0) / (check.tolerance or 1)
+def summary_of(
+    judged: dict[str, Judged], pairs: list[Pair], outputs: Mapping[str, Array], reason: str | None, note: str | None
+) -> Correctness:
+    """The figures of the output that comes nearest to its tolerance, and plaidbench's over all of them."""
 
-        worst = max(checks.values(), key=nearness)
-        summary = Correctness(against=worst.against, logit_error=worst.logit_error, outputs=checks)
-        if not self._pairs:
-            return summary
-        found, truth = (np.concatenate(side) for side in zip(*(pair.values() for pair in self._pairs), strict=True))
-        with np.errstate(all="ignore"):
-            absolute = np.abs(truth - found)
-            relative = absolute / (np.abs(found) + 1e-6 / _PRECISION)
-        return dataclasses.replace(
-            summary,
-            tolerance=_as_logit_error(worst),
-            cosine=min((each.cosine for each in checks.values() if each.cosine is not None), default=None),
-            max_error=finite(relative.max()),
-            max_abs_error=finite(absolute.max()),
-            fail_ratio=float(np.mean(~(relative <= _PRECISION))),
-        )
+    def nearness(check: OutputCheck) -> tuple[bool, bool, float]:
+        return check.passed is False, check.logit_error is not None, (check.error or 0) / (check.tolerance or 1)
+
+    checks = {name: each.check for name, each in judged.items()}
+    worst = max(checks.values(), key=nearness)
+    summary = Correctness(
+        passed=False if reason else None if note else True,
+        note=None if reason else note,
+        against=worst.against,
+        logit_error=worst.logit_error,
+        outputs=checks,
+        output_sha256=_content(outputs),
+    )
+    if not pairs:
+        return summary
+    found, truth = (np.concatenate(side) for side in zip(*(pair.values() for pair in pairs), strict=True))
+    with np.errstate(all="ignore"):
+        absolute = np.abs(truth - found)
+        relative = absolute / (np.abs(found) + 1e-6 / _PRECISION)
+    return dataclasses.replace(
+        summary,
+        tolerance=_as_logit_error(worst),
+        cosine=min((each.cosine for each in checks.values() if each.cosine is not None), default=None),
+        max_error=finite(relative.max()),
+        max_abs_error=finite(absolute.max()),
+        fail_ratio=float(np.mean(~(relative <= _PRECISION))),
+    )
 
 
 def _as_logit_error(check: OutputCheck) -> float | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.contract.tensors import Array
+from harness.models.precision import epsilon_of
 
 TOP_K = 5
 # Fewer values than this have no mean to speak of.
@@ -51,7 +52,7 @@ def relative_l2(found: Array, truth: Array) -> float:
 
 def following_tolerance(rounding_error: float, truth: Array, dtype: str) -> float:
     """For `relative_l2`, from the root mean square by which the rounded reference misses. Few values scatter more."""
-    predicted = max(rounding_error / (root_mean_square(truth) or 1.0), float(np.finfo(dtype).eps) / 4)
+    predicted = max(rounding_error / (root_mean_square(truth) or 1.0), epsilon_of(dtype) / 4)
     return _MARGIN * (1 + 2 / len(truth)) * predicted
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from harness.contract.tensors import Array
 from harness.models.checks import measures
 from harness.models.checks.measures import Pair
+from harness.models.precision import stored_as
 from harness.results.record import OutputCheck
 
 REMEDY = "Don't rely on these timings; try another framework.version, algo or device."
@@ -94,7 +95,7 @@ def judge(name: str, pair: Pair, against: str, limit: Limit, dtype: str) -> Judg
     if limit.measure == "relative_l2" and not limit.tolerance < _WIDEST_WITH_POWER:
         note = f"Rounding to {dtype} alone spoils the output {name}, so no check could fail. Use a wider dtype."
         return Judged(dataclasses.replace(check, note=note))
-    if dtype != "int8" and np.abs(truth).max() > np.finfo(dtype).max:
+    if dtype != "int8" and np.abs(truth).max() > np.finfo(stored_as(dtype)).max:
         reason = f"The true {what} are too large for {dtype}. Use a wider dtype."
         return Judged(dataclasses.replace(check, passed=False), reason)
     fault: str | None

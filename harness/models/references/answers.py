@@ -13,6 +13,7 @@ from harness.contract.graph import Graph
 from harness.contract.model_files import graph_inputs, loss_labels, read_parameter
 from harness.contract.tensors import Array, Examples, load_tensors, save_tensors
 from harness.models.model import LackingError
+from harness.models.precision import stored_as
 from harness.models.references import float64
 from harness.models.references.float64 import Rounding
 from harness.models.references.numpy_operators import OPERATORS, in_strips, max_pool_feeding_every_tie
@@ -176,7 +177,8 @@ class Answers:
             if each.name in narrow and each.file and not rounding:
                 weights[each.name] = np.load(self._stored.folder / each.file)
             else:
-                value = read_parameter(self._stored.folder, each, rounding.dtype if rounding else "float64")
+                value = read_parameter(self._stored.folder, each, stored_as(rounding.dtype) if rounding else "float64")
+                value = rounding(value) if rounding and value.dtype.name != rounding.dtype else value
                 weights[each.name] = (
                     value if each.integer or each.name in narrow else value.astype(np.float64, copy=False)
                 )

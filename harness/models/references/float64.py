@@ -9,6 +9,7 @@ import numpy as np
 
 from harness.contract.graph import Graph, Node
 from harness.contract.tensors import Array
+from harness.models.precision import epsilon_of, rounded
 from harness.models.references.numpy_operators import OPERATORS, Backward, Operator, Result
 
 Operators = Mapping[str, Operator]
@@ -23,8 +24,7 @@ class Rounding:
     narrow_sums: bool = False
 
     def __call__(self, value: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return value.astype(self.dtype).astype(np.float64) if value.dtype.kind == "f" else value
+        return rounded(value, self.dtype) if value.dtype.kind == "f" else value
 
 
 def _rounded(operator: Operator, rounding: Rounding, generator: np.random.Generator) -> Operator:
@@ -32,7 +32,7 @@ def _rounded(operator: Operator, rounding: Rounding, generator: np.random.Genera
         y, backward = operator(node, *operands)
         if rounding.narrow_sums and (terms := _terms_of_a_sum(node)) > 1:
             # Each partial sum is rounded. They grow as a random walk does, so on average they have half its power.
-            unit = float(np.finfo(rounding.dtype).eps) / math.sqrt(24)
+            unit = epsilon_of(rounding.dtype) / math.sqrt(24)
             y = y + generator.standard_normal(y.shape) * unit * math.sqrt(terms / 2 * np.mean(y * y))
         return rounding(y), backward
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.config.workloads import declared_metrics
+from harness.contract.medians import SAMPLES_FOR_PERCENTILE
 from harness.errors import UsageError, suggest
 from harness.printable import one_line
 from harness.report.analysis.points import Point
@@ -93,6 +94,17 @@ FIGURES = {
         Figure("interval", "95% interval", "s", _INTERVAL, lambda point: point.interval),
         Figure("mean", "mean", "s", "The mean time of a step.", _field("timings", "mean_s")),
         Figure("sd", "SD", "s", "The standard deviation of a run's step times.", _field("timings", "sd_s")),
+        *(
+            Figure(
+                f"p{percent}",
+                f"p{percent}",
+                "s",
+                f"The time that {percent}% of a run's steps kept to. It needs {needed} steps.",
+                _field("timings", f"p{percent}_s"),
+            )
+            for percent, needed in SAMPLES_FOR_PERCENTILE.items()
+        ),
+        Figure("cpu_time", "CPU time", "s", "What all threads computed for, in a step.", _field("timings", "cpu_s")),
         Figure(
             "fps",
             "FPS",
@@ -178,6 +190,7 @@ _OTHER_NAMES = {
     **dict.fromkeys(("memory", "peak", "peak_rss", "peak_rss_bytes"), "peak_memory"),
     **dict.fromkeys(("ci", "ci95", "ci95_s"), "interval"),
     **dict.fromkeys(("gpu_memory", "device_peak_bytes"), "device_memory"),
+    "cpu_s": "cpu_time",
     "execution": "total",
     "check": "correctness",
     "std": "sd",
@@ -240,5 +253,9 @@ def usual_figures(points: Sequence[Point]) -> list[Figure]:
     findings = [name for name, metric in declared_metrics().items() if metric.heading and name in metrics]
     if any(point.settings["dtype"] == "int8" and FIGURES["cosine"].of(point) for point in points):
         findings.append("cosine")
+    of_scripts = metric_names(point for point in points if point.settings["workload"] == "script")
+    findings += [f"metrics.{name}" for name in of_scripts]
+    asked = {point.settings.get("measure.percentile") for point in points}
+    tails = [f"p{percent}" for percent in SAMPLES_FOR_PERCENTILE if percent in asked]
     rounds = ["rounds"] if len(round_counts(points)) > 1 else []
-    return find_figures(["median", "interval", "fps", "batch_fps", "memory", *findings, *rounds], points)
+    return find_figures(["median", "interval", *tails, "fps", "batch_fps", "memory", *findings, *rounds], points)

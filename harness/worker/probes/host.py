@@ -32,6 +32,20 @@ def peak_rss_bytes() -> int | None:
     return int(kibibytes) * 1024 if kibibytes else None
 
 
+class CpuTime:
+    """Of all the worker's threads, and of the children that it waited for."""
+
+    def start(self) -> None:
+        self._before = _own_seconds()
+
+    def stop(self) -> dict[str, Any]:
+        return {"steps_cpu_s": _own_seconds() - self._before}
+
+
+def _own_seconds() -> float:
+    return time.process_time() + sum(os.times()[2:4])
+
+
 class OtherLoad:
     """How many cores other work kept busy during the steps. Linux only."""
 

@@ -42,7 +42,7 @@ class _Pass(NamedTuple):
 
 def run(session: Session) -> None:
     job, options = session.job, session.job.workload_options
-    items = _Items(options["items"], options["item_cost"], getattr(torch, job.dtype))
+    items = _Items(options["items"], options["item_cost"], getattr(torch, job.dtype.replace("tf32", "float32")))
     device = (
         torch.device("cpu")
         if job.device == "cpu"

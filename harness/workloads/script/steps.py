@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
+import numbers
 import sys
 from pathlib import Path
-from typing import Any, Callable
+from types import ModuleType
+from typing import Any, Callable, Mapping
 
+import numpy as np
+
+from harness.contract.medians import median
+from harness.contract.tensors import save_tensors, script_folders
+from harness.errors import UnsupportedError
 from harness.worker.importing import import_file
 from harness.worker.session import Session
 
@@ -39,6 +46,9 @@ def run(session: Session) -> None:
         script = import_file(_importable_name(Path(path)), path, job.copies.get(path))
         if not callable(getattr(script, "step", None)):
             raise AttributeError(f"{path} defines no function step(). That is the one that is timed")
+        dtype = getattr(script, "STEP_DTYPE", None)
+        if dtype not in (None, job.dtype):
+            raise UnsupportedError(f"The script's STEP_DTYPE is {dtype}. Use dtype={dtype}.")
         state = [_given(script.setup, job)()] if hasattr(script, "setup") else []
     step, synchronise = _given(script.step, *state), session.adapter.synchronise
 
@@ -49,4 +59,51 @@ def run(session: Session) -> None:
     timed = step if job.device == "cpu" else step_and_wait
     with events.phase("compile"):
         timed()
-    session.measure([timed])
+    samples = session.measure([timed])
+    with events.phase("check"):
+        events.send(effective={"dtype": dtype})
+        if hasattr(script, "step_metrics"):
+            offered = [state[0] if state else None, median(samples)]
+            events.send(
+                metrics=_plain(script.step_metrics(*offered[: len(inspect.signature(script.step_metrics).parameters)]))
+            )
+        _hand_over(script, step, state, Path(job.scratch_folder))
+
+
+def _plain(metrics: Any) -> dict[str, Any]:
+    if not isinstance(metrics, Mapping):
+        raise TypeError(f"step_metrics returned a {type(metrics).__name__}. Return a dict of numbers, by name")
+    plain = {}
+    for name, value in metrics.items():
+        # The scalars of NumPy and of the frameworks.
+        plain[str(name)] = value = value.item() if hasattr(value, "item") else value
+        if not (value is None or isinstance(value, (numbers.Real, str))):
+            raise TypeError(f"step_metrics gave a {type(value).__name__} for {name}. Give a number or a text")
+    return plain
+
+
+def _hand_over(script: ModuleType, step: Callable[[], Any], state: list[Any], scratch: Path) -> None:
+    if hasattr(script, "step_expected"):
+        outputs, expected = script_folders(scratch)
+        # Saved first, since the truth may be computed in the same buffers.
+        save_tensors(outputs, _arrays(step(), "step"))
+        save_tensors(expected, _arrays(_given(script.step_expected, *state)(), "step_expected"))
+
+
+def _arrays(result: Any, function: str) -> dict[str, Any]:
+    if isinstance(result, tuple):
+        result = {f"output {place}": each for place, each in enumerate(result)}
+    named = result if isinstance(result, Mapping) else {"output": result}
+    arrays = {str(name): _on_host(each) for name, each in named.items()}
+    if not arrays or any(each.dtype == object for each in arrays.values()):
+        raise TypeError(f"{function} gave nothing to compare. Return an array, or a tuple or dict of arrays")
+    return arrays
+
+
+def _on_host(tensor: Any) -> Any:
+    if hasattr(tensor, "detach"):
+        tensor = tensor.detach().cpu()
+        tensor = tensor.double() if tensor.is_floating_point() else tensor
+    array = np.asarray(tensor)
+    # JAX's bfloat16 is no type that a .npy file can name.
+    return array.astype(np.float32) if array.dtype.kind == "V" else array

@@ -1,0 +1,2 @@
+name: bfloat16
+gradient_tolerance: 0.5

@@ -1,0 +1,2 @@
+name: tf32
+gradient_tolerance: 0.5

@@ -1,0 +1,3 @@
+name: jax
+version: null
+env: {}

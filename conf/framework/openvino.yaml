@@ -1,0 +1,3 @@
+name: openvino
+version: null
+env: {}

@@ -1,0 +1,27 @@
+"""The range and the digits of each type of float, also of those that NumPy lacks."""
+
+import numpy as np
+
+from harness.contract.tensors import Array
+
+# The bits of the significand, with the hidden one. Both have the range of float32.
+_NARROWED = {"bfloat16": 8, "tf32": 11}
+
+
+def epsilon_of(dtype: str) -> float:
+    return 2.0 ** (1 - _NARROWED[dtype]) if dtype in _NARROWED else float(np.finfo(dtype).eps)
+
+
+def stored_as(dtype: str) -> str:
+    """The narrowest of NumPy's types that holds it."""
+    return "float32" if dtype in _NARROWED else dtype
+
+
+def rounded(value: Array, dtype: str) -> Array:
+    """To the nearest number of that type, as float64."""
+    with np.errstate(over="ignore"):
+        value = value.astype(stored_as(dtype)).astype(np.float64)
+    if dtype not in _NARROWED:
+        return value
+    fraction, exponent = np.frexp(value)
+    return np.ldexp(np.round(np.ldexp(fraction, _NARROWED[dtype])), exponent - _NARROWED[dtype])

@@ -1,0 +1,207 @@
+"""JAX: one compiled function for each step."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Any, Callable, Mapping
+
+import jax
+import numpy as np
+from jax import lax
+from jax import numpy as jnp
+
+from harness.contract.adapter import (
+    Adapter,
+    Answer,
+    Array,
+    Convolution,
+    Effective,
+    Feed,
+    Job,
+    ModelFiles,
+    Node,
+    Step,
+    UnsupportedError,
+)
+
+_LAYOUT = ("NCHW", "OIHW", "NCHW")
+
+
+def _sides(pads: list[int]) -> list[tuple[int, int]]:
+    return list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :]))
+
+
+def _per_channel(x: Any) -> Any:
+    return x.reshape(1, -1, 1, 1)
+
+
+def _conv(node: Node, x: Any, weight: Any, bias: Any = None) -> Any:
+    y = lax.conv_general_dilated(
+        x, weight, node["strides"], _sides(node["pads"]), None, node["dilations"], _LAYOUT, node["group"]
+    )
+    return y if bias is None else y + _per_channel(bias)
+
+
+def _conv_transpose(node: Node, x: Any, weight: Any) -> Any:
+    """A convolution of the spread-out input, with each filter flipped and its two channel axes swapped."""
+    groups, (inputs, outputs, *size) = node["group"], weight.shape
+    filters = (
+        weight.reshape(groups, inputs // groups, outputs, *size).swapaxes(1, 2).reshape(groups * outputs, -1, *size)
+    )
+    reach = [(each - 1) * dilation for each, dilation in zip(size, node["dilations"])]
+    return lax.conv_general_dilated(
+        x,
+        filters[:, :, ::-1, ::-1],
+        (1, 1),
+        list(zip(reach, reach)),
+        node["strides"],
+        node["dilations"],
+        _LAYOUT,
+        groups,
+    )
+
+
+def _pooled(node: Node, x: Any, start: float, combine: Callable[..., Any]) -> Any:
+    window, strides = (1, 1, *node["kernel_shape"]), (1, 1, *node["strides"])
+    return lax.reduce_window(
+        x, np.array(start, x.dtype), combine, window, strides, [(0, 0), (0, 0), *_sides(node["pads"])]
+    )
+
+
+def _batch_normalization(node: Node, x: Any, *statistics: Any) -> Any:
+    scale, bias, mean, variance = (each.reshape(1, -1, *[1] * (x.ndim - 2)) for each in statistics)
+    return (x - mean) * (scale * lax.rsqrt(variance + node["epsilon"])) + bias
+
+
+def _power(node: Node, x: Any) -> Any:
+    exponent = node["exponent"]
+    return x ** (int(exponent) if exponent == int(exponent) else exponent)
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "Add": lambda node, a, b: a + b,
+    "AveragePool": lambda node, x: _pooled(node, x, 0, lax.add) / math.prod(node["kernel_shape"]),
+    "BatchNormalization": _batch_normalization,
+    "Clip": lambda node, x: jnp.clip(x, node["min"], node["max"]),
+    "Concat": lambda node, *parts: jnp.concatenate(parts, node["axis"]),
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "Div": lambda node, a, b: a / b,
+    "Equal": lambda node, a, b: (a == b).astype(a.dtype),
+    "Erf": lambda node, x: lax.erf(x),
+    "Exp": lambda node, x: jnp.exp(x),
+    "Expand": lambda node, x: jnp.broadcast_to(x, node.shape),
+    "Gather": lambda node, x, indices: jnp.take(x, indices, node["axis"], mode="clip").reshape(node.shape),
+    "Gelu": lambda node, x: jax.nn.gelu(x, approximate=node["approximate"] == "tanh"),
+    "Gemm": lambda node, x, weight, bias: x @ weight.T + bias,
+    "Less": lambda node, a, b: (a < b).astype(a.dtype),
+    "Log": lambda node, x: jnp.log(x),
+    "LogSoftmax": lambda node, x: jax.nn.log_softmax(x, 1),
+    "MatMul": lambda node, a, b: a @ b,
+    "Max": lambda node, a, b: jnp.maximum(a, b),
+    "MaxPool": lambda node, x: _pooled(node, x, -np.inf, lax.max),
+    "Mul": lambda node, a, b: a * b,
+    "Pad": lambda node, x: jnp.pad(x, _sides(node["pads"]), constant_values=node["value"]),
+    "Pow": _power,
+    "ReduceMean": lambda node, x: x.mean(node["axes"], keepdims=True),
+    "Relu": lambda node, x: jax.nn.relu(x),
+    "Reshape": lambda node, x: x.reshape(node.shape),
+    "Sigmoid": lambda node, x: jax.nn.sigmoid(x),
+    "Slice": lambda node, x: x[node.slices()],
+    "Softmax": lambda node, x: jax.nn.softmax(x, 1),
+    "Softplus": lambda node, x: jax.nn.softplus(x),
+    "Sub": lambda node, a, b: a - b,
+    "Tanh": lambda node, x: jnp.tanh(x),
+    "Transpose": lambda node, x: x.transpose(node["perm"]),
+    "Where": lambda node, condition, a, b: jnp.where(condition != 0, a, b),
+}
+
+
+class JaxAdapter(Adapter):
+    whole_operators = ("Gelu",)
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        # It sizes its pool by this when it first computes, and heeds neither XLA_FLAGS nor OMP_NUM_THREADS.
+        os.environ["PJRT_NPROC"] = str(job.threads)
+        jax.config.update("jax_platforms", job.device)
+        # Without these, float64 would silently be float32, and float32 on a GPU would be TF32.
+        jax.config.update("jax_enable_x64", job.dtype == "float64")
+        jax.config.update(
+            "jax_default_matmul_precision", {"float32": "highest", "tf32": "tensorfloat32"}.get(job.dtype)
+        )
+        self._dtype = jnp.dtype(job.dtype.replace("tf32", "float32"))
+        try:
+            self._device = jax.devices()[job.device_index]
+        except (RuntimeError, IndexError, AssertionError) as error:
+            raise UnsupportedError(
+                f"It finds no such {job.device} device ({error}). Check the driver and build."
+            ) from None
+        jax.config.update("jax_default_device", self._device)
+
+    def kernels_for(self, convolution: Convolution) -> list[str]:
+        return ["xla"]
+
+    def _on_device(self, array: Array) -> Any:
+        if array.dtype.kind == "f" and self.job.dtype == "bfloat16":
+            # Masks are made with float32's lowest number, which would round to infinity.
+            most = float(jnp.finfo(self._dtype).max)
+            array = np.where(np.isfinite(array), np.clip(array, -most, most), array).astype(self._dtype)
+        return jax.device_put(array, self._device)
+
+    def load(self, model: ModelFiles) -> None:
+        self._model = model
+        self._weights = {each.name: self._on_device(value) for each, value in model.weights(self.job.float_type)}
+
+    def compile(self, feed: Feed) -> Step:
+        graph = self._model.graph(feed.batch)
+        evaluate = graph.bind(dict(OPERATORS, Cast=lambda node, x: x.astype(int if node["integer"] else self._dtype)))
+        learning = {name: self._weights[name] for name in graph.trainable} if feed.labels else {}
+        # Arguments, since it would fold constants into the result.
+        fixed = {each.name: self._weights[each.name] for each in graph.parameters if each.name not in learning}
+        inputs, labels = ({name: self._on_device(x) for name, x in each.items()} for each in (feed.inputs, feed.labels))
+
+        def loss_and_outputs(learning: Any, fixed: Any, inputs: Any, labels: Any) -> tuple[Any, Any]:
+            outputs = evaluate(inputs, {**fixed, **learning})
+            return sum(_loss(outputs[name], classes) for name, classes in labels.items()), outputs
+
+        def step(*arguments: Any) -> tuple[Any, Any]:
+            if learning:
+                return jax.grad(loss_and_outputs, has_aux=True)(*arguments)  # type: ignore[no-any-return]
+            return {}, loss_and_outputs(*arguments)[1]
+
+        arguments = learning, fixed, inputs, labels
+        compiled = jax.jit(step).lower(*arguments).compile()
+
+        def read(result: Any) -> Answer:
+            gradients, outputs = result
+            self._output = outputs[next(iter(graph.outputs))]
+            return Answer(_on_host(outputs), _on_host(gradients))
+
+        return Step(lambda: jax.block_until_ready(compiled(*arguments)), read)
+
+    def synchronise(self) -> None:
+        jax.block_until_ready(jax.live_arrays())
+
+    def effective(self) -> Effective:
+        (device,), dtype = self._output.devices(), str(self._output.dtype)
+        uses_tf32 = device.platform != "cpu" and jax.config.jax_default_matmul_precision == "tensorfloat32"
+        return Effective(device.platform.replace("gpu", "cuda"), "tf32" if uses_tf32 else dtype)
+
+    def device_peak_bytes(self) -> int | None:
+        return (self._device.memory_stats() or {}).get("peak_bytes_in_use") if self.job.device != "cpu" else None
+
+
+def _loss(output: Any, classes: Any) -> Any:
+    rows = jax.nn.log_softmax(output.reshape(len(classes), -1))
+    return -jnp.take_along_axis(rows, classes[:, None], 1).mean()
+
+
+def _on_host(tensors: Mapping[str, Any]) -> dict[str, Array]:
+    return {
+        name: np.asarray(each, np.float32 if each.dtype == jnp.bfloat16 else None) for name, each in tensors.items()
+    }
+
+
+ADAPTER = JaxAdapter

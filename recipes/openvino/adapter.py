@@ -1,0 +1,110 @@
+"""OpenVINO: requests on the compiled ONNX file, on the CPU."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Mapping
+
+import numpy as np
+
+# Before the import, which would send an event wherever that package is installed.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+import openvino  # noqa: E402
+
+from harness.contract.adapter import (  # noqa: E402
+    Adapter,
+    Answer,
+    Array,
+    Convolution,
+    Effective,
+    Feed,
+    ModelFiles,
+    Step,
+    UnsupportedError,
+)
+
+_DTYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
+_PROPERTIES = {"performance_hint": "PERFORMANCE_HINT", "streams": "NUM_STREAMS", "pin_cores": "ENABLE_CPU_PINNING"}
+
+
+class OpenVinoAdapter(Adapter):
+    def kernels_for(self, convolution: Convolution) -> list[str]:
+        return ["onednn"]
+
+    def load(self, model: ModelFiles) -> None:
+        """It reads and optimises a file in one go, so both count as compiling."""
+        self._model, self._core = model, openvino.Core()
+
+    def compile(self, feed: Feed) -> Step:
+        settings = {_PROPERTIES[name]: value for name, value in self.job.options.items() if value is not None}
+        settings["PERFORMANCE_HINT"] = settings.get("PERFORMANCE_HINT", "latency").upper()
+        # Left alone, it would choose bfloat16 where the CPU has that.
+        precision = next((short for short, name in _DTYPES.items() if name == self.job.dtype), "f32")
+        settings.update(INFERENCE_PRECISION_HINT=precision, INFERENCE_NUM_THREADS=self.job.threads)
+        self._compiled, parts = self._compiled_for(feed.batch, feed.inputs, settings), [feed.inputs]
+        streams, paths = int(str(self._compiled.get_property("NUM_STREAMS"))), self._model.paths
+        if streams > 1 and feed.batch % streams == 0 and paths.stretches and paths.own_batch != feed.batch:
+            # A request runs on one stream, so each stream gets its share of the batch.
+            shares = {name: np.split(array, streams) for name, array in feed.inputs.items()}
+            parts = [{name: each[place] for name, each in shares.items()} for place in range(streams)]
+            self._compiled = self._compiled_for(feed.batch, parts[0], settings)
+        requests = self._requests = [self._compiled.create_infer_request() for _ in parts]
+        for request, part in zip(requests, parts):
+            request.infer(_taken_by(self._compiled, part))
+
+        def run_side_by_side() -> None:
+            for request in requests:
+                request.start_async()
+            for request in requests:
+                request.wait()
+
+        def read(_: Any) -> Answer:
+            pieces = zip(*([tensor.data for tensor in request.output_tensors] for request in requests))
+            outputs = [np.concatenate(each) if len(each) > 1 else each[0] for each in pieces]
+            return Answer(dict(zip(self._model.outputs, outputs)))
+
+        return Step(run_side_by_side if requests[1:] else lambda: requests[0].infer(share_outputs=True), read)
+
+    def _compiled_for(self, batch: int, inputs: Mapping[str, Array], settings: dict[str, Any]) -> Any:
+        try:
+            network = self._core.read_model(str(self._model.onnx_file(batch)))
+            # With every shape known it plans its memory and kernels once.
+            network.reshape({name: list(array.shape) for name, array in _taken_by(network, inputs).items()})
+            return self._core.compile_model(network, "CPU", settings)
+        except (RuntimeError, openvino.frontend.OpConversionFailure, openvino.frontend.GeneralFailure) as error:
+            if "Failed to allocate" in str(error):
+                raise
+            raise UnsupportedError(f"{_cause(error)}. Use another framework or framework.version.") from error
+
+    def metrics(self) -> dict[str, Any]:
+        return {"requests": len(self._requests)}
+
+    def effective(self) -> Effective:
+        read = self._compiled.get_property
+        # The precision that it reports is only what it was allowed. Its layers say what they use.
+        used = {
+            each.get_rt_info()["runtimePrecision"].astype(str) for each in self._compiled.get_runtime_model().get_ops()
+        }
+        integers = self._model.paths.file_dtype == "int8" and used & {"u8", "i8"}
+        narrowest = next((_DTYPES[short] for short in ("bf16", "f16", "f32") if short in used), None)
+        options = {
+            "performance_hint": str(read("PERFORMANCE_HINT")).rpartition(".")[2].lower(),
+            "streams": int(str(read("NUM_STREAMS"))),
+            "pin_cores": read("ENABLE_CPU_PINNING"),
+        }
+        return Effective("cpu", "int8" if integers else narrowest, None, read("INFERENCE_NUM_THREADS"), options)
+
+
+def _taken_by(network: Any, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: array for name, array in inputs.items() if any(name in each.get_names() for each in network.inputs)}
+
+
+def _cause(error: Exception) -> str:
+    """Its messages start with a chain of source files."""
+    lines = [line.strip(" -.") for line in str(error).splitlines() if line.strip()]
+    told = [line for line in lines if not line.startswith(("Exception from", "Check '", "Summary:", "To facilitate"))]
+    return " ".join(told or lines)[:300]
+
+
+ADAPTER = OpenVinoAdapter

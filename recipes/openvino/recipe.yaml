@@ -1,0 +1,28 @@
+title: OpenVINO
+aliases: [ov]
+takes: onnx
+wheels: ["openvino=={version}"]
+# With this package, importing OpenVINO reports to its makers.
+leaves_out: [openvino-telemetry]
+releases:
+  - {version: 2026.5.1, python: "3.12", targets: [linux-x86_64, mac-arm64], macos: "13.0"}
+  # The last release for Intel Macs.
+  - {version: 2025.4.1, python: "3.12", targets: [mac-x86_64], macos: "13.0"}
+verify:
+  # An install of the user's own may have that package.
+  quick: import sys; sys.modules["openvino_telemetry"] = None; import openvino
+steered_by: [OV_, OPENVINO_, TBB_]
+options:
+  performance_hint: {choices: [latency, throughput], default: latency, meaning: what it tunes its threads for}
+  streams: {type: count, meaning: "the parts of a batch that run side by side; default: by the hint"}
+  pin_cores: {type: flag, meaning: "keep each thread on one core; default: by the hint"}
+supports:
+  devices:
+    cpu: [float32, bfloat16, float16]
+  kernels: [onednn]
+  why_not:
+    float64: It would compute in float32.
+    int8: Rigbench doesn't quantise for it. A file that is quantised already runs as it is.
+    forward_backward: It is an inference engine, with no backward pass.
+out_of_memory:
+  on_host: ['Failed to allocate \d+ bytes of memory']
