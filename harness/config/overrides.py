@@ -76,6 +76,8 @@ def _split(key: str, value: str, composer: Composer, *, multirun: bool) -> list[
     is_variable = key.startswith(VARIABLE_PREFIX)
     if not value and not is_variable:
         raise UsageError(f"{key}= has no value. Give one, or leave the key out.")
+    if key == "framework.packages" and value != "null":
+        return _lists_of_requirements(value.strip("'\""))
     if re.fullmatch(rf"{_QUOTED}(\s*,\s*{_QUOTED})*", value):
         return [quoted[1:-1] for quoted in re.findall(_QUOTED, value)]
     if value == "null":
@@ -89,6 +91,13 @@ def _split(key: str, value: str, composer: Composer, *, multirun: bool) -> list[
         parts = [part.strip() for part in value.split(",")]
         return [parts] if key in LIST_KEYS else list(parts)
     return _by_hydras_grammar(key, value, composer)
+
+
+def _lists_of_requirements(value: str) -> list[Any]:
+    """Hydra's grammar has no room for `>=`. A comma parts two of them unless it stands in extras or a version range."""
+    lists = re.split(r"\]\s*,\s*\[", value[1:-1]) if value.startswith("[") and value.endswith("]") else [value]
+    parted = (re.split(r",(?!\s*[<>=!~])(?![^\[]*\])", each) for each in lists)
+    return [[word for part in parts if (word := part.strip(" '\""))] for parts in parted]
 
 
 def _exists(path: str) -> bool:

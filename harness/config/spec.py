@@ -33,6 +33,7 @@ class FrameworkSpec:
     source: str | None = key(values.source, "build from a git URL with @REF, a folder, an sdist or a wheel", None)
     recipe: str | None = key(values.text, "a recipe's name or folder; default: the framework's name", None)
     adapter: Path | None = key(values.existing_file, "your own adapter file, in place of the recipe's", None)
+    packages: tuple[str, ...] | None = key(values.requirements, "more requirements, as [timm,einops>=0.8]", None)
     env: dict[str, str] = key(values.variables, "variables for the worker, as framework.env.NAME=value", {})
     options: dict[str, Any] = key(
         values.mapping_of(values.as_written), "the framework's own, as framework.options.NAME=value", {}
@@ -212,6 +213,10 @@ class RunSpec:
             raise UsageError("workload=script needs a file. Name it with workload.path=FILE.py.")
         if workload.name == "max_batch" and self.device.is_cpu and not self.limits.memory:
             raise UsageError("On a CPU, workload=max_batch needs a limit to fill. Set one, as in limits.memory=2GiB.")
+        if self.framework.python and self.framework.packages:
+            raise UsageError(
+                "Rigbench installs nothing into framework.python. Drop framework.packages, and use pip there."
+            )
         given = [f"framework.{name}" for name in ("python", "source", "version") if getattr(self.framework, name)]
         if len(given) > 1:
             raise UsageError(f"{' and '.join(given)} each say which build to measure. Keep one.")
@@ -255,7 +260,7 @@ PATH_KEYS = frozenset(
 TEXT_KEYS = PATH_KEYS | {"framework.version"}
 # For these a list is one value, and no sweep.
 LIST_KEYS = frozenset(
-    {"fail_on", "model.shape", "model.layers"}
+    {"fail_on", "framework.packages", "model.shape", "model.layers"}
     | {
         f"workload.{name}"
         for each in declared_workloads().values()

@@ -179,6 +179,28 @@ def mapping_of(read_item: Reader[T]) -> Reader[dict[str, T]]:
     return read
 
 
+def requirements(value: Any) -> tuple[str, ...] | None:
+    """In one spelling and order, so that the same packages are the same point."""
+    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.utils import canonicalize_name
+
+    found = set()
+    for written in list_of(text)(value):
+        try:
+            requirement = Requirement(written)
+        except InvalidRequirement:
+            raise ValueError(
+                f"'{written}' is no requirement. Write it as for pip, such as timm or timm>=1.0."
+            ) from None
+        if requirement.url:
+            raise ValueError(
+                "A lock holds no URL. Give a package's name, or install it yourself and use framework.python."
+            )
+        requirement.name = canonicalize_name(requirement.name)
+        found.add(str(requirement))
+    return tuple(sorted(found)) or None
+
+
 def percentile(value: Any) -> int:
     return int(one_of(*map(str, SAMPLES_FOR_PERCENTILE))(str(value).lower().removeprefix("p").removesuffix("%")))
 

@@ -49,17 +49,34 @@ class Installers:
             self._conda("install", listing, str(prefix), doing="Installing from conda-forge")
 
     def solve_wheels(
-        self, requirements: Sequence[str], python: str, build_constraints: Sequence[str], *, own: bool = False
+        self,
+        requirements: Sequence[str],
+        python: str,
+        build_constraints: Sequence[str],
+        *,
+        own: bool = False,
+        pins: Sequence[str] = (),
+        skipped: Sequence[str] = (),
     ) -> list[Wheel]:
-        """With `own`, one requirement is a wheel that was built here. Only what it needs is listed."""
+        """With `own`, one requirement is a wheel that was built here. Only what it needs is listed.
+
+        `pins` hold a package to a version if it is needed at all. What is `skipped` brings nothing with it.
+        """
         if not requirements:
             return []
         with tempfile.TemporaryDirectory() as scratch:
             wanted, result = Path(scratch, "wanted.in"), Path(scratch, "pylock.toml")
             wanted.write_text("\n".join(requirements))
+            (constraints := Path(scratch, "pins.txt")).write_text("\n".join(pins))
+            (overrides := Path(scratch, "skipped.txt")).write_text(
+                "".join(f"{name}; os_name == 'none'\n" for name in skipped)
+            )
+            limits: list[str | Path] = (
+                ["--constraints", constraints, "--overrides", overrides] if pins or skipped else []
+            )
             named = ", ".join(each.rpartition("/")[2] for each in requirements)
             self._uv(
-                ["compile", "--quiet", wanted, "--output-file", result, "--python-version", python],
+                ["compile", "--quiet", wanted, "--output-file", result, "--python-version", python, *limits],
                 _host_python(python),
                 build_constraints,
                 doing=f"Resolving {named} for Python {python} on {self._target}",

@@ -1,5 +1,6 @@
 """Finds the lock for a selection, or resolves and stores one."""
 
+import dataclasses
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -30,8 +31,16 @@ def obtain_lock(selection: Selection, announce: Callable[[str], None]) -> Lock:
                 return read_lock(stored)
             except UsageError:
                 announce(f"The cache is damaged: {stored.name} is unreadable")
-        announce(f"Resolving {selection.recipe.title} {selection.version} for {selection.target}")
-        write_atomically(stored, (lock := resolve(selection)).text)
+        if selection.packages:
+            from harness.environments.extra_packages import extended
+
+            base = obtain_lock(dataclasses.replace(selection, packages=()), announce)
+            announce(f"Resolving {', '.join(selection.packages)} with {selection.recipe.title} {base.version}")
+            lock = extended(base, selection)
+        else:
+            announce(f"Resolving {selection.recipe.title} {selection.version} for {selection.target}")
+            lock = resolve(selection)
+        write_atomically(stored, lock.text)
     return lock
 
 
@@ -53,16 +62,13 @@ def resolve(selection: Selection) -> Lock:
 
 
 def _resolve_for(selection: Selection, python: str) -> Lock:
-    from packaging.utils import canonicalize_name
-
     from harness.environments.installers import Installers
 
     recipe = selection.recipe
     installers = Installers(selection.target, selection.system_version)
-    wheels = installers.solve_wheels(selection.wheels, python, recipe.build_constraints)
+    wheels = installers.solve_wheels(selection.wheels, python, recipe.build_constraints, skipped=recipe.leaves_out)
     conda = installers.solve_conda([f"python {python}.*", *selection.conda])
     versions = {each.name: each.version for each in conda} | {each.name: each.version for each in wheels}
-    left_out = set(map(canonicalize_name, recipe.leaves_out))
     return Lock(
         recipe=recipe.name,
         version=recipe.version_among(versions) or selection.version,
@@ -72,5 +78,5 @@ def _resolve_for(selection: Selection, python: str) -> Lock:
         fingerprint=selection.fingerprint,
         build_constraints=list(recipe.build_constraints),
         conda=conda,
-        wheels=[each for each in wheels if each.name not in left_out],
+        wheels=wheels,
     )

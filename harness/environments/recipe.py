@@ -111,6 +111,7 @@ class Recipe:
     wheels: tuple[str, ...] = key(_texts, "requirements from the Python index; {version} is filled in", ())
     conda: tuple[str, ...] = key(_texts, "packages from conda-forge; {version} is filled in", ())
     leaves_out: tuple[str, ...] = key(_texts, "packages that the wheels ask for, and that are not to be installed", ())
+    linked_packages: tuple[str, ...] = key(_texts, "those that must come from conda-forge when the framework does", ())
     build_constraints: tuple[str, ...] = key(_texts, "pins for the tools that build an sdist", ())
     releases: tuple[Release, ...] = key(values.list_of(nested(Release)), "the locked versions, default first")
     variants: dict[str, Variant] = key(values.mapping_of(nested(Variant)), "other builds, for some devices", {})

@@ -22,6 +22,8 @@ class Selection:
     release: Release
     variant: str | None
     from_source: bool = False
+    # The user's framework.packages.
+    packages: tuple[str, ...] = ()
 
     @property
     def is_listed(self) -> bool:
@@ -34,7 +36,8 @@ class Selection:
     @property
     def wheels(self) -> list[str]:
         variants = self.recipe.variants[self.variant].wheels if self.variant else None
-        return self._filled((*(self.recipe.wheels if variants is None else variants), *self.release.wheels))
+        own = self._filled((*(self.recipe.wheels if variants is None else variants), *self.release.wheels))
+        return [*own, *self.packages]
 
     @property
     def conda(self) -> list[str]:

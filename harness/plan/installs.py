@@ -32,6 +32,8 @@ class Installs:
         known = Install(framework.version)
         try:
             selection = None if framework.python else select(recipe, target, framework.version, spec.device.name)
+            if selection and framework.packages:
+                selection = dataclasses.replace(selection, packages=framework.packages)
             if written:
                 # Until it is pinned, it still tells this point from others.
                 known = Install(None, source=Source("unknown", written, None, "unknown"))
@@ -72,9 +74,14 @@ class Installs:
 def _without_needless_cuda(lock: Lock, selection: Selection) -> Lock:
     """A version that we don't list may have no build for the CPU alone, as PyTorch's newer ones for ARM."""
     if selection.recipe.is_shipped and not selection.variant and any(w.name.startswith("nvidia-") for w in lock.wheels):
+        remedy = (
+            "Leave out of framework.packages what needs it"
+            if selection.packages
+            else f"Use framework.version={selection.release.version}"
+        )
         raise UnsupportedError(
             f"{selection.recipe.title} {lock.version} for {lock.target} would download gigabytes of CUDA. "
-            f"Use framework.version={selection.release.version}, or an install of your own with framework.python."
+            f"{remedy}, or name an install of your own with framework.python."
         )
     return lock
 

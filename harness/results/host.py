@@ -19,7 +19,7 @@ def describe_host(
     translated: bool,
 ) -> Host:
     return Host(
-        name=platform.node(),
+        name=_host_name(),
         cpu=cpu_name(),
         arch=machine.host_arch(),
         cores=os.cpu_count(),
@@ -37,6 +37,13 @@ def describe_host(
         slurm_job=os.environ.get("SLURM_JOB_ID"),
         variables=variables,
     )
+
+
+@functools.cache
+def _host_name() -> str:
+    """A Mac takes its host name from the network that it is on. The one in its settings stays."""
+    own = machine.output_of("/usr/sbin/scutil", "--get", "LocalHostName") if machine.host_platform() == "mac" else None
+    return f"{own}.local" if own else platform.node()
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 title: PyTorch
 package: [pytorch, torch]
 aliases: [pytorch]
+linked_packages: [torchvision, torchaudio]
 releases:
   # On Linux the wheel would bring gigabytes of CUDA, so the CPU build comes from conda-forge.
   - {version: 2.13.0, python: "3.12", targets: [linux-x86_64], conda: ["pytorch-cpu =={version}", numpy]}

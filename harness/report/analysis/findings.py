@@ -14,7 +14,7 @@ from harness.units import counted, format_seconds
 MARKS = {
     "wrong": "It failed the correctness check, so its times are not those of the right computation.",
     "unchecked": "Its answers could not be checked. The record's correctness.note says why.",
-    "emulated": "It ran under Rosetta, so its times are not the machine's own.",
+    "emulated": "It ran under Rosetta or QEMU, so its times are not the machine's own.",
     "outlier": "A round lies far from the others. It is kept, and moves the median little.",
 }
 

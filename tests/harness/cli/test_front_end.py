@@ -55,6 +55,8 @@ def call(capsys, tmp_path, monkeypatch, empty_cache):
         (["measure.percentile=99", "measure.steps=100"], "needs 662 steps"),
         (["measure.percentile=50"], "90"),
         (["workload.params.size=3"], "goes with workload=script"),
+        (["framework.packages=[timm=1]"], "'timm=1' is no requirement"),
+        (["framework.packages=[a @ file:///a.whl]"], "A lock holds no URL"),
         (["model=a.onnx"], "Write model.path=a.onnx"),
         (["measure.precision=2"], "That is 200%"),
         (["model=tiny", "model.dims.h=3"], "goes with model=bert or onnx or tiny_transformer"),
