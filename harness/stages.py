@@ -5,11 +5,10 @@ RequestedPoint -> Planned -> Built -> Prepared -> Findings -> Record. Any stage 
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness.config.experiments import Closing, Expectation
 from harness.config.spec import RunSpec
-from harness.containers.container import Container
 from harness.contract.effective import Effective
 from harness.contract.job import ModelPaths
 from harness.environments.environment import Environment
@@ -21,6 +20,9 @@ from harness.errors import RunStoppedError
 from harness.models.model import Model
 from harness.results.record import Correctness, Energy, Kernels, Memory, Request, Timings
 from harness.users_files import UsersFiles
+
+if TYPE_CHECKING:
+    from harness.containers.container import Container
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Site:
     """Where a worker runs."""
 
     environment: Environment
-    container: Container | None = None
+    container: "Container | None" = None
     suite_log: str | None = None
 
 

@@ -3,9 +3,7 @@
 import os
 import re
 import shutil
-import tarfile
 import tempfile
-import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -143,6 +141,9 @@ def _hash_folder(folder: Path) -> str:
 
 
 def _unpack(archive: Path, folder: Path) -> None:
+    import tarfile
+    import zipfile
+
     unpacked = folder.with_name("unpacked")
     try:
         if zipfile.is_zipfile(archive):

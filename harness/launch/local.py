@@ -6,7 +6,6 @@ from harness.cache import damage_of
 from harness.runs.building import Builder
 from harness.runs.measure import measure
 from harness.runs.recording import Start, record_run
-from harness.searches.max_batch import find_max_batch
 from harness.stages import STOPPED_FROM_OUTSIDE, Built, Findings, Refused
 
 _NO_SIGN_OF_DAMAGE = ("ok", "oom", "interrupted")
@@ -31,7 +30,11 @@ def execute(run: Built | Refused, announce: Callable[[str], None]) -> None:
 def _carry_out(run: Built | Refused, announce: Callable[[str], None]) -> Findings:
     if isinstance(run, Refused):
         return Findings(run.conclusion)
-    return (find_max_batch if run.planned.spec.workload.name == "max_batch" else measure)(run, announce)
+    if run.planned.spec.workload.name != "max_batch":
+        return measure(run, announce)
+    from harness.searches.max_batch import find_max_batch
+
+    return find_max_batch(run, announce)
 
 
 def _is_damaged(run: Built) -> bool:

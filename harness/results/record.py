@@ -1,4 +1,7 @@
-"""The record of one run: the layout of result.json. docs/record.md defines each field."""
+"""The record of one run: the layout of result.json. docs/record.md defines each field.
+
+Nothing compares or prints these classes, and making those methods would delay every start.
+"""
 
 import json
 from dataclasses import dataclass, field
@@ -9,7 +12,7 @@ from harness.contract.effective import Effective
 SCHEMA_VERSION = 1
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Request:
     platform: str
     arch: str
@@ -29,7 +32,7 @@ class Request:
     params: dict[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ModelFacts:
     source_format: str | None = None
     opset: int | None = None
@@ -40,7 +43,7 @@ class ModelFacts:
     inputs: dict[str, dict[str, Any]] | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Timings:
     import_s: float | None
     load_s: float | None
@@ -63,7 +66,7 @@ class Timings:
     samples_s: list[float]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Kernels:
     chosen_by: str
     switches: dict[str, Any] | None = None
@@ -72,7 +75,7 @@ class Kernels:
     choices: list[dict[str, Any]] | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Memory:
     peak_rss_bytes: int | None = None
     limit_bytes: int | None = None
@@ -86,7 +89,7 @@ class Memory:
     shapes: list[list[int]] | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Energy:
     device_j: float | None
     cpu_j: float | None
@@ -95,7 +98,7 @@ class Energy:
     note: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Gpu:
     name: str | None = None
     driver: str | None = None
@@ -113,7 +116,7 @@ class Gpu:
     other_bytes: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class GradientCheck:
     passed: bool
     max_error: float | None
@@ -123,7 +126,7 @@ class GradientCheck:
     failing: list[str]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class OutputCheck:
     passed: bool | None = None
     note: str | None = None
@@ -139,7 +142,7 @@ class OutputCheck:
     top_k_agreement: float | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Correctness:
     passed: bool | None = None
     # Why a network's outputs went unchecked.
@@ -156,7 +159,7 @@ class Correctness:
     output_sha256: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class EnvironmentFacts:
     path: str | None = None
     python: str | None = None
@@ -175,7 +178,7 @@ class Caution:
     remedy: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ContainerFacts:
     engine: str | None
     image: str
@@ -183,7 +186,7 @@ class ContainerFacts:
     libc: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Host:
     name: str
     cpu: str | None
@@ -204,7 +207,7 @@ class Host:
     variables: dict[str, str]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Record:
     schema_version: int = SCHEMA_VERSION
     rigbench_version: str

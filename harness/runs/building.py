@@ -3,14 +3,16 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from harness.containers.container import Container
 from harness.environments.building import obtain_environment
 from harness.environments.environment import Environment
 from harness.environments.targets import Target
 from harness.errors import RunStoppedError, UnsupportedError
 from harness.stages import Built, Conclusion, Planned, Refused, Site
+
+if TYPE_CHECKING:
+    from harness.containers.container import Container
 
 T = TypeVar("T")
 
@@ -60,7 +62,7 @@ class Builder:
         made: T = self._made[identity]
         return made
 
-    def _container(self, run: Planned) -> Container:
+    def _container(self, run: Planned) -> "Container":
         from harness.containers.images import obtain_container
 
         container = self._once(run.spec.runtime, functools.partial(obtain_container, run.spec.runtime, self._announce))
@@ -68,7 +70,7 @@ class Builder:
             raise UnsupportedError("bubblewrap brings no GPU driver into a container. Use Docker, Podman or the host.")
         return container
 
-    def _environment(self, run: Planned, container: Container | None) -> Environment:
+    def _environment(self, run: Planned, container: "Container | None") -> Environment:
         assert run.install.lock
         system = (container.identity, container.root) if container else None
         build = functools.partial(

@@ -11,7 +11,6 @@ from harness.hashing import hash_data, hash_file
 from harness.models.budget import Budget
 from harness.processes.supervise import Limits
 from harness.results.store import LOG
-from harness.runs.failures import failure_findings
 from harness.runs.worker_process import make_job, run_worker
 from harness.stages import Findings, Prepared, Site
 
@@ -43,6 +42,8 @@ def converted(prepared: Prepared, announce: Callable[[str], None]) -> Path:
         elif report.ending.stopped_for in ("memory", "timeout"):
             raise budget.passed(report.ending.stopped_for)
         elif not report.finished:
+            from harness.runs.failures import failure_findings
+
             raise ConversionFailedError(failure_findings(on_host, report))
 
     files = sorted({paths.examples, str(paths.unit_graph), *paths.graphs.values(), *paths.onnx_files.values()})

@@ -14,7 +14,6 @@ from harness.processes.supervise import Limits
 from harness.results.statistics import summarise
 from harness.results.store import LOG
 from harness.runs.checking import cache_references, with_answers_checked
-from harness.runs.failures import failure_findings
 from harness.runs.prepare import prepare
 from harness.runs.scratch import scratch_folder
 from harness.runs.worker_process import compile_folder, findings_so_far, make_job, run_worker
@@ -32,6 +31,8 @@ def measure(built: Built, announce: Callable[[str], None]) -> Findings:
     with scratch_folder() as scratch:
         report = run_worker(prepared, make_job(prepared, scratch), limits, built.planned.folder / LOG)
         if not report.finished:
+            from harness.runs.failures import failure_findings
+
             return failure_findings(prepared, report)
         note_sizes(compile_folder(built.site))
         facts, findings = report.facts, findings_so_far(prepared, report, Conclusion("ok"))

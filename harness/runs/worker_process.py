@@ -8,11 +8,10 @@ import os
 import signal
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from harness.containers.container import Entry
 from harness.contract.effective import Effective
 from harness.contract.job import Job
 from harness.credentials import Secrets
@@ -23,6 +22,9 @@ from harness.processes.supervise import Ending, Limits, supervise
 from harness.results.record import Kernels, Memory
 from harness.runs.worker_report import WorkerFacts, WorkerReport, read_events
 from harness.stages import Conclusion, Findings, Planned, Prepared, Site
+
+if TYPE_CHECKING:
+    from harness.containers.container import Entry
 
 _ENTRY_POINT = PACKAGE / "worker" / "__main__.py"
 
@@ -129,7 +131,9 @@ def run_worker(prepared: Prepared, job: Job, limits: Limits, log_file: Path | No
     return WorkerReport(facts, ending)
 
 
-def _entry(prepared: Prepared, job: Job, limits: Limits, local: Path) -> Entry:
+def _entry(prepared: Prepared, job: Job, limits: Limits, local: Path) -> "Entry":
+    from harness.containers.container import Entry
+
     run, site = prepared.planned, prepared.site
     (compile_cache := compile_folder(site)).mkdir(parents=True, exist_ok=True)
     # A venv's Python is a link into the install that it was made from.

@@ -11,7 +11,8 @@ from typing import Any
 
 from harness.contract.events import Events
 
-_INSTALLED = (f"{Path(os.__file__).parent}/", f"{Path(__file__).parent.parent}/")
+_PACKAGE = Path(__file__).parent.parent
+_INSTALLED = (f"{Path(os.__file__).parent}/", f"{_PACKAGE}/", f"{_PACKAGE.parent}/recipes/")
 # Bytecode knows its source's time only to the second.
 _SETTLED_S = 2
 
