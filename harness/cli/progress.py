@@ -91,7 +91,7 @@ def _in_brief(outcome: Outcome) -> str:
     text = outcome.status + (" (as expected)" if outcome.expect and outcome.succeeds and outcome.status != "ok" else "")
     if timings := record["timings"]:
         text += f", {format_seconds(timings['median_s'])} a step"
-    if largest := record["metrics"].get("max_batch"):
+    if record["request"]["workload"] == "max_batch" and (largest := record["metrics"].get("max_batch")):
         text += f" at batch {largest:,}"
     if record["request"]["dtype"] == "int8" and (cosine := record["correctness"].get("cosine")) is not None:
         text += f", cosine {cosine:.4f}"

@@ -126,6 +126,9 @@ class JaxAdapter(Adapter):
         # It sizes its pool by this when it first computes, and heeds neither XLA_FLAGS nor OMP_NUM_THREADS.
         os.environ["PJRT_NPROC"] = str(job.threads)
         jax.config.update("jax_platforms", job.device)
+        if job.workload == "script":
+            # Or a step that doesn't wait for its result would be timed without its work.
+            jax.config.update("jax_cpu_enable_async_dispatch", False)
         # Without these, float64 would silently be float32, and float32 on a GPU would be TF32.
         jax.config.update("jax_enable_x64", job.dtype == "float64")
         jax.config.update(
@@ -182,7 +185,8 @@ class JaxAdapter(Adapter):
         return Step(lambda: jax.block_until_ready(compiled(*arguments)), read)
 
     def synchronise(self) -> None:
-        jax.block_until_ready(jax.live_arrays())
+        """A GPU does its work in order, so this comes last."""
+        jnp.zeros(1).block_until_ready()
 
     def effective(self) -> Effective:
         (device,), dtype = self._output.devices(), str(self._output.dtype)

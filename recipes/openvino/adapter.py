@@ -25,6 +25,7 @@ from harness.contract.adapter import (  # noqa: E402
 )
 
 _DTYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
+_PRODUCTS = ("Convolution", "Deconvolution", "FullyConnected", "MatMul")
 _PROPERTIES = {"performance_hint": "PERFORMANCE_HINT", "streams": "NUM_STREAMS", "pin_cores": "ENABLE_CPU_PINNING"}
 
 
@@ -82,10 +83,10 @@ class OpenVinoAdapter(Adapter):
 
     def effective(self) -> Effective:
         read = self._compiled.get_property
-        # The precision that it reports is only what it was allowed. Its layers say what they use.
-        used = {
-            each.get_rt_info()["runtimePrecision"].astype(str) for each in self._compiled.get_runtime_model().get_ops()
-        }
+        layers = [each.get_rt_info() for each in self._compiled.get_runtime_model().get_ops()]
+        # Inputs and stored weights keep a file's type, whatever it computes in.
+        used = {each["runtimePrecision"].astype(str) for each in layers if each["layerType"].astype(str) in _PRODUCTS}
+        used = used or {read("INFERENCE_PRECISION_HINT").get_type_name()}
         integers = self._model.paths.file_dtype == "int8" and used & {"u8", "i8"}
         narrowest = next((_DTYPES[short] for short in ("bf16", "f16", "f32") if short in used), None)
         options = {

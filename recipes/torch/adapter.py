@@ -273,7 +273,10 @@ class TorchAdapter(Adapter):
         names = graph.trainable if feed.labels else []
         wanted = [weights[name].requires_grad_() for name in names]
         if self._compiles:
-            evaluate = torch.compile(evaluate, mode=self._mode, fullgraph=True, dynamic=False)
+            try:
+                evaluate = torch.compile(evaluate, mode=self._mode, fullgraph=True, dynamic=False)
+            except RuntimeError as error:
+                raise UnsupportedError(f"This build can't compile ({error}). Use a newer framework.version.") from None
 
         def compute() -> Any:
             with torch.inference_mode(not wanted):

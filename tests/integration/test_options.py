@@ -2,9 +2,11 @@
 
 import pytest
 
+from harness.environments.targets import Target
 from harness.locations import RECIPES
 from tests.calls import BRIEF, write
 
+compiles = pytest.mark.skipif(str(Target.host()) == "mac-x86_64", reason="PyTorch 2.2 compiles on no Python 3.12")
 TINY = ("model=tiny", "batch=2", *BRIEF)
 RECOMPILING = """
 import torch
@@ -62,6 +64,7 @@ def test_pytorchs_layout_and_denormals(harness):
     assert "device=cuda" in harness(*job, *options(cuda_graphs=True)).records[-1]["reason"]
 
 
+@compiles
 @pytest.mark.parametrize(
     "work",
     [
@@ -78,6 +81,7 @@ def test_pytorch_compiles(harness, work):
         assert record["metrics"]["recompilations"] == 0
 
 
+@compiles
 def test_a_compile_that_stays_eager_is_unsupported(harness):
     record = harness("framework=torch", *TINY, *options(compile=True), "framework.env.TORCHDYNAMO_DISABLE=1").record
     assert (record["status"], record["timings"]) == ("unsupported", None)
@@ -85,6 +89,7 @@ def test_a_compile_that_stays_eager_is_unsupported(harness):
 
 
 @pytest.mark.slow
+@compiles
 def test_a_compile_during_the_steps_is_warned_of(harness, tmp_path):
     adapter = write(tmp_path / "forgetful.py", RECOMPILING.format(adapter=str(RECIPES / "torch/adapter.py")))
     record = harness("framework=torch", f"framework.adapter={adapter}", *TINY, *options(compile=True)).record
@@ -103,6 +108,18 @@ def test_openvino_tells_the_threads_that_it_really_took(harness):
     assert read_back(record, "performance_hint") == ["throughput"]
     assert record["effective"]["threads"] <= record["host"]["cores"]
     assert "openvino-telemetry" not in record["environment"]["packages"]
+
+
+@pytest.mark.linux
+def test_openvino_on_a_cpu_without_half_precisions_says_so(harness):
+    call = harness("framework=openvino", *TINY, "dtype=float16,bfloat16", "framework.env.ONEDNN_MAX_CPU_ISA=AVX2")
+    assert ["fell back to float32" in (record["reason"] or "") for record in call.records] == [True, True]
+
+
+def test_a_jax_script_is_timed_with_the_work_that_it_does_not_wait_for(harness, tmp_path):
+    script = "import jax\nx = jax.numpy.ones((1000, 1000))\ndef step():\n    assert (x @ x).is_ready()"
+    write(tmp_path / "mine.py", script)
+    assert harness("framework=jax", "workload.path=mine.py", *BRIEF).statuses == ["ok"]
 
 
 def test_jax_with_one_thread_uses_one_core(harness):
