@@ -7,7 +7,7 @@ from tests.calls import BRIEF
 @pytest.mark.parametrize(
     ("framework", "kernels"),
     [
-        ("theano", {"gemm": "CorrMM", "legacy": "ConvOp"}),
+        pytest.param("theano", {"gemm": "CorrMM", "legacy": "ConvOp"}, marks=pytest.mark.slow),
         (
             "torch",
             {"onednn": "mkldnn_convolution", "nnpack": "_nnpack_spatial_convolution", "slow2d": "_slow_conv2d_forward"},
@@ -20,7 +20,7 @@ def test_a_named_kernel_is_the_code_that_runs(harness, framework, kernels):
     assert [record["effective"]["algo"] for record in call.records] == list(kernels.values())
 
 
-@pytest.mark.parametrize("framework", ["theano", "torch"])
+@pytest.mark.parametrize("framework", [pytest.param("theano", marks=pytest.mark.slow), "torch"])
 def test_timing_keeps_the_fastest_and_only_on_shape_change_chooses_again(harness, framework):
     varying = ("model=tiny", "workload=forward_backward", "workload.batches=[1,32,1]", "measure.steps=6")
     once, again = harness(f"framework={framework}", "algo=time_once,time_on_shape_change", *varying).records

@@ -69,6 +69,7 @@ def test_a_reference_that_passes_its_budget_leaves_the_run_unchecked(harness):
     assert "Raise limits.preparation_memory" in call.records[1]["correctness"]["note"]
 
 
+@pytest.mark.slow
 def test_the_reference_of_a_2048_pixel_convolution_stays_within_the_budget(harness):
     call, _, whole = capped(harness, *own_model(harness, LAYERS["wide"]), most_bytes=BUDGET)
     print(f"peak of the tree: {whole // MIB} MiB")

@@ -48,7 +48,7 @@ def kinds_of_file(cache):
     return sorted({re.sub(r"[^/]+(?=\.npy$)", "*", pattern) for pattern in patterns})
 
 
-@pytest.mark.parametrize("job", JOBS, ids=["described", "file"])
+@pytest.mark.parametrize("job", [JOBS[0], pytest.param(JOBS[1], marks=pytest.mark.slow)], ids=["described", "file"])
 def test_each_kind_of_file_of_a_model_is_made_again(harness, cache_of_models, tmp_path, job):
     sketch, output = small_classifier()
     sketch.save(output, tmp_path / "mine.onnx")
@@ -63,9 +63,11 @@ def test_each_kind_of_file_of_a_model_is_made_again(harness, cache_of_models, tm
     assert noticed > len(kinds) / 3
 
 
-def test_each_kind_of_file_of_an_environment_is_made_again(harness, empty_cache):
+# The last kind is the one that only a failed run shows.
+@pytest.mark.parametrize("kinds", [IN_AN_ENVIRONMENT[-1:], pytest.param(IN_AN_ENVIRONMENT, marks=pytest.mark.slow)])
+def test_each_kind_of_file_of_an_environment_is_made_again(harness, empty_cache, kinds):
     folder, draw = Path(harness("env", "build").stdout.strip()).parent, random.Random(1)
-    for kind in IN_AN_ENVIRONMENT:
+    for kind in kinds:
         spoil(file := next(folder.glob(kind)).resolve(), draw)
         require_sound(call := harness("model=tiny", *BRIEF), file)
         assert "Building ONNX Runtime" in call.stderr, file
@@ -74,6 +76,7 @@ def test_each_kind_of_file_of_an_environment_is_made_again(harness, empty_cache)
     assert (call.status, "The cache is damaged" in call.stderr, half.is_dir()) == (0, True, True)
 
 
+@pytest.mark.slow
 def test_a_resolved_lock_is_made_again(harness, empty_cache):
     job = ("framework.version=1.20.1", "model=tiny", *BRIEF)
     require_sound(harness(*job), None)

@@ -3,11 +3,13 @@ import pytest
 from tests.calls import BRIEF
 
 FRAMEWORKS = ("jax", "nnabla", "onnxruntime", "openvino", "plaidml", "theano", "torch")
+COMPILING = {"jax", "plaidml", "theano"}
 ONLY_FORWARD = {"onnxruntime", "openvino"}
 MODELS = "model=alexnet,overfeat,vgg,googlenet,mobilenet,resnet50"
 
 
 @pytest.mark.linux
+@pytest.mark.slow
 def test_mobilenet_on_plaidmls_two_cpu_devices(harness):
     call = harness("framework=plaidml", "model=mobilenet", "device=cpu,opencl_cpu", *BRIEF)
     assert call.statuses == ["ok", "ok"]
@@ -25,7 +27,9 @@ def test_old_onnx_runtimes_in_float32_and_int8(harness):
     assert "execstack" in {fix["kind"] for fix in call.records[2]["environment"]["fixes"]}
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize(
+    "framework", [pytest.param(each, marks=[pytest.mark.slow] if each in COMPILING else []) for each in FRAMEWORKS]
+)
 def test_the_tiny_transformer_forward_and_backward(harness, framework):
     sizes = "model=tiny_transformer", "model.dims.sequence_length=9", "workload.batches=[1,3]"
     call = harness(f"framework={framework}", *sizes, "workload=forward,forward_backward", *BRIEF)

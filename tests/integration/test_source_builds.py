@@ -41,6 +41,7 @@ def example(tmp_path):
     return shutil.copytree(ROOT / "examples", tmp_path / "examples") / "recipes" / "scaler"
 
 
+@pytest.mark.slow
 def test_two_refs_of_theano_and_a_branch_that_moves(harness, tmp_path, theano_sdist):
     with tarfile.open(theano_sdist) as contents:
         contents.extractall(tmp_path, filter="data")

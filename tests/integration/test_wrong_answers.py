@@ -47,7 +47,8 @@ def test_googlenet_finds_theanos_pooling_ties(harness):
 
 
 @pytest.mark.parametrize(
-    ("framework", "dtype"), [("nnabla", "float32"), ("torch", TORCHS_SMALLEST), ("torch", "bfloat16")]
+    ("framework", "dtype"),
+    [("nnabla", "float32"), ("torch", TORCHS_SMALLEST), pytest.param("torch", "bfloat16", marks=pytest.mark.slow)],
 )
 def test_mistakes_in_a_transformer_are_wrong(harness, framework, dtype):
     faults = {
