@@ -1,6 +1,7 @@
 """A run on its way from the arguments to its record. Each stage is frozen, and holds the one before it.
 
 RequestedPoint -> Planned -> Built -> Prepared -> Findings -> Record. Any stage may end in a Conclusion instead.
+Only that is compared, and making the methods for the others would delay every start.
 """
 
 from dataclasses import dataclass, field
@@ -42,7 +43,7 @@ class Conclusion:
 STOPPED_FROM_OUTSIDE = Conclusion("interrupted", "It was stopped from outside. Run it again with resume=true.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Install:
     """Which build of the framework a run gets, as far as that could be settled."""
 
@@ -54,7 +55,7 @@ class Install:
     refusal: Conclusion | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Planned:
     spec: RunSpec
     expect: Expectation | None
@@ -81,7 +82,7 @@ class Planned:
         return [*given, *filter(None, [self.recipe.own_adapter])]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Site:
     """Where a worker runs."""
 
@@ -90,13 +91,13 @@ class Site:
     suite_log: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Built:
     planned: Planned
     site: Site
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Refused:
     """A run that ends without a worker."""
 
@@ -105,7 +106,7 @@ class Refused:
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Prepared:
     planned: Planned
     site: Site
@@ -117,7 +118,7 @@ class Prepared:
     metrics: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Findings:
     conclusion: Conclusion
     effective: Effective = field(default_factory=Effective)

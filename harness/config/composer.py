@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
+from hydra import conf as hydra_conf
 from hydra import version as hydra_version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
@@ -118,7 +119,8 @@ def _start_hydra(folders: Sequence[Path]) -> Hydra:
     plugins = Plugins.instance()
     plugins.register(RigbenchSource)
     search_path = ConfigSearchPathImpl()
-    search_path.append("hydra", "pkg://hydra.conf")
+    # Our reader parses in C, and takes Hydra's own files in a fraction of the time.
+    search_path.append("hydra", f"{SCHEME}://{hydra_conf.__path__[0]}")
     for folder in folders:
         search_path.append("main" if folder == CONF else "command-line", f"{SCHEME}://{folder}")
     for plugin in plugins.discover(SearchPathPlugin):

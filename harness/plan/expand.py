@@ -95,7 +95,8 @@ def _cases(composer: Composer, axes: Axes) -> Iterator[Case]:
 
 def _group_choices(composer: Composer, settings: dict[str, Any]) -> dict[str, str]:
     settings = {key.partition(".")[0]: choice for key, choice in _IMPLIED_CHOICES.items() if key in settings} | settings
-    return {key: value for key, value in settings.items() if key in GROUPS and value in composer.options(key)}
+    chosen = {key: value for key, value in settings.items() if key in GROUPS and value is not None}
+    return {key: value for key, value in chosen.items() if value in composer.options(key)}
 
 
 def _compose(composer: Composer, settings: dict[str, Any], unused: set[str]) -> Tree:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness.config.composer import Composer
 from harness.config.spec import RunSpec
+from harness.contract.job import POLICIES
 from harness.environments.recipe import Recipe, find_recipe, shipped_recipes
 from harness.environments.selection import choose_target
 from harness.environments.targets import Target
@@ -47,7 +48,7 @@ def check_points(
     names = dict.fromkeys(point.spec.framework.recipe or point.spec.framework.name for point in points)
     recipes, files = {name: find_recipe(name, composer.folders) for name in names}, UsersFiles()
     _require_known_options(points, list(recipes.values()))
-    _require_known_algos(points, list(recipes.values()), composer.options("algo"))
+    _require_known_algos(points, list(recipes.values()), composer)
     for file in dict.fromkeys(file for point in points for file in point.spec.users_files().values()):
         files.take(file, announce)
     models, checked = describe_models([point.spec for point in points if point.spec.workload.check], files), []
@@ -74,10 +75,10 @@ def _require_known_options(points: Sequence[RequestedPoint], recipes: list[Recip
         raise UsageError(f"There is no option '{unknown[0]}' for {titles}. {hint}")
 
 
-def _require_known_algos(points: Sequence[RequestedPoint], recipes: list[Recipe], policies: list[str]) -> None:
-    if named := {point.spec.algo.name for point in points} - set(policies):
+def _require_known_algos(points: Sequence[RequestedPoint], recipes: list[Recipe], composer: Composer) -> None:
+    if named := {point.spec.algo.name for point in points} - set(POLICIES):
         known = {
-            *policies,
+            *composer.options("algo"),
             *(kernel for recipe in [*recipes, *shipped_recipes()] for kernel in recipe.supports.kernels),
         }
         if unknown := sorted(named - known):
