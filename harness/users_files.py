@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.cache import fill_once, hold
 from harness.errors import UsageError
-from harness.hashing import hash_file
+from harness.hashing import hash_data, hash_file
 from harness.locations import cache_root
 
 _TRIES = 3
@@ -42,6 +42,16 @@ class UsersFiles:
             return _copied(path, taken.sha256, lambda line: None)
         except (_ChangedError, FileNotFoundError):
             raise UsageError(f"{path} has changed, and the cache has lost its copy. Start the sweep again.") from None
+
+
+class CachedFiles(UsersFiles):
+    """For files that Rigbench wrote into the cache. They don't change, so their path tells their content."""
+
+    def sha256(self, path: Path) -> str:
+        return hash_data(str(path))
+
+    def copy_of(self, path: Path) -> Path:
+        return path
 
 
 def _take(path: Path, announce: Callable[[str], None]) -> Taken:

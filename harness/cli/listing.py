@@ -66,7 +66,7 @@ def _print_models(composer: Composer) -> None:
     for name in composer.options("model"):
         spec = build(ModelSpec, composer.tree({"model": name})["model"], "model.")
         if spec.layers is None:
-            rows.append([name, "from model.path", "-"])
+            rows.append([name, "from model.id" if spec.id or name == "hub" else "from model.path", "-"])
         else:
             model = describe_layers(spec)
             rows.append([name, _input_of(model), f"{model.parameter_count:,}"])

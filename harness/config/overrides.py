@@ -143,8 +143,10 @@ def _spelled_as_usual(key: str, written: list[Any], composer: Composer) -> list[
             choice = str(value).lower()
         if value is None and key != "experiment":
             raise UsageError(f"{key} is empty. Give one of: {', '.join(options)}.")
-        if choice is None and key == "model" and str(value).endswith(".onnx"):
+        if choice is None and key == "model" and str(value).endswith((".onnx", ".py")):
             raise UsageError(f"A file is named with model.path. Write model.path={value}.")
+        if choice is None and key == "model" and "/" in str(value):
+            raise UsageError(f"A model on Hugging Face is named with model.id. Write model.id={value}.")
         if choice is None and value is not None:
             if misnamed := [file for folder in composer.folders if (file := folder / key / f"{value}.yml").exists()]:
                 raise UsageError(f"Hydra reads only files that end in .yaml. Rename {misnamed[0]}.")

@@ -16,6 +16,9 @@ from harness.statuses import STATUSES
 
 MOST_BATCH = 2**24
 DTYPES = ("float32", "float64", "float16", "bfloat16", "tf32", "int8")
+NO_PACKAGES_IN_AN_OWN_INSTALL = (
+    "Rigbench installs nothing into framework.python. Drop framework.packages, and use pip there."
+)
 statuses = values.list_of(values.one_of(*STATUSES))
 
 
@@ -85,7 +88,17 @@ class DeviceSpec:
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec:
     name: str = key(values.name, "the network's name")
-    path: Path | None = key(values.existing_file, "an ONNX file", None)
+    path: Path | None = key(values.existing_file, "an ONNX file, or a Python file that builds a PyTorch module", None)
+    id: str | None = key(values.hub_id, "a model on Hugging Face, as ORG/NAME, or a folder in that layout", None)
+    revision: str | None = key(values.text, "its branch, tag or commit; default: main", None)
+    trust_remote_code: bool | None = key(values.boolean, "run the code that comes with it", None)
+    allow_pickles: bool | None = key(values.boolean, "load weights that are not in safetensors", None)
+    params: dict[str, Any] = key(
+        values.mapping_of(values.parameter), "arguments of build(), or of a hub model's config: model.params.NAME=3", {}
+    )
+    training: bool | None = key(
+        values.boolean, "put a module in training mode, with dropout and batch statistics", None
+    )
     input: Path | None = key(values.existing_file, "examples for it, as .npy or .npz; default: seeded ones", None)
     expected: Path | None = key(values.existing_file, "its outputs for them; default: the reference's", None)
     reference: Path | None = key(values.existing_file, "the float32 original to check it against", None)
@@ -96,6 +109,20 @@ class ModelSpec:
     shape: tuple[int, ...] | None = key(values.list_of(values.whole_number(1)), "one example's shape", None)
     layers: Any = key(values.as_written, "the network's layers", None)
     blocks: Any = key(values.as_written, "named groups of layers", None)
+
+    def __post_init__(self) -> None:
+        for name in ("trust_remote_code", "allow_pickles", "training"):
+            # Unset, it stays out of a point's id.
+            object.__setattr__(self, name, getattr(self, name) or None)
+        foreign = ("expected", "reference", "shape", "batch_dim") if self.is_module else ("params", "training")
+        if given := [name for name in foreign if getattr(self, name)]:
+            kind = "an ONNX file" if self.is_module else "a PyTorch module or a hub model"
+            raise UsageError(f"model.{given[0]} has no meaning here. It goes with {kind}.")
+
+    @property
+    def is_module(self) -> bool:
+        """Whether it is a PyTorch module: the user's own, or one from the hub."""
+        return bool(self.id) or self.name in ("module", "hub") or bool(self.path and self.path.suffix == ".py")
 
 
 @dataclass(frozen=True)
@@ -113,6 +140,10 @@ class WorkloadSpec:
     def check(self) -> str | None:
         """None if it runs no model."""
         return declared_workloads()[self.in_worker].check
+
+    @property
+    def has_backward_pass(self) -> bool:
+        return self.check in ("gradients", "updates")
 
     def with_defaults(self) -> dict[str, Any]:
         defaults = {name: each.default for name, each in _keys_of_workload(self.name).items()}
@@ -213,10 +244,8 @@ class RunSpec:
             raise UsageError("workload=script needs a file. Name it with workload.path=FILE.py.")
         if workload.name == "max_batch" and self.device.is_cpu and not self.limits.memory:
             raise UsageError("On a CPU, workload=max_batch needs a limit to fill. Set one, as in limits.memory=2GiB.")
-        if self.framework.python and self.framework.packages:
-            raise UsageError(
-                "Rigbench installs nothing into framework.python. Drop framework.packages, and use pip there."
-            )
+        if self.framework.python and self.framework.packages and not self.model.is_module:
+            raise UsageError(NO_PACKAGES_IN_AN_OWN_INSTALL)
         given = [f"framework.{name}" for name in ("python", "source", "version") if getattr(self.framework, name)]
         if len(given) > 1:
             raise UsageError(f"{' and '.join(given)} each say which build to measure. Keep one.")
@@ -247,17 +276,18 @@ _WORKLOAD_KEYS = {f"workload.{name}": each for name, each in _keys_of_workload(N
 KEYS = _FIXED_KEYS | {"workload.name": _WORKLOAD_NAME} | _WORKLOAD_KEYS
 # Any name may follow these.
 VARIABLE_PREFIX, OPTION_PREFIX, DIMS_PREFIX = "framework.env.", "framework.options.", "model.dims."
-OPEN_PREFIXES = VARIABLE_PREFIX, OPTION_PREFIX, DIMS_PREFIX, "workload.params."
+OPEN_PREFIXES = VARIABLE_PREFIX, OPTION_PREFIX, DIMS_PREFIX, "model.params.", "workload.params."
 # Hydra would read 1.20 as a number, and refuse much that paths and URLs hold.
 PATH_KEYS = frozenset(
     {
         "framework.source",
         "framework.recipe",
+        "model.id",
         "runtime.image",
         *(name for name, each in KEYS.items() if each.read in (values.existing_file, values.interpreter, values.path)),
     }
 )
-TEXT_KEYS = PATH_KEYS | {"framework.version"}
+TEXT_KEYS = PATH_KEYS | {"framework.version", "model.revision"}
 # For these a list is one value, and no sweep.
 LIST_KEYS = frozenset(
     {"fail_on", "framework.packages", "model.shape", "model.layers"}

@@ -140,6 +140,17 @@ def source(value: Any) -> str:
     return str(path(local))
 
 
+def hub_id(value: Any) -> str:
+    """A repository's name as it is, and a folder by its absolute path."""
+    if path(value).is_dir():
+        return str(path(value))
+    # People copy the address of a model's page.
+    written = re.sub(r"^https?://(huggingface\.co|hf\.co)/|/$", "", text(value))
+    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]{0,95}", written, re.ASCII):
+        raise ValueError("Give ORG/NAME, as on Hugging Face, or a folder that exists.")
+    return written
+
+
 def image(value: Any) -> str:
     """An image's name as it is, and a root file system by its absolute path."""
     if path(value).exists():

@@ -21,7 +21,9 @@ class Metric:
 @dataclass(frozen=True, kw_only=True)
 class Workload:
     aliases: tuple[str, ...] = key(values.list_of(values.text), "its other names", ())
-    check: str | None = key(values.one_of("outputs", "gradients"), "what is checked, if it runs a model", None)
+    check: str | None = key(
+        values.one_of("outputs", "gradients", "updates", "generation"), "what is checked, if it runs a model", None
+    )
     runs_with: str | None = key(values.name, "it runs on every framework that supports this other workload", None)
     keys: dict[str, Option] = key(values.mapping_of(nested(Option)), "what workload.NAME can set", {})
     metrics: dict[str, Metric] = key(values.mapping_of(nested(Metric)), "what it finds besides time", {})

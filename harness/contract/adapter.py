@@ -11,6 +11,7 @@ from harness.contract.effective import Effective
 from harness.contract.graph import Graph, Node
 from harness.contract.job import Job
 from harness.contract.model_files import ModelFiles
+from harness.contract.optimizer import Optimizer
 from harness.contract.tensors import Array
 from harness.errors import UnsupportedError
 
@@ -19,12 +20,14 @@ __all__ = [
     "Answer",
     "Array",
     "Convolution",
+    "Decoder",
     "Effective",
     "Feed",
     "Graph",
     "Job",
     "ModelFiles",
     "Node",
+    "Optimizer",
     "Step",
     "UnsupportedError",
 ]
@@ -41,6 +44,8 @@ class Feed:
     labels: dict[str, Array]
     # The kernel for each convolution, by its node's name.
     kernels: Mapping[str, str]
+    # With one, each step also updates the trainable parameters.
+    optimizer: Optimizer | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,18 @@ class Step:
     read: Callable[[Any], Any]
     # For a step that is meant to change state: puts it back, before the step that is checked.
     reset: Callable[[], None] | None = None
+    # With an optimizer: brings the trainable parameters to the host, as they are now.
+    weights: Callable[[], Mapping[str, Array]] | None = None
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """A causal language model, with its cache of keys and values."""
+
+    # Empties the cache.
+    start: Callable[[], None]
+    # Takes tokens as [batch, new] and the position of the first. Returns the last one's logits, on the host.
+    advance: Callable[[Array, int], Array]
 
 
 @dataclass(frozen=True)
@@ -124,6 +141,10 @@ class Adapter(Framework, abc.ABC):
     @abc.abstractmethod
     def compile(self, feed: Feed) -> Step:
         """A step that computes every output. With labels, it also finds the gradient of every trainable parameter."""
+
+    def decoder(self, batch: int, length: int) -> Decoder:
+        """For `generate`, in place of `compile`. No text grows beyond `length` tokens."""
+        raise UnsupportedError("Its adapter has no decoder method. Use workload=forward.")
 
     @abc.abstractmethod
     def effective(self) -> Effective:

@@ -28,11 +28,13 @@ class ModelPaths:
     onnx_files: dict[str, str] = field(default_factory=dict)
     # The batch that the user's file has baked in.
     own_batch: int | None = None
-    # Where the ONNX files are the user's own, and not written from the graph: what they compute in.
+    # Where the ONNX files are the user's own or a module's export: what they compute in.
     runs_users_file: bool = False
     file_dtype: str | None = None
     # For the first release's interface: the user's file with its batch freed.
     freed_file: str | None = None
+    # The fields of a ModuleOrigin, for a framework that runs the PyTorch module itself.
+    module: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)

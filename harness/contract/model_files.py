@@ -92,9 +92,14 @@ class ModelFiles:
     def inputs(self, order: Sequence[int]) -> dict[str, Array]:
         """A batch of these examples, in the types that the graph or the ONNX file takes."""
         inputs = self.examples.batch_of(order)
-        if self.paths.runs_users_file:
+        if self.paths.runs_users_file or self.paths.module:
             return inputs
         return graph_inputs(self.graph(len(order)), inputs, self._job.float_type)
+
+    def labels(self, order: Sequence[int]) -> dict[str, Array]:
+        """For a backward pass over these examples, by output. A module's are cut to size only when it has run."""
+        labels = self.examples.labels[order]
+        return dict.fromkeys(self.outputs, labels) if self.paths.module else loss_labels(self.graph(len(order)), labels)
 
     def calibration(self, batch: int) -> Iterator[dict[str, Array]]:
         """Every example, in feeds that the ONNX file for `batch` takes."""

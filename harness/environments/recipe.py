@@ -54,6 +54,7 @@ class Supports:
     workloads: tuple[str, ...] = key(_texts, "the workloads that really run", ("forward", "max_batch", "script"))
     kernels: tuple[str, ...] = key(_texts, "the CPU's convolution kernels, which `algo` can name", ())
     onnx_files: bool = key(values.boolean, "whether it runs a user's file that has no neutral graph", False)
+    modules: bool = key(values.boolean, "whether it runs a PyTorch module itself, and not its export", False)
     narrow_sums: tuple[str, ...] = key(_texts, "the small dtypes in which it also adds up its products", ())
     mixed: bool = key(values.boolean, "whether it can do dtype.mixed", False)
     why_not: dict[str, str] = key(values.mapping_of(values.text), "a reason for each choice that is left out", {})
@@ -232,5 +233,7 @@ def _with_what_the_adapter_needs(recipe: Recipe, lender: Recipe) -> Recipe:
         converts=lender.converts,
         options=lender.options | recipe.options,
         adapter_identity=lender.adapter_identity,
-        supports=dataclasses.replace(recipe.supports, narrow_sums=lender.supports.narrow_sums),
+        supports=dataclasses.replace(
+            recipe.supports, narrow_sums=lender.supports.narrow_sums, modules=lender.supports.modules
+        ),
     )

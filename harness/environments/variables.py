@@ -17,8 +17,8 @@ def chosen_variables(
     """What Rigbench sets: its own, then the recipe's, then the user's `framework.env`."""
     chosen = dict.fromkeys(_THREAD_VARIABLES, str(threads))
     chosen |= {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", "PYTHONUTF8": "1"}
-    # An install of the user's own may lie in their home, and gets not even bytecode written to it.
-    chosen["PYTHONNOUSERSITE" if managed else "PYTHONDONTWRITEBYTECODE"] = "1"
+    # An install of the user's own may lie in their home. It may have no bytecode, and gets none written to it.
+    chosen |= {"PYTHONNOUSERSITE": "1"} if managed else {"PYTHONPYCACHEPREFIX": str(compile_cache / "bytecode")}
     for name, template in recipe.variables.items():
         chosen[name] = template.replace("{prefix}", str(prefix)).replace("{cache}", str(compile_cache))
     for name, value in users.items():

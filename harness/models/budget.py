@@ -37,6 +37,10 @@ class PreparationError(RunStoppedError):
         self.status = status
 
 
+class ModuleFailedError(PreparationError):
+    """A PyTorch module, or the work on it, raised an exception."""
+
+
 @dataclass(frozen=True)
 class Budget:
     memory_bytes: int

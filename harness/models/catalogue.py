@@ -11,8 +11,8 @@ from harness.users_files import UsersFiles
 
 
 def describe_models(specs: Sequence[RunSpec], files: UsersFiles) -> dict[str, Model]:
-    """Each distinct one, by the repr of its spec. Files are read in one process of their own, under its budget."""
-    distinct = {repr(spec.model): spec for spec in specs}
+    """Each distinct one but for modules, by the repr of its spec. Files are read in one process, under a budget."""
+    distinct = {repr(spec.model): spec for spec in specs if not spec.model.is_module}
     of_files = {written: spec for written, spec in distinct.items() if spec.model.path}
     models = {written: describe_model(spec.model, files) for written, spec in distinct.items() if not spec.model.path}
     if not of_files:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import onnx
 
     from harness.contract.tensors import Examples
+    from harness.models.sources.module_source import ModuleSource
 
 DISTINCT_EXAMPLES = 4
 # In one tensor, for one example.
@@ -23,6 +24,10 @@ def size_of(graph: Graph) -> tuple[int, int]:
 
 class LackingError(Exception):
     """The neutral graph can't express an operator, or this form of it. The text says which."""
+
+
+class NoReferenceError(Exception):
+    """The text says why, as a sentence."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +121,8 @@ class Model:
     # The operators that keep a user's file from having a neutral graph.
     lacking: str | None = None
     source: ModelSource
+    # The source again, if that is a PyTorch module.
+    module: "ModuleSource | None" = None
     # From model.reference.
     original: "Model | None" = None
 

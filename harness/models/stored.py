@@ -33,8 +33,12 @@ def with_stored_model(
     return task(StoredModel(model, seed, lines.append), *arguments), lines
 
 
+def folder_of(name: str, identity: str) -> Path:
+    return cache_root() / "networks" / f"{name}-{hash_data([_REVISION, identity])[:12]}"
+
+
 def model_folder(model: Model) -> Path:
-    return cache_root() / "networks" / f"{model.name}-{hash_data([_REVISION, model.source.identity])[:12]}"
+    return folder_of(model.name, model.source.identity)
 
 
 class StoredModel:
@@ -85,7 +89,7 @@ class StoredModel:
 
     @property
     def _graph_identity(self) -> object:
-        return [self.model.inputs] if self.model.is_file else [self.model.sha256, self.seed]
+        return [self.model.inputs] if self.model.is_file or self.model.module else [self.model.sha256, self.seed]
 
     @functools.cached_property
     def batching(self) -> Batching:
@@ -171,6 +175,21 @@ class StoredModel:
         files = {str(batch): str(self.users_file(batch)) for batch in batches}
         return dataclasses.replace(
             self._common_paths(), onnx_files=files, runs_users_file=True, file_dtype=self.model.dtype
+        )
+
+    def as_module(self) -> ModelPaths:
+        assert self.model.module
+        return ModelPaths(str(self.examples), list(self.model.outputs), module=vars(self.model.module.origin))
+
+    def as_modules_export(self, batches: Sequence[int], file: Path, dtype: str) -> ModelPaths:
+        assert self.model.module
+        return ModelPaths(
+            examples=str(self.examples),
+            outputs=list(self.model.outputs),
+            stretches=self.model.module.description.keeps_examples_apart,
+            onnx_files={str(batch): str(file) for batch in batches},
+            runs_users_file=True,
+            file_dtype=dtype,
         )
 
     def _common_paths(self) -> ModelPaths:

@@ -1,7 +1,7 @@
 """What a run's folder would have executed or fetched, beyond the recipes and locks that Rigbench ships."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from harness.config.spec import OPTION_PREFIX, VARIABLE_PREFIX, RunSpec
@@ -19,10 +19,11 @@ _PLAIN_VALUE = re.compile(r"[\d.,-]*|true|false|yes|no|on|off", re.IGNORECASE)
 _MOST_NAMED = 8
 
 
-def beyond_shipped(spec: RunSpec, lock_file: Path | None, own_keys: Collection[str]) -> list[str]:
+def beyond_shipped(spec: RunSpec, lock_files: Iterable[Path | None], own_keys: Collection[str]) -> list[str]:
     """One line for each. What the user set in `own_keys` is no surprise, and is left out."""
     lines = [line for key, line in _settings(spec) if key not in own_keys]
-    return lines + (list(_unshipped_packages(read_lock(lock_file))) if lock_file else [])
+    packages = (line for file in lock_files if file for line in _unshipped_packages(read_lock(file)))
+    return [*lines, *dict.fromkeys(packages)]
 
 
 def _settings(spec: RunSpec) -> Iterator[tuple[str, str]]:
@@ -34,8 +35,12 @@ def _settings(spec: RunSpec) -> Iterator[tuple[str, str]]:
     if recipe not in (each.name for each in shipped_recipes()):
         yield "framework.recipe", f"the recipe {recipe}, with its adapter and its commands"
     for key, path in spec.users_files().items():
-        if not key.startswith("model."):
+        if not key.startswith("model.") or (key == "model.path" and spec.model.is_module):
             yield key, f"the {'file' if key.startswith(OPTION_PREFIX) else 'code in'} {path} ({key})"
+    if spec.model.trust_remote_code:
+        yield "model.trust_remote_code", f"the code that comes with the model {spec.model.id}"
+    if spec.model.allow_pickles:
+        yield "model.allow_pickles", f"the pickled weights of the model {spec.model.id}"
     if spec.runtime.image not in (None, read_mapping(CONF / "runtime/container.yaml")["image"]):
         yield "runtime.image", f"the container image {spec.runtime.image}"
     # Only a number or a switch is sure to name no program.

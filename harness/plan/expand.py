@@ -20,7 +20,8 @@ from harness.config.workloads import declared_workloads
 from harness.errors import UsageError
 
 # Giving one of these keys also chooses the option that it belongs to.
-_IMPLIED_CHOICES = {"model.path": "onnx", "workload.path": "script", "runtime.image": "container"}
+_IMPLIED_CHOICES = {"model.path": "onnx", "model.id": "hub", "workload.path": "script", "runtime.image": "container"}
+_ONLY_FOR_THE_HUB = ("id", "revision", "trust_remote_code", "allow_pickles")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class RequestedPoint:
     closing: Closing = ()
     # A replay brings its own.
     lock_file: Path | None = None
+    model_lock_file: Path | None = None
     # Where no dtype was asked for, the model's file may choose one. This gives the spec for it.
     with_dtype: Callable[[str], RunSpec] | None = field(default=None, compare=False)
 
@@ -82,7 +84,9 @@ def _takes(tree: Tree, key: str) -> bool:
         return True
     if group == "workload" and (workload := declared_workloads().get(tree[group].get("name"))):
         return name in workload.keys
-    return group == "model" and "path" in tree[group] and name not in ("layers", "blocks")
+    if group == "model" and "id" in tree[group]:
+        return name in (*_ONLY_FOR_THE_HUB, "input", "dims", "params", "training")
+    return group == "model" and "path" in tree[group] and name not in ("layers", "blocks", *_ONLY_FOR_THE_HUB)
 
 
 def _cases(composer: Composer, axes: Axes) -> Iterator[Case]:
@@ -94,7 +98,8 @@ def _cases(composer: Composer, axes: Axes) -> Iterator[Case]:
 
 
 def _group_choices(composer: Composer, settings: dict[str, Any]) -> dict[str, str]:
-    settings = {key.partition(".")[0]: choice for key, choice in _IMPLIED_CHOICES.items() if key in settings} | settings
+    implied = {key.partition(".")[0]: choice for key, choice in _IMPLIED_CHOICES.items() if key in settings}
+    settings = implied | ({"model": "module"} if str(settings.get("model.path")).endswith(".py") else {}) | settings
     chosen = {key: value for key, value in settings.items() if key in GROUPS and value is not None}
     return {key: value for key, value in chosen.items() if value in composer.options(key)}
 

@@ -52,7 +52,7 @@ def make_request(
         dtype=spec.dtype.name,
         algo=spec.algo.name,
         device=spec.device.name,
-        model=spec.model.name if model else None,
+        model=model.name if model else None,
         workload=spec.workload.name,
         runtime=spec.runtime.name,
         batch=spec.batch,

@@ -32,8 +32,8 @@ class Installs:
         known = Install(framework.version)
         try:
             selection = None if framework.python else select(recipe, target, framework.version, spec.device.name)
-            if selection and framework.packages:
-                selection = dataclasses.replace(selection, packages=framework.packages)
+            if selection and (packages := _packages(point, recipe, model)):
+                selection = dataclasses.replace(selection, packages=packages)
             if written:
                 # Until it is pinned, it still tells this point from others.
                 known = Install(None, source=Source("unknown", written, None, "unknown"))
@@ -60,7 +60,7 @@ class Installs:
         given = read_lock(point.lock_file) if point.lock_file else None
         selection.target.require_host_support((given or selection).system_version, selection.recipe.title)
         if not source:
-            lock = given or _without_needless_cuda(obtain_lock(selection, self._announce), selection)
+            lock = given or without_needless_cuda(obtain_lock(selection, self._announce), selection)
             return Install(lock.version, lock)
         from harness.environments.source_builds import obtain_source_lock
 
@@ -71,7 +71,14 @@ class Installs:
         return Install(lock.version, lock, source)
 
 
-def _without_needless_cuda(lock: Lock, selection: Selection) -> Lock:
+def _packages(point: RequestedPoint, recipe: Recipe, model: Model | None) -> tuple[str, ...] | None:
+    """Those that a module needs go only where it is imported. The other frameworks get its export."""
+    if model and model.module:
+        return model.module.packages if recipe.supports.modules else None
+    return point.spec.framework.packages
+
+
+def without_needless_cuda(lock: Lock, selection: Selection) -> Lock:
     """A version that we don't list may have no build for the CPU alone, as PyTorch's newer ones for ARM."""
     if selection.recipe.is_shipped and not selection.variant and any(w.name.startswith("nvidia-") for w in lock.wheels):
         remedy = (

@@ -44,7 +44,7 @@ class Venue:
 def check_points(
     points: Sequence[RequestedPoint], composer: Composer, announce: Callable[[str], None]
 ) -> list[CheckedPoint]:
-    """This finds the last mistakes, and still needs no network."""
+    """This finds the last mistakes, and only a PyTorch module needs the network for that."""
     names = dict.fromkeys(point.spec.framework.recipe or point.spec.framework.name for point in points)
     recipes, files = {name: find_recipe(name, composer.folders) for name in names}, UsersFiles()
     _require_known_options(points, list(recipes.values()))
@@ -52,10 +52,17 @@ def check_points(
     for file in dict.fromkeys(file for point in points for file in point.spec.users_files().values()):
         files.take(file, announce)
     models, checked = describe_models([point.spec for point in points if point.spec.workload.check], files), []
+    modules = None
     for point in points:
         spec = point.spec
         recipe = recipes[spec.framework.recipe or spec.framework.name]
-        model = models[repr(spec.model)] if spec.workload.check else None
+        model = models.get(repr(spec.model)) if spec.workload.check else None
+        if spec.workload.check and spec.model.is_module:
+            from harness.plan.modules import Modules
+
+            modules = modules or Modules(files, announce)
+            model = modules.describe(point, recipe)
+            spec = _with_the_commit(spec, model)
         if (dtype := dtype_of_its_own(recipe, spec, model)) and point.with_dtype:
             spec = point.with_dtype(dtype)
         spec = _with_options_read(spec, recipe)
@@ -63,6 +70,12 @@ def check_points(
             CheckedPoint(point if spec is point.spec else dataclasses.replace(point, spec=spec), recipe, model, files)
         )
     return checked
+
+
+def _with_the_commit(spec: RunSpec, model: Model) -> RunSpec:
+    """A branch moves on, so the record and a replay name the commit."""
+    assert model.module
+    return dataclasses.replace(spec, model=dataclasses.replace(spec.model, revision=model.module.commit))
 
 
 def _require_known_options(points: Sequence[RequestedPoint], recipes: list[Recipe]) -> None:

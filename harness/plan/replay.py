@@ -15,7 +15,7 @@ from harness.environments.sources import pin_source
 from harness.errors import UsageError
 from harness.hashing import hash_file
 from harness.plan.expand import RequestedPoint, with_setting
-from harness.results.store import CONFIG, LOCK, RecordData
+from harness.results.store import CONFIG, LOCK, MODEL_LOCK, RecordData
 
 _FRESH = {"output": "outputs", "rounds": 1, "resume": False}
 
@@ -42,13 +42,14 @@ def replayed_point(
         spec = build(RunSpec, tree)
     except UsageError as error:
         raise UsageError(f"{folder / CONFIG}: {error} A key=value after the folder overrides that file.") from None
+    model_lock = folder / MODEL_LOCK if (folder / MODEL_LOCK).exists() else None
     if (folder / LOCK).exists():
         if read_lock(folder / LOCK).sha256 != earlier["environment"].get("lock_sha256"):
             say(f"{folder / LOCK} has been edited since that run.")
-        return RequestedPoint(spec, lock_file=folder / LOCK)
+        return RequestedPoint(spec, lock_file=folder / LOCK, model_lock_file=model_lock)
     if earlier["environment"].get("lock_sha256"):
         raise UsageError(f"{folder / LOCK} is missing. Copy the run's whole folder.")
-    return RequestedPoint(spec)
+    return RequestedPoint(spec, model_lock_file=model_lock)
 
 
 def require_unchanged(spec: RunSpec, earlier: RecordData, own_keys: Collection[str]) -> None:
@@ -63,6 +64,10 @@ def _changed_files(spec: RunSpec, earlier: RecordData) -> Iterator[tuple[str, ob
     for key, path in spec.users_files().items():
         if hash_file(path) != params.get(f"{key}.sha256"):
             yield key, path
+    # What a module imports or reads, and the files of a hub model's folder.
+    for name, content in (earlier["model"].get("files") or {}).items():
+        if not Path(name).is_file() or hash_file(Path(name)) != content:
+            yield "model.id" if spec.model.id else "model.path", name
     if "framework.recipe.sha256" in params:
         recipe = find_recipe(spec.framework.recipe or spec.framework.name)
         if recipe.content_sha256(hash_file) != params["framework.recipe.sha256"]:

@@ -1,6 +1,7 @@
 """What a recipe says will not run as asked."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from harness.config.spec import RunSpec
 from harness.contract.job import POLICIES
@@ -8,6 +9,9 @@ from harness.environments.recipe import Recipe, shipped_recipes
 from harness.errors import UnsupportedError
 from harness.models.model import Model
 from harness.plan.scripts import declared_dtype
+
+if TYPE_CHECKING:
+    from harness.models.sources.module_source import ModuleSource
 
 
 def dtype_of_its_own(recipe: Recipe, spec: RunSpec, model: Model | None) -> str | None:
@@ -43,7 +47,31 @@ def require_support(recipe: Recipe, spec: RunSpec, model: Model | None) -> None:
         _require_model_support(recipe, spec, model)
 
 
+def _require_module_support(recipe: Recipe, spec: RunSpec, model: Model, module: "ModuleSource") -> None:
+    if not model.has_batch and (set(spec.batches) != {1} or spec.workload.name == "max_batch"):
+        raise UnsupportedError(
+            "The module raises when the first axis of its inputs grows, so it has no batch. Use batch=1, which runs "
+            "its example as it is."
+        )
+    if spec.workload.has_backward_pass and not recipe.supports.modules:
+        raise UnsupportedError(
+            f"{recipe.title} gets a module as its export, whose parameters are folded and no longer the module's. "
+            "Use framework=torch, or workload=forward."
+        )
+    if spec.workload.has_backward_pass and not module.description.learns:
+        raise UnsupportedError("The module has no trainable parameter, or no output of floats. Use workload=forward.")
+    if spec.algo.name not in POLICIES and recipe.supports.modules:
+        raise UnsupportedError(f"A module chooses its own kernels, so algo={spec.algo.name} can't apply. Drop it.")
+
+
 def _require_model_support(recipe: Recipe, spec: RunSpec, model: Model) -> None:
+    if spec.workload.check == "generation" and not (model.module and model.module.generates):
+        raise UnsupportedError(
+            f"{model.name} is no causal language model of transformers, so it can't generate. "
+            "Use workload=forward, or such a model, as in model.id=distilbert/distilgpt2."
+        )
+    if model.module:
+        _require_module_support(recipe, spec, model, model.module)
     if not model.has_batch and (set(spec.batches) != {1} or spec.workload.name == "max_batch"):
         shapes = "; ".join(f"{name} {list(each.shape)}" for name, each in model.inputs.items())
         raise UnsupportedError(
@@ -52,7 +80,7 @@ def _require_model_support(recipe: Recipe, spec: RunSpec, model: Model) -> None:
         )
     if model.lacking and not recipe.runs_files:
         raise untranslatable(recipe, model.lacking)
-    if model.lacking and spec.workload.check == "gradients":
+    if model.lacking and spec.workload.has_backward_pass:
         raise UnsupportedError(f"This model uses {model.lacking}, which has no gradient here. Use workload=forward.")
 
 

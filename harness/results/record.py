@@ -41,6 +41,7 @@ class ModelFacts:
     parameter_count: int | None = None
     dtype: str | None = None
     inputs: dict[str, dict[str, Any]] | None = None
+    files: dict[str, str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -156,6 +157,7 @@ class Correctness:
     cosine: float | None = None
     outputs: dict[str, OutputCheck] = field(default_factory=dict)
     gradients: GradientCheck | None = None
+    updates: GradientCheck | None = None
     output_sha256: str | None = None
 
 

@@ -12,7 +12,7 @@ from harness.errors import UsageError
 from harness.results.record import Record
 
 RESULT, CONFIG, LOCK, LOG = "result.json", "config.yaml", "lock.json", "worker.log"
-SUITE_LOG = "verify.log"
+SUITE_LOG, MODEL_LOCK = "verify.log", "model-lock.json"
 RecordData = dict[str, Any]
 
 

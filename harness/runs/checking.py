@@ -22,16 +22,20 @@ _OVER_BUDGET: dict[str, str] = {}
 
 def _standard(run: Planned) -> "Standard":
     # NumPy is loaded only now, so it doesn't delay the first worker.
+    from harness.contract.optimizer import Optimizer
     from harness.models.checks.batch import Standard
 
+    workload, settings = run.spec.workload, run.spec.workload.with_defaults()
+    optimizer = Optimizer(settings["optimizer"], settings["learning_rate"]) if workload.check == "updates" else None
     narrow_sums = run.spec.dtype.name in run.recipe.supports.narrow_sums
-    return Standard(run.spec.dtype, narrow_sums, backward=run.spec.workload.check == "gradients")
+    return Standard(run.spec.dtype, narrow_sums, workload.has_backward_pass, optimizer)
 
 
 def cache_references(run: Planned, announce: Callable[[str], None]) -> None:
     from harness.models.checks.batch import compute_references
 
-    for batch in dict.fromkeys(run.spec.batches):
+    # What is generated, and so its reference, is known only after the run.
+    for batch in dict.fromkeys(run.spec.batches) if run.spec.workload.check != "generation" else ():
         with contextlib.suppress(PreparationError):
             on_the_model(run, announce, compute_references, batch, _standard(run))
 
@@ -69,19 +73,22 @@ def _check(run: Planned, batch: int, standard: "Standard", scratch: Path, announ
     from harness.contract.tensors import handover_folders
     from harness.models.checks.batch import Checked, check_batch
 
-    work = repr((run.sweep_id, run.request.params["model.sha256"], run.spec.seed, run.spec.limits, batch, standard))
+    check = check_batch
+    if run.spec.workload.check == "generation":
+        from harness.models.checks.generation import check_generation as check
+    work = repr(
+        (check, run.sweep_id, run.request.params["model.sha256"], run.spec.seed, run.spec.limits, batch, standard)
+    )
     if work not in _OVER_BUDGET:
         size = sum(file.stat().st_size for file in handover_folders(scratch, batch)[0].iterdir())
         try:
-            return on_the_model(
-                run, announce, check_batch, batch, standard, scratch, is_light=size < _LIGHT_OUTPUT_BYTES
-            )
+            return on_the_model(run, announce, check, batch, standard, scratch, is_light=size < _LIGHT_OUTPUT_BYTES)
         except PreparationError as failure:
             _OVER_BUDGET[work] = str(failure)
     if not standard.backward:
         return Checked(Correctness(note=f"Its reference {_OVER_BUDGET[work]}"), None)
     # The outputs alone may fit, and can still be wrong.
-    forward = _check(run, batch, dataclasses.replace(standard, backward=False), scratch, announce)
+    forward = _check(run, batch, dataclasses.replace(standard, backward=False, optimizer=None), scratch, announce)
     if not forward.correctness.passed:
         return forward
     note = f"The reference for its gradients {_OVER_BUDGET[work]}"

@@ -88,7 +88,7 @@ def _conclusion(prepared: Prepared, report: WorkerReport, shortage: Shortage | N
         limit = format_seconds(run.spec.timeout_s)
         return Conclusion("timeout", f"It passed its limit of {limit} {during}. Raise limits.timeout, or do less.")
     what = f"raised {_quoted(facts.error)}" if facts.error else _death(ending.returncode)
-    if (script := _script(run)) and (lines := _lines_in(str(script), facts.traceback)):
+    if (script := _script(run) or run.spec.model.path) and (lines := _lines_in(str(script), facts.traceback)):
         what += f" at {script.name}, {lines[-1]},"
     if facts.phase not in (None, "import") or ending.returncode == -signal.SIGKILL:
         baked, hint = run.model and run.model.own_batch, ""

@@ -56,7 +56,8 @@ def prepare_for_a_job(built: Built, announce: Callable[[str], None]) -> None:
 def _require_as_asked(prepared: Prepared, effective: Effective) -> None:
     run, paths = prepared.planned, prepared.paths
     pairs = {"device": (run.request.device, effective.device), "dtype": (run.request.dtype, effective.dtype)}
-    if paths and paths.runs_users_file and paths.file_dtype in (None, run.request.dtype):
+    is_file = run.model and run.model.is_file
+    if is_file and paths and paths.runs_users_file and paths.file_dtype in (None, run.request.dtype):
         # The file ran as it is, and `effective` says what the framework made of it.
         del pairs["dtype"]
     for group, (asked, used) in pairs.items():

@@ -48,14 +48,22 @@ class _Preparation:
         return on_the_model(self._run, self._announce, task, *arguments)
 
     def carry_out(self) -> Prepared:
-        model = self._model
+        model, recipe = self._model, self._run.recipe
+        if model.module and recipe.supports.modules:
+            return self._as(self._stored(StoredModel.as_module))
+        if model.module and recipe.takes == "onnx":
+            file = model.module.export(self._dtype.float_type, self._announce)
+            return self._as(self._stored(StoredModel.as_modules_export, self._batches, file, self._dtype.float_type))
+        if model.module:
+            # Apart from its translation, so that each has a whole budget.
+            model.module.export("float32", self._announce)
         if self._changes_baked_batch and not self._stored(_BATCHING).stretches:
             from harness.models.checks.batch import require_free_batch
 
             # Where its answers can't be had, the check will say so.
             with contextlib.suppress(PreparationError):
                 self._stored(require_free_batch)
-        if self._run.recipe.takes == "graph" and not model.lacking:
+        if recipe.takes == "graph" and not model.lacking:
             return self._as(self._stored(StoredModel.as_graph, self._batches))
         if not model.is_file:
             return self._as(self._stored(StoredModel.as_exported, self._batches, self._dtype.float_type))

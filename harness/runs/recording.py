@@ -83,6 +83,7 @@ def _model_facts(run: Planned, findings: Findings) -> ModelFacts:
         input_shape=next(iter(model.inputs.values())).shape_at(batch),
         parameter_count=model.parameter_count,
         dtype=model.dtype,
+        files=model.module.files if model.module else None,
         inputs={
             name: {"dtype": each.dtype, "shape": each.shape_at(batch), "batch_axis": each.batch_axis}
             for name, each in model.inputs.items()
@@ -128,4 +129,6 @@ def _save(run: Planned, site: Site | None, record: Record, installers_log: str) 
         files[store.SUITE_LOG] = site.suite_log
     if run.install.lock:
         files[store.LOCK] = run.install.lock.text
+    if run.model and run.model.module and run.model.module.environment.lock_text:
+        files[store.MODEL_LOCK] = run.model.module.environment.lock_text
     store.save_run(run.folder, record, files, installers_log + "".join(f"{line}\n" for line in closing_lines(record)))

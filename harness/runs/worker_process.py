@@ -140,6 +140,7 @@ def _entry(prepared: Prepared, job: Job, limits: Limits, local: Path) -> "Entry"
     readable = [PACKAGE, site.environment.prefix, site.environment.python.resolve().parent.parent]
     readable += [file.parent for file in (run.recipe.adapter_file, *run.users_code, *map(Path, job.copies.values()))]
     readable += [Path(each) for each in (prepared.folder, job.nvml_file) if each]
+    readable += run.model.module.folders if run.model and run.model.module else []
     steering = {name: value for name, value in steering_variables(run.recipe).items() if not name.startswith("LD_")}
     return Entry(
         readable=readable,

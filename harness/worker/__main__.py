@@ -1,5 +1,6 @@
-"""Started by its path, in the framework's Python: __main__.py JOB_FILE"""
+"""Started by its path, in the framework's Python: __main__.py JOB_FILE [MODULE_WITH_MAIN]"""
 
+import importlib
 import sys
 import types
 from pathlib import Path
@@ -12,6 +13,4 @@ if "harness" not in sys.modules:
     sys.modules["harness"].__path__ = [str(_HERE.parent)]
 
 if __name__ == "__main__":
-    from harness.worker.main import main
-
-    main(Path(sys.argv[1]))
+    importlib.import_module(sys.argv[2] if sys.argv[2:] else "harness.worker.main").main(Path(sys.argv[1]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.machinery
 import importlib.util
 import sys
+from pathlib import Path
 from types import ModuleType
 
 
@@ -20,3 +21,12 @@ def import_file(name: str, file: str, copy: str | None = None) -> ModuleType:
     else:
         loader.exec_module(module)
     return module
+
+
+def import_users_file(file: str, copy: str | None) -> ModuleType:
+    """As if it were started: it finds the modules beside it, and has no arguments."""
+    sys.path.insert(0, str(Path(file).parent))
+    sys.argv = [file]
+    # Its own name where that is free, since the children that multiprocessing spawns import it by name.
+    name = Path(file).stem
+    return import_file(name if name.isidentifier() and name not in sys.modules else "rigbench_script", file, copy)

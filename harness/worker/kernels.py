@@ -28,7 +28,7 @@ class KernelChooser:
     def for_batch(self, batch: int) -> dict[str, str]:
         """The kernel for each convolution, by its node's name."""
         paths = self._model.paths
-        if self._switches or not (paths.stretches or paths.graphs):
+        if self._switches or not ((paths.stretches and paths.unit_graph) or paths.graphs):
             return {}
         if not self._choices or self._algo.endswith("_on_shape_change"):
             start = time.perf_counter()

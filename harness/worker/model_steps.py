@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from harness.contract.adapter import Feed, ModelFiles, Step
-from harness.contract.model_files import loss_labels
+from harness.contract.adapter import Feed, Optimizer, Step
 from harness.contract.tensors import handover_folders, save_tensors
 from harness.worker.kernels import KernelChooser
 from harness.worker.session import Session
 
 
-def compile_steps(session: Session, backward: bool) -> dict[int, Step]:
+def compile_steps(session: Session, backward: bool, optimizer: Optimizer | None = None) -> dict[int, Step]:
     """One for each of the job's batches."""
     adapter, events, model = session.adapter, session.events, session.model()
     with events.phase("load"):
@@ -20,17 +19,15 @@ def compile_steps(session: Session, backward: bool) -> dict[int, Step]:
         chooser = KernelChooser(adapter, model, backward)
         kernels = {batch: chooser.for_batch(batch) for batch in model.batches}
     events.send(kernels=chooser.report())
+    steps = {}
     with events.phase("compile"):
-        return {batch: _compiled(session, model, batch, kernels[batch], backward) for batch in kernels}
-
-
-def _compiled(session: Session, model: ModelFiles, batch: int, kernels: dict[str, str], backward: bool) -> Step:
-    order = model.examples.order(batch, session.job.seed)
-    labels = loss_labels(model.graph(batch), model.examples.labels[order]) if backward else {}
-    step = session.adapter.compile(Feed(batch, model.inputs(order), labels, kernels))
-    # Most frameworks finish compiling in the first call.
-    step.run()
-    return step
+        for batch in kernels:
+            order = model.examples.order(batch, session.job.seed)
+            labels = model.labels(order) if backward else {}
+            steps[batch] = adapter.compile(Feed(batch, model.inputs(order), labels, kernels[batch], optimizer))
+            # Most frameworks finish compiling in the first call.
+            steps[batch].run()
+    return steps
 
 
 def hand_over(session: Session, steps: dict[int, Step]) -> None:
@@ -40,7 +37,11 @@ def hand_over(session: Session, steps: dict[int, Step]) -> None:
             if step.reset:
                 step.reset()
             _save_answer(step, *handover_folders(Path(session.job.scratch_folder), batch))
-        session.events.send(effective=vars(session.adapter.effective()), metrics=session.adapter.metrics())
+        send_what_ran(session)
+
+
+def send_what_ran(session: Session) -> None:
+    session.events.send(effective=vars(session.adapter.effective()), metrics=session.adapter.metrics())
 
 
 def _save_answer(step: Step, outputs: Path, gradients: Path) -> None:

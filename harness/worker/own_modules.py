@@ -17,7 +17,7 @@ _INSTALLED = (f"{Path(os.__file__).parent}/", f"{_PACKAGE}/", f"{_PACKAGE.parent
 _SETTLED_S = 2
 
 
-def _is_own(file: str) -> bool:
+def is_own(file: str) -> bool:
     return not (file.startswith(_INSTALLED) or "/site-packages/" in file or "/dist-packages/" in file)
 
 
@@ -42,7 +42,7 @@ def watch_imports(events: Events) -> None:
         return content
 
     def get_noted_code(loader: Any, name: str) -> Any:
-        if not _is_own(loader.path):
+        if not is_own(loader.path):
             return get_code(loader, name)
         source = noted(name, loader.path)
         return (
@@ -50,7 +50,7 @@ def watch_imports(events: Events) -> None:
         )
 
     def create_noted_module(loader: Any, spec: Any) -> Any:
-        if _is_own(loader.path):
+        if is_own(loader.path):
             noted(spec.name, loader.path)
         return create_module(loader, spec)
 

@@ -21,6 +21,7 @@ from harness.contract.adapter import (
     Job,
     ModelFiles,
     Node,
+    Optimizer,
     Step,
     UnsupportedError,
 )
@@ -155,6 +156,7 @@ class JaxAdapter(Adapter):
 
     def load(self, model: ModelFiles) -> None:
         self._model = model
+        self._state: Any = None
         self._weights = {each.name: self._on_device(value) for each, value in model.weights(self.job.float_type)}
 
     def compile(self, feed: Feed) -> Step:
@@ -174,15 +176,43 @@ class JaxAdapter(Adapter):
                 return jax.grad(loss_and_outputs, has_aux=True)(*arguments)  # type: ignore[no-any-return]
             return {}, loss_and_outputs(*arguments)[1]
 
-        arguments = learning, fixed, inputs, labels
-        compiled = jax.jit(step).lower(*arguments).compile()
-
         def read(result: Any) -> Answer:
             gradients, outputs = result
             self._output = outputs[next(iter(graph.outputs))]
             return Answer(_on_host(outputs), _on_host(gradients))
 
+        if feed.optimizer:
+            return self._with_updates(feed.optimizer, step, (fixed, inputs, labels), list(learning), read)
+        arguments = learning, fixed, inputs, labels
+        compiled = jax.jit(step).lower(*arguments).compile()
         return Step(lambda: jax.block_until_ready(compiled(*arguments)), read)
+
+    def _with_updates(
+        self, optimizer: Optimizer, step: Callable[..., Any], others: Any, names: list[str], read: Callable[[Any], Any]
+    ) -> Step:
+        def updating(state: Any, *others: Any) -> tuple[Any, Any]:
+            weights, averages, number = state
+            gradients, outputs = step(weights, *others)
+            moved = {name: _update(optimizer, weights[name], gradients[name], averages[name], number) for name in names}
+            weights, averages = ({name: each[part] for name, each in moved.items()} for part in range(2))
+            return (weights, averages, number + 1), (gradients, outputs)
+
+        def reset() -> None:
+            self._state = None
+            every = self._model.weights(self.job.float_type)
+            weights = {each.name: self._on_device(value) for each, value in every if each.name in names}
+            kept = range(2 if optimizer.name == "adamw" else 0)
+            self._state = weights, {name: [jnp.zeros_like(weights[name]) for _ in kept] for name in names}, jnp.int32(1)
+
+        def run() -> Any:
+            self._state, result = jax.block_until_ready(compiled(self._state, *others))
+            return result
+
+        # From here on the state holds them, and gives its memory to the next one.
+        self._weights.clear()
+        reset()
+        compiled = jax.jit(updating, donate_argnums=0).lower(self._state, *others).compile()
+        return Step(run, read, reset, lambda: _on_host(self._state[0]))
 
     def synchronise(self) -> None:
         """A GPU does its work in order, so this comes last."""
@@ -195,6 +225,17 @@ class JaxAdapter(Adapter):
 
     def device_peak_bytes(self) -> int | None:
         return (self._device.memory_stats() or {}).get("peak_bytes_in_use") if self.job.device != "cpu" else None
+
+
+def _update(optimizer: Optimizer, weight: Any, gradient: Any, averages: list[Any], number: Any) -> tuple[Any, Any]:
+    if optimizer.name == "sgd":
+        return weight - optimizer.learning_rate * gradient, averages
+    averages = [
+        beta * old + (1 - beta) * new for beta, old, new in zip(optimizer.betas, averages, (gradient, gradient**2))
+    ]
+    mean, mean_square = (each / (1 - beta**number).astype(each.dtype) for beta, each in zip(optimizer.betas, averages))
+    direction = mean / (jnp.sqrt(mean_square) + optimizer.epsilon) + optimizer.weight_decay * weight
+    return weight - optimizer.learning_rate * direction, averages
 
 
 def _loss(output: Any, classes: Any) -> Any:

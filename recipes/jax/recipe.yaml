@@ -14,7 +14,7 @@ supports:
   devices:
     cpu: [float32, float64, bfloat16, float16]
     cuda: [float32, float64, bfloat16, float16, tf32]
-  workloads: [forward, forward_backward, max_batch, script]
+  workloads: [forward, forward_backward, optimizer_step, max_batch, script]
   kernels: [xla]
 out_of_memory:
   on_either: [RESOURCE_EXHAUSTED]

@@ -16,6 +16,7 @@ from harness.contract.adapter import (
     Answer,
     Array,
     Convolution,
+    Decoder,
     Effective,
     Feed,
     Job,
@@ -23,6 +24,7 @@ from harness.contract.adapter import (
     Step,
     UnsupportedError,
 )
+from harness.contract.decoder import LOGITS, PAST, POSITIONS, PRESENT, TOKENS, positions_of
 
 _DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
 _INTEGER_KERNELS = ("QLinearConv", "QGemm", "QLinearMatMul", "ConvInteger", "MatMulInteger", "DynamicQuantizeMatMul")
@@ -103,6 +105,15 @@ def _quantise(source: Path, feeds: Iterator[dict[str, Array]], file: Path) -> No
         )
 
 
+def _quantise_weights(source: Path, file: Path) -> None:
+    """A language model's activations change their range from token to token, so they are scaled as it runs."""
+    from onnxruntime import quantization
+
+    quantization.quantize_dynamic(
+        source, file, ["MatMul"], per_channel=True, use_external_data_format=_has_external_data(source)
+    )
+
+
 def _kernels(file: Path, level: str) -> list[Any]:
     """The nodes that a session on a CPU really runs."""
     with _scratch() as folder:
@@ -147,7 +158,9 @@ class OnnxRuntimeAdapter(Adapter):
             if model.paths.runs_users_file:
                 _require_loadable(file, model, self.job.device)
             if self.job.dtype == "int8":
-                if model.paths.file_dtype != "int8":
+                if self.job.workload == "generate":
+                    _quantise_weights(file, file := _quantised_copy(file, folder))
+                elif model.paths.file_dtype != "int8":
                     _quantise(file, model.calibration(batch), file := _quantised_copy(file, folder))
                 counts = collections.Counter(node.op_type for node in _kernels(file, self._level))
                 facts["integer_kernels"] = {op: n for op, n in counts.items() if op.startswith(_INTEGER_KERNELS)}
@@ -164,12 +177,42 @@ class OnnxRuntimeAdapter(Adapter):
         self._model, self._converted = model, Path(self.job.converted_folder)
         self._facts: dict[str, Any] = json.loads((self._converted / "facts.json").read_text())
 
-    def compile(self, feed: Feed) -> Step:
-        file = self._model.onnx_file(feed.batch)
+    def _session_for(self, batch: int) -> Any:
+        file = self._model.onnx_file(batch)
         if file not in self._sessions:
             quantised = _quantised_copy(file, self._converted)
             self._sessions[file] = self._open_session(quantised if quantised.exists() else file)
-        session = self._sessions[file]
+        return self._sessions[file]
+
+    def decoder(self, batch: int, length: int) -> Decoder:
+        session, place = self._session_for(batch), (self.job.device, self.job.device_index)
+        empty = {
+            each.name: ort.OrtValue.ortvalue_from_shape_and_type(
+                [batch, each.shape[1], 0, each.shape[3]], np.dtype(_DTYPES[each.type]).type, *place
+            )
+            for each in session.get_inputs()
+            if each.name.startswith(PAST)
+        }
+        cache = dict(empty)
+
+        def advance(tokens: Array, position: int) -> Array:
+            # The cache stays on the device.
+            binding, positions = session.io_binding(), positions_of(tokens, position)
+            binding.bind_cpu_input(TOKENS, tokens)
+            binding.bind_cpu_input(POSITIONS, positions)
+            binding.bind_output(LOGITS)
+            for name, past in cache.items():
+                binding.bind_ortvalue_input(name, past)
+                binding.bind_output(name.replace(PAST, PRESENT), *place)
+            session.run_with_iobinding(binding)
+            logits, *present = binding.get_outputs()
+            cache.update(zip(empty, present))
+            return logits.numpy()
+
+        return Decoder(lambda: cache.update(empty), advance)
+
+    def compile(self, feed: Feed) -> Step:
+        session = self._session_for(feed.batch)
         names = [each.name for each in session.get_outputs()]
         inputs = {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in feed.inputs.items()}
 

@@ -30,13 +30,14 @@ supports:
   devices:
     cpu: [float32, int8]
     cuda: [float32, float16, tf32]
-  workloads: [forward, max_batch, script]
+  workloads: [forward, generate, max_batch, script]
   kernels: [mlas]
   why_not:
     float64: It has no float64 convolution on a CPU.
     float16: On a CPU it would convert to float32 and back.
     bfloat16: It lacks kernels for most operators in that type.
-    forward_backward: It is an inference engine, with no backward pass.
+    forward_backward: &inference It is an inference engine, with no backward pass.
+    optimizer_step: *inference
 out_of_memory:
   on_device: ["CUDA failure 2: out of memory"]
   on_either: [Failed to allocate memory for requested buffer, 'Available memory of \d+ is smaller than requested']

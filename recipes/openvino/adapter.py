@@ -17,12 +17,14 @@ from harness.contract.adapter import (  # noqa: E402
     Answer,
     Array,
     Convolution,
+    Decoder,
     Effective,
     Feed,
     ModelFiles,
     Step,
     UnsupportedError,
 )
+from harness.contract.decoder import LOGITS, PAST, POSITIONS, PRESENT, TOKENS, positions_of  # noqa: E402
 
 _DTYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
 _PRODUCTS = ("Convolution", "Deconvolution", "FullyConnected", "MatMul")
@@ -37,12 +39,37 @@ class OpenVinoAdapter(Adapter):
         """It reads and optimises a file in one go, so both count as compiling."""
         self._model, self._core = model, openvino.Core()
 
-    def compile(self, feed: Feed) -> Step:
+    def _settings(self) -> dict[str, Any]:
         settings = {_PROPERTIES[name]: value for name, value in self.job.options.items() if value is not None}
         settings["PERFORMANCE_HINT"] = settings.get("PERFORMANCE_HINT", "latency").upper()
         # Left alone, it would choose bfloat16 where the CPU has that.
         precision = next((short for short, name in _DTYPES.items() if name == self.job.dtype), "f32")
-        settings.update(INFERENCE_PRECISION_HINT=precision, INFERENCE_NUM_THREADS=self.job.threads)
+        return {**settings, "INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": self.job.threads}
+
+    def decoder(self, batch: int, length: int) -> Decoder:
+        self._compiled = self._compiled_for(batch, {}, self._settings())
+        empty = {
+            each.any_name: openvino.Tensor(
+                each.element_type, [batch, each.partial_shape[1].get_length(), 0, each.partial_shape[3].get_length()]
+            )
+            for each in self._compiled.inputs
+            if each.any_name.startswith(PAST)
+        }
+        # Each reads the cache that the other has written, so nothing is copied.
+        requests = self._requests = [self._compiled.create_infer_request() for _ in range(2)]
+        cache = dict(empty)
+
+        def advance(tokens: Array, position: int) -> Array:
+            requests.reverse()
+            inputs = {TOKENS: tokens, POSITIONS: positions_of(tokens, position), **cache}
+            logits = requests[0].infer(inputs, share_inputs=True, share_outputs=True)[LOGITS]
+            cache.update({name: requests[0].get_tensor(name.replace(PAST, PRESENT)) for name in empty})
+            return logits
+
+        return Decoder(lambda: cache.update(empty), advance)
+
+    def compile(self, feed: Feed) -> Step:
+        settings = self._settings()
         self._compiled, parts = self._compiled_for(feed.batch, feed.inputs, settings), [feed.inputs]
         streams, paths = int(str(self._compiled.get_property("NUM_STREAMS"))), self._model.paths
         if streams > 1 and feed.batch % streams == 0 and paths.stretches and paths.own_batch != feed.batch:

@@ -19,10 +19,12 @@ options:
 supports:
   devices:
     cpu: [float32, bfloat16, float16]
+  workloads: [forward, generate, max_batch, script]
   kernels: [onednn]
   why_not:
     float64: It would compute in float32.
     int8: Rigbench doesn't quantise for it. A file that is quantised already runs as it is.
-    forward_backward: It is an inference engine, with no backward pass.
+    forward_backward: &inference It is an inference engine, with no backward pass.
+    optimizer_step: *inference
 out_of_memory:
   on_host: ['Failed to allocate \d+ bytes of memory']

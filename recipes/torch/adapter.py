@@ -6,7 +6,8 @@ import contextlib
 import dataclasses
 import functools
 import platform
-from typing import Any, Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 import torch
 from torch.nn import functional
@@ -16,14 +17,18 @@ from harness.contract.adapter import (
     Answer,
     Array,
     Convolution,
+    Decoder,
     Effective,
     Feed,
     Job,
     ModelFiles,
     Node,
+    Optimizer,
     Step,
     UnsupportedError,
 )
+from harness.contract.module_origin import ModuleOrigin
+from harness.modules.built import as_array, loss_of
 
 Kernel = Callable[[Node, Any, Any, Any], Any]
 _NAMES_OF_BACKENDS = {"Mkldnn": "onednn", "NnpackSpatial": "nnpack", "Slow2d": "slow2d", "SlowDilated2d": "slow2d"}
@@ -153,6 +158,16 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 }
 
 
+class _Network(NamedTuple):
+    """A graph or a module, with its inputs bound."""
+
+    forward: Callable[[], Any]
+    # These two take what `forward` returned.
+    outputs: Callable[[Any], Mapping[str, Any]]
+    loss: Callable[[Any], Any]
+    trainable: dict[str, Any]
+
+
 class TorchAdapter(Adapter):
     whole_operators = ("Gelu", "LayerNormalization")
 
@@ -165,7 +180,8 @@ class TorchAdapter(Adapter):
         torch.set_num_threads(job.threads)
         self._mode = options.get("compile_mode", "default")
         self._compiles = bool(options.get("compile")) or self._mode != "default"
-        self._graphs_at_first = 0
+        self._graphs_at_first, self._is_fused = 0, False
+        self._compute: Callable[[], Any]
         if options.get("cuda_graphs") and (job.device != "cuda" or self._compiles):
             raise UnsupportedError(
                 "cuda_graphs is for eager runs with device=cuda. To compile, use compile_mode=reduce-overhead."
@@ -236,16 +252,26 @@ class TorchAdapter(Adapter):
         return trial
 
     def load(self, model: ModelFiles) -> None:
-        self._model = model
-        self._weights = {each.name: self._on_device(value) for each, value in model.weights(self.job.float_type)}
+        self._model, self._built = model, None
+        if not model.paths.module:
+            self._weights = {each.name: self._on_device(value) for each, value in model.weights(self.job.float_type)}
+            return
+        from harness.modules.loading import load_module
+
+        self._built = load_module(ModuleOrigin(**model.paths.module), self._dtype)
+        module = self._built.module.to(self._device)
+        filters = [each for each in module.parameters() if each.ndim == 4]
+        self._has_channels_last = bool(self._options.get("channels_last") and filters)
+        for each in filters if self._has_channels_last else ():
+            each.data = _laid_out(each.data, "channels_last")
 
     def _on_device(self, array: Array) -> Any:
         tensor = torch.from_numpy(array)
         if tensor.is_floating_point() and self.job.dtype == "bfloat16":
             # Masks are made with float32's lowest number, which would round to infinity.
             most = torch.finfo(torch.bfloat16).max
-            tensor = torch.where(tensor.isfinite(), tensor.clamp(-most, most), tensor).to(self._dtype)
-        return tensor.to(self._device)
+            tensor = torch.where(tensor.isfinite(), tensor.clamp(-most, most), tensor)
+        return tensor.to(self._device, self._dtype if tensor.is_floating_point() else None)
 
     def _autocast(self) -> Any:
         return (
@@ -254,39 +280,72 @@ class TorchAdapter(Adapter):
             else contextlib.nullcontext()
         )
 
-    def compile(self, feed: Feed) -> Step:
+    def _graph_network(self, feed: Feed) -> _Network:
         graph, kernels = self._model.graph(feed.batch), feed.kernels
         channels_last = bool(self._options.get("channels_last"))
         keep_layout = channels_last or self._compiles or set(kernels.values()) == {"channels_last"}
         evaluate = graph.bind(dict(OPERATORS, Conv=functools.partial(_convolve, kernels, keep_layout), Cast=self._cast))
         weights = dict(self._weights)
-        inputs, labels = (
-            {name: self._on_device(array) for name, array in each.items()} for each in (feed.inputs, feed.labels)
-        )
         convolutions = [node for node in graph.nodes if node.op == "Conv"]
         for node in (each for each in convolutions if each.inputs[1] in weights):
             kernel = "channels_last" if channels_last else kernels.get(node.name, "native")
             weights[node.inputs[1]] = _laid_out(weights[node.inputs[1]].detach(), kernel)
-        if channels_last and convolutions:
-            inputs = {name: _laid_out(x, "channels_last") if x.ndim == 4 else x for name, x in inputs.items()}
         self._has_channels_last = channels_last and bool(convolutions)
-        names = graph.trainable if feed.labels else []
-        wanted = [weights[name].requires_grad_() for name in names]
-        if self._compiles:
-            try:
-                evaluate = torch.compile(evaluate, mode=self._mode, fullgraph=True, dynamic=False)
-            except RuntimeError as error:
-                raise UnsupportedError(f"This build can't compile ({error}). Use a newer framework.version.") from None
+        labels = {name: self._on_device(array) for name, array in feed.labels.items()}
 
-        def compute() -> Any:
-            with torch.inference_mode(not wanted):
-                with self._autocast():
-                    outputs = evaluate(inputs, weights)
-                    losses = [
-                        functional.cross_entropy(outputs[name].reshape(len(y), -1), y) for name, y in labels.items()
-                    ]
-                return outputs, torch.autograd.grad(losses, wanted) if wanted else ()
+        def loss(outputs: Mapping[str, Any]) -> Any:
+            return [functional.cross_entropy(outputs[name].reshape(len(y), -1), y) for name, y in labels.items()]
 
+        trainable = {name: weights[name].requires_grad_() for name in graph.trainable} if labels else {}
+        forward = functools.partial(self._compiled(evaluate, fullgraph=True), self._inputs(feed), weights)
+        return _Network(forward, dict, loss, trainable)
+
+    def _module_network(self, feed: Feed, built: Any) -> _Network:
+        by_position, by_name = built.call_with(self._inputs(feed))
+        labels = next(map(self._on_device, feed.labels.values()), None)
+        return _Network(
+            functools.partial(self._compiled(built.module), *by_position, **by_name),
+            built.named,
+            lambda result: loss_of(built.named(result), labels),
+            built.trainable if feed.labels else {},
+        )
+
+    def _inputs(self, feed: Feed) -> dict[str, Any]:
+        inputs = {name: self._on_device(array) for name, array in feed.inputs.items()}
+        layout = "channels_last" if self._has_channels_last else "native"
+        return {name: _laid_out(x, layout) if x.ndim == 4 else x for name, x in inputs.items()}
+
+    def _compiled(self, function: Any, fullgraph: bool = False) -> Any:
+        if not self._compiles:
+            return function
+        try:
+            return torch.compile(function, mode=self._mode, fullgraph=fullgraph, dynamic=False)
+        except RuntimeError as error:
+            raise UnsupportedError(f"This build can't compile ({error}). Use a newer framework.version.") from None
+
+    def compile(self, feed: Feed) -> Step:
+        network = self._module_network(feed, self._built) if self._built else self._graph_network(feed)
+        wanted = list(network.trainable.values())
+        optimizer = self._optimizer(feed.optimizer, wanted) if feed.optimizer else None
+        reset = self._resetting(optimizer, wanted) if optimizer else None
+
+        def infer() -> Any:
+            with torch.inference_mode(), self._autocast():
+                return network.forward(), ()
+
+        def learn() -> Any:
+            if optimizer:
+                optimizer.zero_grad()
+            with self._autocast():
+                result = network.forward()
+                loss = network.loss(result)
+            if not optimizer:
+                return result, torch.autograd.grad(loss, wanted, allow_unused=True)
+            torch.autograd.backward(loss)
+            optimizer.step()
+            return result, [each.grad for each in wanted]
+
+        compute = self._compute = learn if wanted else infer
         if self._compiles:
             self._require_compiled(compute)
         launch = _as_cuda_graph(compute) if self._options.get("cuda_graphs") else compute
@@ -297,17 +356,73 @@ class TorchAdapter(Adapter):
             return result
 
         def read(result: Any) -> Answer:
-            outputs, gradients = result
+            outputs, gradients = network.outputs(result[0]), dict(zip(network.trainable, result[1]))
             self._output = next(iter(outputs.values())).detach()
-            return Answer(_on_host(outputs), _on_host(dict(zip(names, gradients))))
+            return Answer(_on_host(outputs), _on_host(gradients))
 
-        self._compute = compute
-        return Step(run, read)
+        return Step(run, read, reset, lambda: _on_host(network.trainable))
+
+    def _optimizer(self, asked: Optimizer, weights: list[Any]) -> Any:
+        settings: dict[str, Any] = {"lr": asked.learning_rate}
+        if self._options.get("fused_optimizer"):
+            settings["fused"] = True
+        if asked.name == "adamw":
+            settings.update(betas=asked.betas, eps=asked.epsilon, weight_decay=asked.weight_decay)
+            settings.update(capturable=bool(self._options.get("cuda_graphs")))
+        try:
+            optimizer = (torch.optim.AdamW if asked.name == "adamw" else torch.optim.SGD)(weights, **settings)
+        except (TypeError, RuntimeError) as error:
+            raise UnsupportedError(f"It has no such optimizer here ({error}). Drop fused_optimizer.") from None
+        self._is_fused = bool(optimizer.defaults.get("fused"))
+        return optimizer
+
+    def _resetting(self, optimizer: Any, weights: list[Any]) -> Callable[[], None]:
+        """The first weights wait on disk, or they would count as the run's memory."""
+        files = [Path(self.job.scratch_folder, f"first-weights-{number}") for number in range(len(weights))]
+        for weight, file in zip(weights, files):
+            torch.save(weight.detach(), file)
+
+        def reset() -> None:
+            # In place, since a CUDA graph holds their addresses.
+            with torch.no_grad():
+                for weight, file in zip(weights, files):
+                    weight.copy_(torch.load(file, weights_only=True))
+                    for kept in filter(torch.is_tensor, optimizer.state.get(weight, {}).values()):
+                        kept.zero_()
+
+        return reset
+
+    def decoder(self, batch: int, length: int) -> Decoder:
+        from harness.modules.language import Cached
+
+        assert self._built
+        if self._options.get("cuda_graphs"):
+            raise UnsupportedError("To generate with CUDA graphs, use framework.options.compile_mode=reduce-overhead.")
+        module = self._built.module
+        cached = Cached(module, self._compiled(module) if self._compiles else None, length)
+
+        def advance(tokens: Array, position: int) -> Array:
+            with torch.no_grad() if self._compiles else torch.inference_mode(), self._autocast():
+                self._output = cached.advance(torch.from_numpy(tokens).to(self._device), position)
+            return as_array(self._output)
+
+        def two_tokens() -> None:
+            cached.start()
+            for position in range(2):
+                advance(torch.ones(batch, 1, dtype=torch.int64).numpy(), position)
+
+        self._compute = two_tokens
+        if self._compiles:
+            self._require_compiled(two_tokens)
+        return Decoder(cached.start, advance)
 
     def _require_compiled(self, compute: Callable[[], Any]) -> None:
         # Each of a run's batches is compiled for once.
         torch._dynamo.config.cache_size_limit += 1
         torch._dynamo.config.suppress_errors = False
+        if hasattr(torch._dynamo.config, "fail_on_recompile_limit_hit"):
+            # Or a module that it keeps compiling again would go on eager.
+            torch._dynamo.config.fail_on_recompile_limit_hit = True
         try:
             compute()
         except torch._dynamo.exc.TorchDynamoException as error:
@@ -334,21 +449,28 @@ class TorchAdapter(Adapter):
             "compile_mode": self._mode if self._compiles else None,
             "channels_last": self._has_channels_last,
             "cuda_graphs": bool(self._options.get("cuda_graphs")),
+            "fused_optimizer": self._is_fused,
             "flush_denormals": (torch.tensor(2e-38) / 8).item() == 0,
         }
         device = self._output.device.type.replace("mps", "metal")
         return Effective(device, self._effective_dtype(), "+".join(kernels) or None, torch.get_num_threads(), options)
 
     def _effective_dtype(self) -> str:
-        if self._output.is_cuda and self._output.dtype == torch.float32 and torch.backends.cuda.matmul.allow_tf32:
+        # A module may widen its outputs, or give integers.
+        held = [each for each in self._built.weights.values() if each.is_floating_point()] if self._built else []
+        computed = max(held, key=torch.numel, default=self._output).dtype
+        if self._output.is_cuda and computed == torch.float32 and torch.backends.cuda.matmul.allow_tf32:
             return "tf32"
         # Under autocast an output may be float32, and where the device lacks the dtype, autocast turns itself off.
         square = self._output.new_ones(2, 2, dtype=torch.float32)
         with self._autocast():
-            return str((square @ square if self.job.mixed else self._output).dtype).rpartition(".")[2]
+            return str((square @ square).dtype if self.job.mixed else computed).rpartition(".")[2]
 
     def metrics(self) -> dict[str, Any]:
-        return {"recompilations": _compiled_graphs() - self._graphs_at_first} if self._compiles else {}
+        if not self._compiles:
+            return {}
+        breaks = {"graph_breaks": len(torch._dynamo.utils.counters["graph_break"])} if self._built else {}
+        return {"recompilations": _compiled_graphs() - self._graphs_at_first, **breaks}
 
     def device_peak_bytes(self) -> int | None:
         if self._device.type == "cuda":
@@ -358,8 +480,8 @@ class TorchAdapter(Adapter):
 
 
 def _on_host(tensors: Mapping[str, Any]) -> dict[str, Array]:
-    widened = {name: each.float() if each.dtype == torch.bfloat16 else each for name, each in tensors.items()}
-    return {name: tensor.detach().cpu().numpy() for name, tensor in widened.items()}
+    """A parameter that the loss doesn't depend on has None for its gradient."""
+    return {name: as_array(each) for name, each in tensors.items() if each is not None}
 
 
 def _compiled_graphs() -> int:

@@ -26,6 +26,7 @@ options:
   channels_last: {type: flag, default: false, meaning: keep images and filters in that layout}
   cuda_graphs: {type: flag, default: false, meaning: record a step's kernels once and replay them}
   flush_denormals: {type: flag, default: false, meaning: treat numbers too small for a normal float as zero}
+  fused_optimizer: {type: flag, default: false, meaning: update all the parameters in one kernel}
 steered_by: [TORCH, PYTORCH_, ATEN_, TRITON_, IDEEP_]
 supports:
   devices:
@@ -33,7 +34,8 @@ supports:
     cuda: [float32, float64, float16, bfloat16, tf32]
     metal: [float32, float16, bfloat16]
   mixed: true
-  workloads: [forward, forward_backward, dataloader, max_batch, script]
+  modules: true
+  workloads: [forward, forward_backward, optimizer_step, generate, dataloader, max_batch, script]
   kernels: [onednn, channels_last, nnpack, slow2d]
 out_of_memory:
   on_device: [MPS backend out of memory, Invalid buffer size]

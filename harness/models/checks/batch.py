@@ -5,10 +5,12 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from harness.config.spec import DtypeSpec
+from harness.contract.optimizer import Optimizer
 from harness.contract.tensors import Array, handover_folders, load_tensors
 from harness.errors import UnsupportedError
 from harness.models.checks import measures, outputs
@@ -16,8 +18,11 @@ from harness.models.checks.gradients import check_gradients
 from harness.models.checks.measures import Pair
 from harness.models.checks.outputs import Judged, Limit, finite, unchecked
 from harness.models.checks.truth import USERS, Truth
-from harness.models.references.answers import OURS, Answers, NoReferenceError
+from harness.models.checks.updates import check_updates
+from harness.models.model import NoReferenceError
+from harness.models.references.answers import OURS, Answers
 from harness.models.references.float64 import Rounding
+from harness.models.references.of_a_module import MODULES
 from harness.models.stored import StoredModel
 from harness.results.record import Correctness, OutputCheck
 
@@ -41,6 +46,7 @@ class Standard:
     dtype: DtypeSpec
     narrow_sums: bool
     backward: bool
+    optimizer: Optimizer | None = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,17 @@ def compute_references(stored: StoredModel, batch: int, standard: Standard) -> N
 
 
 def check_batch(stored: StoredModel, batch: int, standard: Standard, scratch: Path) -> Checked:
-    return _Checker(stored, batch, standard).check(*map(load_tensors, handover_folders(scratch, batch)))
+    found, gradients = map(load_tensors, handover_folders(scratch, batch))
+    checked = _Checker(stored, batch, standard).check(found, gradients)
+    if not standard.optimizer:
+        return checked
+    updates, fault, doubt = check_updates(standard.optimizer, standard.dtype, scratch, has_gradients=list(gradients))
+    reason, note = checked.reason or fault, checked.correctness.note or doubt
+    return Checked(dataclasses.replace(checked.correctness, updates=updates, **_verdict(reason, note)), reason)
+
+
+def _verdict(reason: str | None, note: str | None) -> dict[str, Any]:
+    return {"passed": False if reason else None if note else True, "note": None if reason else note}
 
 
 class _Checker:
@@ -81,7 +97,8 @@ class _Checker:
         gradient_check, tolerance = None, self._standard.dtype.gradient_tolerance
         if self._standard.backward and tolerance and (reason or not note):
             answers = Answers(self._stored, self._stored.examples)
-            pools = any(node.op == "MaxPool" for node in self._stored.graph(self._batch).nodes)
+            nodes = [] if self._stored.model.module else self._stored.graph(self._batch).nodes
+            pools = any(node.op == "MaxPool" for node in nodes)
             try:
                 given = answers.gradients(self.truth.order) if gradients is None else gradients
                 gradient_check, fault = check_gradients(
@@ -105,7 +122,7 @@ class _Checker:
             truth, against = self.truth.of(name)
         except NoReferenceError as lack:
             self._require_the_whole_batch(name, found)
-            return unchecked(f"{lack} {_GIVE_THE_TRUTH}")
+            return unchecked(str(lack) if self._stored.model.module else f"{lack} {_GIVE_THE_TRUTH}")
         if found is not None and against == USERS and found.size == truth.size:
             truth = truth.reshape(found.shape)
         if unfit := outputs.misfit(name, found, truth, against):
@@ -147,7 +164,7 @@ class _Checker:
     def _limit(self, name: str, pair: Pair, against: str) -> Limit:
         dtype = self._standard.dtype
         if dtype.logit_tolerance:
-            least = 0 if against == OURS else FLOAT32_TOLERANCE
+            least = 0 if against in (OURS, MODULES) else FLOAT32_TOLERANCE
             if self._stored.model.outputs[name].is_sigmoid and dtype.name == "float32":
                 least = max(least, _SIGMOIDS_ERROR / measures.scale_of(pair.values()[1]))
             return Limit("logit_error", max(dtype.logit_tolerance, least))
@@ -181,8 +198,7 @@ def summary_of(
     checks = {name: each.check for name, each in judged.items()}
     worst = max(checks.values(), key=nearness)
     summary = Correctness(
-        passed=False if reason else None if note else True,
-        note=None if reason else note,
+        **_verdict(reason, note),
         against=worst.against,
         logit_error=worst.logit_error,
         outputs=checks,

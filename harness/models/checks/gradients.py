@@ -41,8 +41,10 @@ def _lengths(expected: Array, found: Array | None) -> tuple[float, float]:
     """Of the difference, and of the truth."""
     if found is None or found.shape != expected.shape:
         return math.inf, 1.0
+    if not expected.ndim:
+        expected, found = expected[None], found[None]
     missed = size = 0.0
-    rows = max(1, _CHUNK * len(expected) // expected.size)
+    rows = max(1, _CHUNK * len(expected) // max(expected.size, 1))
     for start in range(0, len(expected), rows):
         part = expected[start : start + rows].ravel()
         with np.errstate(all="ignore"):

@@ -8,7 +8,8 @@ import numpy as np
 
 from harness.contract.tensors import Array, load_tensors
 from harness.models.checks.measures import root_mean_square
-from harness.models.references.answers import Answers, NoReferenceError, are_alike, rows_of
+from harness.models.model import NoReferenceError
+from harness.models.references.answers import Answers, are_alike, rows_of
 from harness.models.references.float64 import Rounding
 from harness.models.stored import EXPECTED, EXPECTED_AXES, StoredModel
 

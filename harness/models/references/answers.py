@@ -12,11 +12,12 @@ from harness.contract.composites import spelled_out
 from harness.contract.graph import Graph
 from harness.contract.model_files import graph_inputs, loss_labels, read_parameter
 from harness.contract.tensors import Array, Examples, load_tensors, save_tensors
-from harness.models.model import LackingError
+from harness.models.model import LackingError, NoReferenceError
 from harness.models.precision import stored_as
 from harness.models.references import float64
 from harness.models.references.float64 import Rounding
 from harness.models.references.numpy_operators import OPERATORS, in_strips, max_pool_feeding_every_tie
+from harness.models.references.of_a_module import MODULES, evaluate_module
 from harness.models.stored import CONTRAST, StoredModel
 
 OURS, ONNXS = "reference", "onnx.reference"
@@ -24,10 +25,6 @@ OURS, ONNXS = "reference", "onnx.reference"
 _LARGEST_WHOLE_BATCH = 64
 _AGAINST, _FAILURE = "against.txt", "failure.txt"
 Outputs = dict[str, Array]
-
-
-class NoReferenceError(Exception):
-    """The text says why, as a sentence."""
 
 
 @dataclass(frozen=True)
@@ -59,12 +56,15 @@ class Answers:
         self._stored, self._folder = stored, examples_folder
         self.examples = Examples.load(examples_folder)
         count, self._smallest = len(self.examples.labels), stored.model.smallest_batch
+        module = stored.model.module
+        # Whether each example's answer is its own, and lies along the first axis.
+        self._are_apart = module.description.keeps_examples_apart if module else stored.batching.stretches
         # Every example, in a batch of another size than the smallest, so that the two show each output's batch axis.
-        size = count if stored.batching.stretches else next(n for n in (count, count + 1, 3) if n != self._smallest)
+        size = count if self._are_apart else next(n for n in (count, count + 1, 3) if n != self._smallest)
         self.every = [place % count for place in range(size)] if self.examples.batch_axes else [0]
 
     def to_batch(self, order: Sequence[int], rounding: Rounding | None = None) -> Reference:
-        is_own = len(order) == self._smallest and not self._stored.batching.stretches
+        is_own = len(order) == self._smallest and not self._are_apart
         if is_own or list(order) == self.every:
             return self._evaluated(order, rounding)
         if self.batch_axes is None:
@@ -85,7 +85,7 @@ class Answers:
     @functools.cached_property
     def batch_axes(self) -> dict[str, int] | None:
         """For each output that grows with the batch, the axis. None unless each example's answer is its own."""
-        if self._stored.batching.stretches:
+        if self._are_apart:
             return dict.fromkeys(self._stored.model.outputs, 0)
         order = self.examples.order(self._smallest, self._stored.seed)
         few = self._evaluated(order, None).outputs
@@ -122,7 +122,7 @@ class Answers:
 
     def _evaluated(self, order: Sequence[int], rounding: Rounding | None) -> Reference:
         # One example at a time where that is the same, since it takes less memory.
-        parts = [[each] for each in order] if self._stored.batching.stretches else [order]
+        parts = [[each] for each in order] if self._are_apart else [order]
         return self._cached(list(order), rounding, len(parts[0]), lambda: list(map(self.examples.batch_of, parts)))
 
     def _cached(
@@ -130,17 +130,23 @@ class Answers:
     ) -> Reference:
         def fill(folder: Path) -> None:
             try:
-                reference = self._compute(feeds(), batch, rounding)
+                (folder / _AGAINST).write_text(self._write(feeds(), batch, rounding, folder))
             except NoReferenceError as failure:
                 (folder / _FAILURE).write_text(str(failure), encoding="utf-8")
-            else:
-                save_tensors(folder, reference.outputs)
-                (folder / _AGAINST).write_text(reference.against)
 
         folder = self._stored.entry("answers", [self._folder.name, which, rounding], fill)
         if (folder / _FAILURE).exists():
             raise NoReferenceError((folder / _FAILURE).read_text(encoding="utf-8"))
         return Reference(load_tensors(folder), (folder / _AGAINST).read_text())
+
+    def _write(self, feeds: list[Outputs], batch: int, rounding: Rounding | None, folder: Path) -> str:
+        """Returns which reference it was."""
+        if self._stored.model.module:
+            evaluate_module(self._stored, "answer", feeds, folder, rounding=rounding and rounding.dtype)
+            return MODULES
+        reference = self._compute(feeds, batch, rounding)
+        save_tensors(folder, reference.outputs)
+        return reference.against
 
     def _compute(self, feeds: list[Outputs], batch: int, rounding: Rounding | None) -> Reference:
         try:
@@ -189,7 +195,7 @@ class Answers:
         return {name: rounding(each) for name, each in inputs.items()} if rounding else inputs
 
     def gradients(self, order: Sequence[int], *, feeding_every_tie: bool = False) -> Outputs:
-        if self._stored.batching.stretches:
+        if self._are_apart:
             counts = sorted(collections.Counter(order).items())
             parts = [([example], count / len(order)) for example, count in counts]
         elif len(order) <= _LARGEST_WHOLE_BATCH:
@@ -200,7 +206,12 @@ class Answers:
             OPERATORS | {"MaxPool": in_strips(max_pool_feeding_every_tie, -np.inf)} if feeding_every_tie else OPERATORS
         )
 
-        def fill(folder: Path) -> None:
+        def fill_by_module(folder: Path) -> None:
+            feeds = [self.examples.batch_of(part) for part, _ in parts]
+            labels, shares = [self.examples.labels[part].tolist() for part, _ in parts], [share for _, share in parts]
+            evaluate_module(self._stored, "differentiate", feeds, folder, labels=labels, shares=shares)
+
+        def fill_by_graph(folder: Path) -> None:
             graph, total = spelled_out(self._stored.graph(len(parts[0][0]))), Outputs()
             weights = self._weights(graph, None)
             for part, share in parts:
@@ -209,4 +220,5 @@ class Answers:
                 float64.add_gradients(total, share, graph, weights, inputs, labels, operators)
             save_tensors(folder, {name: total[name] for name in graph.trainable})
 
+        fill = fill_by_module if self._stored.model.module else fill_by_graph
         return load_tensors(self._stored.entry("gradients", [self._folder.name, parts, feeding_every_tie], fill))

@@ -17,6 +17,32 @@ def is_token_mask(name: str, facts: InputFacts) -> bool:
     return is_matrix and "mask" in name.lower() and not re.search("pad|ignore|causal", name.lower())
 
 
+def more_like(
+    own: Mapping[str, Array], given: Mapping[str, Array], inputs: Mapping[str, InputFacts], seed: int
+) -> dict[str, Array]:
+    """A module's `own` examples, and as many more as are needed. What the user has `given` takes their place.
+
+    New values stay within the range of its own, which the module is known to take.
+    """
+    generator, examples = np.random.default_rng([seed, 1]), dict(own)
+    batched = [name for name, each in inputs.items() if each.batch_axis is not None]
+    count = next((len(given[name]) for name in batched if name in given), DISTINCT_EXAMPLES)
+    for name in batched:
+        first = own[name][:count]
+        shape, least, most = (count - len(first), *first.shape[1:]), first.min(), first.max()
+        if "mask" in name.lower():
+            more = np.resize(first, shape)
+        elif first.dtype.kind != "f":
+            more = generator.integers(int(least), int(most), shape, endpoint=True)
+        elif least == most:
+            # An example of zeros gives only the shape.
+            more = generator.standard_normal(shape)
+        else:
+            more = generator.normal(first.mean(), first.std(), shape).clip(least, most)
+        examples[name] = np.concatenate([first, more.astype(first.dtype)])
+    return examples | dict(given)
+
+
 class MadeUp:
     def __init__(
         self,

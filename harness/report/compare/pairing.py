@@ -31,6 +31,9 @@ _FOLLOWERS = {
     "runtime.image": ("container",),
     "machine": ("usable_cores", "core_set"),
     "model.path": ("model.sha256",),
+    "model.id": ("model", "model.revision", "model.sha256"),
+    "model.revision": ("model.sha256",),
+    "workload.prompt_tokens": ("model.sha256",),
     "model.path.sha256": ("model.path", "model.sha256"),
     "model.sha256": ("model.path", "model.path.sha256"),
 }
@@ -41,7 +44,7 @@ def follows_from(key: str, causes: Iterable[str]) -> bool:
 
 
 def _followers(cause: str) -> tuple[str, ...]:
-    return ("model.sha256",) if cause.startswith(DIMS_PREFIX) else _FOLLOWERS.get(cause, ())
+    return ("model.sha256",) if cause.startswith((DIMS_PREFIX, "model.params.")) else _FOLLOWERS.get(cause, ())
 
 
 def may_differ(key: str) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import numbers
-import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Callable, Mapping
@@ -15,7 +14,7 @@ import numpy as np
 from harness.contract.medians import median
 from harness.contract.tensors import save_tensors, script_folders
 from harness.errors import UnsupportedError
-from harness.worker.importing import import_file
+from harness.worker.importing import import_users_file
 from harness.worker.session import Session
 
 
@@ -32,18 +31,11 @@ def _given(function: Callable[..., Any], *offered: Any) -> Callable[[], Any]:
     return functools.partial(function, *offered) if offered and inspect.signature(function).parameters else function
 
 
-def _importable_name(file: Path) -> str:
-    """Its own name where that is free, since the children that multiprocessing spawns import it by name."""
-    return file.stem if file.stem.isidentifier() and file.stem not in sys.modules else "rigbench_script"
-
-
 def run(session: Session) -> None:
     job, events = session.job, session.events
     path = job.workload_options["path"]
-    sys.path.insert(0, str(Path(path).parent))
-    sys.argv = [path]
     with events.phase("load"):
-        script = import_file(_importable_name(Path(path)), path, job.copies.get(path))
+        script = import_users_file(path, job.copies.get(path))
         if not callable(getattr(script, "step", None)):
             raise AttributeError(f"{path} defines no function step(). That is the one that is timed")
         dtype = getattr(script, "STEP_DTYPE", None)

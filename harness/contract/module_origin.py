@@ -1,0 +1,25 @@
+"""How a PyTorch module is built. Every process that needs it builds it from this."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+FROM_A_FILE = "file"
+
+
+@dataclass(frozen=True)
+class ModuleOrigin:
+    # FROM_A_FILE, transformers or timm.
+    library: str
+    # The user's file, or the folder of a hub model.
+    path: str
+    params: dict[str, Any]
+    seed: int
+    training: bool
+    # The copy of the user's file that was taken when the call began.
+    copy: str | None = None
+    trusts_code: bool = False
+    allows_pickles: bool = False
+    # A folder with the weights that building would draw at random.
+    drawn_weights: str | None = None

@@ -1,0 +1,57 @@
+"""The PyTorch environment in which a module is described, exported and evaluated."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.contract.module_origin import ModuleOrigin
+from harness.environments.variables import with_inherited
+from harness.errors import UsageError
+from harness.locations import PACKAGE
+from harness.models.budget import Budget, ModuleFailedError, PreparationError
+from harness.processes.supervise import Limits, supervise
+
+_ENTRY_POINT = PACKAGE / "worker" / "__main__.py"
+
+
+@dataclass(frozen=True)
+class ModelEnvironment:
+    prefix: Path
+    python: Path
+    # What Rigbench sets, and no variable of the shell's.
+    variables: dict[str, str]
+    # Changes with any of its packages.
+    identity: str
+    budget: Budget
+    # Where the module's relative paths start.
+    working_folder: Path
+    # None for an install of the user's own.
+    lock_text: str | None
+
+    def carry_out(self, task: str, origin: ModuleOrigin, folder: Path, **arguments: Any) -> None:
+        """One of harness.modules.tasks. Raises PreparationError, or UsageError for a mistake that the task names."""
+        with tempfile.TemporaryDirectory(prefix="rigbench-") as local:
+            task_file, outcome_file = Path(local, "task.json"), Path(local, "outcome.json")
+            asked = {"name": task, "origin": vars(origin), "folder": str(folder), "arguments": arguments}
+            task_file.write_text(json.dumps(asked), encoding="utf-8")
+            ending = supervise(
+                [self.python, _ENTRY_POINT, task_file, "harness.modules.tasks"],
+                limits=Limits(self.budget.seconds, self.budget.memory_bytes, refuse_allocations=False),
+                variables=with_inherited(self.variables, self.prefix),
+                folder=self.working_folder,
+            )
+            outcome = json.loads(outcome_file.read_text(encoding="utf-8")) if outcome_file.exists() else None
+        if ending.stopped_for == "interrupt":
+            raise KeyboardInterrupt
+        if ending.stopped_for or (outcome is None and ending.kernel_ran_out):
+            raise self.budget.passed(ending.stopped_for or "memory")
+        if outcome is None:
+            raise PreparationError(f"ended with status {ending.returncode} before it had finished.", ending.output)
+        if "refusal" in outcome:
+            raise UsageError(outcome["refusal"])
+        if "failure" in outcome:
+            if "can't allocate memory" in ending.output or "MemoryError" in outcome["failure"]:
+                raise self.budget.passed("memory")
+            raise ModuleFailedError(outcome["failure"], ending.output)

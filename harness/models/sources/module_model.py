@@ -1,0 +1,164 @@
+"""A user's PyTorch module, or a model from the hub, as a Model."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.config.spec import ModelSpec, RunSpec
+from harness.contract.module_origin import FROM_A_FILE, ModuleOrigin
+from harness.errors import UsageError, suggest
+from harness.hashing import hash_data
+from harness.models.model import MOST_VALUES, InputFacts, Model, OutputFacts
+from harness.models.sources.hub_files import hub_files
+from harness.models.sources.model_environment import ModelEnvironment
+from harness.models.sources.module_description import Description, Input, Output, described, hashes_of
+from harness.models.sources.module_source import ModuleSource
+from harness.users_files import UsersFiles
+
+# The code of harness.modules is tested with these. A requirement in framework.packages takes the place of its pin.
+_EXPORTER = ("onnx==1.24.*", "onnxscript==0.7.2")
+_LIBRARIES = {FROM_A_FILE: (), "transformers": ("transformers==5.27.1",), "timm": ("timm==1.0.32",)}
+_MASK = "attention_mask"
+
+
+def describe_module(
+    run: RunSpec,
+    files: UsersFiles,
+    environment_with: Callable[[tuple[str, ...]], ModelEnvironment],
+    announce: Callable[[str], None],
+) -> Model:
+    spec, commit = run.model, None
+    if spec.id:
+        hub = hub_files(spec, announce)
+        origin = ModuleOrigin(hub.library, str(hub.folder), spec.params, 0, bool(spec.training))
+        origin = dataclasses.replace(
+            origin, trusts_code=bool(spec.trust_remote_code), allows_pickles=bool(spec.allow_pickles)
+        )
+        commit, hashes = hub.commit, {} if hub.commit else hashes_of(hub.folder / name for name in hub.names)
+        name, content = Path(spec.id).name, [commit or list(hashes.values()), origin.trusts_code]
+    elif spec.path:
+        origin = ModuleOrigin(
+            FROM_A_FILE, str(spec.path), spec.params, run.seed, bool(spec.training), str(files.copy_of(spec.path))
+        )
+        name, content, hashes = spec.path.stem, [files.sha256(spec.path)], {}
+    else:
+        remedy = "model.id=ORG/NAME" if spec.name == "hub" else "model.path=FILE.py"
+        raise UsageError(f"model={spec.name} needs to be told which model. Name it with {remedy}.")
+    name = re.sub(r"[^\w.+-]", "_", name)[:64] if spec.name in ("hub", "module", "onnx") else spec.name
+    packages = _packages(origin.library, run.framework.packages or ())
+    environment = environment_with(packages)
+    description, folder, further = described(name, origin, content, environment, announce)
+    generates = run.workload.check == "generation" and description.language is not None
+    if generates:
+        shown, dims = _for_generation(name, description, run), {}
+    else:
+        shown, dims = description, _dims(name, spec, description, files)
+    inputs = {each: _facts(each, shown.inputs[each], dims) for each in shown.inputs}
+    source = ModuleSource(
+        name=name,
+        spec=spec,
+        users_files=files,
+        origin=dataclasses.replace(origin, drawn_weights=str(folder / "drawn")),
+        environment=environment,
+        description=description,
+        described=folder,
+        inputs=inputs,
+        dims=dims,
+        generates=generates,
+        packages=packages,
+        commit=commit,
+        files=hashes | further,
+    )
+    if spec.input:
+        # This finds what is wrong with the user's data before any run.
+        _require_fitting(spec, source)
+    given = [files.sha256(spec.input)] if spec.input else []
+    mask = _MASK if _MASK in inputs else None
+    return Model(
+        name=name,
+        source_format="hub" if spec.id else "module",
+        producer=None if origin.library == FROM_A_FILE else origin.library,
+        inputs=inputs,
+        outputs={each: OutputFacts(facts.dtype, mask, facts.is_random) for each, facts in shown.outputs.items()},
+        dims=dims,
+        parameter_count=description.parameter_count,
+        graph_size=None,
+        sha256=hash_data([content, list(further.values()), spec.params, list(map(vars, inputs.values())), given]),
+        source=source,
+        module=source,
+    )
+
+
+def _packages(library: str, users: tuple[str, ...]) -> tuple[str, ...]:
+    def name_in(requirement: str) -> str:
+        return re.split(r"[^\w.-]", requirement)[0]
+
+    ours = [each for each in (*_EXPORTER, *_LIBRARIES[library]) if name_in(each) not in map(name_in, users)]
+    return tuple(sorted([*ours, *users]))
+
+
+def _for_generation(name: str, description: Description, run: RunSpec) -> Description:
+    """As generating sees it: a prompt goes in, and logits come out."""
+    import msgspec
+
+    settings, context = run.workload.with_defaults(), description.language and description.language.context
+    prompt, new = settings["prompt_tokens"], settings["new_tokens"]
+    if context and prompt + new > context:
+        raise UsageError(
+            f"{name} has a context of {context:,} tokens, and a prompt of {prompt:,} with {new:,} new ones is longer. "
+            "Lower workload.prompt_tokens or workload.new_tokens."
+        )
+    logits = Output("float32", any(each.is_random for each in description.outputs.values()))
+    return msgspec.structs.replace(
+        description, inputs={"input_ids": Input("int64", [1, prompt], True)}, outputs={"logits": logits}
+    )
+
+
+def _dims(name: str, spec: ModelSpec, description: Description, files: UsersFiles) -> dict[str, int]:
+    sizes = description.sizes
+    if unknown := [each for each in spec.dims if each not in sizes]:
+        hint = suggest(unknown[0], sizes) if sizes else "Its sizes are fixed."
+        if not spec.id:
+            hint = "Its sizes are those of the examples from build(), which model.params.NAME can set."
+        raise UsageError(f"{name} has no dimension '{unknown[0]}'. {hint}")
+    dims = (
+        {each: size.usual for each, size in sizes.items()} | _sizes_in_the_input(spec, description, files) | spec.dims
+    )
+    for each, size in dims.items():
+        if not 0 < size <= (most := sizes[each].most or MOST_VALUES):
+            raise UsageError(f"model.dims.{each}={size} is not valid. {name} takes from 1 to {most:,}.")
+    return dims
+
+
+def _sizes_in_the_input(spec: ModelSpec, description: Description, files: UsersFiles) -> dict[str, int]:
+    if not spec.input:
+        return {}
+    from harness.models.sources.users_arrays import read_arrays
+
+    return {
+        declared: size
+        for name, array in read_arrays(spec.input, "model.input", list(description.inputs), files).items()
+        # From the end, since a single example may lack the batch's axis.
+        for declared, size in zip(description.inputs[name].shape[::-1], array.shape[::-1], strict=False)
+        if isinstance(declared, str)
+    }
+
+
+def _facts(name: str, declared: Input, dims: dict[str, int]) -> InputFacts:
+    shape = [size if isinstance(size, int) else dims[size] for size in declared.shape]
+    shape = [1, *shape[1:]] if declared.is_batched else shape
+    if math.prod(shape) > MOST_VALUES:
+        raise UsageError(f"{name} {shape} has more than {MOST_VALUES:,} values, the most for one tensor. Give less.")
+    return InputFacts(declared.dtype, tuple(shape), 0 if declared.is_batched else None)
+
+
+def _require_fitting(spec: ModelSpec, source: ModuleSource) -> None:
+    examples = source.data(0).examples
+    for name, facts in source.inputs.items():
+        if (found := list(examples.inputs[name].shape)) != (wanted := facts.shape_at(len(examples.labels))):
+            raise UsageError(
+                f"model.input: {name} in {spec.input} has the shape {found}, and the run needs {wanted}. "
+                "Give examples of that shape, or change the run's sizes."
+            )

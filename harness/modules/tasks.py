@@ -1,0 +1,109 @@
+"""Carries out one task for the parent. Its result, or one sentence on its failure, goes into the task's folder."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from harness.contract.module_origin import ModuleOrigin
+from harness.contract.tensors import load_tensors, save_tensors
+from harness.errors import RigbenchError
+from harness.worker.own_modules import is_own
+
+_QUOTE_LENGTH = 300
+
+
+def _describe(origin: ModuleOrigin, folder: Path) -> None:
+    import torch  # noqa: F401 - before the watch begins
+
+    from harness.modules.describing import describe
+    from harness.modules.loading import load_module
+
+    opened: set[str] = set()
+    sys.addaudithook(lambda event, facts: opened.add(facts[0]) if event == "open" and facts[1] == "r" else None)
+    description = describe(load_module(origin), folder)
+    read = {Path(each).absolute() for each in list(opened) if isinstance(each, (str, os.PathLike))}
+    named = {Path(each).absolute() for each in origin.params.values() if isinstance(each, str)}
+    data = {file for file in read if Path(origin.path).parent in file.parents and file.suffix != ".pyc"}
+    imported = {Path(file) for each in list(sys.modules.values()) if (file := _file_of(each))}
+    own = {str(file) for file in named | data | imported if is_own(str(file)) and os.path.isfile(file)}  # noqa: PTH113
+    text = json.dumps({**description, "files": sorted(own - {origin.path, origin.copy})})
+    (folder / "description.json").write_text(text, encoding="utf-8")
+
+
+def _file_of(module: Any) -> str | None:
+    """Not by attribute, which makes a lazy module import all that it has."""
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return file if isinstance(file, str) and Path(file).is_absolute() else None
+
+
+def _export(origin: ModuleOrigin, folder: Path, dtype: str, **signature: Any) -> None:
+    import torch
+
+    from harness.modules import exporting
+    from harness.modules.loading import load_module
+
+    built = load_module(origin, getattr(torch, dtype), for_export=True)
+    if signature:
+        exporting.export_forward(built, getattr(torch, dtype), folder, **signature)
+    else:
+        exporting.export_decoder(built, folder)
+
+
+def _in_float64(origin: ModuleOrigin) -> Any:
+    import torch
+
+    from harness.modules.loading import load_module
+
+    return load_module(origin, torch.float64)
+
+
+def _answer(origin: ModuleOrigin, folder: Path, feeds: list[str], **how: Any) -> None:
+    from harness.modules.float64 import answers
+
+    save_tensors(folder, answers(_in_float64(origin), [load_tensors(Path(each)) for each in feeds], **how))
+
+
+def _differentiate(
+    origin: ModuleOrigin, folder: Path, feeds: list[str], labels: list[list[int]], shares: list[float]
+) -> None:
+    import numpy as np
+
+    from harness.modules.float64 import gradients
+
+    parts = zip((load_tensors(Path(each)) for each in feeds), map(np.array, labels), shares)
+    save_tensors(folder, gradients(_in_float64(origin), list(parts)))
+
+
+_TASKS: dict[str, Any] = {"describe": _describe, "export": _export, "answer": _answer, "differentiate": _differentiate}
+
+
+def _what_went_wrong(error: BaseException) -> str:
+    """The exporter wraps the cause in general advice. The place is the last one in the user's own code."""
+    while type(error).__module__.startswith("torch.onnx") and error.__cause__:
+        error = error.__cause__
+    lines = re.sub(r"\x1b\[\d+m", "", str(error)).strip().splitlines()
+    said = ": ".join([type(error).__name__, *lines[:1]]).rstrip(". :")[:_QUOTE_LENGTH]
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if Path(each.filename).is_absolute()]
+    own = [each for each in frames if is_own(each.filename)]
+    return f'raised "{said}"' + (f" at {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else "")
+
+
+def main(task_file: Path) -> None:
+    task = json.loads(task_file.read_text(encoding="utf-8"))
+    outcome: dict[str, str] = {}
+    try:
+        _TASKS[task["name"]](ModuleOrigin(**task["origin"]), Path(task["folder"]), **task["arguments"])
+    except RigbenchError as error:
+        outcome = {"refusal": str(error)}
+    except BaseException as error:
+        traceback.print_exc()
+        outcome = {"failure": _what_went_wrong(error)}
+    task_file.with_name("outcome.json").write_text(json.dumps(outcome), encoding="utf-8")
+    # PyTorch's exit handlers take a second.
+    os._exit(0)

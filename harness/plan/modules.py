@@ -1,0 +1,78 @@
+"""Describes the points' PyTorch modules, and builds the environments that this needs."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.cache import hold_shared_kinds
+from harness.config.spec import NO_PACKAGES_IN_AN_OWN_INSTALL
+from harness.environments.building import obtain_environment
+from harness.environments.environment import Environment
+from harness.environments.lock import read_lock
+from harness.environments.locking import obtain_lock
+from harness.environments.own_install import examine_install
+from harness.environments.recipe import Recipe, find_recipe
+from harness.environments.selection import select
+from harness.environments.targets import Target
+from harness.environments.variables import chosen_variables
+from harness.errors import RigbenchError, RunStoppedError, UsageError
+from harness.hashing import hash_data
+from harness.machine import usable_cores
+from harness.models.budget import Budget
+from harness.models.model import Model
+from harness.models.sources.model_environment import ModelEnvironment
+from harness.models.sources.module_model import describe_module
+from harness.plan.expand import RequestedPoint
+from harness.plan.installs import without_needless_cuda
+from harness.users_files import UsersFiles
+
+# Each thread holds memory of its own, which counts towards the budget.
+_MOST_THREADS = 8
+
+
+class Modules:
+    def __init__(self, files: UsersFiles, announce: Callable[[str], None]) -> None:
+        self._files, self._announce = files, announce
+        self._models: dict[str, Model] = {}
+        hold_shared_kinds()
+
+    def describe(self, point: RequestedPoint, recipe: Recipe) -> Model:
+        spec, framework = point.spec, point.spec.framework
+        own = framework.python if recipe.supports.modules else None
+        if own and framework.packages:
+            raise UsageError(NO_PACKAGES_IN_AN_OWN_INSTALL)
+        asked = repr((spec.model, spec.seed, spec.workload, spec.limits, framework.packages, framework.env, own))
+        if asked not in self._models:
+            environment_with = functools.partial(self._environment, point, own)
+            self._models[asked] = describe_module(spec, self._files, environment_with, self._announce)
+        return self._models[asked]
+
+    def _environment(self, point: RequestedPoint, own: Path | None, packages: tuple[str, ...]) -> ModelEnvironment:
+        """It is PyTorch's default release for the CPU, unless the user measures a PyTorch install of their `own`."""
+        torch, users = find_recipe("torch"), point.spec.framework.env
+        try:
+            environment = examine_install(torch, own, users) if own else _built(point, torch, packages, self._announce)
+        except RunStoppedError as failure:
+            raise RigbenchError(f"The model needs PyTorch to be read. {failure}") from None
+        threads, prefix = min(usable_cores(), _MOST_THREADS), environment.prefix
+        return ModelEnvironment(
+            prefix=prefix,
+            python=environment.python,
+            variables=chosen_variables(torch, prefix, environment.compiled_for(None), threads, users, managed=not own),
+            identity=hash_data([environment.packages, str(own)]),
+            budget=Budget.of(point.spec.limits),
+            working_folder=Path.cwd(),
+            lock_text=environment.lock.text if environment.lock else None,
+        )
+
+
+def _built(
+    point: RequestedPoint, torch: Recipe, packages: tuple[str, ...], announce: Callable[[str], None]
+) -> Environment:
+    selection = dataclasses.replace(select(torch, Target.host(), None), packages=packages)
+    given = read_lock(point.model_lock_file) if point.model_lock_file else None
+    # A run that was prepared for another platform has the lock of the machine that prepared it.
+    lock = given if given and given.target == str(selection.target) else obtain_lock(selection, announce)
+    selection.target.require_host_support(lock.system_version, torch.title)
+    return obtain_environment(torch, without_needless_cuda(lock, selection), announce)

@@ -1,0 +1,64 @@
+"""A step reads a prompt, and then generates a fixed count of tokens, each time the likeliest one."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+from harness.contract.adapter import Array, Decoder
+from harness.contract.decoder import LOGITS, TOKENS
+from harness.contract.medians import median
+from harness.contract.tensors import handover_folders, save_tensors
+from harness.worker.model_steps import send_what_ran
+from harness.worker.session import Session
+
+
+class _Generation:
+    def __init__(self, decoder: Decoder, prompt: Array, count: int) -> None:
+        self._decoder, self._prompt, self._count = decoder, prompt, count
+        self.first_token_s: list[float] = []
+        self.further_tokens_s: list[float] = []
+
+    def run(self, kept: list[Array] | None = None) -> None:
+        """Each token's logits are added to `kept`."""
+        start = time.perf_counter()
+        self._decoder.start()
+        tokens = self._next(self._prompt, 0, kept)
+        first = time.perf_counter()
+        length = self._prompt.shape[1]
+        for position in range(length, length + self._count - 1):
+            tokens = self._next(tokens, position, kept)
+        self.further_tokens_s.append(time.perf_counter() - first)
+        self.first_token_s.append(first - start)
+
+    def _next(self, tokens: Array, position: int, kept: list[Array] | None) -> Array:
+        logits = self._decoder.advance(tokens, position)
+        if kept is not None:
+            kept.append(np.array(logits))
+        return logits.argmax(axis=-1)[:, None]
+
+
+def run(session: Session) -> None:
+    job, events, model = session.job, session.events, session.model()
+    count = job.workload_options["new_tokens"]
+    with events.phase("load"):
+        session.adapter.load(model)
+    with events.phase("compile"):
+        prompt = model.examples.batch_of(model.examples.order(job.batch, job.seed))[TOKENS]
+        generation = _Generation(session.adapter.decoder(job.batch, prompt.shape[1] + count), prompt, count)
+        generation.run()
+    timed = len(session.measure([generation.run]))
+    with events.phase("check"):
+        further_s = median(generation.further_tokens_s[-timed:])
+        events.send(
+            metrics={
+                "first_token_s": median(generation.first_token_s[-timed:]),
+                "tokens_per_s": job.batch * (count - 1) / further_s if count > 1 else None,
+            }
+        )
+        kept: list[Array] = []
+        generation.run(kept)
+        save_tensors(handover_folders(Path(job.scratch_folder), job.batch)[0], {LOGITS: np.stack(kept, axis=1)})
+        send_what_ran(session)
