@@ -23,7 +23,7 @@ RECORD_FIELDS = {
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("running.md models-and-workloads.md", {name.removesuffix(".name") for name in KEYS}),
+        ("running.md models-and-workloads.md pytorch-and-hub-models.md", {name.removesuffix(".name") for name in KEYS}),
         ("record.md gpus.md", RECORD_FIELDS | set(STATUSES)),
         ("extending.md", {field.name for field in dataclasses.fields(Recipe)} - {"folder"}),
     ],
@@ -59,16 +59,16 @@ COMMANDS = {
     for line in (
         re.sub(r"^rigbench ", "python -m harness ", each.partition(" #")[0].strip()) for each in block.splitlines()
     )
-    if re.match(r"python -m harness( |$)(?!report|compare|replay|\[)", line)
+    if re.match(r"python -m harness( |$)(?!report|compare|replay|versus|\[)", line)
 }
-# These name a file, a repository or a cluster of the reader's. Their own tests make those, and run the experiments.
-NEEDS_THE_READERS = ("model.path=", "framework.source=", "hydra/launcher=")
+# These name a file, a repository, a cluster or a GPU of the reader's. Their own tests make those, and run the experiments.
+NEEDS_THE_READERS = ("model.path=", "framework.source=", "hydra/launcher=", "device=cuda")
 
 
 @pytest.mark.parametrize("line", COMMANDS.values(), ids=COMMANDS)
 def test_every_command_composes(harness, tmp_path, line):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    for name in ("model.onnx", "resnet18.onnx"):
+    for name in ("model.onnx", "resnet18.onnx", "net.py"):
         (tmp_path / name).touch()
     call = harness(*shlex.split(line)[3:], *([] if re.search(r"harness (list|env|--help)", line) else ["--cfg", "job"]))
     assert call.status == 0, call.stderr

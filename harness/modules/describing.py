@@ -21,11 +21,12 @@ def describe(built: Built, folder: Path) -> dict[str, Any]:
     inputs = {name: each.detach().cpu() for name, each in inputs.items()}
     with torch.no_grad():
         # The first call makes the weights of lazy layers.
-        outputs = _outputs(built, inputs)
-        again = _outputs(built, inputs)
+        _outputs(built, inputs)
+        varied = {name: _varied(name, each) for name, each in inputs.items()}
+        outputs, again = _outputs(built, varied), _outputs(built, varied)
         if not outputs:
             raise UsageError("The module returns no tensor, so nothing could be checked. Return what it computes.")
-        batched, are_apart = _batching(built, inputs, outputs)
+        batched, are_apart = _batching(built, varied, outputs)
     weights = built.weights
     drawn = weights if built.drawn is None else built.drawn
     save_tensors(folder / DRAWN, {name: as_array(weights[name]) for name in drawn})
@@ -50,6 +51,12 @@ def describe(built: Built, folder: Path) -> dict[str, Any]:
         "learns": bool(built.trainable) and any(each.is_floating_point() for each in outputs.values()),
         "language": _language(built.module) if built.generates else None,
     }
+
+
+def _varied(name: str, tensor: Any) -> Any:
+    """An example of zeros gives only the shape, and would hide dropout and the mixing of examples."""
+    is_constant = tensor.is_floating_point() and tensor.ndim and bool((tensor == tensor.flatten()[:1]).all())
+    return torch.randn_like(tensor) if is_constant and "mask" not in name.lower() else tensor
 
 
 def _outputs(built: Built, inputs: Mapping[str, Any]) -> dict[str, Any]:

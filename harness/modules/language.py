@@ -21,8 +21,9 @@ class Cached:
         """With a `compiled` form of the module, the cache has a fixed `length`, and the prompt's pass stays eager."""
         from transformers import StaticCache
 
-        self._module, self._decoding, self._fixed = module, compiled or module, _fixed_arguments(module)
-        self._static = StaticCache(config=module.config, max_cache_len=length) if compiled else None
+        self._module, self._fixed = module, _fixed_arguments(module)
+        self._decoding = module if compiled is None else compiled
+        self._static = None if compiled is None else StaticCache(config=module.config, max_cache_len=length)
         self._cache = self._static
 
     def start(self) -> None:

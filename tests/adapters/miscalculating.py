@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.contract.adapter import Answer, Effective, Step
+from harness.contract.adapter import Answer, Decoder, Effective
 from harness.worker.importing import import_file
 
 RECIPES = Path(__file__).parents[2] / "recipes"
@@ -63,8 +63,18 @@ class Miscalculating(
         super().load(model)
 
     def compile(self, feed):
-        step = super().compile(dataclasses.replace(feed, inputs=misfed(feed.inputs)))
-        return Step(step.run, lambda result: misread(step.read(result), feed.inputs))
+        optimizer = feed.optimizer
+        if FAULT == "skipped_update":
+            optimizer = dataclasses.replace(optimizer, learning_rate=0.0)
+        if FAULT == "forgotten_averages":
+            optimizer = dataclasses.replace(optimizer, betas=(0.0, 0.0))
+        step = super().compile(dataclasses.replace(feed, inputs=misfed(feed.inputs), optimizer=optimizer))
+        return dataclasses.replace(step, read=lambda result: misread(step.read(result), feed.inputs))
+
+    def decoder(self, batch, length):
+        sound = super().decoder(batch, length)
+        shift = FAULT == "position_off_by_one"
+        return Decoder(sound.start, lambda tokens, position: sound.advance(tokens, position and position - shift))
 
     def effective(self):
         return Effective("cpu", "float16") if FAULT == "fallback" else super().effective()

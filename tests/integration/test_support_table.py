@@ -12,8 +12,8 @@ from tests.calls import BRIEF, write
 FRAMEWORKS = ("jax", "nnabla", "onnxruntime", "openvino", "plaidml", "theano", "torch")
 DEVICES = ("cpu", "opencl_cpu", "opencl_gpu", "metal", "cuda")
 DTYPES = ("float32", "float64", "float16", "bfloat16", "tf32", "int8")
-# max_batch takes a dozen workers for each cell, so it has tests of its own.
-SWEPT = [name for name in declared_workloads() if name != "max_batch"]
+# max_batch takes a dozen workers for each cell, and generate needs a language model. They have tests of their own.
+SWEPT = [name for name in declared_workloads() if name not in ("max_batch", "generate")]
 
 
 def listed_cells(text, framework):
@@ -34,7 +34,14 @@ def test_every_cell_runs_as_asked_or_is_unsupported(harness, tmp_path, framework
     script = write(tmp_path / "mine.py", "def step(): pass")
     axes = [f"device={','.join(DEVICES)}", f"dtype={','.join(DTYPES)}", f"workload={','.join(SWEPT)}"]
     call = harness(
-        f"framework={framework}", "model=tiny", *axes, f"workload.path={script}", "workload.consumer_time=0", *BRIEF
+        f"framework={framework}",
+        "model=tiny",
+        *axes,
+        f"workload.path={script}",
+        "workload.consumer_time=0",
+        "workload.optimizer=sgd",
+        "workload.learning_rate=0.1",
+        *BRIEF,
     )
     assert len(call.records) == len(DEVICES) * len(DTYPES) * len(SWEPT)
     for record in call.records:
@@ -46,7 +53,7 @@ def test_every_cell_runs_as_asked_or_is_unsupported(harness, tmp_path, framework
         assert record["status"] == ("ok" if runs else "unsupported"), (cell, record["reason"])
         if runs and workload != "script":
             assert (record["effective"]["device"], record["effective"]["dtype"]) == (device, dtype)
-        if runs and workload.startswith("forward"):
+        if runs and workload.startswith(("forward", "optimizer")):
             assert record["correctness"]["passed"] is True
 
 

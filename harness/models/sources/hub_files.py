@@ -1,7 +1,6 @@
 """Gets a model's files from Hugging Face, pinned to a commit. Once they are there, nothing asks the network."""
 
 import json
-import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -98,13 +97,17 @@ def _download(spec: ModelSpec, revision: str | None, announce: Callable[[str], N
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     import huggingface_hub as hub
     from huggingface_hub import errors
+    from huggingface_hub.utils import logging
 
-    logging.getLogger(hub.__name__).setLevel(logging.ERROR)
+    logging.set_verbosity(logging.ERROR)
     repository = str(spec.id)
     snapshots: list[Path] = []
 
     def fetch(name: str) -> Path | None:
         try:
+            if not (snapshots or hub.try_to_load_from_cache(repository, name, revision=revision)):
+                # Without a network this fails at once, and a download only after half a minute of retries.
+                hub.get_hf_file_metadata(hub.hf_hub_url(repository, name, revision=revision))
             # The first file settles the commit.
             file = Path(hub.hf_hub_download(repository, name, revision=snapshots[0].name if snapshots else revision))
         except errors.RemoteEntryNotFoundError:
@@ -137,7 +140,10 @@ def _why_not(error: Exception, repository: str, revision: str | None) -> str:
     if isinstance(cause, errors.RevisionNotFoundError):
         return f"{repository} has no revision '{revision}'. Give a branch, a tag or a commit as model.revision."
     if isinstance(cause, errors.RepositoryNotFoundError) or status in (401, 403, 404):
-        return f"There is no model {repository} that you may read. Check model.id. If it is private, {sign_in}."
+        what, keys = (
+            (f"{repository} at '{revision}'", "model.id and model.revision") if revision else (repository, "model.id")
+        )
+        return f"There is no model {what} that you may read. Check {keys}. If it is private, {sign_in}."
     if isinstance(cause, OSError) and cause.filename:
         return f"{repository} can't be saved in {cause.filename} ({cause.strerror}). Name another folder in HF_HOME."
     if constants.HF_HUB_OFFLINE:

@@ -15,7 +15,7 @@ from harness.models.budget import ModuleFailedError, PreparationError
 from harness.models.sources.model_environment import ModelEnvironment
 
 # Raise this when the same module would now be described differently.
-_REVISION = 1
+_REVISION = 2
 _HASHES = "hashes.json"
 
 

@@ -15,7 +15,7 @@ from harness.worker.model_steps import send_what_ran
 from harness.worker.session import Session
 
 
-class _Generation:
+class Generation:
     def __init__(self, decoder: Decoder, prompt: Array, count: int) -> None:
         self._decoder, self._prompt, self._count = decoder, prompt, count
         self.first_token_s: list[float] = []
@@ -37,7 +37,7 @@ class _Generation:
         logits = self._decoder.advance(tokens, position)
         if kept is not None:
             kept.append(np.array(logits))
-        return logits.argmax(axis=-1)[:, None]
+        return logits.argmax(axis=-1).reshape(-1, 1)
 
 
 def run(session: Session) -> None:
@@ -47,7 +47,7 @@ def run(session: Session) -> None:
         session.adapter.load(model)
     with events.phase("compile"):
         prompt = model.examples.batch_of(model.examples.order(job.batch, job.seed))[TOKENS]
-        generation = _Generation(session.adapter.decoder(job.batch, prompt.shape[1] + count), prompt, count)
+        generation = Generation(session.adapter.decoder(job.batch, prompt.shape[1] + count), prompt, count)
         generation.run()
     timed = len(session.measure([generation.run]))
     with events.phase("check"):

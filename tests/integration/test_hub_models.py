@@ -1,0 +1,194 @@
+"""model=hub and workload=generate: a small language model on a server of our own, and published models."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from harness.locations import cache_root
+from tests.calls import ADAPTERS, BRIEF, Harness, write
+from tests.support.hub import COMMIT, save_language_model, serving
+
+pytestmark = pytest.mark.xdist_group("hub")
+GENERATING = "workload=generate", "workload.prompt_tokens=7", "workload.new_tokens=6", "batch=3", *BRIEF
+TRANSFORMERS = "framework.packages=[onnx==1.24.*,onnxscript==0.7.2,transformers==5.27.1]"
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hub")
+    environment = Harness(folder)("framework=torch", TRANSFORMERS, "model=tiny", *BRIEF).record["environment"]["path"]
+    save_language_model(f"{environment}/bin/python", folder / "small")
+    return folder / "small"
+
+
+@pytest.fixture
+def hub(small, tmp_path, monkeypatch):
+    """Its names are new for each test, since the cache remembers their commits."""
+    owner = f"test-{os.urandom(4).hex()}"
+    with serving({f"{owner}/small": small, f"{owner}/gated": None}) as server:
+        server.owner = owner
+        monkeypatch.setenv("HF_ENDPOINT", server.address)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+        yield server
+    for pin in (cache_root() / "locks/hub").glob(f"*{owner}*"):
+        pin.unlink()
+
+
+def passed(call):
+    return [record["correctness"]["passed"] for record in call.records]
+
+
+def test_it_is_pinned_and_needs_no_network_again(harness, hub):
+    model = f"model.id={hub.owner}/small", "framework=torch", "model.dims.sequence_length=8", *BRIEF
+    first = harness(*model)
+    request = first.record["request"]
+    assert (request["model"], request["params"]["model.revision"], passed(first)) == ("small", COMMIT, [True])
+    assert "Downloading" in first.stderr
+    assert not any("pickle" in path for path in hub.requests)
+    hub.head, hub.requests[:] = "1" * 40, []
+    assert harness(*model, "resume=true").record["point_id"] == first.record["point_id"]
+    assert hub.requests == []
+    assert f"model.id={hub.owner}/small model.revision={COMMIT}" in harness("report", "--json").stdout
+
+
+def test_one_export_serves_every_length_and_framework(harness, small):
+    call = harness(
+        f"model.id={small}", "framework=onnxruntime,jax", "model.dims.sequence_length=5,40", "batch=3", *BRIEF
+    )
+    assert passed(call) == [True] * 4
+    assert {record["correctness"]["against"] for record in call.records} == {"module"}
+    assert call.stderr.count("Exporting") == 1
+
+
+def test_it_generates_on_three_frameworks(harness, small):
+    call = harness(f"model.id={small}", "framework=torch,onnxruntime,openvino", *GENERATING)
+    assert passed(call) == [True] * 3
+    for record in call.records:
+        metrics = record["metrics"]
+        whole = metrics["first_token_s"] + 3 * 5 / metrics["tokens_per_s"]
+        assert whole == pytest.approx(record["timings"]["median_s"], rel=0.2)
+    assert "tokens/s" in call.stdout
+
+
+def test_a_position_that_is_off_by_one_is_wrong(harness, small):
+    faulty = f"framework.adapter={ADAPTERS / 'miscalculating.py'}", "framework.env.FRAMEWORK=onnxruntime"
+    call = harness(f"model.id={small}", *faulty, "framework.env.FAULT=position_off_by_one", *GENERATING)
+    assert call.statuses == ["wrong"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["model.id={owner}/absent"], "There is no model"),
+        (["model.id={owner}/gated"], "is gated. Accept its terms"),
+        (["model.id={owner}/small", "model.revision=v9"], "has no revision 'v9'"),
+        (["model.id={small}", "workload=generate", "workload.prompt_tokens=40"], "has a context of 48 tokens"),
+        (["model.id={small}", "model.dims.sequence_length=49"], "takes from 1 to 48"),
+        (["model.id={small}", "model.dims.seq_length=4"], "Did you mean 'sequence_length'"),
+        (["model=hub"], "model.id=ORG/NAME"),
+        (["model={owner}/small"], "Write model.id="),
+    ],
+)
+def test_a_mistake_gets_one_message(harness, hub, small, arguments, words):
+    call = harness(*(each.format(owner=hub.owner, small=small) for each in arguments))
+    assert (call.status, call.records) == (2, [])
+    assert words in call.stderr.splitlines()[-1]
+
+
+def test_without_a_network_the_first_run_says_so(harness, tmp_path, closed_port):
+    call = harness("model.id=some/model", env={"HF_ENDPOINT": closed_port, "HF_HOME": tmp_path})
+    assert (call.status, len(call.stderr.splitlines())) == (2, 2)
+    assert "The first run needs the network" in call.stderr
+
+
+def copy_of(small, folder):
+    return shutil.copytree(small, folder / "copy")
+
+
+def test_pickles_are_not_loaded_unasked(harness, small, tmp_path):
+    folder = copy_of(small, tmp_path)
+    (folder / "model.safetensors").unlink()
+    (folder / "weights.pickle").rename(folder / "pytorch_model.bin")
+    assert "model.allow_pickles=true" in harness(f"model.id={folder}").stderr
+
+
+def with_its_own_code(small, tmp_path):
+    folder, mark = copy_of(small, tmp_path), tmp_path / "ran"
+    code = f"""
+import pathlib, transformers
+pathlib.Path({str(mark)!r}).touch()
+class Config(transformers.GPT2Config): model_type = "mine"
+class Model(transformers.GPT2LMHeadModel): config_class = Config
+"""
+    write(folder / "mine.py", code)
+    own = {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config", "AutoModelForCausalLM": "mine.Model"}}
+    write(folder / "config.json", json.dumps(json.loads((folder / "config.json").read_text()) | own))
+    return folder, mark
+
+
+def test_its_own_code_does_not_run_unasked(harness, small, tmp_path):
+    folder, mark = with_its_own_code(small, tmp_path)
+    assert "model.trust_remote_code=true" in harness(f"model.id={folder}").stderr
+    assert not mark.exists()
+
+
+@pytest.mark.slow
+def test_code_and_pickles_run_when_asked_for_and_a_replay_tells(harness, small, tmp_path):
+    folder, mark = with_its_own_code(small, tmp_path)
+    (folder / "model.safetensors").unlink()
+    (folder / "weights.pickle").rename(folder / "pytorch_model.bin")
+    trust = "model.trust_remote_code=true", "model.allow_pickles=true"
+    call = harness(f"model.id={folder}", "framework=torch", *trust, *BRIEF, env={"HF_HOME": tmp_path})
+    assert (passed(call), mark.exists()) == ([True], True)
+    told = harness("replay", call.folders[0], "--dry-run").stdout
+    assert "the code that comes with" in told
+    assert "the pickled weights" in told
+
+
+@pytest.mark.slow
+def test_generating_compiled_and_in_small_dtypes(harness, small):
+    harness(f"model.id={small}", "framework=torch", "framework.options.compile=true", *GENERATING)
+    harness(f"model.id={small}", "framework=torch", "dtype=bfloat16", "dtype.mixed=false,true", *GENERATING)
+    call = harness(f"model.id={small}", "dtype=int8", *GENERATING)
+    assert passed(call) == [True] * 4
+    assert not any(record["metrics"].get("recompilations") for record in call.records)
+
+
+@pytest.mark.slow
+def test_minilm_side_by_side(harness):
+    call = harness(
+        "model.id=sentence-transformers/all-MiniLM-L6-v2",
+        "framework=onnxruntime,torch,openvino,jax",
+        "model.dims.sequence_length=16,128",
+        "measure.percentile=95",
+        "measure.max_time=1",
+    )
+    assert passed(call) == [True] * 8
+    assert all(record["timings"]["p95_s"] for record in call.records)
+
+
+@pytest.mark.slow
+def test_the_export_loads_on_old_runtimes(harness):
+    call = harness("model.id=sentence-transformers/all-MiniLM-L6-v2", "framework.version=1.14,1.16", *BRIEF)
+    assert passed(call) == [True] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "google/vit-base-patch16-224", "openai/whisper-tiny"])
+def test_encoders_of_images_and_speech(harness, name):
+    assert passed(harness(f"model.id={name}", "framework=onnxruntime,torch,openvino", *BRIEF)) == [True] * 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "frameworks"),
+    [("distilbert/distilgpt2", "torch,onnxruntime,openvino"), ("HuggingFaceTB/SmolLM2-135M-Instruct", "torch")],
+)
+def test_published_language_models(harness, name, frameworks):
+    asked = f"model.id={name}", "workload=generate", *BRIEF
+    assert set(passed(harness(*asked, f"framework={frameworks}"))) == {True}
+    faulty = f"framework.adapter={ADAPTERS / 'miscalculating.py'}", "framework.env.FRAMEWORK=torch"
+    call = harness(*asked, "framework=torch", *faulty, "framework.env.FAULT=position_off_by_one")
+    assert call.statuses[-1] == "wrong"

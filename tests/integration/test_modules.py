@@ -1,0 +1,145 @@
+"""model=module: a PyTorch module from a file of the user's."""
+
+import pytest
+
+from tests.calls import ADAPTERS, BRIEF, write
+
+pytestmark = pytest.mark.xdist_group("modules")
+PACKAGES = "framework.packages=[einops]"
+BLOCKS = """
+import torch
+from einops import rearrange
+
+class Mixer(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.patches, self.norm = torch.nn.Conv2d(3, width, 4, 4), torch.nn.BatchNorm2d(width)
+        self.head, self.dropout = torch.nn.Linear(width, 10), torch.nn.Dropout()
+        self.gain, self.unused = (torch.nn.Parameter(torch.ones(())) for _ in range(2))
+
+    def forward(self, image, scale):
+        tokens = rearrange(self.norm(self.patches(image)).relu(), "b c h w -> b (h w) c")
+        return {"scores": self.head(self.dropout(tokens.mean(1))).float() * scale * self.gain, "tokens": tokens}
+"""
+NET = """
+import torch, blocks
+
+def build(width=16):
+    return blocks.Mixer(width), (torch.zeros(1, 3, 16, 16), 2.0)
+"""
+
+
+@pytest.fixture
+def net(tmp_path):
+    write(tmp_path / "mine/blocks/__init__.py", BLOCKS)
+    return f"model.path={write(tmp_path / 'mine/net.py', NET)}", PACKAGES, *BRIEF
+
+
+def one_layer(tmp_path, forward, example="torch.randn(2, 4)"):
+    text = f"""import torch
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        {forward}
+def build():
+    return Net(4, 4), {example}
+"""
+    return f"model.path={write(tmp_path / 'layer.py', text)}", PACKAGES, *BRIEF
+
+
+def passed(call):
+    return [record["correctness"]["passed"] for record in call.records]
+
+
+def test_it_runs_learns_and_is_exported(harness, net):
+    call = harness(*net, "framework=torch,onnxruntime", "workload=forward,optimizer_step", "batch=5")
+    assert (call.statuses, passed(call)) == (["ok", "ok", "ok", "unsupported"], [True, True, True, None])
+    itself, learning, exported, _ = call.records
+    assert (itself["request"]["model"], list(itself["correctness"]["outputs"])) == ("net", ["scores", "tokens"])
+    assert itself["request"]["params"]["model.sha256"] == exported["request"]["params"]["model.sha256"]
+    assert learning["correctness"]["gradients"]["checked"] == learning["correctness"]["updates"]["checked"] == 7
+    assert ("einops" in itself["environment"]["packages"], "einops" in exported["environment"]["packages"]) == (
+        True,
+        False,
+    )
+
+
+def test_an_edit_of_what_it_imports_is_other_work(harness, net, tmp_path):
+    first = harness(*net, "framework=torch", "dtype=bfloat16")
+    assert (passed(first), first.record["effective"]["dtype"]) == ([True], "bfloat16")
+    write(tmp_path / "mine/blocks/__init__.py", BLOCKS.replace("relu", "tanh"))
+    assert "__init__.py has changed" in harness("replay", first.folders[0]).stderr
+    second = harness(*net, "framework=torch", "dtype=bfloat16", "resume=true")
+    assert (passed(second), len({record["point_id"] for record in second.records})) == ([True, True], 2)
+
+
+@pytest.mark.slow
+def test_eager_and_compiled_in_two_dtypes_and_replayed_in_an_empty_cache(harness, net, tmp_path):
+    axes = "framework.options.compile=false,true", "dtype=float32,bfloat16", "workload=forward,optimizer_step"
+    call = harness(*net, "framework=torch", "model.params.width=24", "batch=5", *axes)
+    assert passed(call) == [True] * 8
+    assert [record["effective"]["options"]["compile"] for record in call.records] == [False] * 4 + [True] * 4
+    replayed = harness("replay", call.folders[-1], env={"RIGBENCH_CACHE": tmp_path / "empty"})
+    assert "Resolving" not in replayed.stderr
+    assert (passed(replayed)[-1], replayed.records[-1]["point_id"]) == (True, replayed.records[-2]["point_id"])
+
+
+@pytest.mark.slow
+def test_in_training_mode_dropout_leaves_an_output_unchecked(harness, net):
+    outputs = harness(*net, "framework=torch", "model.training=true", "batch=3").record["correctness"]["outputs"]
+    assert (outputs["scores"]["passed"], outputs["tokens"]["passed"]) == (None, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "forward",
+    ["y = super().forward(x); return y - y.mean(0)", "return super().forward(x).square().mean()"],
+    ids=["mixes the examples", "returns its loss"],
+)
+def test_a_module_whose_answer_is_the_whole_batchs(harness, tmp_path, forward):
+    assert passed(harness(*one_layer(tmp_path, forward), "framework=torch", "workload=train", "batch=6")) == [True]
+
+
+def test_one_that_will_not_export_still_runs_on_pytorch(harness, tmp_path):
+    branching = one_layer(tmp_path, "return super().forward(x) if x.sum() > -99 else x")
+    call = harness(*branching, "framework=onnxruntime,openvino,torch")
+    assert call.statuses == ["unsupported", "unsupported", "ok"]
+    assert "at layer.py, line 4" in call.records[0]["reason"]
+    assert call.stderr.count("Exporting") == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("def build(): raise ValueError('no weights')", 'raised "ValueError: no weights" at bad.py, line 1'),
+        ("import absent_package", "Name the package in framework.packages"),
+        pytest.param("x = 1", "defines no function build()", marks=pytest.mark.slow),
+        pytest.param("def build(width): pass", "model.params.NAME", marks=pytest.mark.slow),
+        pytest.param("import torch\ndef build(): return torch.nn.ReLU()", "returned a ReLU", marks=pytest.mark.slow),
+    ],
+)
+def test_a_file_that_fails_gets_one_message(harness, tmp_path, text, words):
+    call = harness(f"model.path={write(tmp_path / 'bad.py', text)}", PACKAGES)
+    assert (call.status, call.records) == (2, [])
+    assert words in call.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("fault", "optimizer", "dtype"),
+    [
+        ("skipped_update", "sgd", "float32"),
+        ("skipped_update", "adamw", "bfloat16"),
+        ("forgotten_averages", "adamw", "float32"),
+    ],
+)
+def test_a_faulty_update_is_wrong(harness, fault, optimizer, dtype):
+    faulty = f"framework.adapter={ADAPTERS / 'miscalculating.py'}", "framework.env.FRAMEWORK=torch"
+    work = "model=tiny", "workload=optimizer_step", f"workload.optimizer={optimizer}", f"dtype={dtype}"
+    record = harness("framework=torch", *faulty, f"framework.env.FAULT={fault}", *work, *BRIEF).record
+    assert (record["status"], record["correctness"]["gradients"]["passed"]) == ("wrong", True)
+    assert f"not updated as {optimizer} prescribes" in record["reason"]
+
+
+def test_updates_that_vanish_in_rounding_are_unchecked(harness):
+    work = "model=tiny", "workload=optimizer_step", "workload.learning_rate=1e-9", "dtype=bfloat16"
+    correctness = harness("framework=jax", *work, *BRIEF).record["correctness"]
+    assert (correctness["passed"], "a skipped one would pass" in correctness["note"]) == (None, True)
