@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from harness.api import run
+    from harness.api import run, versus
     from harness.errors import UsageError
 
 __version__ = "0.2.0"
-__all__ = ["UsageError", "run"]
+__all__ = ["UsageError", "run", "versus"]
 
 
 def __getattr__(name: str) -> Any:

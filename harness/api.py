@@ -1,13 +1,13 @@
 """Sweeps from Python."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from harness.cli.progress import Progress
-from harness.cli.run import read_call
+from harness.cli.run import Call, read_call
 from harness.config.composer import apart_from_the_callers_hydra
-from harness.config.overrides import read_axes
+from harness.config.overrides import Axes, read_axes
 from harness.errors import UsageError
 from harness.launch.listener import Listener
 from harness.launch.sweep import run_sweep
@@ -16,7 +16,7 @@ from harness.plan.expand import expand, first_choices
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["UsageError", "run"]
+__all__ = ["UsageError", "run", "versus"]
 
 
 def run(
@@ -30,18 +30,54 @@ def run(
     """
     from harness.report import load
 
-    if not all(isinstance(each, str) for each in overrides):
-        raise UsageError('Give each override as text of its own, as in run("model=tiny", "batch=1,8").')
     with apart_from_the_callers_hydra():
-        call = read_call([*overrides, *([f"--config-dir={os.fspath(config_dir)}"] if config_dir else [])])
-        if call.only_shows:
-            raise UsageError("--help, --cfg and their like only show something. Use them on the command line.")
-        axes = call.axes | read_axes(_as_yaml_has_it(keys), call.composer)
+        call, axes = _read(overrides, config_dir, keys)
         points, listener = expand(call.composer, axes), Progress() if progress else Listener()
         result = run_sweep(call.composer, first_choices(call.composer, axes), points, listener)
     if result.interrupted:
         raise KeyboardInterrupt
     return load(*(outcome.folder for outcome in result.outcomes))
+
+
+def versus(
+    *overrides: str,
+    within: float | None = None,
+    budget: float | None = None,
+    config_dir: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+    **keys: Any,
+) -> "pd.DataFrame":
+    """Compares two values of the first key, as `rigbench versus` does, and returns a row for each comparison.
+
+    The arguments are those of `run`. `within` is in percent, and `budget` in seconds. The columns are the fields of
+    `versus --json`, such as `verdict`, `ratio`, `interval`, `pairs` and `b.median_s`.
+    """
+    import pandas as pd
+
+    from harness.cli.versus import asked_versus, matchups_among, run_versus
+    from harness.report.compare.versus import Verdicts
+    from harness.report.compare.versus_output import versus_data
+
+    with apart_from_the_callers_hydra():
+        call, axes = _read(["--multirun", *overrides], config_dir, keys)
+        result = run_versus(
+            call, axes, asked_versus(axes, within, budget, None), Progress() if progress else Listener()
+        )
+    if result.interrupted:
+        raise KeyboardInterrupt
+    rows = map(versus_data, Verdicts(matchups_among(result.outcomes)).told)
+    return pd.json_normalize([row.pop("point") | row for row in rows])
+
+
+def _read(
+    overrides: Sequence[str], config_dir: str | os.PathLike[str] | None, keys: dict[str, Any]
+) -> tuple[Call, Axes]:
+    if not all(isinstance(each, str) for each in overrides):
+        raise UsageError('Give each override as text of its own, as in run("model=tiny", "batch=1,8").')
+    call = read_call([*overrides, *([f"--config-dir={os.fspath(config_dir)}"] if config_dir else [])])
+    if call.only_shows:
+        raise UsageError("--help, --cfg and their like only show something. Use them on the command line.")
+    return call, call.axes | read_axes(_as_yaml_has_it(keys), call.composer)
 
 
 def _as_yaml_has_it(value: Any) -> Any:

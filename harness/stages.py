@@ -23,6 +23,7 @@ from harness.results.record import Correctness, Energy, Kernels, Memory, Request
 from harness.users_files import UsersFiles
 
 if TYPE_CHECKING:
+    from harness.config.versus import Versus
     from harness.containers.container import Container
 
 
@@ -70,6 +71,10 @@ class Planned:
     point_id: str
     sweep_id: str
     folder: Path
+    # Of the repository that the call was made from.
+    commit: str | None = None
+    # If it is one side of a comparison, and so stands for all that side's runs.
+    versus: "Versus | None" = None
 
     @property
     def adapter_file(self) -> Path:
@@ -95,6 +100,11 @@ class Site:
 class Built:
     planned: Planned
     site: Site
+
+    @property
+    def sides(self) -> "tuple[Built]":
+        """What it has in common with a Matchup, as a launcher's job."""
+        return (self,)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,6 +138,7 @@ class Findings:
     memory: Memory | None = None
     energy: Energy | None = None
     correctness: Correctness = field(default_factory=Correctness)
+    pair: dict[str, Any] | None = None
     # What the worker saw round it.
     system: dict[str, str | None] = field(default_factory=dict)
     other_load: float | None = None

@@ -49,7 +49,13 @@ def yaml_examples(page):
 
 def test_the_example_experiment(points, tmp_path):
     write(tmp_path / "conf/experiment/shown.yaml", yaml_examples("running.md")[0])
-    assert [point.expect and point.expect.statuses for point in points("experiment=shown")] == [None, None, ("oom",)]
+    assert [point.expect and point.expect.statuses for point in points("experiment=shown")] == [
+        None,
+        None,
+        ("oom",),
+        None,
+        None,
+    ]
 
 
 COMMANDS = {
@@ -61,7 +67,7 @@ COMMANDS = {
     )
     if re.match(r"python -m harness( |$)(?!report|compare|replay|versus|\[)", line)
 }
-# These name a file, a repository, a cluster or a GPU of the reader's. Their own tests make those, and run the experiments.
+# These name a file, a repository, a cluster or a GPU of the reader's. Other tests cover them and the experiments.
 NEEDS_THE_READERS = ("model.path=", "framework.source=", "hydra/launcher=", "device=cuda")
 
 

@@ -35,6 +35,11 @@ def print_closing(result: SweepResult) -> None:
     for closing, outcomes in by_closing.items():
         for command, *arguments in closing or [("summary",)]:
             _show(command, arguments, outcomes)
+    if any(outcome.record.get("pair") for outcome in result.outcomes):
+        from harness.cli.versus import matchups_among, show_verdicts
+
+        show_verdicts(matchups_among(result.outcomes))
+        print()
     print_totals(result.outcomes)
 
 

@@ -1,33 +1,23 @@
 """`python -m harness compare`: whether one store or setting is faster than another."""
 
 import argparse
-import math
+from pathlib import Path
 
-from harness.cli.parser import Parser
+from harness.cli.parser import Parser, number_in, percent
 from harness.cli.report import add_filter_flag, print_problems, terminal_width
+from harness.cli.versus import show_verdicts
 from harness.errors import UsageError
 from harness.report.analysis.filters import names_in, read_choice
 from harness.report.compare.comparison import Comparison, Sides, two_stores, two_values
 from harness.report.compare.output import comparison_json, comparison_text
-from harness.report.compare.verdicts import ALPHA, MIN_EFFECT
-from harness.results.reading import collector_paused
-
-
-def _number(written: str) -> float:
-    try:
-        return float(written)
-    except ValueError:
-        return math.nan
-
-
-def _percent(written: str) -> float:
-    if not 0 <= (percent := _number(written.removesuffix("%"))) < math.inf:
-        raise argparse.ArgumentTypeError(f"{written!r} is no percentage. Give one such as 5")
-    return percent
+from harness.report.compare.verdicts import MIN_EFFECT
+from harness.results.matchups import stored_matchups
+from harness.results.pairs import ALPHA
+from harness.results.reading import collector_paused, read_stores
 
 
 def _alpha(written: str) -> float:
-    if not 1e-6 <= (alpha := _number(written)) <= 0.5:
+    if not 1e-6 <= (alpha := number_in(written)) <= 0.5:
         raise argparse.ArgumentTypeError(f"{written!r} won't do. Give a chance from 0.000001 to 0.5, such as {ALPHA}")
     return alpha
 
@@ -35,9 +25,10 @@ def _alpha(written: str) -> float:
 def build_parser() -> Parser:
     parser = Parser(
         prog="python -m harness compare",
-        usage="%(prog)s BASE NEW [flags]\n       %(prog)s [STORE ...] --by KEY=A,B [flags]",
+        usage="%(prog)s BASE NEW [flags]\n       %(prog)s [STORE ...] [--by KEY=A,B] [flags]",
         description="For each point on both sides: the ratio of the step times, its interval, and a verdict. "
-        "A verdict needs rounds: six a side for up to four points, eight for 64.",
+        "A verdict needs rounds: six a side for up to four points, eight for 64. "
+        "Given one store and no --by, it repeats the verdicts of `versus`.",
     )
     add = parser.add_argument
     add("stores", nargs="*", metavar="STORE", help="any folder with records under it")
@@ -46,17 +37,17 @@ def build_parser() -> Parser:
     add("--ignore", action="append", metavar="KEYS", help="let partners differ in these keys too")
     add(
         "--fail-slower",
-        type=_percent,
+        type=percent,
         metavar="PERCENT",
         help="exit 1 on a larger slowdown, or a point that no longer runs; 2 with too little to judge",
     )
     add(
         "--min-effect",
-        type=_percent,
+        type=percent,
         metavar="PERCENT",
         help=f"the least difference for a verdict; default: {MIN_EFFECT * 100:g}, or 0 if the sides were interleaved",
     )
-    add("--alpha", type=_alpha, default=ALPHA, help=f"the chance of any false verdict; default: {ALPHA}")
+    add("--alpha", type=_alpha, help=f"the chance of any false verdict; default: {ALPHA}")
     add("--json", action="store_true", help="print the comparison as JSON")
     return parser
 
@@ -77,6 +68,11 @@ def _sides(flags: argparse.Namespace, problems: list[str]) -> Sides:
 def main(arguments: list[str]) -> int:
     flags = build_parser().parse_intermixed_args(arguments)
     problems: list[str] = []
+    if len(flags.stores) < 2 and not (flags.by or flags.where):
+        contents = read_stores(map(Path, flags.stores or ["outputs"]))
+        if matchups := stored_matchups(contents.runs):
+            print_problems(contents.problems)
+            return show_verdicts(matchups, (flags.fail_slower, None), flags.json) or 0
     with collector_paused():
         try:
             sides = _sides(flags, problems)

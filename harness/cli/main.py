@@ -16,6 +16,7 @@ from harness.printable import lines_kept
 # By name: the module, and what it does.
 SUBCOMMANDS = {
     "list": ("listing", "what exists, and what is supported where"),
+    "versus": ("versus", "whether B is slower than A, from runs that take turns"),
     "report": ("report", "tables and pages from stores of records"),
     "compare": ("compare", "whether one store or setting is faster than another"),
     "replay": ("replay", "run again from a run's folder, and say what differs"),

@@ -1,6 +1,7 @@
 """An argument parser whose complaints take the same way as every other bad call."""
 
 import argparse
+import math
 from typing import NoReturn
 
 from harness.errors import UsageError
@@ -9,3 +10,16 @@ from harness.errors import UsageError
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def number_in(written: str) -> float:
+    try:
+        return float(written)
+    except ValueError:
+        return math.nan
+
+
+def percent(written: str) -> float:
+    if not 0 <= (amount := number_in(written.removesuffix("%"))) < math.inf:
+        raise argparse.ArgumentTypeError(f"{written!r} is no percentage. Give one such as 5")
+    return amount

@@ -48,7 +48,7 @@ class Progress(Listener):
         self._keys = list(dict.fromkeys([*_ALWAYS_IN_LABEL, *varying]))
         if self._done:
             self.say(f"Resuming: {self._done:,} of {self._total:,} runs are in the store already")
-        if sys.stderr.isatty():
+        if runs and sys.stderr.isatty():
             from rich.console import Console
             from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
             from rich.progress import Progress as Bar
@@ -65,6 +65,14 @@ class Progress(Listener):
                 self._bar.update(
                     self._bar.task_ids[0], description=self._label(run), completed=self._done, refresh=True
                 )
+
+    def compares(self, run: Planned, among: Sequence[Planned]) -> None:
+        assert run.versus
+        self.close()
+        self._keys = varying_keys([flat_request(vars(each.request)) for each in among])
+        first, second = (f"{run.versus.key}={each}" for each in run.versus.values)
+        which = f"[{among.index(run) + 1}/{len(among)}] {self._label(run)}: " if len(among) > 1 else ""
+        self.say(one_line(f"{which}A is {first}, and B is {second}"))
 
     def ended(self, run: Planned) -> None:
         if outcome := Outcome.of(run, run.folder):

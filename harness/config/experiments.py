@@ -1,6 +1,6 @@
 """An experiment's cases: sets of overrides that may sweep."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -34,6 +34,9 @@ class Case:
     closing: Closing = ()
     # "cpu" or "gpu": the case is left out on the other kind of device.
     only_on: str | None = None
+    # The key whose two values take turns, and the share within which they count as the same.
+    versus: str | None = None
+    within: float | None = None
 
 
 def read_cases(composer: Composer, choices: dict[str, str], size: str | None) -> list[Case]:
@@ -59,7 +62,7 @@ def read_cases(composer: Composer, choices: dict[str, str], size: str | None) ->
             where = f"{experiment['file']}, case {number}"
             case = _read_case(written, composer, size)
             axes = hydras_own | common.axes | case.axes
-            cases.append(Case(axes, case.expect or common.expect, closing, case.only_on or common.only_on))
+            cases.append(replace(_over(common, case), axes=axes, closing=closing))
     except UsageError as error:
         raise UsageError(f"{where}: {error}") from None
     return cases
@@ -79,6 +82,11 @@ def _read_case(written: Any, composer: Composer, size: str) -> Case:
     expect = Expectation(expected, None if because is None else str(because)) if expected else None
     if (only_on := written.pop("only_on", None)) not in (None, "cpu", "gpu"):
         raise UsageError(f"only_on={only_on} is not valid. Give cpu or gpu.")
+    versus, within = written.pop("versus", None), written.pop("within", None)
+    try:
+        within = None if within is None else values.share(f"{str(within).removesuffix('%')}%")
+    except ValueError:
+        raise UsageError(f"within={within} is not valid. Give a percentage such as 2.") from None
     lines = written.pop("overrides", None) or []
     if isinstance(lines, dict):
         axes = read_axes(lines, composer)
@@ -88,10 +96,14 @@ def _read_case(written: Any, composer: Composer, size: str) -> Case:
     axes |= read_axes(written, composer)
     if "experiment" in axes:
         raise UsageError("A case can't name an experiment. Run several with experiment=a,b.")
-    if sized is None:
-        return Case(axes, expect, only_on=only_on)
-    for_size = _read_case(sized, composer, size)
-    return Case(axes | for_size.axes, for_size.expect or expect, only_on=for_size.only_on or only_on)
+    case = Case(axes, expect, only_on=only_on, versus=None if versus is None else str(versus), within=within)
+    return case if sized is None else _over(case, _read_case(sized, composer, size))
+
+
+def _over(general: Case, special: Case) -> Case:
+    """What the special one sets holds."""
+    given: dict[str, Any] = {name: value for name, value in vars(special).items() if value}
+    return replace(replace(general, **given), axes=general.axes | special.axes)
 
 
 def _read_closing(written: Any) -> Closing:

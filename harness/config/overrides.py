@@ -10,7 +10,7 @@ from hydra.core.override_parser.types import Override, QuotedString
 from hydra.errors import HydraException
 
 from harness.config.composer import GROUPS, Composer
-from harness.config.spec import KEYS, LIST_KEYS, OPEN_PREFIXES, PATH_KEYS, TEXT_KEYS, VARIABLE_PREFIX
+from harness.config.spec import KEYS, LABEL_PREFIX, LIST_KEYS, OPEN_PREFIXES, PATH_KEYS, TEXT_KEYS, VARIABLE_PREFIX
 from harness.config.spellings import usual_spelling
 from harness.errors import UsageError, suggest
 from harness.locations import recipe_places
@@ -62,6 +62,8 @@ def read_axes(tree: Mapping[str, Any], composer: Composer, prefix: str = "") -> 
 
 
 def _known_key(key: str) -> str:
+    if key.partition(".")[0] == "label" and not key.partition(".")[2]:
+        raise UsageError("A label needs a name. Write it as label.NAME=TEXT.")
     if key in KEYS or key in GROUPS or key.startswith(OPEN_PREFIXES):
         return key
     known = [*GROUPS, *(name for name in KEYS if not name.endswith(".name"))]
@@ -85,6 +87,9 @@ def _split(key: str, value: str, composer: Composer, *, multirun: bool) -> list[
     if is_variable:
         # Variables often hold commas: THEANO_FLAGS=a=1,b=2, or CUDA_VISIBLE_DEVICES=0,1.
         return list(value.split(",")) if multirun and "=" not in value else [value]
+    if key.startswith(LABEL_PREFIX):
+        # A label is text as it is typed: 1.20 and 0012345 are no numbers. Its commas sweep only with -m.
+        return list(value.split(",")) if multirun else [value]
     if key in PATH_KEYS and (key == "output" or _exists(value)):
         return [value]
     if key in TEXT_KEYS or _PLAIN_WORD.fullmatch(value):

@@ -228,6 +228,7 @@ class RunSpec:
         values.one_of("quick", "full"), "how a build is proved: quick, or full with a test suite", "quick"
     )
     size: str = key(values.one_of("quick", "full"), "an experiment's size: quick or full", "quick")
+    label: dict[str, str] = key(values.mapping_of(values.text), "free labels, as label.NAME=TEXT", {})
     fail_on: tuple[str, ...] = key(statuses, "the statuses that make the exit status 1")
     output: Path = key(values.path, "the store: the folder that records go to")
 
@@ -276,7 +277,8 @@ _WORKLOAD_KEYS = {f"workload.{name}": each for name, each in _keys_of_workload(N
 KEYS = _FIXED_KEYS | {"workload.name": _WORKLOAD_NAME} | _WORKLOAD_KEYS
 # Any name may follow these.
 VARIABLE_PREFIX, OPTION_PREFIX, DIMS_PREFIX = "framework.env.", "framework.options.", "model.dims."
-OPEN_PREFIXES = VARIABLE_PREFIX, OPTION_PREFIX, DIMS_PREFIX, "model.params.", "workload.params."
+LABEL_PREFIX = "label."
+OPEN_PREFIXES = LABEL_PREFIX, VARIABLE_PREFIX, OPTION_PREFIX, DIMS_PREFIX, "model.params.", "workload.params."
 # Hydra would read 1.20 as a number, and refuse much that paths and URLs hold.
 PATH_KEYS = frozenset(
     {

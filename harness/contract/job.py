@@ -66,6 +66,8 @@ class Job:
     device_memory_limit: int | None = None
     mixed: bool = False
     nvml_file: str | None = None
+    # The socket on which it is told to take its turns, if it is one side of a pair.
+    turns_address: str | None = None
 
     @property
     def float_type(self) -> str:

@@ -18,6 +18,7 @@ from harness.cache import hold, hold_shared_kinds
 from harness.launch.local import execute
 from harness.launch.slurm.controller import own_job_is_over
 from harness.results.store import has_final_record, load_record
+from harness.searches.versus import Matchup
 from harness.stages import Built, Conclusion, Planned, Refused
 
 FOLDER = ".launcher"
@@ -25,7 +26,7 @@ FOLDER = ".launcher"
 _LATEST_SHOWING_S = 90
 
 
-def launcher_folder(runs: Sequence[Built]) -> Path:
+def launcher_folder(runs: Sequence[Built | Matchup]) -> Path:
     return runs[0].planned.folder.parent / FOLDER
 
 
@@ -52,8 +53,9 @@ class _RunFromFile:
         try:
             if not has_final_record(run.planned.folder):
                 hold_shared_kinds()
-                if run.planned.install.lock:
-                    hold(run.site.environment.prefix.parent)
+                for side in run.sides:
+                    if side.planned.install.lock and side.site:
+                        hold(side.site.environment.prefix.parent)
                 execute(run, lambda line: None)
         finally:
             signal.signal(signal.SIGTERM, before)
@@ -61,7 +63,9 @@ class _RunFromFile:
                 file.unlink(missing_ok=True)
 
 
-def hand_over(runs: Sequence[Built], context: HydraContext, config: DictConfig) -> tuple[Launcher, list[list[str]]]:
+def hand_over(
+    runs: Sequence[Built | Matchup], context: HydraContext, config: DictConfig
+) -> tuple[Launcher, list[list[str]]]:
     """The launcher, and each run's overrides for it."""
     folder = launcher_folder(runs)
     folder.mkdir(parents=True, exist_ok=True)
@@ -69,7 +73,7 @@ def hand_over(runs: Sequence[Built], context: HydraContext, config: DictConfig) 
         # Made here, so that this machine never remembers it as missing.
         run.planned.folder.mkdir(parents=True, exist_ok=True)
         with os.fdopen(os.open(handover_file(folder, number), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-            pickle.dump(_without_source_credentials(run), file)
+            pickle.dump(_fit_for_a_file(run), file)
     config.hydra.sweep.dir = str(folder).replace("${", r"\${")
     escaped = config.hydra.sweep._get_node("dir")._value().replace("'", r"\'")
     config.hydra.overrides.hydra.append(f"hydra.sweep.dir='{escaped}'")
@@ -77,14 +81,21 @@ def hand_over(runs: Sequence[Built], context: HydraContext, config: DictConfig) 
     return launcher, [[f"+planned_run={number}"] for number in range(len(runs))]
 
 
-def _without_source_credentials(built: Built) -> Built:
+def _fit_for_a_file(job: Built | Matchup) -> Built | Refused | Matchup:
+    if isinstance(job, Built):
+        return _without_source_credentials(job)
+    first, second = map(_without_source_credentials, job.sides)
+    return dataclasses.replace(job, sides=(first, second))
+
+
+def _without_source_credentials(built: Built | Refused) -> Built | Refused:
     """The source is built by now."""
     run, source = built.planned, built.planned.install.source
     if not source:
         return built
     spec = dataclasses.replace(run.spec, framework=dataclasses.replace(run.spec.framework, source=source.pinned))
     install = dataclasses.replace(run.install, source=dataclasses.replace(source, location=source.shown))
-    return Built(dataclasses.replace(run, spec=spec, install=install), built.site)
+    return dataclasses.replace(built, planned=dataclasses.replace(run, spec=spec, install=install))
 
 
 def settle(run: Planned, detail: str = "") -> None:

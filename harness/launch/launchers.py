@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hydra.types import HydraContext
 from omegaconf import DictConfig
@@ -14,6 +15,9 @@ from harness.launch.local import execute
 from harness.plan.resume import Finished, Slot, slot_of
 from harness.runs.measure import prepare_for_a_job
 from harness.stages import Built, Planned, Refused
+
+if TYPE_CHECKING:
+    from harness.searches.versus import Matchup
 
 _BASIC_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
 
@@ -59,6 +63,7 @@ def _execute(run: Built | Refused, listener: Listener) -> None:
 
 def launch_elsewhere(
     runs: Sequence[Built | Refused],
+    matchups: "Sequence[Matchup]",
     queued: list[Queued],
     context: HydraContext,
     config: DictConfig,
@@ -71,7 +76,9 @@ def launch_elsewhere(
             prepare_for_a_job(run, listener.say)
         else:
             _execute(run, listener)
-    jobs = [run for run in runs if isinstance(run, Built)]
+    for side in (side for matchup in matchups for side in matchup.sides if isinstance(side, Built)):
+        prepare_for_a_job(side, listener.say)
+    jobs: list[Built | Matchup] = [*(run for run in runs if isinstance(run, Built)), *matchups]
     if is_slurm(config) and (queued or jobs):
         from harness.launch.slurm.queue import submit, wait_for
 
@@ -82,7 +89,9 @@ def launch_elsewhere(
         _by_another_launcher(jobs, context, config, listener)
 
 
-def _by_another_launcher(runs: Sequence[Built], context: HydraContext, config: DictConfig, listener: Listener) -> None:
+def _by_another_launcher(
+    runs: "Sequence[Built | Matchup]", context: HydraContext, config: DictConfig, listener: Listener
+) -> None:
     from harness.launch.handover import hand_over, handover_file, launcher_folder, settle
 
     launcher, jobs = hand_over(runs, context, config)

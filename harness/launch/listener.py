@@ -12,6 +12,9 @@ class Listener:
 
     def started(self, run: Planned) -> None: ...
 
+    def compares(self, run: Planned, among: Sequence[Planned]) -> None:
+        """A comparison begins. Each is known by its side A."""
+
     def ended(self, run: Planned) -> None: ...
 
     def close(self) -> None: ...

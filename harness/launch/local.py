@@ -1,6 +1,7 @@
 """Carries out one run in this process, and records it however it ends."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from harness.cache import damage_of
 from harness.runs.building import Builder
@@ -8,11 +9,19 @@ from harness.runs.measure import measure
 from harness.runs.recording import Start, record_run
 from harness.stages import STOPPED_FROM_OUTSIDE, Built, Findings, Refused
 
+if TYPE_CHECKING:
+    from harness.searches.versus import Matchup
+
 _NO_SIGN_OF_DAMAGE = ("ok", "oom", "interrupted")
 
 
-def execute(run: Built | Refused, announce: Callable[[str], None]) -> None:
+def execute(run: "Built | Refused | Matchup", announce: Callable[[str], None]) -> None:
     """Ctrl-C is raised again once its record is written."""
+    if not isinstance(run, Built | Refused):
+        from harness.searches.versus import settle_matchup
+
+        settle_matchup(run, announce)
+        return
     start = Start()
     run.planned.folder.mkdir(parents=True, exist_ok=True)
     try:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.config.experiments import Closing, Expectation
-from harness.results.store import RecordData, load_record
+from harness.results.store import RecordData, listed_runs, load_record
 from harness.stages import Planned
 from harness.statuses import SUCCESSFUL
 
@@ -33,6 +33,12 @@ class Outcome:
     @property
     def succeeds(self) -> bool:
         return self.expect.is_met(self.status, self.record["reason"]) if self.expect else self.status in SUCCESSFUL
+
+
+def outcomes_of(run: Planned, folder: Path) -> list[Outcome]:
+    """A comparison has those of its pairs, and one of its own only if its job was lost."""
+    folders = [*listed_runs(folder), folder] if run.versus else [folder]
+    return list(filter(None, (Outcome.of(run, each) for each in folders)))
 
 
 @dataclass(frozen=True)

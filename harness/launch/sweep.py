@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hydra._internal.callbacks import Callbacks
 from hydra.types import HydraContext
@@ -12,17 +13,21 @@ from harness.errors import UsageError
 from harness.launch.claims import handing_over
 from harness.launch.launchers import Queued, is_local, is_slurm, launch_elsewhere, launch_here
 from harness.launch.listener import Listener
-from harness.launch.outcomes import Outcome, SweepResult
+from harness.launch.local import execute
+from harness.launch.outcomes import SweepResult, outcomes_of
 from harness.locations import cache_root
 from harness.machine import usable_cores
 from harness.plan.expand import RequestedPoint
-from harness.plan.planning import CheckedPoint, Venue, check_points, interleaved, plan_runs
+from harness.plan.planning import CheckedPoint, Venue, check_points, facing_pairs, interleaved, plan_runs
 from harness.plan.resume import Finished, Slot, slot_of
 from harness.results import store
 from harness.results.reading import collector_paused
 from harness.runs.building import Builder
 from harness.runs.scratch import clear_abandoned_scratch
 from harness.stages import Planned
+
+if TYPE_CHECKING:
+    from harness.searches.versus import Matchup
 
 
 def run_sweep(
@@ -47,24 +52,41 @@ def _sweep(points: list[CheckedPoint], context: HydraContext, config: DictConfig
     clear_abandoned_scratch()
     with collector_paused():
         planned = plan_runs(points, store.new_sweep_id(), listener.say, venue)
+    facing = facing_pairs(planned)
+    # From here on a comparison is known by its side A.
+    planned = [*(run for run in planned if not run.versus), *(first for first, _ in facing)]
     resumed_stores = set() if is_local(config) else {run.spec.output for run in planned if run.spec.resume}
     interrupted = False
     with handing_over(resumed_stores, listener.say) as others_wait:
         with collector_paused():
             finished, queued, folders = _resumed(planned, venue)
-        builder = Builder(listener.say)
-        built = [builder.build(run) for run in interleaved(planned) if slot_of(run) not in folders]
-        listener.begin(planned, resumed=len(folders) - len(queued))
+        builder, singles = Builder(listener.say), [run for run in planned if not run.versus]
+        built = [builder.build(run) for run in interleaved(singles) if slot_of(run) not in folders]
+        matchups = _matchups(facing, folders, builder, venue) if facing else []
+        listener.begin(singles, resumed=len(folders) - len(queued))
         try:
             if is_local(config):
                 launch_here(built, finished, folders, listener)
+                for matchup in matchups:
+                    listener.compares(matchup.planned, [first for first, _ in facing])
+                    execute(matchup, listener.say)
             else:
-                launch_elsewhere(built, queued, context, config, listener, on_submitted=others_wait.close)
+                launch_elsewhere(built, matchups, queued, context, config, listener, on_submitted=others_wait.close)
         except KeyboardInterrupt:
             interrupted = True
     with collector_paused():
-        outcomes = [Outcome.of(run, folders.get(slot_of(run), run.folder)) for run in planned]
-    return SweepResult(list(filter(None, outcomes)), len(planned), interrupted)
+        outcomes = [each for run in planned for each in outcomes_of(run, folders.get(slot_of(run), run.folder))]
+    return SweepResult(outcomes, max(len(planned), len(outcomes)), interrupted)
+
+
+def _matchups(
+    facing: list[tuple[Planned, Planned]], folders: dict[Slot, Path], builder: Builder, venue: Venue
+) -> "list[Matchup]":
+    """But for those that Slurm still has."""
+    from harness.launch.matchups import build_matchups
+
+    ours = [pair for pair in facing if slot_of(pair[0]) not in folders]
+    return build_matchups(ours, len(facing), builder, on_this_host=venue.is_this_host)
 
 
 def _ready_venue(points: list[CheckedPoint], config: DictConfig) -> Venue:

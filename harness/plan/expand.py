@@ -15,12 +15,15 @@ from harness.config.experiments import Case, Closing, Expectation, read_cases
 from harness.config.overrides import MAX_POINTS, Axes, too_many_points
 from harness.config.resolved import GROUPS_WITH_OWN_KEYS
 from harness.config.schema import build
-from harness.config.spec import OPEN_PREFIXES, RunSpec
+from harness.config.spec import LABEL_PREFIX, OPEN_PREFIXES, VARIABLE_PREFIX, RunSpec
+from harness.config.versus import Versus
 from harness.config.workloads import declared_workloads
+from harness.credentials import masked, without_credentials
 from harness.errors import UsageError
 
 # Giving one of these keys also chooses the option that it belongs to.
 _IMPLIED_CHOICES = {"model.path": "onnx", "model.id": "hub", "workload.path": "script", "runtime.image": "container"}
+_NOT_COMPARABLE = ("experiment", "size", "output", "rounds", "resume", "fail_on")
 _ONLY_FOR_THE_HUB = ("id", "revision", "trust_remote_code", "allow_pickles")
 
 
@@ -32,6 +35,8 @@ class RequestedPoint:
     # A replay brings its own.
     lock_file: Path | None = None
     model_lock_file: Path | None = None
+    # If it is one side of a comparison. Each A comes just before its B.
+    versus: Versus | None = None
     # Where no dtype was asked for, the model's file may choose one. This gives the spec for it.
     with_dtype: Callable[[str], RunSpec] | None = field(default=None, compare=False)
 
@@ -41,21 +46,26 @@ def first_choices(composer: Composer, axes: Axes) -> dict[str, str]:
     return _group_choices(composer, {key: found[0] for key, found in axes.items()})
 
 
-def expand(composer: Composer, axes: Axes) -> list[RequestedPoint]:
+def expand(composer: Composer, axes: Axes, versus: Versus | None = None) -> list[RequestedPoint]:
     cases = list(_cases(composer, axes))
     if sum(math.prod(map(len, case.axes.values())) for case in cases) > MAX_POINTS:
         raise too_many_points()
     points = []
     unused = {key for case in cases for key in case.axes if key not in GROUPS}
     for case in cases:
-        for combination in itertools.product(*case.axes.values()):
-            settings = dict(zip(case.axes, combination, strict=True))
+        compared = _compared(case, versus)
+        # The last key changes fastest.
+        keys = sorted(case.axes, key=lambda key: bool(compared and key == compared.key))
+        for combination in itertools.product(*map(case.axes.__getitem__, keys)):
+            settings = dict(zip(keys, combination, strict=True))
             spec = build(RunSpec, _compose(composer, settings, unused))
+            if compared and spec.workload.name == "max_batch":
+                raise UsageError("workload=max_batch is a search of its own. Sweep it, and use `compare --by`.")
             if case.only_on not in (None, "cpu" if spec.device.is_cpu else "gpu"):
                 continue
             is_open = "dtype" not in settings and "dtype.name" not in settings and spec.dtype.name == "float32"
             with_dtype = functools.partial(_with_dtype, composer, settings) if is_open else None
-            points.append(RequestedPoint(spec, case.expect, case.closing, with_dtype=with_dtype))
+            points.append(RequestedPoint(spec, case.expect, case.closing, versus=compared, with_dtype=with_dtype))
     if not points:
         raise UsageError("Each case's only_on names the other kind of device. Choose another device.")
     if any(axes.get("limits.device_memory", ())) and all(point.spec.device.is_cpu for point in points):
@@ -71,6 +81,31 @@ def expand(composer: Composer, axes: Axes) -> list[RequestedPoint]:
         takers = [option for option in composer.options(group) if _takes(composer.tree({group: option}), key)]
         raise UsageError(f"{key} has no meaning here. It goes with {group}={' or '.join(takers)}.")
     return points
+
+
+def _compared(case: Case, asked: Versus | None) -> Versus | None:
+    """What the command line asks for takes the place of an experiment's own."""
+    if not (versus := asked or (Versus(case.versus, case.within) if case.versus else None)):
+        return None
+    key, found = versus.key, case.axes.get(versus.key, [])
+    if len(found) != 2 and not asked:
+        # A key on the command line has left nothing to compare.
+        return None
+    if len(found) != 2:
+        raise UsageError(
+            f"versus compares two values of its first key, and {key} has {len(found):,}. Write {key}=A,B, "
+            "or put the key to compare first."
+        )
+    if key in _NOT_COMPARABLE or (case.only_on and key == "device"):
+        raise UsageError(f"{key} can't differ between the two sides. Put the key to compare first.")
+    return versus._replace(values=tuple(_as_shown(key, each) for each in found))
+
+
+def _as_shown(key: str, value: Any) -> str:
+    """It goes into the records, which keep no secret."""
+    text = "null" if value is None else f"[{','.join(map(str, value))}]" if isinstance(value, list) else str(value)
+    name = key.removeprefix(VARIABLE_PREFIX)
+    return masked({name: text})[name] if key.startswith(VARIABLE_PREFIX) else without_credentials(text)
 
 
 def _with_dtype(composer: Composer, settings: dict[str, Any], dtype: str) -> RunSpec:
@@ -123,7 +158,8 @@ def _compose(composer: Composer, settings: dict[str, Any], unused: set[str]) -> 
 
 def with_setting(tree: Tree, key: str, value: Any) -> Tree:
     """A copy that shares all that is unchanged."""
-    return _with_value(tree, key.split(".", 2 if key.startswith(OPEN_PREFIXES) else -1), value)
+    dots = 1 if key.startswith(LABEL_PREFIX) else 2 if key.startswith(OPEN_PREFIXES) else -1
+    return _with_value(tree, key.split(".", dots), value)
 
 
 def _with_value(tree: Tree, path: list[str], value: Any) -> Tree:

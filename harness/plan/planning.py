@@ -19,6 +19,7 @@ from harness.plan.expand import RequestedPoint
 from harness.plan.identity import make_request, point_id
 from harness.plan.installs import Installs
 from harness.plan.support import dtype_of_its_own
+from harness.results.repository import calling_commit
 from harness.stages import Planned
 from harness.users_files import UsersFiles
 
@@ -109,7 +110,7 @@ def plan_runs(
     points: Sequence[CheckedPoint], sweep_id: str, announce: Callable[[str], None], venue: Venue
 ) -> list[Planned]:
     """One run for each round of each point. Equal points collapse into one."""
-    installs = Installs(announce, on_this_host=venue.is_this_host)
+    installs, commit = Installs(announce, on_this_host=venue.is_this_host), calling_commit()
     runs: dict[tuple[Path, str, int], Planned] = {}
     for checked in points:
         spec, expect, closings = checked.point.spec, checked.point.expect, frozenset([checked.point.closing])
@@ -122,8 +123,10 @@ def plan_runs(
         )
         identity = point_id(request, spec.framework.env)
         name = "-".join(filter(None, [request.framework, request.model, request.dtype, request.workload]))
-        for number in range(spec.rounds):
-            slot = (spec.output, identity, number)
+        versus = checked.point.versus
+        for number in range(1 if versus else spec.rounds):
+            # The two sides of a comparison stay two, even if they are equal.
+            slot = (spec.output, identity, -1 - len(runs) if versus else number)
             if earlier := runs.get(slot):
                 runs[slot] = dataclasses.replace(
                     earlier, expect=earlier.expect or expect, closings=earlier.closings | closings
@@ -141,9 +144,20 @@ def plan_runs(
                 request=dataclasses.replace(request, round=number) if number else request,
                 point_id=identity,
                 sweep_id=sweep_id,
-                folder=spec.output / sweep_id / f"{len(runs) + 1:03}-{name}",
+                folder=spec.output / sweep_id / f"{len(runs) + 1:03}-{'versus' if versus else name}",
+                commit=commit,
+                versus=versus,
             )
     return list(runs.values())
+
+
+def facing_pairs(runs: Sequence[Planned]) -> list[tuple[Planned, Planned]]:
+    """Expanding puts each A just before its B. Equal comparisons collapse into one."""
+    sides = [run for run in runs if run.versus]
+    distinct: dict[object, tuple[Planned, Planned]] = {}
+    for first, second in zip(sides[::2], sides[1::2], strict=True):
+        distinct.setdefault((first.spec.output, first.point_id, second.point_id), (first, second))
+    return list(distinct.values())
 
 
 def interleaved(runs: Sequence[Planned]) -> list[Planned]:

@@ -23,7 +23,8 @@ _SET_BY_SLURM = ("usable_cores", "core_set", "driver", f"{SHELL_PREFIX}SLURM_", 
 
 
 def slot_of(run: Planned) -> Slot:
-    return run.spec.output, run.point_id, run.request.round
+    """A comparison has that of its side A, and no round."""
+    return run.spec.output, run.point_id + " ".join(run.versus.values if run.versus else ()), run.request.round
 
 
 class Finished:

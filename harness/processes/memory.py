@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from harness.contract.memory_kills import counter_file
+
 _RUSAGE_INFO_V2 = 2
 # struct rusage_info_v2: a 16-byte UUID and eighteen 64-bit counters.
 _RUSAGE_V2 = struct.Struct("=16x18Q")
@@ -65,6 +67,17 @@ class TreeWatch:
         for process in self._seen:
             with contextlib.suppress(psutil.Error):
                 process.kill()
+
+
+def free_bytes() -> int:
+    """What further processes may take without swapping, under the limits of our control groups too."""
+    free = [psutil.virtual_memory().available]
+    for group in counter.parents if (counter := counter_file()) else ():
+        for limit_file, held in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
+            with contextlib.suppress(OSError, ValueError):
+                counts = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+                free.append(int((group / limit_file).read_text()) - int(counts.get(held, 0)))
+    return int(min(free))
 
 
 def kernel_oom_kills() -> int:

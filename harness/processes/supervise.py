@@ -11,12 +11,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from harness.contract.memory_kills import MemoryKills
 from harness.credentials import Secrets
 from harness.errors import UsageError
 from harness.processes.log import BoundedLog
+
+if TYPE_CHECKING:
+    from harness.processes.leash import Leash
 
 _WARDEN = Path(__file__).with_name("warden.py")
 _LOOK_WITH_LIMIT_S = 0.1
@@ -61,6 +64,7 @@ def supervise(
     folder: Path | None = None,
     log_file: Path | None = None,
     listeners: Mapping[int, Callable[[bytes], None]] | None = None,
+    leash: "Leash | None" = None,
 ) -> Ending:
     """`listeners` get what arrives on further file descriptors. Ctrl-C is reported in the Ending, not raised."""
     limits = limits or Limits()
@@ -82,7 +86,7 @@ def supervise(
             )
         assert warden.stdout
         with warden.stdout:
-            watch = _Watch(warden, ours, limits, {warden.stdout.fileno(): log.write, **(listeners or {})})
+            watch = _Watch(warden, ours, limits, {warden.stdout.fileno(): log.write, **(listeners or {})}, leash)
             watch.until_the_end()
     return watch.ending(log.close(), kills.since())
 
@@ -125,6 +129,7 @@ class _Watch:
         channel: socket.socket,
         limits: Limits,
         listeners: dict[int, Callable[[bytes], None]],
+        leash: "Leash | None",
     ) -> None:
         # Loaded only now, while the command is already starting.
         from harness.processes.memory import TreeWatch, kernel_oom_kills
@@ -132,15 +137,29 @@ class _Watch:
         self._warden, self._channel, self._limits = warden, channel, limits
         self._report = bytearray()
         self._listeners = listeners | {channel.fileno(): self._report.extend}
+        self._leash = leash
+        if leash:
+            self._listeners[leash.orders] = self._obey
         self._tree = TreeWatch(warden.pid)
         self._count_kills = kernel_oom_kills
         self._kills_before = kernel_oom_kills()
-        self._deadline = time.monotonic() + (limits.seconds or float("inf"))
+        self._first_deadline = time.monotonic() + (limits.seconds or float("inf"))
         self._stopped_for: StopCause | None = None
         self._tree_peak = self._last_held = 0
         self._kill_at = float("inf")
         # When it last did something, and how much it had done by then.
         self._active_at, self._activity = time.monotonic(), (0.0, 0)
+
+    @property
+    def _deadline(self) -> float:
+        return self._first_deadline + (self._leash.excused_s if self._leash else 0)
+
+    def _obey(self, orders: bytes) -> None:
+        groups, ends, _ = orders.partition(b"end\n")
+        with contextlib.suppress(OSError):
+            self._channel.sendall(groups)
+        if ends:
+            self._stop("interrupt")
 
     def until_the_end(self) -> None:
         interval = _LOOK_WITH_LIMIT_S if self._limits.memory_bytes else _LOOK_WITHOUT_LIMIT_S
@@ -162,6 +181,8 @@ class _Watch:
             # The warden itself was killed, so the command's process group is left to us.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(int(reported[0]), signal.SIGKILL)
+            if self._leash:
+                self._leash.kill()
         # Bounded, in case a process that escaped us is still writing.
         for _ in range(64):
             if not self._pump(0):

@@ -2,7 +2,8 @@
 
 Run as a script: warden.py SOCKET_FD DATA_LIMIT COMMAND...
 It writes the command's pid to the socket, and at the end its wait status and peak memory. When the socket closes,
-because Rigbench asks for that or is dead, it kills the command. Being small, it also gets a true peak: the kernel
+because Rigbench asks for that or is dead, it kills the command, and the process groups that were last
+named on the socket, which may be stopped in a container. Being small, it also gets a true peak: the kernel
 counts a parent's size at the fork towards its child's.
 """
 
@@ -83,6 +84,13 @@ def _report(channel: int, *numbers: int) -> None:
         return
 
 
+def _received(channel: int) -> bytes:
+    try:
+        return os.read(channel, 4096)
+    except OSError:
+        return b""
+
+
 def main(channel: int, data_limit: int, command: list[str]) -> None:
     os.set_inheritable(channel, False)
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
@@ -95,14 +103,20 @@ def main(channel: int, data_limit: int, command: list[str]) -> None:
     if child == 0:
         _become(command, data_limit)
     _report(channel, child)
+    named = b"\n"
     while True:
-        ready = select.select([channel, signals], [], [])[0]
-        stop = channel in ready or any(number in _STOP_SIGNALS for number in os.read(signals, 256))
+        if channel in select.select([channel, signals], [], [])[0]:
+            named += (more := _received(channel))
+            stop = not more
+        else:
+            stop = any(number in _STOP_SIGNALS for number in os.read(signals, 256))
         if stop:
             _kill(child)
         ended, status, usage = os.wait4(child, 0 if stop else os.WNOHANG)
         if ended:
             break
+    for group in named.split(b"\n")[-2].split():
+        _kill(-int(group))
     _clear_descendants(child)
     _report(channel, status, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 

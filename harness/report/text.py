@@ -27,3 +27,11 @@ def format_number(value: float) -> str:
 def first_few(items: Iterable[str], most: int = 6) -> str:
     listed = list(items)
     return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+
+
+def format_ratio(value: float) -> str:
+    return f"{value:.3f}" if 0.0995 <= value < 9.9995 else format_number(value)
+
+
+def format_interval(ends: Iterable[float]) -> str:
+    return "-".join(map(format_ratio, ends))

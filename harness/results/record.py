@@ -219,6 +219,8 @@ class Record:
     status: str
     reason: str | None
     warnings: list[Caution] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+    pair: dict[str, Any] | None = None
     request: Request
     model: ModelFacts
     effective: Effective = field(default_factory=Effective)

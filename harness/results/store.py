@@ -13,6 +13,8 @@ from harness.results.record import Record
 
 RESULT, CONFIG, LOCK, LOG = "result.json", "config.yaml", "lock.json", "worker.log"
 SUITE_LOG, MODEL_LOCK = "verify.log", "model-lock.json"
+# In the folder of a comparison, which lists its runs.
+PAIRS = "pairs.json"
 RecordData = dict[str, Any]
 
 
@@ -58,10 +60,20 @@ def _append(file: Path, text: str) -> None:
 
 
 def has_final_record(folder: Path) -> bool:
-    """One that no further attempt of the same job would replace."""
+    """One that no further attempt of the same job would replace. For a comparison: its last pair's."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        if json.loads((folder / PAIRS).read_bytes())["is_over"]:
+            return True
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         return bool(json.loads((folder / RESULT).read_bytes())["status"] != "interrupted")
     return False
+
+
+def listed_runs(folder: Path) -> list[Path]:
+    """Those of a comparison's whole pairs so far: A's and B's in turn."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        return [folder.parent.parent / name for name in json.loads((folder / PAIRS).read_bytes())["runs"]]
+    return []
 
 
 def load_record(folder: Path) -> RecordData | None:

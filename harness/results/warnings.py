@@ -19,10 +19,15 @@ _LEAST_BUSY_SHARE = 0.7
 _ON_A_GPU = "On a GPU the CPU's launching of short kernels often causes this. Try a larger batch, and use rounds."
 
 
-def find_warnings(request: Request, timings: Timings | None, host: Host, gpu: Gpu | None = None) -> list[Caution]:
+def find_warnings(
+    request: Request, timings: Timings | None, host: Host, gpu: Gpu | None = None, *, took_turns: bool = False
+) -> list[Caution]:
     if not timings:
         return []
     of_the_gpu = list(_of_the_gpu(request, gpu)) if gpu else []
+    if took_turns:
+        # The steps' own unevenness hits both sides, and the pairs show what is left of it.
+        return [*of_the_gpu, *_of_the_machine(request, host)]
     # What the GPU tells explains uneven steps, and has the better remedy.
     uneven = [] if of_the_gpu else _of_uneven_steps(request, timings)
     return [*_of_the_stopping(request, timings), *uneven, *of_the_gpu, *_of_the_machine(request, host)]

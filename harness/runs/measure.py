@@ -4,9 +4,11 @@ import dataclasses
 import itertools
 import statistics
 from collections.abc import Callable
+from pathlib import Path
 
 import msgspec
 
+from harness.config.spec import RunSpec
 from harness.contract.effective import Effective
 from harness.environments.compile_cache import clear_if_cut, note_sizes
 from harness.errors import UnsupportedError
@@ -17,6 +19,7 @@ from harness.runs.checking import cache_references, with_answers_checked
 from harness.runs.prepare import prepare
 from harness.runs.scratch import scratch_folder
 from harness.runs.worker_process import compile_folder, findings_so_far, make_job, run_worker
+from harness.runs.worker_report import WorkerReport
 from harness.stages import Built, Conclusion, Findings, Prepared
 
 
@@ -24,27 +27,33 @@ def measure(built: Built, announce: Callable[[str], None]) -> Findings:
     prepared = prepare(built, announce)
     if isinstance(prepared, Findings):
         return prepared
-    spec = built.planned.spec
-    # A GPU's driver maps far more than it uses, which a limit on allocations would count.
-    limits = Limits(spec.timeout_s, spec.limits.memory, refuse_allocations=spec.device.is_cpu)
     clear_if_cut(compile_folder(built.site), announce)
     with scratch_folder() as scratch:
-        report = run_worker(prepared, make_job(prepared, scratch), limits, built.planned.folder / LOG)
-        if not report.finished:
-            from harness.runs.failures import failure_findings
+        limits, log = limits_of(built.planned.spec), built.planned.folder / LOG
+        return judged(prepared, run_worker(prepared, make_job(prepared, scratch), limits, log), scratch, announce)
 
-            return failure_findings(prepared, report)
-        note_sizes(compile_folder(built.site))
-        facts, findings = report.facts, findings_so_far(prepared, report, Conclusion("ok"))
-        batches = itertools.islice(itertools.cycle(spec.batches), len(facts.samples_s))
-        timings = summarise(msgspec.structs.asdict(facts), facts.examples_per_step or statistics.fmean(batches))
-        try:
-            _require_as_asked(prepared, findings.effective)
-            findings = dataclasses.replace(findings, timings=timings)
-            return with_answers_checked(built.planned, scratch, findings, announce)
-        except UnsupportedError as refusal:
-            # Timings of something else than was asked for are not kept.
-            return dataclasses.replace(findings, conclusion=Conclusion.of(refusal), timings=None, energy=None)
+
+def limits_of(spec: RunSpec) -> Limits:
+    # A GPU's driver maps far more than it uses, which a limit on allocations would count.
+    return Limits(spec.timeout_s, spec.limits.memory, refuse_allocations=spec.device.is_cpu)
+
+
+def judged(prepared: Prepared, report: WorkerReport, scratch: Path, announce: Callable[[str], None]) -> Findings:
+    if not report.finished:
+        from harness.runs.failures import failure_findings
+
+        return failure_findings(prepared, report)
+    note_sizes(compile_folder(prepared.site))
+    facts, findings = report.facts, findings_so_far(prepared, report, Conclusion("ok"))
+    batches = itertools.islice(itertools.cycle(prepared.planned.spec.batches), len(facts.samples_s))
+    timings = summarise(msgspec.structs.asdict(facts), facts.examples_per_step or statistics.fmean(batches))
+    try:
+        _require_as_asked(prepared, findings.effective)
+        findings = dataclasses.replace(findings, timings=timings)
+        return with_answers_checked(prepared.planned, scratch, findings, announce)
+    except UnsupportedError as refusal:
+        # Timings of something else than was asked for are not kept.
+        return dataclasses.replace(findings, conclusion=Conclusion.of(refusal), timings=None, energy=None)
 
 
 def prepare_for_a_job(built: Built, announce: Callable[[str], None]) -> None:

@@ -34,6 +34,7 @@ def record_run(run: Planned, site: Site | None, findings: Findings, start: Start
 def make_record(run: Planned, site: Site | None, findings: Findings, start: Start) -> Record:
     host, limits = _host(run, site, findings, start.load), run.spec.limits
     gpu = Gpu(**findings.gpu | driver_versions()) if run.request.device == "cuda" else None
+    took_turns = bool(findings.pair and findings.pair["turns"])
     return Record(
         rigbench_version=__version__,
         started_at=start.at,
@@ -42,11 +43,13 @@ def make_record(run: Planned, site: Site | None, findings: Findings, start: Star
         status=findings.conclusion.status,
         reason=Secrets(run.spec.framework.env).scrubbed(_with_log_named(findings.conclusion)),
         warnings=[
-            *find_warnings(run.request, findings.timings, host, gpu),
+            *find_warnings(run.request, findings.timings, host, gpu, took_turns=took_turns),
             *of_the_threads(run.request, findings.effective),
             *of_the_graph(findings.metrics),
             *of_the_compiler(findings.metrics),
         ],
+        labels=({"commit": run.commit} if run.commit else {}) | run.spec.label,
+        pair=findings.pair,
         request=run.request,
         model=_model_facts(run, findings),
         effective=findings.effective,

@@ -25,6 +25,7 @@ from harness.stages import Conclusion, Findings, Planned, Prepared, Site
 
 if TYPE_CHECKING:
     from harness.containers.container import Entry
+    from harness.processes.leash import Leash
 
 _ENTRY_POINT = PACKAGE / "worker" / "__main__.py"
 
@@ -98,7 +99,9 @@ def findings_so_far(prepared: Prepared, report: WorkerReport, conclusion: Conclu
     )
 
 
-def run_worker(prepared: Prepared, job: Job, limits: Limits, log_file: Path | None) -> WorkerReport:
+def run_worker(
+    prepared: Prepared, job: Job, limits: Limits, log_file: Path | None, leash: "Leash | None" = None
+) -> WorkerReport:
     run, site = prepared.planned, prepared.site
     received, memory_limit = bytearray(), limits.memory_bytes or math.inf
     # The pipe is on the local disk, since shared ones may not have named pipes.
@@ -120,7 +123,9 @@ def run_worker(prepared: Prepared, job: Job, limits: Limits, log_file: Path | No
         # Open for writing too, or it would read as ended until the worker opens it.
         events = clean_up.enter_context(pipe.open("r+b", buffering=0))
         listeners = {events.fileno(): received.extend}
-        ending = supervise(command, limits=limits, variables=variables, log_file=log_file, listeners=listeners)
+        ending = supervise(
+            command, limits=limits, variables=variables, log_file=log_file, listeners=listeners, leash=leash
+        )
     facts = read_events(received, Secrets(run.spec.framework.env))
     ending = _as_inside(site, ending, facts)
     # Whether a run fits must not depend on when we looked, nor on whether the worker missed a child that was killed.
@@ -144,7 +149,12 @@ def _entry(prepared: Prepared, job: Job, limits: Limits, local: Path) -> "Entry"
     steering = {name: value for name, value in steering_variables(run.recipe).items() if not name.startswith("LD_")}
     return Entry(
         readable=readable,
-        writable=[compile_cache, Path(job.scratch_folder), local],
+        writable=[
+            compile_cache,
+            Path(job.scratch_folder),
+            local,
+            *([Path(job.turns_address).parent] if job.turns_address else []),
+        ],
         # Libraries ask for the user's name, which the image doesn't know.
         variables=steering | {"USER": "rigbench"} | worker_variables(run, site),
         places={"HOME": "/tmp", "PATH": f"{site.environment.prefix}/bin:/usr/local/bin:/usr/bin:/bin"},

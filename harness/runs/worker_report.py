@@ -46,6 +46,9 @@ class WorkerFacts(msgspec.Struct, frozen=True):
     warmup_samples_s: list[float] = []
     samples_s: list[float] = []
     steps_cpu_s: float | None = None
+    # The same with the untimed steps of its turns, and for how long it was watched.
+    turns_cpu_s: float | None = None
+    watched_s: float | None = None
     steady: bool | None = None
     precision: float | None = None
     examples_per_step: float | None = None

@@ -41,6 +41,7 @@ def measure_steps(
     probes: Sequence[Probe],
     events: Events,
     shortest_window_s: float = 0.0,
+    turns_address: str | None = None,
 ) -> list[float]:
     """The last of the probes is the nearest to the steps, at both ends."""
     sampler = Sampler(functools.partial(time_steps, cycle), len(cycle), settings, shortest_window_s)
@@ -48,14 +49,25 @@ def measure_steps(
     gc.freeze()
     with events.phase("warmup"):
         warmup, steady = sampler.warm_up()
-    with events.phase("steps"):
+
+    def watched(take: Callable[[], Any]) -> tuple[Any, dict[str, Any]]:
         for probe in probes:
             probe.start()
-        samples = sampler.measure()
-        findings = {name: value for probe in reversed(probes) for name, value in probe.stop().items()}
+        return take(), {name: value for probe in reversed(probes) for name, value in probe.stop().items()}
+
+    with events.phase("steps"):
+        samples = None
+        if turns_address:
+            from harness.worker.turns import Turns
+
+            turns = Turns(turns_address, sampler.take, len(cycle))
+            samples, findings = watched(turns.serve)
+            findings.update(turns_cpu_s=findings.get("steps_cpu_s"), steps_cpu_s=turns.cpu_s)
+        if samples is None:
+            samples, findings = watched(sampler.measure)
     precision = precision_of(per_cycle(samples, len(cycle)))
     events.send(warmup_samples_s=warmup, steady=steady, samples_s=samples, precision=precision, **findings)
-    return samples
+    return list(samples)
 
 
 @dataclass(frozen=True)

@@ -30,4 +30,6 @@ class Session:
         memory, energy = DeviceMemory(self.adapter, card, self.events), Energy(nvml_counters(card) + rapl_counters())
         memory.require_within_limit()
         probes: list[Probe] = [memory, OtherLoad(), *([GpuState(card)] if card else []), energy, CpuTime()]
-        return measure_steps(cycle, self.job.measure, probes, self.events, energy.shortest_window_s)
+        return measure_steps(
+            cycle, self.job.measure, probes, self.events, energy.shortest_window_s, self.job.turns_address
+        )

@@ -86,3 +86,10 @@ def test_an_archive_as_the_image(harness, tmp_path):
 def test_what_is_missing_is_named(harness, settings, words):
     record = harness(*settings, *JOB, env={"PATH": "/nowhere"}).record
     assert (record["status"], words in record["reason"]) == ("unsupported", True)
+
+
+@pytest.mark.system
+@pytest.mark.linux
+def test_the_host_and_bubblewrap_take_turns(harness):
+    call = harness("versus", "runtime=host,container", "runtime.engine=bubblewrap", *JOB, "--budget=1ms")
+    assert [(record["status"], bool(record["pair"]["turns"])) for record in call.records] == [("ok", True)] * 2

@@ -8,7 +8,7 @@ import pytest
 
 from harness.config.spec import RuntimeSpec
 from harness.containers.images import obtain_container
-from tests.calls import BRIEF, write
+from tests.calls import BRIEF, wait_until, write
 from tests.private_cgroups import memory_limited
 from tests.private_engines import IMAGE, NOBODY, image_archive, private_docker, private_podman
 
@@ -90,6 +90,26 @@ def test_a_kill_for_memory_in_docker(harness, docker, victim):
     text = fills if victim == "worker" else LOSES_A_CHILD
     record = run_on(docker, harness, script(harness, text), "limits.memory=300m", "threads=1")
     assert (record["status"], record["memory"]["where"]) == ("oom", "host"), record["reason"]
+
+
+def against_the_host(harness, engine, steps):
+    work = script(harness, "import time\ndef step(): time.sleep(0.001)"), f"measure.steps={steps}"
+    inside = f"runtime.image={IMAGE}", f"runtime.engine={engine.name}"
+    return harness.start("versus", "runtime=container,host", *inside, *work, "--budget=1ms", env=engine.variables)
+
+
+def test_a_worker_in_an_engines_container_takes_turns(harness, engine):
+    records = harness.finish(against_the_host(harness, engine, 50)).records
+    assert [(record["status"], bool(record["pair"]["turns"])) for record in records] == [("ok", True)] * 2
+
+
+def test_a_stopped_container_does_not_outlive_a_killed_call(harness, docker):
+    process = against_the_host(harness, docker, 10**6)
+    wait_until(lambda: list(harness.folder.glob("outputs/*/*B/worker.log")))
+    process.kill()
+    harness.finish(process)
+    wait_until(lambda: docker("ps", "--all", "--quiet").stdout == "", seconds=30)
+    assert not list(harness.folder.rglob("result.json"))
 
 
 def test_an_engines_own_error_is_quoted(harness, engine):

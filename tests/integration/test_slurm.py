@@ -187,3 +187,11 @@ def test_a_store_or_cache_that_the_node_cannot_see_is_refused(harness, slurm):
     assert "can't see" in store.stderr
     assert "RIGBENCH_CACHE" in cache.stderr
     assert not list(slurm.unshared.iterdir())
+
+
+def test_a_comparison_is_one_job(harness, slurm, environment):
+    call = harness("versus", "batch=1,64", LAUNCHER, "model=tiny", "measure.steps=50", "--json", wrapper=slurm.inside)
+    found = json.loads(call.stdout)
+    assert (found["verdict"], found["in_turns"], 2 * found["pairs"]) == ("slower", True, len(call.records))
+    assert len({record["host"]["slurm_job"] for record in call.records} - {None}) == 1
+    assert handovers(harness.folder) == []

@@ -1,4 +1,5 @@
 import collections
+import re
 
 import pytest
 
@@ -56,10 +57,17 @@ def test_an_experiment_ends_with_its_own_tables(harness):
         pytest.param("convnet", {"ok": 12, "wrong": 4, "oom": 1}, marks=pytest.mark.linux),
         pytest.param("plaidbench", {"ok": 2, "unsupported": 2}, marks=pytest.mark.linux),
         ("dataloader", {"ok": 4}),
-        ("onnxruntime", {"ok": 48}),
     ],
 )
 def test_each_study(harness, name, statuses):
     call = harness(f"experiment={name}")
     assert (call.status, collections.Counter(call.statuses)) == (0, statuses)
     assert "left out" not in call.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.linux
+def test_the_quick_onnxruntime_study_says_whether_a_container_is_slower(harness):
+    call = harness("experiment=onnxruntime")
+    assert (call.status, set(call.statuses), len({record["point_id"] for record in call.records})) == (0, {"ok"}, 48)
+    assert re.search(r"^runtime=container against runtime=host: .*(same|slower|faster)", call.stdout, re.MULTILINE)

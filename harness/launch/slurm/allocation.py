@@ -21,6 +21,7 @@ from harness.stages import Planned
 _EXTRA_MINUTES = 5
 _EXTRA_BYTES = 2**30
 _MOST_PROBES = 30
+_MOST_FOR_PAIRS_S = 1800
 _WAIT_FOR_A_NODE_S = 15
 _PLACEMENT = ("partition", "account", "qos", "constraint", "exclude")
 _USUALLY_LOCAL = ("/tmp", "/var/tmp", "/dev/shm", "/run")
@@ -37,14 +38,20 @@ def fit_allocation(config: DictConfig, runs: Sequence[Planned]) -> None:
     launcher, specs = config.hydra.launcher, [run.spec for run in runs]
     given = {each.lstrip("+").partition("=")[0] for each in config.hydra.overrides.hydra}
     if "hydra.launcher.timeout_min" not in given and launcher.timeout_min == 60:
-        longest = max(spec.timeout_s * (_MOST_PROBES if spec.workload.name == "max_batch" else 1) for spec in specs)
-        launcher.timeout_min = math.ceil(longest / 60) + _EXTRA_MINUTES
-    limits = [spec.limits.memory or 0 for spec in specs]
+        launcher.timeout_min = math.ceil(max(map(_longest_s, runs)) / 60) + _EXTRA_MINUTES
+    limits = [(run.spec.limits.memory or 0) * (2 if run.versus else 1) for run in runs]
     if all(limits) and not (launcher.mem_gb or launcher.mem_per_cpu or launcher.mem_per_gpu):
         launcher.mem_gb = math.ceil((max(limits) + _EXTRA_BYTES) / 2**30)
     launcher.cpus_per_task = launcher.cpus_per_task or max(run.request.threads for run in runs)
     if not (launcher.gpus_per_node or launcher.gres or launcher.gpus_per_task):
         launcher.gpus_per_node = max((spec.device.index + 1 for spec in specs if not spec.device.is_cpu), default=None)
+
+
+def _longest_s(run: Planned) -> float:
+    """A comparison may start a pair just before its budget is spent."""
+    if run.versus:
+        return (run.versus.budget_s or _MOST_FOR_PAIRS_S) + 2 * run.spec.timeout_s
+    return run.spec.timeout_s * (_MOST_PROBES if run.spec.workload.name == "max_batch" else 1)
 
 
 def require_shared(config: DictConfig, folders: dict[Path, str]) -> None:

@@ -95,4 +95,4 @@ def _this_owner() -> str:
 def _job_slot(run: Planned) -> tuple[Any, ...]:
     """For an install of the user's own, its packages stand in for a lock."""
     lock, own = run.install.lock, run.install.own
-    return run.point_id, run.request.round, lock and lock.sha256, str(own and own.packages)
+    return *slot_of(run)[1:], lock and lock.sha256, str(own and own.packages)

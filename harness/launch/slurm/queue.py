@@ -16,6 +16,7 @@ from harness.launch.slurm.allocation import fit_allocation
 from harness.launch.slurm.controller import live_jobs
 from harness.launch.slurm.earlier_jobs import remember, where_output_is
 from harness.results.store import has_final_record
+from harness.searches.versus import Matchup
 from harness.stages import Built
 
 # Slurm's default MaxArraySize is 1001.
@@ -24,11 +25,11 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 15.0
 _SILENCES_BEFORE_GIVING_UP = 40
 
 
-def submit(built: Sequence[Built], context: HydraContext, config: DictConfig) -> list[Queued]:
+def submit(built: Sequence[Built | Matchup], context: HydraContext, config: DictConfig) -> list[Queued]:
     import submitit
 
     runs, folder = [each.planned for each in built], launcher_folder(built)
-    fit_allocation(config, runs)
+    fit_allocation(config, [side.planned for job in built for side in job.sides])
     queued: list[Queued] = []
 
     def note(job: Any) -> list[None]:

@@ -99,7 +99,7 @@ def _download(spec: ModelSpec, revision: str | None, announce: Callable[[str], N
     from huggingface_hub import errors
     from huggingface_hub.utils import logging
 
-    logging.set_verbosity(logging.ERROR)
+    logging.set_verbosity(logging.log_levels["error"])
     repository = str(spec.id)
     snapshots: list[Path] = []
 

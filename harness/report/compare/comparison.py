@@ -15,10 +15,13 @@ from harness.report.analysis.keys import find_keys, in_order, setting_text
 from harness.report.analysis.points import Point, gather
 from harness.report.analysis.stores import Store, open_stores
 from harness.report.analysis.table import order_of
-from harness.report.compare.pairing import Pair, follows_from, may_differ, pair_up
-from harness.report.compare.verdicts import ALPHA, MIN_EFFECT, SLOWER, TOO_FEW, Judgement, are_interleaved, judge
+from harness.report.compare.gate import Gate
+from harness.report.compare.pairing import Pair, differences_of, may_differ, pair_up
+from harness.report.compare.verdicts import MIN_EFFECT, TOO_FEW, Judgement, are_interleaved, judge
 from harness.report.text import first_few
 from harness.results.fields import number
+from harness.results.matchups import paired_verdict
+from harness.results.pairs import ALPHA, SLOWER, PairedVerdict
 from harness.results.reading import StoredRun
 from harness.units import counted
 
@@ -85,6 +88,8 @@ class Match:
     # None unless both sides have timings of right answers.
     judgement: Judgement | None
     interleaved: bool
+    # If the judgement is that of pairs which `versus` measured.
+    paired: PairedVerdict | None = None
 
     @property
     def status_changed(self) -> bool:
@@ -117,19 +122,12 @@ def _telling_keys(*sides: Sequence[Point]) -> list[str]:
     return in_order({key for keys in found for key in keys.shown})
 
 
-@dataclass(frozen=True)
-class Gate:
-    percent: float
-    exit_status: int
-    message: str
-
-
 class Comparison:
     def __init__(
-        self, sides: Sides, ignored: Sequence[str] = (), alpha: float = ALPHA, min_effect: float | None = None
+        self, sides: Sides, ignored: Sequence[str] = (), alpha: float | None = None, min_effect: float | None = None
     ) -> None:
         """Unless it is given, a minimum effect applies only to sides that were not interleaved."""
-        self.sides, self.alpha, self.min_effect = sides, alpha, min_effect
+        self.sides, self.alpha, self.min_effect, self._is_alpha_given = sides, alpha or ALPHA, min_effect, bool(alpha)
         everything = [*sides.base, *sides.new]
         self._compared = [sides.by] if sides.by else []
         present = keys_in(everything)
@@ -162,21 +160,15 @@ class Comparison:
 
     def _match(self, pair: Pair) -> Match:
         base, new = pair
-        values = ((key, base.settings.get(key), new.settings.get(key)) for key in self.keys.varying)
-        # What a failed run didn't get far enough to record is no difference.
-        reached = base.timed and new.timed
-        differences = {
-            key: (ours, theirs)
-            for key, ours, theirs in values
-            if ours != theirs
-            and not follows_from(key, self._compared)
-            and (reached or None not in (ours, theirs) or not key.startswith(("effective.", "lock", "found_batch")))
-        }
-        for key in [key for key in differences if key.startswith("effective.")]:
-            if key.removeprefix("effective.") in differences:
-                del differences[key]
+        differences = differences_of(base, new, self.keys.varying, self._compared)
         if not _can_be_judged(pair):
             return Match(base, new, differences, None, False)
+        if paired := paired_verdict(
+            base.records, new.records, self.alpha_each if self._is_alpha_given else None, self.min_effect or None
+        ):
+            return Match(
+                base, new, differences, Judgement(paired.ratio, paired.interval, None, paired.verdict), True, paired
+            )
         starts = [[run.record["started_at"] for run in point.timed] for point in pair]
         interleaved = are_interleaved(*starts)
         min_effect = self.min_effect if self.min_effect is not None else 0 if interleaved else MIN_EFFECT
@@ -221,6 +213,8 @@ class Comparison:
                 f"At {counted(len(apart), 'point')} the sides were not interleaved. Machines drift, so there a verdict "
                 f"needs the whole interval to lie beyond {MIN_EFFECT:.0%} (--min-effect)."
             )
+        if count := sum(bool(match.paired) for match in self.matches):
+            notes.append(f"At {counted(count, 'point')} the verdict is that of the pairs which `versus` measured.")
         if needed := max((judgement.rounds_needed or 0 for _, judgement in judged), default=0):
             notes.append(f"For a verdict on {counted(self.judged, 'point')}, measure both sides with rounds={needed}.")
         if any(self.sides.by == key or key in match.differences for match, _ in judged for key in _CHANGES_THE_WORK):
@@ -230,25 +224,22 @@ class Comparison:
         return notes
 
     def gate(self, percent: float) -> Gate:
-        """A failure that is certain counts even if other points can't be judged."""
-        judgements = [match.judgement for match in self.matches if match.judgement]
-        slower = sum(each.verdict == SLOWER and each.ratio > 1 + percent / 100 for each in judgements)
+        judgements = [match.judgement for match in self.matches if match.judgement and not match.paired]
+        paired, share = [match.paired for match in self.matches if match.paired], percent / 100
+        slower = sum(each.verdict == SLOWER and each.ratio > 1 + share for each in judgements)
+        looked_for = f"slower by more than {percent:g}%"
         failures = {
-            f"slower by more than {percent:g}%": slower,
+            looked_for: slower + sum(each.is_slower_than(share) for each in paired),
             "no longer running": sum(match.no_longer_runs for match in self.matches),
         }
-        if any(failures.values()):
-            return Gate(percent, 1, f"Failed: {_listed(failures)}.")
         worked = [match for match in self.matches if match.base.status == "ok"]
         gaps = {
             "with too few rounds": sum(each.verdict == TOO_FEW for each in judgements),
+            "undecided": sum(each.may_hide(share) for each in paired),
             "without timings in NEW": sum(not match.judgement and not match.no_longer_runs for match in worked),
             "only in BASE (measure it, or leave it out with --where)": sum(p.status == "ok" for p in self.only_in_base),
         }
-        if any(gaps.values()) or not judgements:
-            return Gate(percent, 2, f"Too little to judge: {_listed(gaps) or 'no point has timings on both sides'}.")
-        return Gate(percent, 0, f"Passed: no point was found slower by more than {percent:g}%.")
-
-
-def _listed(counts: dict[str, int]) -> str:
-    return "; ".join(f"{counted(count, 'point')} {what}" for what, count in counts.items() if count)
+        gate = Gate.of(percent, failures, gaps, looked_for)
+        if gate.exit_status == 0 and not (judgements or paired):
+            return Gate(percent, 2, "Too little to judge: no point has timings on both sides.")
+        return gate

@@ -8,23 +8,20 @@ from harness.report.analysis.figures import FIGURES
 from harness.report.analysis.findings import warnings_of
 from harness.report.analysis.keys import assignments, setting_text
 from harness.report.analysis.points import Point
-from harness.report.compare.comparison import Comparison, Gate, Match
+from harness.report.compare.comparison import Comparison, Match
+from harness.report.compare.gate import Gate
 from harness.report.formats.exports import as_json
 from harness.report.formats.grid import Grid
 from harness.report.formats.terminal import draw, outlier_section, paragraph, section
-from harness.report.text import format_number
+from harness.report.text import format_interval, format_number, format_ratio
+from harness.results.pairs import NOT_COMPARED
 from harness.units import counted
 
-NOT_COMPARED = "not compared"
 _MOST_LISTED = 30
 
 
 def _verdict(match: Match) -> str:
     return match.judgement.verdict if match.judgement else NOT_COMPARED
-
-
-def _ratio(value: float) -> str:
-    return f"{value:.3f}" if 0.0995 <= value < 9.9995 else format_number(value)
 
 
 def _time(point: Point, factor: float) -> str:
@@ -39,8 +36,8 @@ def _row(match: Match, keys: list[str], factor: float) -> list[str]:
     labels = [" -> ".join(dict.fromkeys(setting_text(key, point.settings.get(key)) for point in pair)) for key in keys]
     ratio, interval = "-", "-"
     if judgement := match.judgement:
-        ratio = _ratio(judgement.ratio)
-        interval = "-".join(map(_ratio, judgement.interval or ())) or "-"
+        ratio = format_ratio(judgement.ratio)
+        interval = format_interval(judgement.interval or ()) or "-"
     return [*labels, ratio, interval, _verdict(match), *(_time(point, factor) for point in pair)]
 
 
@@ -149,6 +146,7 @@ def _match_data(match: Match, keys: list[str]) -> dict[str, Any]:
         "point": {key: match.new.settings.get(key) for key in keys},
         **(dataclasses.asdict(match.judgement) if match.judgement else unjudged),
         "interleaved": match.interleaved,
+        "pairs": match.paired and match.paired.pairs,
         "status_changed": match.status_changed,
         "differences": match.differences,
         "base": _described(match.base),

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from harness.config.spec import DIMS_PREFIX
+from harness.config.spec import DIMS_PREFIX, LABEL_PREFIX
 from harness.report.analysis.filters import keys_in
 from harness.report.analysis.keys import in_order
 from harness.report.analysis.points import OUTCOMES, Point
@@ -14,7 +14,16 @@ Pair = tuple[Point, Point]
 
 # How the work was done, and not what it was. Partners may differ in these, and the comparison then says so.
 _CIRCUMSTANTIAL = ("version", "platform", "arch", "runtime", "threads", "seed", "verify", *CONDITIONS, *OUTCOMES)
-_CIRCUMSTANTIAL_PREFIXES = ("framework.", "runtime.", "limits.", "measure.", "dtype.", "device.", SHELL_PREFIX)
+_CIRCUMSTANTIAL_PREFIXES = (
+    "framework.",
+    "runtime.",
+    "limits.",
+    "measure.",
+    "dtype.",
+    "device.",
+    LABEL_PREFIX,
+    SHELL_PREFIX,
+)
 _INSTALL = ("lock", "build")
 _FOLLOWERS = {
     "framework": ("version", "arch", "emulated", "effective.threads", *_INSTALL),
@@ -52,11 +61,32 @@ def may_differ(key: str) -> bool:
     return key in _CIRCUMSTANTIAL or key.startswith(_CIRCUMSTANTIAL_PREFIXES) or key == "workload.path.sha256"
 
 
+def differences_of(base: Point, new: Point, keys: Iterable[str], compared: Sequence[str]) -> dict[str, tuple[Any, Any]]:
+    """The two values of each key that differs, but for those that follow from the `compared` ones."""
+    values = ((key, base.settings.get(key), new.settings.get(key)) for key in keys)
+    # What a failed run didn't get far enough to record is no difference.
+    reached = base.timed and new.timed
+    found = {
+        key: (ours, theirs)
+        for key, ours, theirs in values
+        if ours != theirs
+        and not follows_from(key, compared)
+        and (reached or None not in (ours, theirs) or not key.startswith(("effective.", "lock", "found_batch")))
+    }
+    return {
+        key: both
+        for key, both in found.items()
+        if not (key.startswith("effective.") and key.partition(".")[2] in found)
+    }
+
+
 def pair_up(base: Sequence[Point], new: Sequence[Point], free: Sequence[str]) -> list[Pair]:
     """Partners agree in what the work is, except for the `free` keys and what follows from those."""
     keys = in_order(keys_in([*base, *new]))
     loose = [key for key in keys if may_differ(key) or follows_from(key, free)]
     strict = [key for key in keys if key not in loose]
+    # Labels choose only among partners that are otherwise alike.
+    loose.sort(key=lambda key: key.startswith(LABEL_PREFIX))
     return [
         pair
         for ours, theirs in _matching(base, new, lambda point: tuple(map(point.settings.get, strict)))

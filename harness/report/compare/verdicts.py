@@ -12,9 +12,9 @@ import numpy as np
 from scipy import stats
 
 from harness.report.analysis.points import outlying
+from harness.results.pairs import FASTER, SLOWER
 
-FASTER, SLOWER, NO_DIFFERENCE, TOO_FEW = "faster", "slower", "no difference found", "too few rounds"
-ALPHA = 0.01
+NO_DIFFERENCE, TOO_FEW = "no difference found", "too few rounds"
 MIN_EFFECT = 0.05
 # Above this many pairs of rounds, the normal approximation is as good and far quicker.
 _MOST_EXACT = 2500
@@ -25,8 +25,8 @@ class Judgement:
     # New time over base time: the median of the ratios of all pairs of rounds (Hodges-Lehmann).
     ratio: float
     interval: tuple[float, float] | None
-    # Two-sided, and not corrected for the number of points.
-    p_value: float
+    # Two-sided, and not corrected for the number of points. None for a verdict from pairs.
+    p_value: float | None
     verdict: str
     # For each side, with `too few rounds`.
     rounds_needed: int | None = None

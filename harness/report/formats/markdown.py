@@ -4,7 +4,7 @@ import re
 
 from harness.printable import lines_kept, one_line
 from harness.report.analysis.overview import Overview
-from harness.report.formats.grid import text_grid
+from harness.report.formats.grid import Grid, text_grid
 
 # An underscore inside a word is no markup. A scheme, "www." and "@" would become links.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -23,14 +23,17 @@ def _code(command: str) -> str:
     return f"{fence}sh\n{one_line(command)}\n{fence}"
 
 
-def report_markdown(overview: Overview, title: str) -> str:
-    grid = text_grid(overview.table, lambda reason: f"- {reason}")
+def markdown_table(grid: Grid) -> str:
     cells = {text: escaped(text) for text in set().union(*grid.rows)}
     lines = [
         [escaped(" ".join(heading)) for heading in grid.headings],
         ["--:" if numeric else "---" for numeric in grid.numeric],
         *(map(cells.__getitem__, row) for row in grid.rows),
     ]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def report_markdown(overview: Overview, title: str) -> str:
     sections = {
         "Outliers": "\n\n".join(
             f"At {escaped(each.point)}: {escaped(each.message)} To measure it again:\n\n{_code(each.command)}"
@@ -46,7 +49,7 @@ def report_markdown(overview: Overview, title: str) -> str:
         f"# {escaped(title)}",
         overview.tally,
         _bullets([f"{name}: {fact}" for name, fact in overview.facts()]),
-        "\n".join(f"| {' | '.join(line)} |" for line in lines),
+        markdown_table(text_grid(overview.table, lambda reason: f"- {reason}")),
         *(f"## {name}\n\n{body}" for name, body in sections.items() if body),
     ]
     return "\n\n".join(blocks) + "\n"

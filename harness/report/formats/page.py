@@ -14,9 +14,11 @@ from harness.printable import lines_kept
 from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import Point
 from harness.report.analysis.table import Table
+from harness.report.compare.versus import Verdicts, answer
 from harness.report.formats.page_data import page_data
+from harness.results.matchups import stored_matchups
 
-_SCRIPTS = ("elements.js", "charts.js", "runs.js", "table.js", "main.js")
+_SCRIPTS = ("elements.js", "charts.js", "history.js", "runs.js", "table.js", "main.js")
 # Further rows wait in a template, which a browser parses but doesn't lay out.
 _ROWS_AT_FIRST = 200
 _MOST_LISTED = 50
@@ -86,6 +88,17 @@ def _body_rows(table: Table) -> list[str]:
     return rows
 
 
+def _answers(overview: Overview) -> list[tuple[str, str]]:
+    """Of the comparisons that `versus` made: the point of each, if there are several, and its verdict."""
+    runs = sorted(
+        (run for point in overview.points for run in point.runs if run.record.get("pair")),
+        key=lambda run: run.record["started_at"],
+    )
+    if not (matchups := stored_matchups(runs)[-_MOST_LISTED:]):
+        return []
+    return [(each.label, answer(each.matchup)) for each in Verdicts(matchups).told]
+
+
 def _allowed(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
@@ -102,6 +115,7 @@ def report_page(overview: Overview, title: str) -> str:
         version=__version__,
         dates=" to ".join(dict.fromkeys((min(starts), max(starts)))),
         overview=overview,
+        answers=_answers(overview),
         headings=_heading_rows(table),
         first_rows="\n".join(rows[:_ROWS_AT_FIRST]),
         later_rows="\n".join(rows[_ROWS_AT_FIRST:]),

@@ -79,12 +79,14 @@ def _runs(runs: list[StoredRun], machines: list[str]) -> dict[str, Any]:
     most = max(_FEWEST_IN_A_RUN, min(_MOST_IN_A_RUN, _MOST_SAMPLES // len(runs)))
     samples = [_thinned(each["samples_s"], most) if each else [] for each in timings]
     hosts = [record["host"] for record in records]
+    commits = [str(mapping(record.get("labels")).get("commit") or "") for record in records]
     return {
         "round": [str(record["request"]["round"]) for record in records],
         "started": [record["started_at"] for record in records],
         "folder": [
             f"{record['sweep_id']}/{run.place.rpartition('/')[2]}" for run, record in zip(runs, records, strict=True)
         ],
+        "commit": _shared(commits, commits),
         "status": [record["status"] for record in records],
         "reason": [record["reason"] for record in records],
         "host": _shared(((host.get("name"), host.get("container"), host.get("variables")) for host in hosts), machines),

@@ -36,13 +36,13 @@ class CpuTime:
     """Of all the worker's threads, and of the children that it waited for."""
 
     def start(self) -> None:
-        self._before = _own_seconds()
+        self._before = own_seconds()
 
     def stop(self) -> dict[str, Any]:
-        return {"steps_cpu_s": _own_seconds() - self._before}
+        return {"steps_cpu_s": own_seconds() - self._before}
 
 
-def _own_seconds() -> float:
+def own_seconds() -> float:
     return time.process_time() + sum(os.times()[2:4])
 
 
@@ -56,7 +56,7 @@ class OtherLoad:
         after, span = _others_seconds(), time.monotonic() - self._started
         if self._before is None or after is None or span < _SHORTEST_SPAN_S:
             return {}
-        return {"other_load": round(max(0.0, (after - self._before) / span), 2)}
+        return {"other_load": round(max(0.0, (after - self._before) / span), 2), "watched_s": span}
 
 
 def _others_seconds() -> float | None:

@@ -159,3 +159,28 @@ def test_a_large_table_is_sorted_and_filtered_whole(opened, tmp_path):
     assert page.locator(ROWS).count() == 400
     page.fill("[name=search]", "batch=77")
     assert column(page, 0) == ["77"]
+
+
+def test_history_across_labels_goes_on_across_a_changed_script(opened, tmp_path):
+    records = [
+        record(time * factor, framework=framework, params={"label.build": name, "workload.path.sha256": name})
+        for name, time in (("b9", 0.01), ("b10", 0.01), (AWKWARD[0], 0.02))
+        for framework, factor in (("torch", 1), ("jax", 3))
+    ]
+    page = opened(save(tmp_path / "store", records))
+    lines = page.locator("#history > svg polyline").evaluate_all(
+        "all => all.map(each => [...each.points].map(p => p.y))"
+    )
+    assert [(first == second > third) for first, second, third in lines] == [True, True]
+    assert page.locator("#history > svg text").all_text_contents()[-4:] == ["b9", "b10", AWKWARD[0][:16], "label.build"]
+
+
+def test_history_across_calls_names_their_commits(opened, tmp_path):
+    records = [record(edits={"sweep_id": name, "labels": {"commit": name * 40}}) for name in "abc"]
+    marks = opened(save(tmp_path / "store", records)).locator("#history > svg title").all_text_contents()
+    assert [mark.split("commit ")[1] for mark in marks] == [f"{name * 12}: 10.0 ms" for name in "abc"]
+
+
+def test_the_page_gives_the_verdict_of_versus(opened, harness):
+    call = harness("versus", "batch=1,64", "model=tiny", "threads=1", "measure.steps=50")
+    assert opened(call.store).inner_text("#versus li") == call.stdout.splitlines()[0]

@@ -184,6 +184,15 @@ const lineStyle = (place) => ({
   fill: "none",
 });
 
+const lineSample = (place) =>
+  canvas(
+    38,
+    14,
+    "",
+    shape("path", { d: "M0 7H38", ...lineStyle(place) }),
+    marker(MARKERS[place], 19, 7, COLOURS[place], false),
+  );
+
 function batchChart(lines, field, title) {
   const [width, height, left, right, top, bottom] = [600, 290, 62, 585, 34, 250];
   const all = lines.flat();
@@ -276,14 +285,8 @@ function batchCharts(visible) {
         .flatMap((each) => points.marks[each.point])
         .filter((mark) => ["wrong", "unchecked", "emulated"].includes(mark)),
     );
-    const sample = canvas(
-      38,
-      14,
-      "",
-      shape("path", { d: "M0 7H38", ...lineStyle(place) }),
-      marker(MARKERS[place], 19, 7, COLOURS[place], false),
-    );
-    return element("li", {}, sample, nameOf(line[0].point, keys) + (marks.size ? ` (${[...marks].join(", ")})` : ""));
+    const name = nameOf(line[0].point, keys) + (marks.size ? ` (${[...marks].join(", ")})` : "");
+    return element("li", {}, lineSample(place), name);
   });
   const hint = [
     "A line joins points that differ only in the batch.",
@@ -331,7 +334,6 @@ function shortageTable(visible) {
 }
 
 function drawCharts(visible) {
-  document
-    .getElementById("charts")
-    .replaceChildren(...[timesChart(visible), batchCharts(visible), shortageTable(visible)].filter(Boolean));
+  const charts = [timesChart, historyChart, batchCharts, shortageTable].map((draw) => draw(visible));
+  document.getElementById("charts").replaceChildren(...charts.filter(Boolean));
 }

@@ -1,0 +1,117 @@
+"""`rigbench versus KEY=A,B`: whether B is slower than A, from pairs of workers that take turns."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from harness.cli.parser import Parser, percent
+from harness.cli.progress import Progress
+from harness.cli.run import Call, read_call
+from harness.config import values
+from harness.config.overrides import Axes
+from harness.config.versus import Versus
+from harness.errors import UsageError
+from harness.launch.listener import Listener
+from harness.launch.outcomes import Outcome, SweepResult
+from harness.launch.sweep import run_sweep
+from harness.plan.expand import expand, first_choices
+from harness.results.matchups import StoredMatchup, stored_matchups
+from harness.results.pairs import WITHIN
+from harness.results.reading import StoredRun
+
+_EXAMPLE = "`versus framework.version=1.16,1.32`"
+
+
+def _duration(written: str) -> float:
+    try:
+        return values.duration(written)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{written!r} won't do. {str(error).rstrip('.')}") from None
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="rigbench versus",
+        usage="%(prog)s KEY=A,B [key=value ...] [flags]",
+        description="Whether B is faster or slower than A. The two take turns, in fresh pairs of processes, until that "
+        "is known. The other keys are a run's, and each value that they sweep over gets a verdict of its own.",
+    )
+    add = parser.add_argument
+    add("overrides", nargs="*", help=argparse.SUPPRESS)
+    add(
+        "--within",
+        type=percent,
+        metavar="PERCENT",
+        help=f"the sides are the same within this; default: {WITHIN * 100:g}",
+    )
+    add("--budget", type=_duration, metavar="TIME", help="for each comparison; default: 2m, and more for slow steps")
+    add("--fail-slower", type=percent, metavar="PERCENT", help="exit 1 if B is slower by more, or fails; 2 if unknown")
+    add("--fail-memory", type=percent, metavar="PERCENT", help="the same for B's peak memory")
+    add("--json", action="store_true", help="print the verdicts as JSON")
+    add("--markdown", metavar="FILE", help="also write them for a pull request; - is stdout")
+    add("--config-dir", "-cd", action="append", default=[], metavar="DIR", help="a folder with your own configs")
+    add("--multirun", "-m", action="store_true", help=argparse.SUPPRESS)
+    return parser
+
+
+def asked_versus(axes: Axes, within: float | None, budget_s: float | None, fail_slower: float | None) -> Versus:
+    """The first key is the one to compare. The two shares are in percent."""
+    if within is not None and not 0 < within < 100:
+        raise UsageError("--within must lie between 0 and 100. Give a percentage such as 2.")
+    if not axes:
+        raise UsageError(f"Name the key to compare and its two values, as in {_EXAMPLE}.")
+    gate = None if fail_slower is None else fail_slower / 100
+    return Versus(next(iter(axes)), within / 100 if within else min(WITHIN, gate or WITHIN), budget_s, gate)
+
+
+def run_versus(call: Call, axes: Axes, versus: Versus, listener: Listener) -> SweepResult:
+    return run_sweep(call.composer, first_choices(call.composer, axes), expand(call.composer, axes, versus), listener)
+
+
+def matchups_among(outcomes: Sequence[Outcome]) -> list[StoredMatchup]:
+    return stored_matchups(StoredRun(each.folder, each.record) for each in outcomes)
+
+
+def main(arguments: list[str]) -> int:
+    flags = build_parser().parse_intermixed_args(arguments)
+    if flags.markdown:
+        from harness.report.formats.files import check_targets
+
+        check_targets({"--markdown": flags.markdown} | ({"--json": "-"} if flags.json else {}))
+    call = read_call(["--multirun", *flags.overrides, *(f"--config-dir={each}" for each in flags.config_dir)])
+    result = run_versus(
+        call, call.axes, asked_versus(call.axes, flags.within, flags.budget, flags.fail_slower), Progress()
+    )
+    matchups = matchups_among(result.outcomes)
+    status = (
+        show_verdicts(matchups, (flags.fail_slower, flags.fail_memory), flags.json, flags.markdown)
+        if matchups
+        else None
+    )
+    if result.interrupted:
+        print("Interrupted. Add resume=true to go on from the pairs so far.", file=sys.stderr)
+    elif lost := [each for each in result.outcomes if not each.record.get("pair")]:
+        raise UsageError(f"A comparison was not finished. {lost[0].record['reason']}")
+    return result.exit_status if result.interrupted or status is None else status
+
+
+def show_verdicts(
+    matchups: Sequence[StoredMatchup],
+    gated: tuple[float | None, float | None] = (None, None),
+    as_json: bool = False,
+    markdown: str | None = None,
+) -> int | None:
+    """`gated` holds the percentages for time and for memory. Returns the gate's exit status, if there is one."""
+    from harness.cli.report import terminal_width
+    from harness.report.compare.versus import Verdicts
+    from harness.report.compare.versus_output import versus_json, versus_markdown, versus_text
+    from harness.report.formats.files import STDOUT, file_name, save
+
+    verdicts = Verdicts(matchups)
+    gate = verdicts.gate(*gated)
+    markdown = file_name(markdown or "")
+    if markdown != STDOUT:
+        print(versus_json(verdicts, gate) if as_json else versus_text(verdicts, gate, terminal_width()), end="")
+    if markdown:
+        save("--markdown", markdown, versus_markdown(verdicts, gate))
+    return gate.exit_status if gate else None

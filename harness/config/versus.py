@@ -1,0 +1,15 @@
+"""What a comparison of two values of one key is asked for."""
+
+from typing import NamedTuple
+
+
+class Versus(NamedTuple):
+    key: str
+    # The sides are the same if the whole interval lies within this share. None stands for the usual one.
+    within: float | None
+    # For each comparison. None leaves that to the search.
+    budget_s: float | None = None
+    # A gate's share. A slowdown is measured until it is known to lie on one side of this.
+    gate: float | None = None
+    # The two values as they were written, once the points are expanded.
+    values: tuple[str, ...] = ()

@@ -1,0 +1,166 @@
+"""The comparisons of `versus` in words: the answer first, and then what it rests on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from harness.errors import UsageError
+from harness.report.analysis.filters import find_key, keys_in
+from harness.report.analysis.findings import warnings_of
+from harness.report.analysis.keys import assignments, find_keys, in_order, setting_text
+from harness.report.analysis.points import Point, gather
+from harness.report.compare.gate import Gate
+from harness.report.compare.pairing import differences_of
+from harness.report.text import first_few, format_interval, format_ratio
+from harness.results.fields import mapping
+from harness.results.matchups import StoredMatchup
+from harness.results.pairs import ALPHA, FASTER, NOT_COMPARED, SAME, SLOWER, UNDECIDED
+from harness.units import counted, format_bytes, format_seconds
+
+_MOST_URGENT_FIRST = (SLOWER, NOT_COMPARED, UNDECIDED, FASTER, SAME)
+_MEMORIES = {"peak memory": "peak_rss_bytes", "device memory": "device_peak_bytes"}
+CONFIDENCE = f"{1 - ALPHA:.0%}"
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if share < 0.2 else f"{share:,.0%}"
+
+
+def answer(matchup: StoredMatchup) -> str:
+    """One sentence, which starts with the verdict."""
+    (first, second), judged = matchup.names, matchup.judged
+    if not judged:
+        failed = [(name, each) for name, each in zip(matchup.names, matchup.failures, strict=True) if each]
+        causes = [f"{name} ended {each['status']}. {each['reason'] or ''}".strip() for name, each in failed]
+        return f"{NOT_COMPARED}: {' '.join(causes) or 'no pair is whole.'}"
+    figures = f"ratio {format_ratio(judged.ratio)}"
+    if judged.interval:
+        figures += f", {CONFIDENCE} interval {format_interval(judged.interval)}"
+    if judged.verdict == SLOWER:
+        finding = f"{second} takes {_percent(judged.ratio - 1)} longer than {first}"
+    elif judged.verdict == FASTER:
+        finding = f"{second} takes {_percent(1 - judged.ratio)} less time than {first}"
+    elif judged.verdict == SAME:
+        finding = f"{second} is within {matchup.within * 100:g}% of {first}"
+    elif (visible := judged.smallest_visible) is not None:
+        finding = f"{second} against {first}, where only a change of {_percent(visible)} or more could have been seen"
+    else:
+        finding = f"{second} against {first}, with too few pairs for any change to be seen"
+    return f"{judged.verdict}: {finding} ({figures})."
+
+
+@dataclass(frozen=True)
+class Told:
+    matchup: StoredMatchup
+    # What tells it from the other comparisons.
+    label: str
+    settings: dict[str, Any]
+    # By key: the two values.
+    differences: dict[str, tuple[Any, Any]]
+
+    @property
+    def figures(self) -> dict[str, list[str]]:
+        """For each side."""
+        found = {"median step": [each and format_seconds(each) for each in self.matchup.medians("timings", "median_s")]}
+        for title, field in _MEMORIES.items():
+            found[title] = [each and format_bytes(each) for each in self.matchup.medians("memory", field)]
+        return {title: [str(each or "-") for each in sides] for title, sides in found.items() if any(sides)}
+
+    @property
+    def what_else_differs(self) -> str:
+        changes = (
+            f"{key} {setting_text(key, a)} -> {setting_text(key, b)}" for key, (a, b) in self.differences.items()
+        )
+        return first_few(changes)
+
+
+class Verdicts:
+    def __init__(self, matchups: Sequence[StoredMatchup]) -> None:
+        gathered = gather(*(side for matchup in matchups for side in matchup.runs))
+        self.points = [point for side in gathered for point in side]
+        facing = [(ours[-1], theirs[-1]) for ours, theirs in zip(gathered[::2], gathered[1::2], strict=True)]
+        # A side's own value of the key is in the answer already.
+        self.label_keys = find_keys([ours.settings for ours, _ in facing]).shown
+        self.told = [
+            Told(
+                matchup,
+                assignments(ours.settings, self.label_keys),
+                {key: ours.settings.get(key) for key in self.label_keys},
+                _differences(matchup, ours, theirs),
+            )
+            for matchup, (ours, theirs) in zip(matchups, facing, strict=True)
+        ]
+
+    @property
+    def most_urgent(self) -> Told:
+        return min(self.told, key=lambda each: _MOST_URGENT_FIRST.index(each.matchup.verdict))
+
+    @property
+    def headline(self) -> str:
+        if len(self.told) == 1:
+            return answer(self.told[0].matchup)
+        verdicts = [each.matchup.verdict for each in self.told]
+        tally = ", ".join(f"{verdicts.count(each)} {each}" for each in _MOST_URGENT_FIRST if each in verdicts)
+        sides = {" against ".join(each.matchup.names[::-1]) for each in self.told}
+        return f"{sides.pop() if len(sides) == 1 else 'B against A'}: {tally}."
+
+    @property
+    def notes(self) -> list[str]:
+        matchups = [each.matchup for each in self.told]
+        notes = [
+            f"The sides ran one after the other, which is far less precise, since {why}."
+            for why in dict.fromkeys(filter(None, (each.why_no_turns for each in matchups)))
+        ]
+        if len(matchups) == 1 and (judged := matchups[0].judged):
+            how = "" if notes else " that took turns"
+            notes.insert(0, f"Measured in {counted(judged.pairs, 'pair')} of fresh processes{how}.")
+        if any(each.verdict == UNDECIDED for each in matchups):
+            notes.append("To go on, add resume=true, a larger --budget, or a wider --within.")
+        if any("unchecked" in point.marks and point.settings["model"] for point in self.points):
+            notes.append("Some answers could not be checked. The records' correctness.note says why.")
+        return [*notes, *(f"Warning {each}" for each in warnings_of(self.points))]
+
+    def gate(self, slower_percent: float | None, memory_percent: float | None) -> Gate | None:
+        if slower_percent is None and memory_percent is None:
+            return None
+        matchups = [each.matchup for each in self.told]
+        failures = {"no longer running": sum(map(_no_longer_runs, matchups))}
+        gaps, passed = {"not compared": sum(not each.judged for each in matchups)}, []
+        if slower_percent is not None:
+            judged = [each.judged for each in matchups if each.judged]
+            what = f"slower by more than {slower_percent:g}%"
+            failures[what] = sum(each.is_slower_than(slower_percent / 100) for each in judged)
+            gaps["undecided"] = sum(each.may_hide(slower_percent / 100) for each in judged)
+            passed.append(what)
+        if memory_percent is not None:
+            what = f"using over {memory_percent:g}% more memory"
+            failures[what] = sum(_has_grown(each, memory_percent / 100) for each in matchups if each.judged)
+            passed.append(what)
+        return Gate.of(slower_percent, failures, gaps, " or ".join(passed))
+
+
+def _no_longer_runs(matchup: StoredMatchup) -> bool:
+    before, now = matchup.failures
+    return not before and now is not None and now["status"] != "interrupted"
+
+
+def _has_grown(matchup: StoredMatchup, share: float) -> bool:
+    peaks = (matchup.medians("memory", field) for field in _MEMORIES.values())
+    return any(before and now and now > before * (1 + share) for before, now in peaks)
+
+
+def _differences(matchup: StoredMatchup, ours: Point, theirs: Point) -> dict[str, tuple[Any, Any]]:
+    """Beside the key and what follows from it. A version brings its own lock, but need not bring another NumPy."""
+    keys = in_order(keys_in([ours, theirs]))
+    try:
+        compared = [find_key(matchup.key, set(keys))]
+    except UsageError:
+        # Both values may be ones that no record states, such as the default.
+        compared = []
+    found = differences_of(ours, theirs, keys, compared)
+    before, now = (mapping(point.runs[-1].record["environment"].get("packages")) for point in (ours, theirs))
+    changed = {name: (before[name], now[name]) for name in before if name in now and before[name] != now[name]}
+    own = (ours.settings["version"], theirs.settings["version"])
+    return found | {
+        name: changed[name] for name in ("python", "numpy", *sorted(changed)) if changed.get(name, own) != own
+    }

@@ -1,0 +1,104 @@
+// A point's time across labels, or else across the calls that measured it.
+
+// These change from one commit to the next, and a line goes on across them.
+const PASSING = /sha256$|^(lock|build|version|rigbench|own_modules|model\.revision)$|^(label|framework\.source)\b/;
+
+const sweepOf = (run) => runs.folder[run].split("/")[0];
+const whenOf = (run) => runs.started[run].slice(0, 16).replace("T", " ");
+
+// Each has a point and those of its runs that stand at one place of the axis. The oldest comes first.
+function historyEntries(visible, labelKey) {
+  const entries = new Map();
+  for (const point of visible.filter((each) => points.status[each] === "ok")) {
+    for (const run of timedRuns(point)) {
+      const place = labelKey ? at(labelKey, point) : sweepOf(run);
+      const id = `${point} ${place}`;
+      if (!entries.has(id)) entries.set(id, { point, place, runs: [] });
+      entries.get(id).runs.push(run);
+    }
+  }
+  return [...entries.values()]
+    .filter((each) => each.place !== "-")
+    .sort((one, other) => runs.started[one.runs[0]].localeCompare(runs.started[other.runs[0]]));
+}
+
+// A key that has two values at one place tells lines apart, whatever it is.
+function historyLines(entries) {
+  const isSettledByThePlace = (key) => {
+    const seen = new Map(entries.map((each) => [each.place, key.places[each.point]]));
+    return entries.every((each) => seen.get(each.place) === key.places[each.point]);
+  };
+  const among = entries.map((each) => each.point);
+  const keys = keysThatVary(among).filter((key) => !(PASSING.test(key.name) && isSettledByThePlace(key)));
+  const lines = new Map();
+  for (const entry of entries) {
+    const id = keys.map((key) => key.places[entry.point]).join();
+    if (!lines.has(id)) lines.set(id, []);
+    lines.get(id).push({ ...entry, ms: 1000 * median(entry.runs.map((run) => runs.median[run])) });
+  }
+  return [keys, [...lines.values()].filter((line) => new Set(line.map((each) => each.place)).size > 1)];
+}
+
+function historyChart(visible) {
+  const labelKey = keysThatVary(visible).find((key) => key.name.startsWith("label."));
+  const entries = historyEntries(visible, labelKey).filter((each) => runs.median[each.runs[0]] > 0);
+  const [keys, found] = historyLines(entries);
+  const lines = found.slice(0, COLOURS.length);
+  if (!lines.length) return null;
+  const drawn = new Set(lines.flat().map((each) => each.place));
+  const firsts = new Map(entries.toReversed().map((each) => [each.place, each.runs[0]]));
+  const places = [...new Set(entries.map((each) => each.place))].filter((place) => drawn.has(place));
+  const [width, height, left, right, top, bottom] = [900, 290, 62, 885, 14, 250];
+  const x = (place) => left + ((right - left) * (places.indexOf(place) + 0.5)) / places.length;
+  const y = valueScale(
+    lines.flat().map((each) => each.ms),
+    bottom,
+    top,
+  );
+  const named = places.filter((_, number) => number % Math.ceil(places.length / 6) === 0);
+  const nameAt = (place) => (labelKey ? place.slice(0, 16) : whenOf(firsts.get(place)));
+  const about = (entry) => {
+    const commit = at(runs.commit, entry.runs[0]);
+    const parts = [labelKey && entry.place, whenOf(entry.runs[0]), commit && `commit ${commit.slice(0, 12)}`];
+    return `${parts.filter(Boolean).join(", ")}: ${figure(entry.ms)} ms`;
+  };
+  const parts = lines.map((line, number) => {
+    const ordered = line.toSorted((one, other) => x(one.place) - x(other.place));
+    const path = ordered.map((each) => `${x(each.place)},${y(each.ms)}`).join(" ");
+    return [
+      shape("polyline", { points: path, ...lineStyle(number) }),
+      line.map((each) => marker(MARKERS[number], x(each.place), y(each.ms), COLOURS[number], false, about(each))),
+    ];
+  });
+  const naming = namingKeys(
+    keys,
+    lines.map((line) => line[0].point),
+  );
+  const axis = labelKey ? labelKey.name : "date of the call (UTC)";
+  return chapter(
+    "history",
+    "History",
+    `The median step in ms${y.isLog ? ", logarithmic" : ""}, in the order of measuring. Machines drift, so confirm a ` +
+      `change with versus.${onlyFirst(COLOURS.length, found.length, "lines")}`,
+    element(
+      "ul",
+      { class: "legend" },
+      lines.map((line, number) => element("li", {}, lineSample(number), nameOf(line[0].point, naming))),
+    ),
+    canvas(
+      width,
+      height,
+      `The median step by ${axis}`,
+      y.ticks.map((tick) => [
+        gridLine(left, y(tick), right, y(tick)),
+        label(left - 6, y(tick) + 4, tickLabel(tick), "end"),
+      ]),
+      named.map((place) => [
+        gridLine(x(place), bottom, x(place), bottom + 5),
+        label(x(place), bottom + 17, nameAt(place), "middle"),
+      ]),
+      label((left + right) / 2, height - 5, axis, "middle"),
+      ...parts,
+    ),
+  );
+}

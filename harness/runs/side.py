@@ -1,0 +1,99 @@
+"""One side of a pair: a worker that runs under its own supervisor, and takes steps when it is told to."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import select
+import socket
+import struct
+import sys
+import tempfile
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from harness.processes.leash import Leash
+from harness.results.store import LOG
+from harness.runs.measure import limits_of
+from harness.runs.scratch import scratch_folder
+from harness.runs.worker_process import make_job, run_worker
+from harness.runs.worker_report import WorkerReport
+from harness.stages import Prepared
+
+_LOCAL_PEERPID = 2
+
+
+class DroppedOutError(Exception):
+    """The worker has ended, and its report tells why."""
+
+
+class Side:
+    def __init__(self, prepared: Prepared, clean_up: contextlib.ExitStack) -> None:
+        """Starts the worker. `clean_up` ends it if it still runs then."""
+        self.scratch = clean_up.enter_context(scratch_folder())
+        self.leash = clean_up.enter_context(contextlib.closing(Leash()))
+        # Not in TMPDIR: a socket's path may have only about a hundred bytes.
+        address = Path(clean_up.enter_context(tempfile.TemporaryDirectory(prefix="rigbench-", dir="/tmp")), "turns")
+        self._door = clean_up.enter_context(socket.socket(socket.AF_UNIX))
+        self._door.bind(str(address))
+        self._door.listen()
+        self._ended, ending = map(clean_up.enter_context, socket.socketpair())
+        self._clean_up, self._line = clean_up, self._door
+        job = dataclasses.replace(make_job(prepared, self.scratch), turns_address=str(address))
+        arguments = prepared, job, limits_of(prepared.planned.spec), prepared.planned.folder / LOG, self.leash
+        supervisor = clean_up.enter_context(ThreadPoolExecutor(1))
+        clean_up.callback(self.leash.end)
+        self._report: Future[WorkerReport] = supervisor.submit(run_worker, *arguments)
+        self._report.add_done_callback(lambda _: ending.close())
+
+    def wait_until_warm(self) -> None:
+        """Raises DroppedOutError."""
+        self._wait()
+        self._line = self._clean_up.enter_context(self._door.accept()[0])
+        self.leash.attach(_process_at_the_other_end(self._line))
+
+    def turn(self, untimed: int, timed: int, *, counts: bool = True) -> dict[str, float]:
+        """Its median `step_s`, and the `cores` that it kept busy. Raises DroppedOutError."""
+        self.leash.go_on()
+        answer = b""
+        try:
+            self._tell({"untimed": untimed, "timed": timed, "counts": counts})
+            while not answer.endswith(b"\n"):
+                self._wait()
+                if not (more := self._line.recv(4096)):
+                    raise DroppedOutError
+                answer += more
+        except ConnectionError:
+            raise DroppedOutError from None
+        self.leash.stop()
+        return dict(json.loads(answer))
+
+    def pin(self, cores: set[int]) -> None:
+        for process in self.leash.members():
+            with contextlib.suppress(OSError):
+                for thread in Path(f"/proc/{process.pid}/task").iterdir():
+                    os.sched_setaffinity(int(thread.name), cores)
+
+    def release(self, *, alone: bool) -> None:
+        """It hands over its answers and ends. `alone`, it first times its steps as any run does."""
+        self.leash.go_on()
+        with contextlib.suppress(OSError):
+            self._tell({"then": "measure alone" if alone else "finish"})
+
+    def report(self) -> WorkerReport:
+        return self._report.result()
+
+    def _tell(self, order: dict[str, Any]) -> None:
+        self._line.sendall(json.dumps(order).encode() + b"\n")
+
+    def _wait(self) -> None:
+        if self._line not in select.select([self._line, self._ended], [], [])[0]:
+            raise DroppedOutError
+
+
+def _process_at_the_other_end(line: socket.socket) -> int:
+    """As we number it, also from inside a container. It is 0 if we can't see it."""
+    if sys.platform == "darwin":
+        return line.getsockopt(0, _LOCAL_PEERPID)
+    return int(struct.unpack("3i", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0])

@@ -1,0 +1,148 @@
+"""Lets two warm workers take turns, so that a change in the machine's speed hits both alike."""
+
+import contextlib
+import math
+import signal
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+
+from harness.config.spec import RunSpec
+from harness.contract.medians import SAMPLES_FOR_PERCENTILE
+from harness.runs.side import Side
+
+# A machine's speed changes within tenths of a second, so turns are as short as a median allows.
+_TURN_S = 0.01
+# Refilling the caches is nothing beside a step this long, which so gets no untimed one before it.
+_LONG_STEP_S = 0.05
+_FEWEST_TURNS, _FEWEST_LONG_TURNS, _VERY_LONG_TURN_S = 12, 4, 0.25
+# Beyond this share of `within`, more turns help less than a further pair does.
+_ENOUGH_PRECISION = 0.1
+# The turns may take this many times as long as starting the two workers did.
+_TIME_FOR_TURNS = 1.5
+_ALIKE, _ONE_CORE = 1.5, 1.1
+
+
+@dataclass(frozen=True)
+class TurnsTaken:
+    # B's step over A's.
+    ratio: float
+    # For each side.
+    count: int
+    # The one core that both were kept on.
+    core: int | None
+
+
+def take_turns(sides: Sequence[Side], specs: Sequence[RunSpec], within: float, start_up_s: float) -> TurnsTaken:
+    """Both are stopped before and after. Raises DroppedOutError."""
+    started = time.monotonic()
+    trials = [side.turn(0, 1, counts=False) for side in sides]
+    trials = [
+        side.turn(1, _timed_steps(first["step_s"], _TURN_S), counts=False) if first["step_s"] < _LONG_STEP_S else first
+        for side, first in zip(sides, trials, strict=True)
+    ]
+    core = _shared_core(sides, specs, trials)
+    orders = _orders([max(each["step_s"], 1e-7) for each in trials], specs)
+    turn_s = max(each["step_s"] * timed for each, (_, timed) in zip(trials, orders, strict=True))
+    fewest, most = _counts(orders, specs, turn_s)
+    logarithms: list[float] = []
+    while len(logarithms) < most:
+        # A B, then B A: a steady drift cancels.
+        order = (1, 0) if len(logarithms) % 2 else (0, 1)
+        steps = {place: max(sides[place].turn(*orders[place])["step_s"], 1e-9) for place in order}
+        logarithms.append(math.log(steps[1] / steps[0]))
+        may_end = len(logarithms) >= fewest and len(logarithms) % 2 == 0
+        is_late = time.monotonic() - started > _TIME_FOR_TURNS * start_up_s
+        if may_end and (is_late or _error_of_the_centre(logarithms) < _ENOUGH_PRECISION * within):
+            break
+    return TurnsTaken(math.exp(_centre(logarithms)), len(logarithms), core)
+
+
+def _timed_steps(step_s: float, turn_s: float) -> int:
+    return max(1, round(turn_s / max(step_s, 1e-6)))
+
+
+def _orders(steps_s: Sequence[float], specs: Sequence[RunSpec]) -> list[tuple[int, int]]:
+    """For each side, the untimed and the timed steps of a turn. Sides that are alike get the same."""
+    if max(steps_s) < _ALIKE * min(steps_s):
+        steps_s = [max(steps_s)] * 2
+    turn_s = max(_TURN_S, *steps_s)
+    return [
+        (int(step_s < _LONG_STEP_S), min(_timed_steps(step_s, turn_s), spec.measure.steps or sys.maxsize))
+        for step_s, spec in zip(steps_s, specs, strict=True)
+    ]
+
+
+def _counts(orders: Sequence[tuple[int, int]], specs: Sequence[RunSpec], turn_s: float) -> tuple[int, int]:
+    """The fewest and the most turns for each side, by the keys of `measure`."""
+
+    def turns_for(steps: Sequence[int | None]) -> int:
+        return max(math.ceil((count or 0) / timed) for count, (_, timed) in zip(steps, orders, strict=True))
+
+    if fixed := turns_for([spec.measure.steps for spec in specs]):
+        return fixed, fixed
+    needed = turns_for([SAMPLES_FOR_PERCENTILE.get(spec.measure.percentile or 0) for spec in specs])
+    most = max(2, needed, math.ceil(min(spec.measure.max_time for spec in specs) / turn_s))
+    return max(needed, _FEWEST_TURNS if turn_s < _VERY_LONG_TURN_S else _FEWEST_LONG_TURNS), most
+
+
+def _centre(values: Sequence[float]) -> float:
+    """The mean of the middle half: a disturbed turn doesn't move it, and it is steadier than the median."""
+    quarter = len(values) // 4
+    return statistics.fmean(sorted(values)[quarter : len(values) - quarter])
+
+
+def _error_of_the_centre(values: Sequence[float]) -> float:
+    low, _, high = statistics.quantiles(values)
+    return 2 * statistics.stdev(min(max(each, low), high) for each in values) / math.sqrt(len(values))
+
+
+def _shared_core(sides: Sequence[Side], specs: Sequence[RunSpec], trials: Sequence[dict[str, float]]) -> int | None:
+    """Cores differ in speed, on a shared machine from moment to moment. Sides that need only one get the same."""
+    members = [side.leash.members() for side in sides]
+    is_one_each = all(len(each) == 1 for each in members) and all(each["cores"] < _ONE_CORE for each in trials)
+    asks_for_one = all(
+        spec.threads == 1 and spec.device.is_cpu and spec.workload.name != "dataloader" for spec in specs
+    )
+    if sys.platform != "linux" or not (is_one_each and asks_for_one):
+        return None
+    try:
+        core = int(members[0][0].cpu_num())
+    except psutil.Error:
+        return None
+    for side in sides:
+        side.pin({core})
+    return core
+
+
+@contextlib.contextmanager
+def freed_on_suspension(sides: Sequence[Side]) -> Iterator[None]:
+    """Ctrl-Z leaves no side stopped, and its pause counts against no time limit. `sides` may still grow."""
+
+    def suspend(number: int, _: Any) -> None:
+        waiting = [side for side in sides if side.leash.is_stopped]
+        for side in sides:
+            side.leash.go_on()
+            side.leash.excuse(True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        signal.signal(number, suspend)
+        for side in sides:
+            side.leash.excuse(False)
+        for side in waiting:
+            side.leash.stop()
+
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTSTP) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTSTP, suspend)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
