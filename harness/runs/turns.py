@@ -21,6 +21,8 @@ from harness.runs.side import Side
 _TURN_S = 0.01
 # Refilling the caches is nothing beside a step this long, which so gets no untimed one before it.
 _LONG_STEP_S = 0.05
+# Data that fits in the last cache takes several passes to win it back from the other side.
+_MOST_UNTIMED = 8
 _FEWEST_TURNS, _FEWEST_LONG_TURNS, _VERY_LONG_TURN_S = 12, 4, 0.25
 # Beyond this share of `within`, more turns help less than a further pair does.
 _ENOUGH_PRECISION = 0.1
@@ -44,7 +46,9 @@ def take_turns(sides: Sequence[Side], specs: Sequence[RunSpec], within: float, s
     started = time.monotonic()
     trials = [side.turn(0, 1, counts=False) for side in sides]
     trials = [
-        side.turn(1, _timed_steps(first["step_s"], _TURN_S), counts=False) if first["step_s"] < _LONG_STEP_S else first
+        side.turn(_untimed_steps(first["step_s"]), _timed_steps(first["step_s"], _TURN_S), counts=False)
+        if first["step_s"] < _LONG_STEP_S
+        else first
         for side, first in zip(sides, trials, strict=True)
     ]
     core = _shared_core(sides, specs, trials)
@@ -64,6 +68,10 @@ def take_turns(sides: Sequence[Side], specs: Sequence[RunSpec], within: float, s
     return TurnsTaken(math.exp(_centre(logarithms)), len(logarithms), core)
 
 
+def _untimed_steps(step_s: float) -> int:
+    return min(_MOST_UNTIMED, _timed_steps(step_s, _TURN_S)) if step_s < _LONG_STEP_S else 0
+
+
 def _timed_steps(step_s: float, turn_s: float) -> int:
     return max(1, round(turn_s / max(step_s, 1e-6)))
 
@@ -74,7 +82,7 @@ def _orders(steps_s: Sequence[float], specs: Sequence[RunSpec]) -> list[tuple[in
         steps_s = [max(steps_s)] * 2
     turn_s = max(_TURN_S, *steps_s)
     return [
-        (int(step_s < _LONG_STEP_S), min(_timed_steps(step_s, turn_s), spec.measure.steps or sys.maxsize))
+        (_untimed_steps(step_s), min(_timed_steps(step_s, turn_s), spec.measure.steps or sys.maxsize))
         for step_s, spec in zip(steps_s, specs, strict=True)
     ]
 

@@ -10,7 +10,7 @@ from tests.benchmarks.versus_verdicts import chain
 from tests.calls import Harness, write
 
 TURNS = 12
-# Each step reads this many MiB. One fits in a core's own cache, and 128 push everything out of all of them.
+# Each step reads this many MiB. Eight fit in the last cache, and 128 push everything out of it.
 READING = """
 import numpy
 def setup(job):
@@ -25,8 +25,13 @@ CASES = {
         ("false", "true"),
         ("model.path=100.onnx", "batch=256", "threads=2"),
     ),
-    "fills the caches": ("workload.params.mib", ("1", "128"), ("workload.path=reading.py", "threads=1")),
+    "fills the caches": ("workload.params.mib", ("8", "128"), ("workload.path=reading.py", "threads=1")),
 }
+
+
+def _told(ratios):
+    low, middle, high = statistics.quantiles(ratios)
+    return f"{middle:.3f} (quartiles {low:.2f}-{high:.2f})"
 
 
 def main():
@@ -51,10 +56,10 @@ def main():
                 back, *swapped = in_turns(key, values[::-1], keys)
                 sides = zip(steps, swapped[::-1], lone, strict=True)
                 ratios.append([*((before * after) ** 0.5 / own for before, after, own in sides), there * back])
-            first, second, product = map(statistics.median, zip(*ratios, strict=True))
+            first, second, product = (_told(each) for each in zip(*ratios, strict=True))
             print(
-                f"{title}: in turns over alone, {first:.3f}x at {values[0]} and {second:.3f}x at {values[1]}; "
-                f"the two orders' ratios multiply to {product:.3f}",
+                f"{title}: in turns over alone, {first} at {values[0]} and {second} at {values[1]}; "
+                f"the two orders' ratios multiply to {product}",
                 flush=True,
             )
 
