@@ -15,7 +15,7 @@ from harness.contract.module_origin import FROM_A_FILE, ModuleOrigin
 from harness.contract.tensors import load_tensors
 from harness.errors import UsageError
 from harness.modules.built import Built
-from harness.worker.importing import import_users_file
+from harness.worker.importing import import_users_file, without_collections
 
 _RETURN = "Return a torch.nn.Module and its example inputs, as in `return model, (x,)`."
 
@@ -31,7 +31,8 @@ def load_module(origin: ModuleOrigin, dtype: Any = torch.float32, *, for_export:
         os.environ["HF_HUB_OFFLINE"] = os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
         from harness.modules.hub import from_timm, from_transformers
 
-        built = from_timm(origin) if origin.library == "timm" else from_transformers(origin, dtype, for_export)
+        with without_collections():
+            built = from_timm(origin) if origin.library == "timm" else from_transformers(origin, dtype, for_export)
     if origin.library != "transformers":
         built.module.to("cpu", dtype)
     if origin.drawn_weights:

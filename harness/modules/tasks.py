@@ -13,14 +13,13 @@ from typing import Any
 from harness.contract.module_origin import ModuleOrigin
 from harness.contract.tensors import load_tensors, save_tensors
 from harness.errors import RigbenchError
+from harness.worker.importing import without_collections
 from harness.worker.own_modules import is_own
 
 _QUOTE_LENGTH = 300
 
 
 def _describe(origin: ModuleOrigin, folder: Path) -> None:
-    import torch  # noqa: F401 - before the watch begins
-
     from harness.modules.describing import describe
     from harness.modules.loading import load_module
 
@@ -98,6 +97,8 @@ def main(task_file: Path) -> None:
     task = json.loads(task_file.read_text(encoding="utf-8"))
     outcome: dict[str, str] = {}
     try:
+        with without_collections():
+            import torch  # noqa: F401
         _TASKS[task["name"]](ModuleOrigin(**task["origin"]), Path(task["folder"]), **task["arguments"])
     except RigbenchError as error:
         outcome = {"refusal": str(error)}

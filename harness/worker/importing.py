@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import importlib.machinery
 import importlib.util
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Iterator
+
+
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """What a large import makes lives to the end, and looking for garbage in it takes a fifth of the import's time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def import_file(name: str, file: str, copy: str | None = None) -> ModuleType:

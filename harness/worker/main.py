@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.contract.events import Events
 from harness.contract.job import Job
 from harness.errors import UnsupportedError
-from harness.worker.importing import import_file
+from harness.worker.importing import import_file, without_collections
 from harness.worker.own_modules import watch_imports
 from harness.worker.probes.children import Children
 from harness.worker.probes.host import peak_rss_bytes, system
@@ -19,7 +19,7 @@ _MESSAGE_LENGTH = 20_000
 
 
 def _work(job: Job, events: Events) -> None:
-    with events.phase("import"):
+    with events.phase("import"), without_collections():
         # These load NumPy, which counts as part of the framework's import.
         from harness.contract.adapter import Adapter
         from harness.worker.session import Session
