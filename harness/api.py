@@ -41,27 +41,29 @@ def run(
 
 def versus(
     *overrides: str,
-    within: float | None = None,
-    budget: float | None = None,
+    within: float | str | None = None,
+    budget: float | str | None = None,
     config_dir: str | os.PathLike[str] | None = None,
     progress: bool = False,
     **keys: Any,
 ) -> "pd.DataFrame":
     """Compares two values of the first key, as `rigbench versus` does, and returns a row for each comparison.
 
-    The arguments are those of `run`. `within` is in percent, and `budget` in seconds. The columns are the fields of
-    `versus --json`, such as `verdict`, `ratio`, `interval`, `pairs` and `b.median_s`.
+    The arguments are those of `run`. `within` is in percent, and `budget` in seconds or as "2m". The columns are the
+    fields of `versus --json`, such as `verdict`, `ratio`, `interval`, `pairs` and `b.median_s`.
     """
     import pandas as pd
 
-    from harness.cli.versus import asked_versus, matchups_among, run_versus
+    from harness.cli.versus import asked_versus, build_parser, matchups_among, run_versus
     from harness.report.compare.versus import Verdicts
     from harness.report.compare.versus_output import versus_data
 
+    given = {"within": within, "budget": budget}
+    flags = build_parser().parse_args([f"--{name}={value}" for name, value in given.items() if value is not None])
     with apart_from_the_callers_hydra():
         call, axes = _read(["--multirun", *overrides], config_dir, keys)
         result = run_versus(
-            call, axes, asked_versus(axes, within, budget, None), Progress() if progress else Listener()
+            call, axes, asked_versus(axes, flags.within, flags.budget, None), Progress() if progress else Listener()
         )
     if result.interrupted:
         raise KeyboardInterrupt

@@ -114,7 +114,7 @@ class ModelSpec:
         for name in ("trust_remote_code", "allow_pickles", "training"):
             # Unset, it stays out of a point's id.
             object.__setattr__(self, name, getattr(self, name) or None)
-        foreign = ("expected", "reference", "shape", "batch_dim") if self.is_module else ("params", "training")
+        foreign = ("expected", "reference", "shape") if self.is_module else ("params", "training")
         if given := [name for name in foreign if getattr(self, name)]:
             kind = "an ONNX file" if self.is_module else "a PyTorch module or a hub model"
             raise UsageError(f"model.{given[0]} has no meaning here. It goes with {kind}.")

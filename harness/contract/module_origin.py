@@ -19,6 +19,8 @@ class ModuleOrigin:
     training: bool
     # The copy of the user's file that was taken when the call began.
     copy: str | None = None
+    # The axis of its inputs that is taken for the batch, if any is.
+    batch_axis: int | None = 0
     trusts_code: bool = False
     allows_pickles: bool = False
     # A folder with the weights that building would draw at random.

@@ -49,8 +49,10 @@ class StoredModel:
 
     @functools.cached_property
     def original(self) -> "StoredModel | None":
-        original = self.model.original
-        return StoredModel(original, self.seed, self._announce, may_fill=self._may_fill) if original else None
+        return self.of(self.model.original) if self.model.original else None
+
+    def of(self, other: Model) -> "StoredModel":
+        return StoredModel(other, self.seed, self._announce, may_fill=self._may_fill)
 
     def entry(self, kind: str, made_from: object, fill: Fill, announcement: str = "") -> Path:
         folder = self.folder / f"{kind}-{hash_data(made_from)[:12]}"

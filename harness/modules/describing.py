@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from pathlib import Path
 from typing import Any, Mapping
 
@@ -15,7 +14,7 @@ from harness.modules.built import Built, as_array
 DRAWN, EXAMPLES = "drawn", "examples"
 
 
-def describe(built: Built, folder: Path) -> dict[str, Any]:
+def describe(built: Built, batch_axis: int | None, folder: Path) -> dict[str, Any]:
     """The weights that it drew and its own examples go into `folder`."""
     inputs = {name: each.float() if each.is_floating_point() else each for name, each in built.inputs.items()}
     inputs = {name: each.detach().cpu() for name, each in inputs.items()}
@@ -26,7 +25,7 @@ def describe(built: Built, folder: Path) -> dict[str, Any]:
         outputs, again = _outputs(built, varied), _outputs(built, varied)
         if not outputs:
             raise UsageError("The module returns no tensor, so nothing could be checked. Return what it computes.")
-        batched, are_apart = _batching(built, varied, outputs)
+        batched, are_apart = ({}, False) if batch_axis is None else _batching(built, varied, outputs, batch_axis)
     weights = built.weights
     drawn = weights if built.drawn is None else built.drawn
     save_tensors(folder / DRAWN, {name: as_array(weights[name]) for name in drawn})
@@ -36,7 +35,7 @@ def describe(built: Built, folder: Path) -> dict[str, Any]:
             name: {
                 "dtype": _dtype_name(each),
                 "shape": [built.named_axes.get(name, {}).get(axis, size) for axis, size in enumerate(each.shape)],
-                "is_batched": name in batched,
+                "batch_axis": batched.get(name),
             }
             for name, each in inputs.items()
         },
@@ -48,6 +47,7 @@ def describe(built: Built, folder: Path) -> dict[str, Any]:
         "table_sizes": built.table_sizes,
         "keeps_examples_apart": are_apart,
         "parameter_count": sum(each.numel() for each in built.module.parameters()),
+        "has_fast_path": any(getattr(each, "use_nested_tensor", False) for each in built.module.modules()),
         "learns": bool(built.trainable) and any(each.is_floating_point() for each in outputs.values()),
         "language": _language(built.module) if built.generates else None,
     }
@@ -81,26 +81,35 @@ def _are_alike(one: Any, other: Any) -> bool:
     return bool(torch.allclose(one, other, rtol=0, atol=1e-4 * largest, equal_nan=True))
 
 
-def _batching(built: Built, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> tuple[list[str], bool]:
-    """The inputs whose first axis is the batch, and whether each example's answer is its own.
+def _batching(
+    built: Built, inputs: Mapping[str, Any], outputs: Mapping[str, Any], axis: int
+) -> tuple[dict[str, int], bool]:
+    """The batch's axis in each input that has one, and whether each example's answer is its own row of the outputs.
 
-    The batch is the first axis of the first input, and of the others that are as long, if one more example works.
+    The batch is that axis of the first input, and of the others that are as long there, if one more example works.
     """
-    count = next((len(each) for each in inputs.values() if each.ndim), 0)
-    as_long = [name for name, each in inputs.items() if each.ndim and len(each) == count]
+    count = next((each.shape[axis] for each in inputs.values() if each.ndim > axis), 0)
+    # Beside a sequence that comes first, a padding mask still begins with the batch.
+    as_long = [
+        (name, fitting[0])
+        for name, each in inputs.items()
+        if (fitting := [place for place in (axis, 0) if each.shape[place : place + 1] == (count,)])
+    ]
     # An input may be that long by chance, as a mask for all the examples is.
-    for batched in ([*as_long[:size]] for size in range(len(as_long), 0, -1)):
+    for batched in (dict(as_long[:size]) for size in range(len(as_long), 0, -1)):
         try:
-            grown = _outputs(built, {**inputs, **{name: _with_one_more(inputs[name]) for name in batched}})
+            grown = _outputs(
+                built, {**inputs, **{name: _with_one_more(inputs[name], batched[name]) for name in batched}}
+            )
         except (RuntimeError, ValueError, IndexError, AssertionError):
             continue
         pairs = [(each, grown[name]) for name, each in outputs.items()]
         grow = all(few.shape[:1] == (count,) and more.shape[:1] == (count + 1,) for few, more in pairs)
-        return batched, grow and all(itertools.starmap(_are_alike, ((few, more[:count]) for few, more in pairs)))
-    return [], False
+        return batched, grow and not axis and all(_are_alike(few, more[:count]) for few, more in pairs)
+    return {}, False
 
 
-def _with_one_more(tensor: Any) -> Any:
+def _with_one_more(tensor: Any, axis: int) -> Any:
     """The new example must differ from the others, or a module that mixes them could give the same answers."""
-    last = tensor[:1].flip(list(range(1, tensor.ndim)))
-    return torch.cat([tensor, last / 2 + 0.25 if tensor.is_floating_point() else last])
+    new = tensor.narrow(axis, 0, 1)
+    return torch.cat([tensor, new.flip(-1) / 2 + 0.25 if tensor.is_floating_point() else new.flip(-1)], axis)

@@ -59,10 +59,17 @@ def _as_tensors(feed: Mapping[str, Array]) -> dict[str, Any]:
 
 
 def answers(
-    built: Built, feeds: Sequence[Mapping[str, Array]], rounding: str | None, last_positions: int | None = None
+    built: Built,
+    feeds: Sequence[Mapping[str, Array]],
+    rounding: str | None,
+    last_positions: int | None = None,
+    fast_path: bool = False,
 ) -> dict[str, Array]:
     """To all the feeds, joined along the first axis. A language model may give only its logits' `last_positions`."""
     torch.set_default_dtype(torch.float64)
+    for each in built.module.modules() if not fast_path else ():
+        if hasattr(each, "use_nested_tensor"):
+            each.use_nested_tensor = False
     parts = []
     with torch.no_grad():
         for weight in filter(_is_float, built.weights.values()) if rounding else ():

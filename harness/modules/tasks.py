@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import json
 import os
 import re
@@ -23,9 +25,8 @@ def _describe(origin: ModuleOrigin, folder: Path) -> None:
     from harness.modules.describing import describe
     from harness.modules.loading import load_module
 
-    opened: set[str] = set()
-    sys.addaudithook(lambda event, facts: opened.add(facts[0]) if event == "open" and facts[1] == "r" else None)
-    description = describe(load_module(origin), folder)
+    opened = _watch_openings()
+    description = describe(load_module(origin), origin.batch_axis, folder)
     read = {Path(each).absolute() for each in list(opened) if isinstance(each, (str, os.PathLike))}
     named = {Path(each).absolute() for each in origin.params.values() if isinstance(each, str)}
     data = {file for file in read if Path(origin.path).parent in file.parents and file.suffix != ".pyc"}
@@ -33,6 +34,22 @@ def _describe(origin: ModuleOrigin, folder: Path) -> None:
     own = {str(file) for file in named | data | imported if is_own(str(file)) and os.path.isfile(file)}  # noqa: PTH113
     text = json.dumps({**description, "files": sorted(own - {origin.path, origin.copy})})
     (folder / "description.json").write_text(text, encoding="utf-8")
+
+
+def _watch_openings() -> set[Any]:
+    """The paths that are opened from now on. safetensors opens its files where Python's audit doesn't see it."""
+    opened: set[Any] = set()
+    sys.addaudithook(lambda event, facts: opened.add(facts[0]) if event == "open" and facts[1] == "r" else None)
+    with contextlib.suppress(ImportError):
+        safetensors: Any = importlib.import_module("safetensors")
+        unwatched = safetensors.safe_open
+
+        def safe_open(filename: Any, *arguments: Any, **named: Any) -> Any:
+            opened.add(filename)
+            return unwatched(filename, *arguments, **named)
+
+        safetensors.safe_open = safe_open
+    return opened
 
 
 def _file_of(module: Any) -> str | None:
@@ -87,6 +104,8 @@ def _what_went_wrong(error: BaseException) -> str:
     while type(error).__module__.startswith("torch.onnx") and error.__cause__:
         error = error.__cause__
     lines = re.sub(r"\x1b\[\d+m", "", str(error)).strip().splitlines()
+    # A first line that ends in a colon only announces the cause.
+    lines = [f"{lines[0]} {lines[1].strip()}"] if lines[1:] and lines[0].endswith(":") else lines
     said = ": ".join([type(error).__name__, *lines[:1]]).rstrip(". :")[:_QUOTE_LENGTH]
     frames = [each for each in traceback.extract_tb(error.__traceback__) if Path(each.filename).is_absolute()]
     own = [each for each in frames if is_own(each.filename)]

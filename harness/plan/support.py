@@ -50,8 +50,8 @@ def require_support(recipe: Recipe, spec: RunSpec, model: Model | None) -> None:
 def _require_module_support(recipe: Recipe, spec: RunSpec, model: Model, module: "ModuleSource") -> None:
     if not model.has_batch and (set(spec.batches) != {1} or spec.workload.name == "max_batch"):
         raise UnsupportedError(
-            "The module raises when the first axis of its inputs grows, so it has no batch. Use batch=1, which runs "
-            "its example as it is."
+            "The module has no batch, or raises when that axis of its inputs grows. Name the axis with "
+            "model.batch_dim, or use batch=1, which runs its example as it is."
         )
     if spec.workload.has_backward_pass and not recipe.supports.modules:
         raise UnsupportedError(

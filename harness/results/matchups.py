@@ -56,6 +56,10 @@ class StoredMatchup:
         return [f"{self.key}={value}" for value in values[:2]]
 
     @property
+    def alpha(self) -> float:
+        return _share(self._pair.get("alpha"), ALPHA)
+
+    @property
     def within(self) -> float:
         return _share(self._pair.get("within"), WITHIN)
 

@@ -25,11 +25,13 @@ from harness.stages import Built, Conclusion, Findings, Prepared
 
 def measure(built: Built, announce: Callable[[str], None]) -> Findings:
     prepared = prepare(built, announce)
-    if isinstance(prepared, Findings):
-        return prepared
-    clear_if_cut(compile_folder(built.site), announce)
+    return prepared if isinstance(prepared, Findings) else measure_prepared(prepared, announce)
+
+
+def measure_prepared(prepared: Prepared, announce: Callable[[str], None]) -> Findings:
+    clear_if_cut(compile_folder(prepared.site), announce)
     with scratch_folder() as scratch:
-        limits, log = limits_of(built.planned.spec), built.planned.folder / LOG
+        limits, log = limits_of(prepared.planned.spec), prepared.planned.folder / LOG
         return judged(prepared, run_worker(prepared, make_job(prepared, scratch), limits, log), scratch, announce)
 
 

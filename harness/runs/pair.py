@@ -10,7 +10,7 @@ import psutil
 
 from harness.environments.compile_cache import clear_if_cut
 from harness.processes.memory import free_bytes
-from harness.runs.measure import judged, measure
+from harness.runs.measure import judged, measure, measure_prepared
 from harness.runs.prepare import prepare
 from harness.runs.side import DroppedOutError, Side
 from harness.runs.turns import TurnsTaken, freed_on_suspension, take_turns
@@ -59,10 +59,11 @@ def in_turns(
     runs: Sequence[Built | Refused], order: Sequence[int], within: float, announce: Callable[[str], None]
 ) -> PairFindings:
     """They start in this `order`. If one fails, the other is measured alone. Raises NoTurnsError."""
-    stages = [prepare(run, announce) if isinstance(run, Built) else None for run in runs]
+    stages = [prepare(run, announce) if isinstance(run, Built) else Findings(run.conclusion) for run in runs]
     prepared = [each for each in stages if isinstance(each, Prepared)]
     if len(prepared) < len(runs):
-        return one_after_the_other(runs, order, announce)
+        alone = (each if isinstance(each, Findings) else measure_prepared(each, announce) for each in stages)
+        return PairFindings(list(alone))
     for each in prepared:
         clear_if_cut(compile_folder(each.site), announce)
     with contextlib.ExitStack() as clean_up:

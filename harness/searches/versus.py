@@ -54,7 +54,9 @@ def settle_matchup(matchup: Matchup, announce: Callable[[str], None]) -> None:
         if is_over:
             return
         number = len(ratios)
-        sides, start = [_for_pair(matchup, side, number) for side in range(2)], Start()
+        sides = [_for_pair(matchup, side, number) for side in range(2)]
+        # One for each, or the records of two equal sides would pass for copies of one.
+        starts = [Start() for _ in sides]
         order = (1, 0) if number % 2 else (0, 1)
         try:
             found = None if why_no_turns else in_turns(sides, order, matchup.within, announce)
@@ -62,7 +64,7 @@ def settle_matchup(matchup: Matchup, announce: Callable[[str], None]) -> None:
             found, why_no_turns = None, str(obstacle)
             announce(f"The sides run one after the other, since {why_no_turns}")
         found = found or one_after_the_other(sides, order, announce)
-        _record(matchup, sides, found, number, start, why_no_turns)
+        _record(matchup, sides, found, number, starts, why_no_turns)
         runs += [each.planned.folder for each in sides]
         ratios.append(found.ratio)
         announce(f"  pair {number + 1}: {_in_brief(found)}")
@@ -99,7 +101,12 @@ def _for_pair(matchup: Matchup, side: int, number: int) -> Built | Refused:
 
 
 def _record(
-    matchup: Matchup, sides: Sequence[Built | Refused], found: PairFindings, number: int, start: Start, note: str | None
+    matchup: Matchup,
+    sides: Sequence[Built | Refused],
+    found: PairFindings,
+    number: int,
+    starts: Sequence[Start],
+    note: str | None,
 ) -> None:
     turns, versus = found.turns, matchup.versus
     pair = {
@@ -114,7 +121,7 @@ def _record(
         "within": matchup.within,
         "alpha": matchup.alpha,
     }
-    for name, run, findings in zip(SIDES, sides, found.findings, strict=True):
+    for name, run, findings, start in zip(SIDES, sides, found.findings, starts, strict=True):
         record_run(run.planned, run.site, dataclasses.replace(findings, pair=pair | {"side": name}), start)
 
 

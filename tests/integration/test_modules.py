@@ -1,5 +1,7 @@
 """model=module: a PyTorch module from a file of the user's."""
 
+import struct
+
 import pytest
 
 from tests.calls import ADAPTERS, BRIEF, write
@@ -97,6 +99,56 @@ def test_in_training_mode_dropout_leaves_an_output_unchecked(harness, net):
 )
 def test_a_module_whose_answer_is_the_whole_batchs(harness, tmp_path, forward):
     assert passed(harness(*one_layer(tmp_path, forward), "framework=torch", "workload=train", "batch=6")) == [True]
+
+
+ENCODER = """
+import torch
+class Net(torch.nn.Module):
+    def __init__(self, batch_first):
+        super().__init__()
+        layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=batch_first)
+        self.layers = torch.nn.TransformerEncoder(layer, 1)
+    def forward(self, x, padding_mask):
+        return self.layers(x, src_key_padding_mask=padding_mask)
+def build(batch_first):
+    x = torch.randn(2, 7, 8)
+    return Net(batch_first), (x if batch_first else x.transpose(0, 1), torch.arange(7) >= torch.tensor([[7], [4]]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("batch_first", "axis"), [("true", 0), ("false", 1)])
+def test_a_stock_encoder_with_padding_passes_on_each_of_its_paths(harness, tmp_path, batch_first, axis):
+    model = f"model.path={write(tmp_path / 'encoder.py', ENCODER)}", f"model.params.batch_first={batch_first}"
+    asked = *model, f"model.batch_dim={axis}", PACKAGES, "batch=3", *BRIEF
+    harness(*asked, "framework=torch", "workload=forward,optimizer_step")
+    call = harness(*asked, "framework=onnxruntime")
+    assert passed(call) == [True] * 3
+    assert call.records[0]["model"]["inputs"]["x"]["shape"] == ([7, 3, 8] if axis else [3, 7, 8])
+
+
+@pytest.mark.slow
+def test_batch_statistics_are_checked(harness, tmp_path):
+    normalising = one_layer(
+        tmp_path, "return torch.nn.functional.batch_norm(super().forward(x), None, None, training=True)"
+    )
+    assert passed(harness(*normalising, "framework=torch", "model.training=true", "batch=8")) == [True]
+
+
+@pytest.mark.slow
+def test_new_weights_in_safetensors_are_other_work(harness, tmp_path):
+    loading = "import torch, safetensors.torch\ndef build():\n    net = torch.nn.Linear(4, 1, bias=False)\n"
+    loading += (
+        "    net.load_state_dict(safetensors.torch.load_file('w.safetensors'))\n    return net, torch.randn(2, 4)"
+    )
+    header = b'{"weight":{"dtype":"F32","shape":[1,4],"data_offsets":[0,16]}}  '
+    for value in (1, 2):
+        (tmp_path / "w.safetensors").write_bytes(
+            struct.pack("<Q", len(header)) + header + struct.pack("<4f", *[value] * 4)
+        )
+        model = f"model.path={write(tmp_path / 'net.py', loading)}", "framework.packages=[safetensors]"
+        call = harness(*model, "framework=torch", *BRIEF)
+    assert len({record["correctness"]["output_sha256"] for record in call.records}) == 2
 
 
 def test_one_that_will_not_export_still_runs_on_pytorch(harness, tmp_path):

@@ -74,10 +74,22 @@ def test_the_answer_comes_first_and_compare_and_resume_repeat_it(harness, work):
     assert (resumed.status, resumed.stdout.splitlines()[0], len(resumed.records)) == (0, first, len(pairs))
 
 
-def test_equal_sides_stay_two_and_other_keys_sweep(work, tmp_path, monkeypatch):
+def test_equal_sides_stay_two_and_other_keys_sweep(harness, work, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    frame = api.versus("workload.params.n=2,2", *work, seed=[1, 2], within=90)
+    frame = api.versus("workload.params.n=2,2", *work, seed=[1, 2], within="90%", budget="5m")
     assert (list(frame["seed"]), list(frame["verdict"])) == ([1, 2], ["same", "same"])
+    later = json.loads(harness("compare", "--json").stdout)["comparisons"]
+    assert [each["ratio"] for each in later] == list(frame["ratio"])
+
+
+def test_a_pull_request_that_changes_only_what_the_script_imports(harness, tmp_path):
+    for folder, n in (("base", 1), ("change", 4)):
+        write(tmp_path / folder / "bench.py", "from library import step")
+        write(tmp_path / folder / "library.py", f"def step(): sum(range({20_000 * n}))")
+    call = harness("versus", "workload.path=base/bench.py,change/bench.py", *QUICK, "--fail-slower=3", "--markdown=-")
+    assert (call.status, call.stdout.split(" takes")[0]) == (1, "**slower: workload.path=change/bench.py")
+    assert harness("compare", "--fail-slower=3").status == 1
+    assert "of 2 points" in harness("report").stdout
 
 
 def test_a_spent_budget_is_undecided_and_no_pass(harness, work):

@@ -71,6 +71,11 @@ def compute_references(stored: StoredModel, batch: int, standard: Standard) -> N
 def check_batch(stored: StoredModel, batch: int, standard: Standard, scratch: Path) -> Checked:
     found, gradients = map(load_tensors, handover_folders(scratch, batch))
     checked = _Checker(stored, batch, standard).check(found, gradients)
+    if checked.reason and (module := stored.model.module) and module.description.has_fast_path and not gradients:
+        # Both of its answers are right, and PyTorch chooses between them unasked.
+        other = stored.of(dataclasses.replace(stored.model, module=dataclasses.replace(module, fast_path=True)))
+        on_the_fast_path = _Checker(other, batch, standard).check(found, gradients)
+        checked = checked if on_the_fast_path.reason else on_the_fast_path
     if not standard.optimizer:
         return checked
     updates, fault, doubt = check_updates(standard.optimizer, standard.dtype, scratch, has_gradients=list(gradients))

@@ -57,6 +57,10 @@ class Answers:
         self.examples = Examples.load(examples_folder)
         count, self._smallest = len(self.examples.labels), stored.model.smallest_batch
         module = stored.model.module
+        self._fast_path = bool(module and module.fast_path)
+        if module and module.origin.training and self.examples.batch_axes:
+            # Batch statistics need two examples.
+            self._smallest = 2
         # Whether each example's answer is its own, and lies along the first axis.
         self._are_apart = module.description.keeps_examples_apart if module else stored.batching.stretches
         # Every example, in a batch of another size than the smallest, so that the two show each output's batch axis.
@@ -134,7 +138,9 @@ class Answers:
             except NoReferenceError as failure:
                 (folder / _FAILURE).write_text(str(failure), encoding="utf-8")
 
-        folder = self._stored.entry("answers", [self._folder.name, which, rounding], fill)
+        folder = self._stored.entry(
+            "answers", [self._folder.name, which, rounding, *(["fast path"] if self._fast_path else [])], fill
+        )
         if (folder / _FAILURE).exists():
             raise NoReferenceError((folder / _FAILURE).read_text(encoding="utf-8"))
         return Reference(load_tensors(folder), (folder / _AGAINST).read_text())
@@ -142,7 +148,9 @@ class Answers:
     def _write(self, feeds: list[Outputs], batch: int, rounding: Rounding | None, folder: Path) -> str:
         """Returns which reference it was."""
         if self._stored.model.module:
-            evaluate_module(self._stored, "answer", feeds, folder, rounding=rounding and rounding.dtype)
+            evaluate_module(
+                self._stored, "answer", feeds, folder, rounding=rounding and rounding.dtype, fast_path=self._fast_path
+            )
             return MODULES
         reference = self._compute(feeds, batch, rounding)
         save_tensors(folder, reference.outputs)

@@ -115,7 +115,8 @@ def _download(spec: ModelSpec, revision: str | None, announce: Callable[[str], N
         snapshots.append(file.parents[name.count("/")])
         return file
 
-    announce(f"Downloading {repository}; later runs need no network")
+    if not isinstance(hub.try_to_load_from_cache(repository, _SAFE, revision=revision), str):
+        announce(f"Downloading {repository}; later runs need no network")
     try:
         names = _needed(spec, fetch)
         if spec.trust_remote_code:

@@ -25,10 +25,10 @@ def more_like(
     New values stay within the range of its own, which the module is known to take.
     """
     generator, examples = np.random.default_rng([seed, 1]), dict(own)
-    batched = [name for name, each in inputs.items() if each.batch_axis is not None]
-    count = next((len(given[name]) for name in batched if name in given), DISTINCT_EXAMPLES)
-    for name in batched:
-        first = own[name][:count]
+    axes = {name: each.batch_axis for name, each in inputs.items() if each.batch_axis is not None}
+    count = next((given[name].shape[axis] for name, axis in axes.items() if name in given), DISTINCT_EXAMPLES)
+    for name, axis in axes.items():
+        first = np.moveaxis(own[name], axis, 0)[:count]
         shape, least, most = (count - len(first), *first.shape[1:]), first.min(), first.max()
         if "mask" in name.lower():
             more = np.resize(first, shape)
@@ -39,7 +39,7 @@ def more_like(
             more = generator.standard_normal(shape)
         else:
             more = generator.normal(first.mean(), first.std(), shape).clip(least, most)
-        examples[name] = np.concatenate([first, more.astype(first.dtype)])
+        examples[name] = np.moveaxis(np.concatenate([first, more.astype(first.dtype)]), 0, axis).copy()
     return examples | dict(given)
 
 

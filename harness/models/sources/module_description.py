@@ -15,7 +15,7 @@ from harness.models.budget import ModuleFailedError, PreparationError
 from harness.models.sources.model_environment import ModelEnvironment
 
 # Raise this when the same module would now be described differently.
-_REVISION = 2
+_REVISION = 3
 _HASHES = "hashes.json"
 
 
@@ -23,7 +23,7 @@ class Input(msgspec.Struct, frozen=True):
     dtype: str
     # That of its example, with a name in place of each size that the user may choose.
     shape: list[int | str]
-    is_batched: bool
+    batch_axis: int | None
 
 
 class Output(msgspec.Struct, frozen=True):
@@ -49,6 +49,8 @@ class Description(msgspec.Struct, frozen=True):
     table_sizes: dict[str, int]
     keeps_examples_apart: bool
     parameter_count: int
+    # nn.TransformerEncoder has one, on which it gives zeros at padded positions.
+    has_fast_path: bool
     learns: bool
     language: Language | None
     # The user's further files that it imported or read.
@@ -83,7 +85,7 @@ def described(
             raise UsageError(f"Loading {name} {failure}") from None
         (folder / _HASHES).write_bytes(msgspec.json.encode(hashes_of(read(folder).files)))
 
-    identity = [_REVISION, content, origin.path, origin.params, origin.seed, origin.training, environment.identity]
+    identity = [_REVISION, content, vars(origin) | {"copy": None}, environment.identity]
     while True:
         folder = cache_root() / "networks" / f"{name}-module-{hash_data(identity)[:12]}"
         description = read(fill_once(folder, fill, announce, what=f"description of {name}"))
@@ -98,6 +100,8 @@ def _remedy(origin: ModuleOrigin, failure: str) -> str:
         return "Name the package in framework.packages=[NAME], or put it beside the model's file."
     if "custom code" in failure and not origin.trusts_code:
         return "Rigbench runs no repository's code unasked. Read it, and add model.trust_remote_code=true."
+    if "FileNotFoundError" in failure and origin.library == FROM_A_FILE:
+        return "A relative path starts in the folder that you call from. Start it at Path(__file__).parent."
     if origin.library == FROM_A_FILE:
         return "Correct the file, or its model.params."
     return (

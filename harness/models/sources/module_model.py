@@ -40,7 +40,13 @@ def describe_module(
         name, content = Path(spec.id).name, [commit or list(hashes.values()), origin.trusts_code]
     elif spec.path:
         origin = ModuleOrigin(
-            FROM_A_FILE, str(spec.path), spec.params, run.seed, bool(spec.training), str(files.copy_of(spec.path))
+            FROM_A_FILE,
+            str(spec.path),
+            spec.params,
+            run.seed,
+            bool(spec.training),
+            str(files.copy_of(spec.path)),
+            _batch_axis(spec),
         )
         name, content, hashes = spec.path.stem, [files.sha256(spec.path)], {}
     else:
@@ -91,6 +97,12 @@ def describe_module(
     )
 
 
+def _batch_axis(spec: ModelSpec) -> int | None:
+    if not re.fullmatch(r"\d|none", written := (spec.batch_dim or "0").lower()):
+        raise UsageError(f"model.batch_dim={spec.batch_dim} is not valid. For a module, give an axis from 0, or none.")
+    return None if written == "none" else int(written)
+
+
 def _packages(library: str, users: tuple[str, ...]) -> tuple[str, ...]:
     def name_in(requirement: str) -> str:
         return re.split(r"[^\w.-]", requirement)[0]
@@ -112,7 +124,7 @@ def _for_generation(name: str, description: Description, run: RunSpec) -> Descri
         )
     logits = Output("float32", any(each.is_random for each in description.outputs.values()))
     return msgspec.structs.replace(
-        description, inputs={"input_ids": Input("int64", [1, prompt], True)}, outputs={"logits": logits}
+        description, inputs={"input_ids": Input("int64", [1, prompt], 0)}, outputs={"logits": logits}
     )
 
 
@@ -148,17 +160,17 @@ def _sizes_in_the_input(spec: ModelSpec, description: Description, files: UsersF
 
 def _facts(name: str, declared: Input, dims: dict[str, int]) -> InputFacts:
     shape = [size if isinstance(size, int) else dims[size] for size in declared.shape]
-    shape = [1, *shape[1:]] if declared.is_batched else shape
+    shape = [1 if axis == declared.batch_axis else size for axis, size in enumerate(shape)]
     if math.prod(shape) > MOST_VALUES:
         raise UsageError(f"{name} {shape} has more than {MOST_VALUES:,} values, the most for one tensor. Give less.")
-    return InputFacts(declared.dtype, tuple(shape), 0 if declared.is_batched else None)
+    return InputFacts(declared.dtype, tuple(shape), declared.batch_axis)
 
 
 def _require_fitting(spec: ModelSpec, source: ModuleSource) -> None:
-    examples = source.data(0).examples
+    examples, key = source.data(0).examples, "workload.prompt_tokens" if source.generates else "the run's sizes"
     for name, facts in source.inputs.items():
         if (found := list(examples.inputs[name].shape)) != (wanted := facts.shape_at(len(examples.labels))):
             raise UsageError(
                 f"model.input: {name} in {spec.input} has the shape {found}, and the run needs {wanted}. "
-                "Give examples of that shape, or change the run's sizes."
+                f"Give examples of that shape, or change {key}."
             )

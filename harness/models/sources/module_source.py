@@ -46,6 +46,8 @@ class ModuleSource:
     commit: str | None
     # The user's files that it is made from, but for model.path, with their hashes.
     files: dict[str, str]
+    # Whether its reference may take the fast path, if it has one.
+    fast_path: bool = False
 
     @property
     def identity(self) -> str:
@@ -67,8 +69,12 @@ class ModuleSource:
         path, language = self.spec.input, self.description.language
         tables = {"input_ids": language.vocabulary} if language else {}
         tables |= self.description.table_sizes
-        given = users_arrays.read_arrays(path, "model.input", list(self.inputs), self.users_files) if path else {}
-        given = users_arrays.fitted_inputs(path, given, self.inputs)
+        names = [*self.inputs, *self.description.inputs]
+        given = users_arrays.read_arrays(path, "model.input", names, self.users_files) if path else {}
+        # Generating takes only the tokens of what a tokenizer gives.
+        given = users_arrays.fitted_inputs(
+            path, {name: given[name] for name in self.inputs if name in given}, self.inputs
+        )
         users_arrays.require_indices_within(path, given, tables)
         made_up = MadeUp(self.inputs, tables, seed)
         if self.origin.library == FROM_A_FILE and not self.generates:
@@ -105,7 +111,7 @@ class ModuleSource:
         chosen = {name: each.usual if each.is_free else self.dims[name] for name, each in sizes.items()}
         shapes, free_axes = {}, {}
         for name, each in self.description.inputs.items():
-            shape = [_BATCH, *each.shape[1:]] if each.is_batched else each.shape
+            shape = [_BATCH if axis == each.batch_axis else size for axis, size in enumerate(each.shape)]
             shapes[name] = [size if isinstance(size, int) else chosen.get(size, 2) for size in shape]
             free_axes[name] = [
                 [axis, size]
@@ -127,7 +133,7 @@ class ModuleSource:
     def _exported(self) -> ModelSource:
         from harness.models.sources.onnx_model import describe_file
 
-        sizes, has_batch = self.description.sizes, any(each.is_batched for each in self.description.inputs.values())
+        sizes, has_batch = self.description.sizes, any(each.batch_axis is not None for each in self.inputs.values())
         spec = ModelSpec(
             name=self.name,
             path=self.export("float32", lambda line: None),

@@ -14,7 +14,7 @@ from harness.report.compare.pairing import differences_of
 from harness.report.text import first_few, format_interval, format_ratio
 from harness.results.fields import mapping
 from harness.results.matchups import StoredMatchup
-from harness.results.pairs import ALPHA, FASTER, NOT_COMPARED, SAME, SLOWER, UNDECIDED
+from harness.results.pairs import ALPHA, FASTER, NOT_COMPARED, SAME, SLOWER, UNDECIDED, fewest_pairs
 from harness.units import counted, format_bytes, format_seconds
 
 _MOST_URGENT_FIRST = (SLOWER, NOT_COMPARED, UNDECIDED, FASTER, SAME)
@@ -45,7 +45,8 @@ def answer(matchup: StoredMatchup) -> str:
     elif (visible := judged.smallest_visible) is not None:
         finding = f"{second} against {first}, where only a change of {_percent(visible)} or more could have been seen"
     else:
-        finding = f"{second} against {first}, with too few pairs for any change to be seen"
+        needed = fewest_pairs(matchup.alpha)
+        finding = f"{second} against {first}, with {judged.pairs} of the {needed} pairs that any verdict needs"
     return f"{judged.verdict}: {finding} ({figures})."
 
 
