@@ -2,7 +2,7 @@ description: ONNX Runtime on the host against a container.
 framework: onnxruntime
 model: [alexnet, mobilenet, resnet50]
 runtime: [host, container]
-quick: {measure.precision: 10%, measure.max_time: 1s, within: 5}
+quick: {measure.warmup: 1, measure.steps: 5, within: 5}
 full: {versus: runtime, rounds: 8}
 cases:
   - {framework.version: "1.16", dtype: float32, batch: 1, versus: runtime}

@@ -81,9 +81,11 @@ def _orders(steps_s: Sequence[float], specs: Sequence[RunSpec]) -> list[tuple[in
     if max(steps_s) < _ALIKE * min(steps_s):
         steps_s = [max(steps_s)] * 2
     turn_s = max(_TURN_S, *steps_s)
+    # A fixed count of steps is spread over enough turns.
+    most = [max(1, (spec.measure.steps or sys.maxsize) // _FEWEST_TURNS) for spec in specs]
     return [
-        (_untimed_steps(step_s), min(_timed_steps(step_s, turn_s), spec.measure.steps or sys.maxsize))
-        for step_s, spec in zip(steps_s, specs, strict=True)
+        (_untimed_steps(step_s), min(_timed_steps(step_s, turn_s), limit))
+        for step_s, limit in zip(steps_s, most, strict=True)
     ]
 
 

@@ -18,6 +18,7 @@ def test_the_default_job_gives_a_checked_timing(harness):
     assert record["correctness"]["passed"] is True
     assert record["model"] == {
         "source_format": "rigbench-yaml",
+        "files": None,
         "opset": None,
         "producer": None,
         "input_shape": [1, 3, 227, 227],
