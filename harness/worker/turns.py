@@ -12,15 +12,17 @@ from harness.worker.probes.host import own_seconds
 
 class Turns:
     def __init__(self, address: str, take: Callable[[int], Sequence[float]], cycle: int) -> None:
-        self._address, self._take, self._cycle = address, take, cycle
+        """Returns when the first order has come, and so the other side has started too."""
+        self._take, self._cycle, self._line = take, cycle, socket.socket(socket.AF_UNIX)
+        self._line.connect(address)
+        self._line.recv(1, socket.MSG_PEEK)
         # Of the timed steps alone.
         self.cpu_s = 0.0
 
     def serve(self) -> list[float] | None:
         """The timed steps, or None if there is no other side, and this one is to go on alone."""
         samples: list[float] = []
-        with socket.socket(socket.AF_UNIX) as line:
-            line.connect(self._address)
+        with self._line as line:
             for order in map(json.loads, line.makefile("rb")):
                 if "then" in order:
                     return samples if order["then"] == "finish" else None

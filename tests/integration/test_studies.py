@@ -24,7 +24,8 @@ import pytest
     ],
 )
 def test_the_full_sizes(points, name, read, expected):
-    assert collections.Counter(read(point.spec) for point in points(f"experiment={name}", "size=full")) == expected
+    specs = {repr(point.spec): point.spec for point in points(f"experiment={name}", "size=full")}
+    assert collections.Counter(map(read, specs.values())) == expected
 
 
 def test_a_device_and_a_source_apply_to_every_case_of_convnet(points):
@@ -69,5 +70,5 @@ def test_each_study(harness, name, statuses):
 @pytest.mark.linux
 def test_the_quick_onnxruntime_study_says_whether_a_container_is_slower(harness):
     call = harness("experiment=onnxruntime")
-    assert (call.status, set(call.statuses), len({record["point_id"] for record in call.records})) == (0, {"ok"}, 48)
+    assert (call.status, set(call.statuses), len({record["point_id"] for record in call.records})) == (0, {"ok"}, 54)
     assert re.search(r"^runtime=container against runtime=host: .*(same|slower|faster)", call.stdout, re.MULTILINE)
