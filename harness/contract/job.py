@@ -68,6 +68,13 @@ class Job:
     nvml_file: str | None = None
     # The socket on which it is told to take its turns, if it is one side of a pair.
     turns_address: str | None = None
+    # Makes this the pass that profiles. It keeps the kernels that the timed run chose.
+    trace_file: str | None = None
+    chosen_kernels: list[dict[str, Any]] | None = None
+
+    @property
+    def profiles(self) -> bool:
+        return self.trace_file is not None
 
     @property
     def float_type(self) -> str:

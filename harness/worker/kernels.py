@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import time
 from typing import Any, Callable
 
@@ -15,6 +16,8 @@ _LEAST_ROUNDS = 3
 _ENOUGH_S = 0.25
 # A kernel this many times slower than the best is not timed again.
 _HOPELESS = 3
+# Beyond this, what a first call sets up can't explain why it is slow.
+_LONG_CALL_S = 0.1
 
 
 class KernelChooser:
@@ -24,13 +27,19 @@ class KernelChooser:
         self._choices: list[dict[str, Any]] = []
         self._had_a_choice = False
         self._seconds = 0.0
+        # By kernel and kind of layer: its time over the best one's, in each long race.
+        self._lags: dict[tuple[str, str], list[float]] = collections.defaultdict(list)
 
     def for_batch(self, batch: int) -> dict[str, str]:
         """The kernel for each convolution, by its node's name."""
         paths = self._model.paths
         if self._switches or not ((paths.stretches and paths.unit_graph) or paths.graphs):
             return {}
-        if not self._choices or self._algo.endswith("_on_shape_change"):
+        if (chosen := self._adapter.job.chosen_kernels) is not None:
+            self._choices = [each for each in chosen if each["batch"] == batch] or chosen
+            if not chosen:
+                return {}
+        elif not self._choices or self._algo.endswith("_on_shape_change"):
             start = time.perf_counter()
             if not (layers := self._choose(self._model.graph(batch), batch)):
                 return {}
@@ -68,17 +77,33 @@ class KernelChooser:
             return {"kernel": self._algo, "candidates_s": None}
         if self._algo.startswith("guess") or len(candidates) == 1:
             return {"kernel": candidates[0], "candidates_s": None}
-        times = _race({kernel: self._adapter.kernel_trial(convolution, kernel) for kernel in candidates})
-        return {"kernel": min(times, key=times.__getitem__), "candidates_s": times}
+        node = convolution.node
+        kind = repr((convolution.batch, node["kernel_shape"], node["strides"], node["dilations"], node["group"] > 1))
+        running = [kernel for kernel in candidates if not _has_lost(self._lags[kernel, kind])] or candidates
+        if len(running) == 1:
+            return {"kernel": running[0], "candidates_s": None}
+        times = _race({kernel: self._adapter.kernel_trial(convolution, kernel) for kernel in running})
+        best = min(times, key=times.__getitem__)
+        for kernel, seconds in times.items():
+            if seconds > _LONG_CALL_S or seconds < _HOPELESS * times[best]:
+                self._lags[kernel, kind].append(seconds / max(times[best], 1e-9))
+        return {"kernel": best, "candidates_s": times}
+
+
+def _has_lost(lags: list[float]) -> bool:
+    """It was hopeless in two layers of this kind, and came near in none."""
+    return len(lags) >= 2 and min(lags) >= _HOPELESS
 
 
 def _race(trials: dict[str, Callable[[], Any]]) -> dict[str, float]:
     """Median times. The kernels take turns, so that a change in the machine's speed hits them alike."""
-    for trial in trials.values():
-        trial()
-    samples: dict[str, list[float]] = {kernel: [] for kernel in trials}
+    first = {kernel: time_steps([trial], 1)[0] for kernel, trial in trials.items()}
+    limit = max(_LONG_CALL_S, _HOPELESS * min(first.values()))
+    running = [kernel for kernel in trials if first[kernel] <= limit]
+    if len(running) == 1:
+        return first
+    samples: dict[str, list[float]] = {kernel: [] for kernel in running}
     start = time.perf_counter()
-    running = list(trials)
     for done in range(1, _MOST_ROUNDS + 1):
         for kernel in running:
             samples[kernel] += time_steps([trials[kernel]], 1)
@@ -86,4 +111,4 @@ def _race(trials: dict[str, Callable[[], Any]]) -> dict[str, float]:
         running = [kernel for kernel in running if min(samples[kernel]) < _HOPELESS * best]
         if len(running) == 1 or (done >= _LEAST_ROUNDS and time.perf_counter() - start > _ENOUGH_S):
             break
-    return {kernel: median(each) for kernel, each in samples.items()}
+    return {**first, **{kernel: median(each) for kernel, each in samples.items()}}
