@@ -15,6 +15,7 @@ threads: null
 seed: 0
 rounds: 1
 resume: false
+profile: false
 verify: quick
 size: quick
 fail_on: [wrong, crashed, timeout, build_failed, load_failed, interrupted]

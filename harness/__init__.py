@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from harness.api import run, versus
+    from harness.api import bisect, run, tune, versus
     from harness.errors import UsageError
 
 __version__ = "0.2.0"
-__all__ = ["UsageError", "run", "versus"]
+__all__ = ["UsageError", "bisect", "run", "tune", "versus"]
 
 
 def __getattr__(name: str) -> Any:

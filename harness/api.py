@@ -1,4 +1,4 @@
-"""Sweeps from Python."""
+"""Sweeps and searches from Python."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ from harness.plan.expand import expand, first_choices
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["UsageError", "run", "versus"]
+__all__ = ["UsageError", "bisect", "run", "tune", "versus"]
 
 
 def run(
@@ -58,8 +58,7 @@ def versus(
     from harness.report.compare.versus import Verdicts
     from harness.report.compare.versus_output import versus_data
 
-    given = {"within": within, "budget": budget}
-    flags = build_parser().parse_args([f"--{name}={value}" for name, value in given.items() if value is not None])
+    flags = build_parser().parse_args(_as_flags(within=within, budget=budget))
     with apart_from_the_callers_hydra():
         call, axes = _read(["--multirun", *overrides], config_dir, keys)
         result = run_versus(
@@ -69,6 +68,53 @@ def versus(
         raise KeyboardInterrupt
     rows = map(versus_data, Verdicts(matchups_among(result.outcomes)).told)
     return pd.json_normalize([row.pop("point") | row for row in rows])
+
+
+def bisect(
+    *overrides: str,
+    all: bool = False,
+    within: float | str | None = None,
+    budget: float | str | None = None,
+    config_dir: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+    **keys: Any,
+) -> dict[str, Any]:
+    """Returns what `rigbench bisect --json` prints. The arguments are those of `versus`, and `all` is `--all`."""
+    from harness.cli.bisect import build_parser, run_bisect
+    from harness.plan.ranges import refuse_unordered
+
+    flags = build_parser().parse_args([*_as_flags(within=within, budget=budget), *(["--all"] if all else [])])
+    refuse_unordered(map(str, overrides))
+    with apart_from_the_callers_hydra():
+        call, axes = _read(["--multirun", *overrides], config_dir, keys)
+        report = run_bisect(call, axes, flags, (Progress() if progress else Listener()).say)
+    if not report.is_whole:
+        raise KeyboardInterrupt
+    return report.data
+
+
+def tune(
+    *overrides: str,
+    within: float | str | None = None,
+    budget: float | str | None = None,
+    config_dir: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+    **keys: Any,
+) -> dict[str, Any]:
+    """Returns what `rigbench tune --json` prints. The arguments are those of `versus`."""
+    from harness.cli.tune import build_parser, run_tune
+
+    flags = build_parser().parse_args(_as_flags(within=within, budget=budget))
+    with apart_from_the_callers_hydra():
+        call, axes = _read(["--multirun", *overrides], config_dir, keys)
+        report = run_tune(call, axes, flags, (Progress() if progress else Listener()).say)
+    if not report.is_whole:
+        raise KeyboardInterrupt
+    return report.data
+
+
+def _as_flags(**given: float | str | None) -> list[str]:
+    return [f"--{name}={value}" for name, value in given.items() if value is not None]
 
 
 def _read(

@@ -19,7 +19,7 @@ from harness.environments.sources import Source
 from harness.environments.targets import Target
 from harness.errors import RunStoppedError
 from harness.models.model import Model
-from harness.results.record import Correctness, Energy, Kernels, Memory, Request, Timings
+from harness.results.record import Correctness, Energy, Kernels, Memory, Profile, Request, Timings
 from harness.users_files import UsersFiles
 
 if TYPE_CHECKING:
@@ -137,6 +137,7 @@ class Findings:
     metrics: dict[str, Any] = field(default_factory=dict)
     memory: Memory | None = None
     energy: Energy | None = None
+    profile: Profile | None = None
     correctness: Correctness = field(default_factory=Correctness)
     pair: dict[str, Any] | None = None
     # What the worker saw round it.

@@ -13,5 +13,7 @@ STATUSES = (
     "interrupted",
 )
 SUCCESSFUL = ("ok", "prepared")
+# These have timings.
+TIMED = ("ok", "wrong")
 # These say nothing about the point itself, so `resume` tries them again.
 UNFINISHED = ("interrupted", "build_failed", "load_failed")

@@ -65,7 +65,7 @@ COMMANDS = {
     for line in (
         re.sub(r"^rigbench ", "python -m harness ", each.partition(" #")[0].strip()) for each in block.splitlines()
     )
-    if re.match(r"python -m harness( |$)(?!report|compare|replay|versus|\[)", line)
+    if re.match(r"python -m harness( |$)(?!report|compare|replay|versus|bisect|tune|\[)", line)
 }
 # These name a file, a repository, a cluster or a GPU of the reader's. Other tests cover them and the experiments.
 NEEDS_THE_READERS = ("model.path=", "framework.source=", "hydra/launcher=", "device=cuda")

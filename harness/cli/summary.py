@@ -31,6 +31,10 @@ def print_points(outcomes: list[Outcome]) -> None:
         by_point[outcome.record["point_id"]].append(outcome)
     if len(by_point) <= _MOST_ROWS:
         _print_points(list(by_point.values()))
+        if any(outcome.record.get("profile") for outcome in outcomes):
+            from harness.cli.profiles import print_profiles
+
+            print_profiles([[each.record for each in rounds] for rounds in by_point.values()])
     else:
         print(f"{len(by_point):,} points are too many to show here. `python -m harness report` filters them.")
 

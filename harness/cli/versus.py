@@ -1,13 +1,12 @@
 """`rigbench versus KEY=A,B`: whether B is slower than A, from pairs of workers that take turns."""
 
-import argparse
 import sys
 from collections.abc import Sequence
 
 from harness.cli.parser import Parser, percent
 from harness.cli.progress import Progress
-from harness.cli.run import Call, read_call
-from harness.config import values
+from harness.cli.run import Call
+from harness.cli.searching import read_search, search_parser, share_within
 from harness.config.overrides import Axes
 from harness.config.versus import Versus
 from harness.errors import UsageError
@@ -22,46 +21,29 @@ from harness.results.reading import StoredRun
 _EXAMPLE = "`versus framework.version=1.16,1.32`"
 
 
-def _duration(written: str) -> float:
-    try:
-        return values.duration(written)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(f"{written!r} won't do. {str(error).rstrip('.')}") from None
-
-
 def build_parser() -> Parser:
-    parser = Parser(
-        prog="rigbench versus",
-        usage="%(prog)s KEY=A,B [key=value ...] [flags]",
-        description="Whether B is faster or slower than A. The two take turns, in fresh pairs of processes, until that "
-        "is known. The other keys are a run's, and each value that they sweep over gets a verdict of its own.",
+    parser = search_parser(
+        "versus",
+        "KEY=A,B",
+        "Whether B is faster or slower than A. The two take turns, in fresh pairs of processes, until that is known. "
+        "The other keys are a run's, and each value that they sweep over gets a verdict of its own.",
+        within=f"the sides are the same within this; default: {WITHIN * 100:g}",
+        budget="for each comparison; default: 2m, and more for slow steps",
     )
     add = parser.add_argument
-    add("overrides", nargs="*", help=argparse.SUPPRESS)
-    add(
-        "--within",
-        type=percent,
-        metavar="PERCENT",
-        help=f"the sides are the same within this; default: {WITHIN * 100:g}",
-    )
-    add("--budget", type=_duration, metavar="TIME", help="for each comparison; default: 2m, and more for slow steps")
     add("--fail-slower", type=percent, metavar="PERCENT", help="exit 1 if B is slower by more, or fails; 2 if unknown")
     add("--fail-memory", type=percent, metavar="PERCENT", help="the same for B's peak memory")
-    add("--json", action="store_true", help="print the verdicts as JSON")
-    add("--markdown", metavar="FILE", help="also write them for a pull request; - is stdout")
-    add("--config-dir", "-cd", action="append", default=[], metavar="DIR", help="a folder with your own configs")
-    add("--multirun", "-m", action="store_true", help=argparse.SUPPRESS)
+    add("--markdown", metavar="FILE", help="also write the answer for a pull request; - is stdout")
     return parser
 
 
 def asked_versus(axes: Axes, within: float | None, budget_s: float | None, fail_slower: float | None) -> Versus:
     """The first key is the one to compare. The two shares are in percent."""
-    if within is not None and not 0 < within < 100:
-        raise UsageError("--within must lie between 0 and 100. Give a percentage such as 2.")
+    share = share_within(within)
     if not axes:
         raise UsageError(f"Name the key to compare and its two values, as in {_EXAMPLE}.")
     gate = None if fail_slower is None else fail_slower / 100
-    return Versus(next(iter(axes)), within / 100 if within else min(WITHIN, gate or WITHIN), budget_s, gate)
+    return Versus(next(iter(axes)), share or min(WITHIN, gate or WITHIN), budget_s, gate)
 
 
 def run_versus(call: Call, axes: Axes, versus: Versus, listener: Listener) -> SweepResult:
@@ -78,7 +60,7 @@ def main(arguments: list[str]) -> int:
         from harness.report.formats.files import check_targets
 
         check_targets({"--markdown": flags.markdown} | ({"--json": "-"} if flags.json else {}))
-    call = read_call(["--multirun", *flags.overrides, *(f"--config-dir={each}" for each in flags.config_dir)])
+    call = read_search(flags)
     result = run_versus(
         call, call.axes, asked_versus(call.axes, flags.within, flags.budget, flags.fail_slower), Progress()
     )

@@ -20,6 +20,13 @@ _PLAIN_TYPES: dict[str, values.Reader[Any]] = {
 }
 
 
+def _conditions(value: Any) -> dict[str, str]:
+    conditions = values.mapping_of(values.text)(value)
+    if set(conditions) - {"device", "dtype", "workload"}:
+        raise ValueError("Give a device, a dtype or a workload, as in {device: cuda}.")
+    return conditions
+
+
 @dataclass(frozen=True, kw_only=True)
 class Option:
     meaning: str = key(values.text, "what it does, for --help and list")
@@ -28,6 +35,8 @@ class Option:
     least: int = key(values.whole_number(0), "the smallest count", 1)
     most: int = key(values.whole_number(0), "the largest count", 2**31 - 1)
     default: Any = key(values.as_written, "its value when it is not given", None)
+    worth_trying: tuple[Any, ...] = key(values.list_of(values.as_written), "the other values that `tune` tries", ())
+    worth_trying_with: dict[str, str] = key(_conditions, "it tries them only with this device, dtype or workload", {})
 
     @property
     def _read(self) -> Callable[[Any], Any]:

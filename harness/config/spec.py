@@ -224,6 +224,7 @@ class RunSpec:
     seed: int = key(values.whole_number(0, 2**32 - 1), "seeds the weights and the examples", 0)
     rounds: int = key(values.whole_number(1, 100_000), "fresh processes for each point, interleaved", 1)
     resume: bool = key(values.boolean, "skip the runs that the store already has", False)
+    profile: bool = key(values.boolean, "also find the time by operator, in a pass of its own", False)
     verify: str = key(
         values.one_of("quick", "full"), "how a build is proved: quick, or full with a test suite", "quick"
     )

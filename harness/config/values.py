@@ -41,6 +41,8 @@ def name(value: Any) -> str:
 
 def version(value: Any) -> str:
     written = text(value).strip().lower().removeprefix("v")
+    if ".." in written:
+        raise ValueError("A range goes with `rigbench bisect`. To sweep, list the versions with commas.")
     if written != "latest" and not re.fullmatch(r"\d+(\.\d+)*[\w.+]*", written):
         raise ValueError("Give a version such as 1.16 or 1.16.3, or 'latest'.")
     return written

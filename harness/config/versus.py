@@ -13,3 +13,9 @@ class Versus(NamedTuple):
     gate: float | None = None
     # The two values as they were written, once the points are expanded.
     values: tuple[str, ...] = ()
+    # The rest is for searches. With edges, it only matters on which side of each the ratio lies.
+    edges: tuple[float, ...] = ()
+    most_pairs: int | None = None
+    times_wrong_answers: bool = False
+    # B's work over A's, by which each ratio is divided before it is judged.
+    par: float = 1.0

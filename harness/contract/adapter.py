@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Callable, ClassVar, Mapping
+from typing import Any, Callable, ClassVar, Iterable, Mapping, NamedTuple
 
 from harness.contract.effective import Effective
 from harness.contract.graph import Graph, Node
@@ -27,6 +27,7 @@ __all__ = [
     "Job",
     "ModelFiles",
     "Node",
+    "OperatorTime",
     "Optimizer",
     "Step",
     "UnsupportedError",
@@ -92,6 +93,14 @@ class Convolution:
         return self.node.input_shapes
 
 
+class OperatorTime(NamedTuple):
+    # In the framework's own words, such as Conv.
+    type: str
+    # The layer.
+    name: str
+    seconds: float
+
+
 class Framework:
     """The part of an adapter that needs no model."""
 
@@ -122,6 +131,13 @@ class Framework:
     def metrics(self) -> dict[str, Any]:
         """Further findings for the record."""
         return {}
+
+    def profile(self, take_steps: Callable[[], None], trace: Path) -> Iterable[OperatorTime]:
+        """Call `take_steps` once under the framework's profiler, and give the time that operators spent in it.
+
+        Those of the same type and name are added up. A trace in Chrome's format may be written to `trace`.
+        """
+        raise UnsupportedError("Its adapter has no profiler. Use another framework, or leave profile out.")
 
 
 class Adapter(Framework, abc.ABC):

@@ -29,6 +29,12 @@ def _minor_version(value: Any) -> str:
     return str(value)
 
 
+def _code_line(value: Any) -> tuple[str, ...]:
+    if not (conditions_and_line := _texts(value)):
+        raise ValueError("Give a line of code, or a list of conditions that ends in one.")
+    return conditions_and_line
+
+
 @dataclass(frozen=True, kw_only=True)
 class Release:
     version: str = key(values.version, "the framework's full version")
@@ -105,6 +111,7 @@ class Recipe:
     aliases: tuple[str, ...] = key(_texts, "the framework's other names", ())
     takes: str = key(values.one_of("graph", "onnx"), "the form in which its adapter gets a model", "graph")
     options: dict[str, Option] = key(values.mapping_of(nested(Option)), "what framework.options.NAME can set", {})
+    code: tuple[tuple[str, ...], ...] = key(values.list_of(_code_line), "the lines that `tune` prints for a setup", ())
     out_of_memory: OutOfMemoryTexts = key(nested(OutOfMemoryTexts), "its words for that", OutOfMemoryTexts())
     # Users' recipes that name a built-in adapter have its first release's hash in their points' ids.
     adapter_identity: str | None = key(values.text, "what stands for the adapter's content in an id", None)
@@ -232,6 +239,7 @@ def _with_what_the_adapter_needs(recipe: Recipe, lender: Recipe) -> Recipe:
         takes=lender.takes,
         converts=lender.converts,
         options=lender.options | recipe.options,
+        code=recipe.code or lender.code,
         adapter_identity=lender.adapter_identity,
         supports=dataclasses.replace(
             recipe.supports, narrow_sums=lender.supports.narrow_sums, modules=lender.supports.modules

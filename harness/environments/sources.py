@@ -44,11 +44,11 @@ class Source:
 
     def copy_to(self, folder: Path) -> None:
         if self.kind == "git":
-            _git("clone", "--quiet", "--no-checkout", "--", self.location, folder)
-            _git("-C", folder, "fetch", "--quiet", "origin", self.identity, optional=True)
-            _git("-C", folder, "checkout", "--quiet", "--detach", self.identity)
-            _git("-C", folder, "submodule", "update", "--quiet", "--init", "--recursive")
-            _git("-C", folder, "remote", "set-url", "origin", self.shown)
+            git("clone", "--quiet", "--no-checkout", "--", self.location, folder)
+            git("-C", folder, "fetch", "--quiet", "origin", self.identity, optional=True)
+            git("-C", folder, "checkout", "--quiet", "--detach", self.identity)
+            git("-C", folder, "submodule", "update", "--quiet", "--init", "--recursive")
+            git("-C", folder, "remote", "set-url", "origin", self.shown)
         elif self.kind == "folder":
             for file in _source_files(Path(self.location)):
                 (folder / file).parent.mkdir(parents=True, exist_ok=True)
@@ -74,31 +74,35 @@ def pin_source(written: str) -> Source:
         if path.is_dir():
             return Source("folder", written, None, _hash_folder(path))
         return Source("wheel" if path.suffix == ".whl" else "sdist", written, None, hash_file(path))
+    url, ref = url_and_ref(written)
+    return Source("git", url, ref, _commit_of(url, ref or "HEAD"))
+
+
+def url_and_ref(written: str) -> tuple[str, str | None]:
     url, _, fragment = written.removeprefix("git+").partition("#")
     # The ref follows an @ in the path. An @ before that ends the credentials.
     path_start = url.find("/", url.index("://") + 3) if "://" in url else url.find(":")
     place, _, ref = url[max(path_start, 0) :].partition("@")
-    url, chosen = url[: max(path_start, 0)] + place, ref or (fragment if "=" not in fragment else "") or None
-    return Source("git", url, chosen, _commit_of(url, chosen or "HEAD"))
+    return url[: max(path_start, 0)] + place, ref or (fragment if "=" not in fragment else "") or None
 
 
 def _commit_of(url: str, ref: str) -> str:
     if _COMMIT.fullmatch(ref):
         return ref
-    listed = _git("ls-remote", "--", url, ref, f"{ref}^{{}}")
+    listed = git("ls-remote", "--", url, ref, f"{ref}^{{}}")
     commits = {name: commit for commit, name in re.findall(r"^([0-9a-f]{40})\t(.*)$", listed, re.MULTILINE)}
     for name in (f"refs/heads/{ref}", f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"{ref}^{{}}", ref):
         if name in commits:
             return str(commits[name])
     if re.fullmatch(r"[0-9a-f]{4,39}", ref):
         with tempfile.TemporaryDirectory() as scratch:
-            _git("clone", "--quiet", "--bare", "--", url, scratch)
-            if commit := _git("-C", scratch, "rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}", optional=True):
+            git("clone", "--quiet", "--bare", "--", url, scratch)
+            if commit := git("-C", scratch, "rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}", optional=True):
                 return commit
     raise BuildError(f"{without_credentials(url)} has no branch, tag or commit '{ref}'. Correct framework.source.")
 
 
-def _git(*arguments: str | Path, optional: bool = False) -> str:
+def git(*arguments: str | Path, optional: bool = False) -> str:
     ending = run_tool(["git", *arguments], variables=os.environ | {"GIT_TERMINAL_PROMPT": "0"}, downloads=True)
     output = without_credentials(ending.output)
     if ending.stopped_for == "stall":
@@ -114,7 +118,7 @@ def _source_files(folder: Path) -> list[Path]:
     ignored: set[Path] = set()
     if (folder / ".git").exists():
         listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        ignored = {folder / name.strip() for name in _git("-C", folder, *listing, optional=True).split("\0")}
+        ignored = {folder / name.strip() for name in git("-C", folder, *listing, optional=True).split("\0")}
 
     def walk(inside: Path) -> Iterator[Path]:
         for entry in sorted(inside.iterdir()):

@@ -42,7 +42,8 @@ def _resumed(matchup: Matchup, stored: Sequence[StoredRun], finished: Finished) 
     for run in stored:
         pair = mapping(run.record.get("pair"))
         wanted = planned.get(str(pair.get("side")))
-        is_wanted = wanted and pair.get("ratio") and run.record["point_id"] == wanted.point_id
+        is_alike = pair.get("ratio") and pair.get("key") == matchup.versus.key
+        is_wanted = wanted and is_alike and run.record["point_id"] == wanted.point_id
         if wanted and is_wanted and finished.stands_for(wanted, run.record):
             pairs[str(pair.get("versus")), str(pair.get("id"))][pair["side"]] = run.folder
     whole = [(identity, folders) for (identity, _), folders in pairs.items() if len(folders) == len(SIDES)]

@@ -48,7 +48,7 @@ def run_sweep(
 
 
 def _sweep(points: list[CheckedPoint], context: HydraContext, config: DictConfig, listener: Listener) -> SweepResult:
-    venue = _ready_venue(points, config)
+    venue = ready_venue(points, config)
     clear_abandoned_scratch()
     with collector_paused():
         planned = plan_runs(points, store.new_sweep_id(), listener.say, venue)
@@ -89,7 +89,7 @@ def _matchups(
     return build_matchups(ours, len(facing), builder, on_this_host=venue.is_this_host)
 
 
-def _ready_venue(points: list[CheckedPoint], config: DictConfig) -> Venue:
+def ready_venue(points: list[CheckedPoint], config: DictConfig) -> Venue:
     stores = dict.fromkeys((each.point.spec.output for each in points), "Name another store with output=FOLDER.")
     cache = {cache_root(): "Name another cache in the variable RIGBENCH_CACHE."}
     for what, folders in (("The store", stores), ("The cache", cache)):

@@ -20,6 +20,7 @@ from harness.config.versus import Versus
 from harness.config.workloads import declared_workloads
 from harness.credentials import masked, without_credentials
 from harness.errors import UsageError
+from harness.results.fields import plain
 
 # Giving one of these keys also chooses the option that it belongs to.
 _IMPLIED_CHOICES = {"model.path": "onnx", "model.id": "hub", "workload.path": "script", "runtime.image": "container"}
@@ -58,14 +59,13 @@ def expand(composer: Composer, axes: Axes, versus: Versus | None = None) -> list
         keys = sorted(case.axes, key=lambda key: bool(compared and key == compared.key))
         for combination in itertools.product(*map(case.axes.__getitem__, keys)):
             settings = dict(zip(keys, combination, strict=True))
-            spec = build(RunSpec, _compose(composer, settings, unused))
+            point = point_of(composer, settings, unused)
+            spec = point.spec
             if compared and spec.workload.name == "max_batch":
                 raise UsageError("workload=max_batch is a search of its own. Sweep it, and use `compare --by`.")
             if case.only_on not in (None, "cpu" if spec.device.is_cpu else "gpu"):
                 continue
-            is_open = "dtype" not in settings and "dtype.name" not in settings and spec.dtype.name == "float32"
-            with_dtype = functools.partial(_with_dtype, composer, settings) if is_open else None
-            points.append(RequestedPoint(spec, case.expect, case.closing, versus=compared, with_dtype=with_dtype))
+            points.append(replace(point, expect=case.expect, closing=case.closing, versus=compared))
     if not points:
         raise UsageError("Each case's only_on names the other kind of device. Choose another device.")
     if any(axes.get("limits.device_memory", ())) and all(point.spec.device.is_cpu for point in points):
@@ -83,6 +83,13 @@ def expand(composer: Composer, axes: Axes, versus: Versus | None = None) -> list
     return points
 
 
+def point_of(composer: Composer, settings: dict[str, Any], unused: set[str] | None = None) -> RequestedPoint:
+    """The keys that it has a use for are taken out of `unused`."""
+    spec = build(RunSpec, _compose(composer, settings, set() if unused is None else unused))
+    is_open = "dtype" not in settings and "dtype.name" not in settings and spec.dtype.name == "float32"
+    return RequestedPoint(spec, with_dtype=functools.partial(_with_dtype, composer, settings) if is_open else None)
+
+
 def _compared(case: Case, asked: Versus | None) -> Versus | None:
     """What the command line asks for takes the place of an experiment's own."""
     if not (versus := asked or (Versus(case.versus, case.within) if case.versus else None)):
@@ -98,12 +105,12 @@ def _compared(case: Case, asked: Versus | None) -> Versus | None:
         )
     if key in _NOT_COMPARABLE or (case.only_on and key == "device"):
         raise UsageError(f"{key} can't differ between the two sides. Put the key to compare first.")
-    return versus._replace(values=tuple(_as_shown(key, each) for each in found))
+    return versus._replace(values=tuple(as_shown(key, each) for each in found))
 
 
-def _as_shown(key: str, value: Any) -> str:
+def as_shown(key: str, value: Any) -> str:
     """It goes into the records, which keep no secret."""
-    text = "null" if value is None else f"[{','.join(map(str, value))}]" if isinstance(value, list) else str(value)
+    text = "null" if value is None else str(plain(value))
     name = key.removeprefix(VARIABLE_PREFIX)
     return masked({name: text})[name] if key.startswith(VARIABLE_PREFIX) else without_credentials(text)
 

@@ -22,7 +22,7 @@ _STATED_OTHERWISE = {
     "limits.memory",
     "limits.timeout",
 }
-_WITHOUT_EFFECT = {"size", "fail_on", "output", "rounds", "resume"}
+_WITHOUT_EFFECT = {"size", "fail_on", "output", "rounds", "resume", "profile"}
 _PARAMETER_KEYS = [
     name
     for name in KEYS

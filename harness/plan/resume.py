@@ -44,7 +44,8 @@ class Finished:
         return next((stored.folder for stored in found if self.stands_for(run, stored.record)), None)
 
     def stands_for(self, run: Planned, record: RecordData) -> bool:
-        return record["status"] not in UNFINISHED and self.has_conditions_of(run, record)
+        lacks_profile = run.spec.profile and record["timings"] and not record.get("profile")
+        return record["status"] not in UNFINISHED and not lacks_profile and self.has_conditions_of(run, record)
 
     def has_conditions_of(self, run: Planned, record: RecordData) -> bool:
         modules = {Path(str(each.get("file"))): each.get("sha256") for each in own_modules(record).values()}

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from harness.results.fields import mapping, number, sequence
-from harness.results.pairs import ALPHA, NOT_COMPARED, WITHIN, PairedVerdict, judge_pairs
+from harness.results.pairs import ALPHA, FASTER, NOT_COMPARED, SLOWER, WITHIN, PairedVerdict, judge_pairs
+from harness.results.profiles import OperatorChange, changed_operators
 from harness.results.reading import StoredRun
 from harness.results.store import RecordData
 
@@ -79,6 +80,14 @@ class StoredMatchup:
     @property
     def verdict(self) -> str:
         return self.judged.verdict if self.judged else NOT_COMPARED
+
+    @functools.cached_property
+    def operator_changes(self) -> list[OperatorChange]:
+        """Where both sides have profiles, and their times differ."""
+        judged, step_s = self.judged, self.medians("timings", "median_s")[0]
+        if not (judged and step_s and judged.verdict in (FASTER, SLOWER)):
+            return []
+        return changed_operators(self.records[0], self.records[1], step_s, judged.ratio)
 
     def medians(self, section: str, field: str) -> list[float | None]:
         """Of one field of the records, for each side."""

@@ -37,6 +37,10 @@ class PairedVerdict:
         """A slowdown is certain, and is put at more than this."""
         return self.interval is not None and self.interval[0] > 1 and self.ratio > 1 + share
 
+    def is_clear_of(self, ratios: Sequence[float]) -> bool:
+        """Whether the interval rules out each of these."""
+        return self.interval is not None and not any(self.interval[0] <= each <= self.interval[1] for each in ratios)
+
     def may_hide(self, share: float) -> bool:
         """Whether it is undecided, and leaves room for a slowdown of more than this."""
         return self.verdict == UNDECIDED and (self.interval is None or self.interval[1] > 1 + share)

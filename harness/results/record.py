@@ -100,6 +100,26 @@ class Energy:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ProfiledOperator:
+    type: str
+    name: str
+    seconds: float
+    share: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Profile:
+    operators: list[ProfiledOperator] = field(default_factory=list)
+    accounted_share: float | None = None
+    # Under the profiler.
+    step_s: float | None = None
+    steps: int | None = None
+    trace: str | None = None
+    # Why it has no operators.
+    note: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Gpu:
     name: str | None = None
     driver: str | None = None
@@ -229,6 +249,7 @@ class Record:
     metrics: dict[str, Any] = field(default_factory=dict)
     memory: Memory
     energy: Energy | None = None
+    profile: Profile | None = None
     gpu: Gpu | None = None
     correctness: Correctness = field(default_factory=Correctness)
     verification: dict[str, Any] | None = None

@@ -12,7 +12,7 @@ from harness.errors import UsageError
 from harness.results.record import Record
 
 RESULT, CONFIG, LOCK, LOG = "result.json", "config.yaml", "lock.json", "worker.log"
-SUITE_LOG, MODEL_LOCK = "verify.log", "model-lock.json"
+SUITE_LOG, MODEL_LOCK, TRACE = "verify.log", "model-lock.json", "trace.json.gz"
 # In the folder of a comparison, which lists its runs.
 PAIRS = "pairs.json"
 RecordData = dict[str, Any]

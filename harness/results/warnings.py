@@ -47,11 +47,15 @@ def of_the_compiler(metrics: Mapping[str, object]) -> list[Caution]:
     return [Caution("recompiled", message, "Run with framework.env.TORCH_LOGS=recompiles, and see why in the log.")]
 
 
-def of_the_graph(metrics: Mapping[str, object]) -> list[Caution]:
+def of_the_graph(metrics: Mapping[str, object]) -> Iterator[Caution]:
     how, _, why = str(metrics.get("graph")).partition(", ")
-    message = f"A translation was timed in place of the file, {why}."
-    remedy = "Export the file at this dtype and batch, or try another framework.version."
-    return [Caution("rebuilt", message, remedy)] if how == "rebuilt" else []
+    if how == "rebuilt":
+        message = f"A translation was timed in place of the file, {why}."
+        yield Caution("rebuilt", message, "Export the file at this dtype and batch, or try another framework.version.")
+    if count := metrics.get("weights_as_inputs"):
+        message = f"The file lists {count} of its weights as inputs, so they can't be folded or packed in advance."
+        remedy = "Export it with keep_initializers_as_inputs=False, or remove them from the graph's inputs."
+        yield Caution("weights_as_inputs", message, remedy)
 
 
 def _of_the_stopping(request: Request, timings: Timings) -> Iterator[Caution]:

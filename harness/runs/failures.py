@@ -26,6 +26,7 @@ _DURING = {
     "compile": "while compiling or in the first step",
     "warmup": "during warm-up",
     "steps": "during the timed steps",
+    "profile": "while profiling",
     "check": "while handing over the outputs",
 }
 # Only the last words of a process can tell why it ended.

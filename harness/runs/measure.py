@@ -32,7 +32,16 @@ def measure_prepared(prepared: Prepared, announce: Callable[[str], None]) -> Fin
     clear_if_cut(compile_folder(prepared.site), announce)
     with scratch_folder() as scratch:
         limits, log = limits_of(prepared.planned.spec), prepared.planned.folder / LOG
-        return judged(prepared, run_worker(prepared, make_job(prepared, scratch), limits, log), scratch, announce)
+        findings = judged(prepared, run_worker(prepared, make_job(prepared, scratch), limits, log), scratch, announce)
+    return profiled_if_asked(prepared, findings)
+
+
+def profiled_if_asked(prepared: Prepared, findings: Findings) -> Findings:
+    if not (prepared.planned.spec.profile and findings.timings):
+        return findings
+    from harness.runs.profiling import with_profile
+
+    return with_profile(prepared, findings)
 
 
 def limits_of(spec: RunSpec) -> Limits:

@@ -3,14 +3,14 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import psutil
 
 from harness.environments.compile_cache import clear_if_cut
 from harness.processes.memory import free_bytes
-from harness.runs.measure import judged, measure, measure_prepared
+from harness.runs.measure import judged, measure, measure_prepared, profiled_if_asked
 from harness.runs.prepare import prepare
 from harness.runs.side import DroppedOutError, Side
 from harness.runs.turns import TurnsTaken, freed_on_suspension, take_turns
@@ -34,10 +34,9 @@ class PairFindings:
     # None where they ran one after the other.
     turns: TurnsTaken | None = None
 
-    @property
-    def ratio(self) -> float | None:
-        """None unless both gave right answers."""
-        first, second = (each.timings if each.conclusion.status == "ok" else None for each in self.findings)
+    def ratio_of(self, statuses: Collection[str]) -> float | None:
+        """None unless both ended in one of these ways."""
+        first, second = (each.timings if each.conclusion.status in statuses else None for each in self.findings)
         if not (first and second):
             return None
         return self.turns.ratio if self.turns else max(second.median_s, 1e-9) / max(first.median_s, 1e-9)
@@ -79,7 +78,7 @@ def in_turns(
         raise NoTurnsError("memory ran out while both were held")
     if turns:
         findings = [_without_the_other(findings[side], reports[side], reports[1 - side]) for side in range(2)]
-    return PairFindings(findings, turns)
+    return PairFindings(list(map(profiled_if_asked, prepared, findings)), turns)
 
 
 def _conduct(

@@ -58,6 +58,7 @@ def make_record(run: Planned, site: Site | None, findings: Findings, start: Star
         metrics=findings.metrics,
         memory=findings.memory or Memory(limit_bytes=limits.memory, device_limit_bytes=limits.device_memory),
         energy=findings.energy,
+        profile=findings.profile,
         gpu=gpu,
         correctness=findings.correctness,
         verification=site.environment.verification if site else None,

@@ -30,6 +30,13 @@ class EnergyWindow(msgspec.Struct, frozen=True):
         return Energy(device_j=device_j, cpu_j=cpu_j, window_s=self.window_s, note=note)
 
 
+class ProfileFacts(msgspec.Struct, frozen=True):
+    steps: int
+    step_s: float
+    # Each one's type, name, and seconds in a step.
+    operators: list[tuple[str, str, float]]
+
+
 class WorkerFacts(msgspec.Struct, frozen=True):
     """Its events, merged. A worker that failed has told only some."""
 
@@ -54,6 +61,7 @@ class WorkerFacts(msgspec.Struct, frozen=True):
     examples_per_step: float | None = None
     other_load: float | None = None
     energy: EnergyWindow | None = None
+    profile: ProfileFacts | None = None
     gpu: dict[str, Any] = {}
     peak_rss_bytes: int | None = None
     largest_child_bytes: int = 0

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
 from harness.config.spec import MOST_BATCH, MeasureSpec, RunSpec
@@ -12,46 +12,52 @@ from harness.plan.resume import Finished
 from harness.results.record import Memory
 from harness.runs.measure import measure
 from harness.runs.recording import Start, make_record
+from harness.searches.search import middle, pursue
 from harness.stages import STOPPED_FROM_OUTSIDE, Built, Findings, Planned
+from harness.statuses import TIMED
 from harness.units import format_bytes
 
 # Allocators settle within their first few steps.
 _FEW_STEPS = MeasureSpec(steps=2, warmup=0)
-_FITS = ("ok", "wrong")
 # The record that an unfinished search would leave. Not even SIGKILL loses its probes then.
 _SO_FAR = "search.json"
 Probe = dict[str, Any]
 
 
 def find_max_batch(built: Built, announce: Callable[[str], None]) -> Findings:
-    if probes := _earlier_probes(built.planned):
+    run, probes, last = built.planned, _earlier_probes(built.planned), []
+    if probes:
         announce(f"Resuming the search after {len(probes)} of its probes")
-    try:
-        return _search(built, probes, announce)
-    except KeyboardInterrupt:
-        return Findings(STOPPED_FROM_OUTSIDE, metrics={"probes": probes})
+
+    def search() -> Generator[tuple[int, bool], Findings, None]:
+        while True:
+            batch, is_timed = _next_batch(probes, run.spec)
+            findings = yield batch, is_timed
+            if (status := findings.conclusion.status) == "interrupted":
+                last.append(Findings(findings.conclusion, metrics={"probes": probes}))
+                return
+            probes.append(_probe(batch, findings))
+            announce(f"  batch {batch:,}: {_in_brief(probes[-1])}")
+            found = is_timed and status in TIMED
+            if found or _bounds(probes)[1] == 1 or status not in (*TIMED, "oom"):
+                (run.folder / _SO_FAR).unlink(missing_ok=True)
+                last.append(_concluded(findings, probes, found=found))
+                return
+            so_far = Findings(STOPPED_FROM_OUTSIDE, metrics={"probes": probes}, modules=findings.modules)
+            write_atomically(run.folder / _SO_FAR, make_record(run, built.site, so_far, Start()).to_json())
+
+    def attempt(asked: tuple[int, bool]) -> Findings:
+        batch, is_timed = asked
+        spec = dataclasses.replace(run.spec, batch=batch)
+        spec = spec if is_timed else dataclasses.replace(spec, measure=_FEW_STEPS, profile=False)
+        return measure(Built(dataclasses.replace(run, spec=spec), built.site), announce)
+
+    return last[0] if pursue(search(), attempt) else Findings(STOPPED_FROM_OUTSIDE, metrics={"probes": probes})
 
 
-def _search(built: Built, probes: list[Probe], announce: Callable[[str], None]) -> Findings:
-    """Adds each probe to `probes`."""
-    run = built.planned
-    while True:
-        batch, is_timed = _next_batch(probes, run.spec)
-        spec = dataclasses.replace(run.spec, batch=batch, measure=run.spec.measure if is_timed else _FEW_STEPS)
-        findings = measure(Built(dataclasses.replace(run, spec=spec), built.site), announce)
-        status = findings.conclusion.status
-        if status == "interrupted":
-            return Findings(findings.conclusion, metrics={"probes": probes})
-        probes.append(_probe(batch, findings))
-        announce(f"  batch {batch:,}: {_in_brief(probes[-1])}")
-        found = is_timed and status in _FITS
-        if found or _bounds(probes)[1] == 1 or status not in (*_FITS, "oom"):
-            break
-        so_far = Findings(STOPPED_FROM_OUTSIDE, metrics={"probes": probes}, modules=findings.modules)
-        write_atomically(run.folder / _SO_FAR, make_record(run, built.site, so_far, Start()).to_json())
-    (run.folder / _SO_FAR).unlink(missing_ok=True)
+def _concluded(findings: Findings, probes: list[Probe], *, found: bool) -> Findings:
+    batch, conclusion = probes[-1]["batch"], findings.conclusion
     search = {"max_batch": batch if found else None, "smallest_too_large": _bounds(probes)[1], "probes": probes}
-    conclusion = findings.conclusion
     if not found:
         conclusion = dataclasses.replace(conclusion, reason=f"At batch {batch}: {conclusion.reason}")
     return dataclasses.replace(findings, conclusion=conclusion, metrics=findings.metrics | search)
@@ -60,7 +66,7 @@ def _search(built: Built, probes: list[Probe], announce: Callable[[str], None]) 
 def _bounds(probes: list[Probe]) -> tuple[int, int | None]:
     """The largest batch that is known to fit, and the smallest that is known not to."""
     too_large = min((each["batch"] for each in probes if each["status"] == "oom"), default=None)
-    fitted = (each["batch"] for each in probes if each["status"] in _FITS)
+    fitted = (each["batch"] for each in probes if each["status"] in TIMED)
     return max((each for each in fitted if too_large is None or each < too_large), default=0), too_large
 
 
@@ -71,8 +77,8 @@ def _next_batch(probes: list[Probe], spec: RunSpec) -> tuple[int, bool]:
     fits, too_large = _bounds(probes)
     if too_large is None:
         return min(fits * 2, MOST_BATCH), fits == MOST_BATCH
-    if too_large - fits > max(1, fits * spec.workload.options.get("resolution", 0)):
-        return (fits + too_large) // 2, False
+    if too_large - fits > fits * spec.workload.options.get("resolution", 0) and (batch := middle(fits, too_large)):
+        return batch, False
     return fits, True
 
 
@@ -83,7 +89,7 @@ def _probe(batch: int, findings: Findings) -> Probe:
 
 
 def _in_brief(probe: Probe) -> str:
-    if probe["status"] not in _FITS:
+    if probe["status"] not in TIMED:
         return f"out of {probe['where']} memory" if probe["where"] else str(probe["status"])
     if peak := probe["device_peak_bytes"]:
         return f"fits, in {format_bytes(peak)} of device memory"

@@ -14,6 +14,7 @@ from harness.results.store import PAIRS, listed_runs, load_record
 from harness.runs.pair import NoTurnsError, PairFindings, in_turns, one_after_the_other
 from harness.runs.recording import Start, record_run
 from harness.stages import Built, Planned, Refused
+from harness.statuses import TIMED
 
 # Without a budget, it goes on for this long, and with slow steps for this many pairs beyond the fewest.
 _USUAL_BUDGET_S, _USUAL_FURTHER_PAIRS = 120.0, 6
@@ -37,6 +38,9 @@ class Matchup:
     @property
     def planned(self) -> Planned:
         return self.sides[0].planned
+
+    def judge(self, ratios: Sequence[float]) -> PairedVerdict:
+        return judge_pairs([each / self.versus.par for each in ratios], self.alpha, self.within)
 
 
 def settle_matchup(matchup: Matchup, announce: Callable[[str], None]) -> None:
@@ -64,20 +68,20 @@ def settle_matchup(matchup: Matchup, announce: Callable[[str], None]) -> None:
             found, why_no_turns = None, str(obstacle)
             announce(f"The sides run one after the other, since {why_no_turns}")
         found = found or one_after_the_other(sides, order, announce)
-        _record(matchup, sides, found, number, starts, why_no_turns)
+        ratios.append(found.ratio_of(TIMED if matchup.versus.times_wrong_answers else ["ok"]))
+        _record(matchup, sides, found, ratios, starts, why_no_turns)
         runs += [each.planned.folder for each in sides]
-        ratios.append(found.ratio)
-        announce(f"  pair {number + 1}: {_in_brief(found)}")
+        announce(f"  pair {number + 1}: {_in_brief(found, ratios[-1])}")
 
 
 def _is_over(matchup: Matchup, ratios: Sequence[float | None], spent_s: float, *, is_new: bool) -> bool:
     if len(known := [each for each in ratios if each]) < len(ratios):
         return True
     versus = matchup.versus
-    if len(known) >= matchup.planned.spec.rounds and _is_known(
-        judge_pairs(known, matchup.alpha, matchup.within), versus
-    ):
+    if len(known) >= matchup.planned.spec.rounds and _is_known(matchup.judge(known), versus):
         return True
+    if versus.most_pairs:
+        return len(known) >= versus.most_pairs
     if is_new:
         return False
     if versus.budget_s is not None:
@@ -87,6 +91,8 @@ def _is_over(matchup: Matchup, ratios: Sequence[float | None], spent_s: float, *
 
 
 def _is_known(judged: PairedVerdict, versus: Versus) -> bool:
+    if versus.edges:
+        return judged.is_clear_of(versus.edges)
     if judged.verdict == SLOWER and judged.interval and versus.gate is not None:
         return not judged.interval[0] <= 1 + versus.gate < judged.interval[1]
     return judged.verdict != UNDECIDED
@@ -104,17 +110,17 @@ def _record(
     matchup: Matchup,
     sides: Sequence[Built | Refused],
     found: PairFindings,
-    number: int,
+    ratios: Sequence[float | None],
     starts: Sequence[Start],
     note: str | None,
 ) -> None:
     turns, versus = found.turns, matchup.versus
     pair = {
         "versus": matchup.id,
-        "id": f"{matchup.planned.sweep_id}/{matchup.planned.folder.name}/{number + 1}",
+        "id": f"{matchup.planned.sweep_id}/{matchup.planned.folder.name}/{len(ratios)}",
         "key": versus.key,
         "values": list(versus.values),
-        "ratio": found.ratio,
+        "ratio": ratios[-1],
         "turns": turns and turns.count,
         "core": turns and turns.core,
         "note": note,
@@ -125,7 +131,7 @@ def _record(
         record_run(run.planned, run.site, dataclasses.replace(findings, pair=pair | {"side": name}), start)
 
 
-def _in_brief(found: PairFindings) -> str:
-    if found.ratio:
-        return f"B over A is {found.ratio:.3f}"
+def _in_brief(found: PairFindings, ratio: float | None) -> str:
+    if ratio:
+        return f"B over A is {ratio:.3f}"
     return ", ".join(f"{name} {each.conclusion.status}" for name, each in zip(SIDES, found.findings, strict=True))

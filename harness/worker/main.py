@@ -22,6 +22,7 @@ def _work(job: Job, events: Events) -> None:
     with events.phase("import"), without_collections():
         # These load NumPy, which counts as part of the framework's import.
         from harness.contract.adapter import Adapter
+        from harness.worker.profile_pass import PassOver
         from harness.worker.session import Session
 
         watch_imports(events)
@@ -38,7 +39,8 @@ def _work(job: Job, events: Events) -> None:
         with events.phase("convert"):
             adapter.convert(session.model(), Path(job.converted_folder))
     else:
-        importlib.import_module(f"harness.workloads.{job.workload}.steps").run(session)
+        with contextlib.suppress(PassOver):
+            importlib.import_module(f"harness.workloads.{job.workload}.steps").run(session)
 
 
 def _report(error: BaseException, events: Events) -> None:

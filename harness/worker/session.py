@@ -13,6 +13,7 @@ from harness.worker.probes.device import DeviceMemory
 from harness.worker.probes.energy import Energy, nvml_counters, rapl_counters
 from harness.worker.probes.host import CpuTime, OtherLoad
 from harness.worker.probes.nvidia import GpuState, open_card
+from harness.worker.profile_pass import take_profile
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Session:
 
     def measure(self, cycle: Sequence[Callable[[], Any]]) -> list[float]:
         """Times these steps in turn, and tells the parent."""
+        if self.job.profiles:
+            take_profile(cycle, self.adapter, self.events)
         card = open_card(self.job)
         memory, energy = DeviceMemory(self.adapter, card, self.events), Energy(nvml_counters(card) + rapl_counters())
         memory.require_within_limit()

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import time
+from pathlib import Path
 from typing import Any, Callable
 
 import nnabla as nn
@@ -20,6 +23,7 @@ from harness.contract.adapter import (
     Job,
     ModelFiles,
     Node,
+    OperatorTime,
     Step,
     UnsupportedError,
 )
@@ -138,7 +142,8 @@ class NNablaAdapter(Adapter):
     def compile(self, feed: Feed) -> Step:
         graph = self._model.graph(feed.batch)
         inputs = {name: _variable(array) for name, array in feed.inputs.items()}
-        outputs = self._outputs = graph.bind(OPERATORS)(inputs, self._weights)
+        operators = {op: functools.partial(_named, operator) for op, operator in OPERATORS.items()}
+        outputs = self._outputs = graph.bind(operators)(inputs, self._weights)
         for variable in (*inputs.values(), *outputs.values()):
             variable.persistent = True
         gradients = {name: self._weights[name].grad for name in graph.trainable} if feed.labels else {}
@@ -163,6 +168,25 @@ class NNablaAdapter(Adapter):
 
         return Step(run, read)
 
+    def profile(self, take_steps: Callable[[], None], trace: Path) -> list[OperatorTime]:
+        times, starts = [], []
+
+        def start(function: Any) -> None:
+            self.synchronise()
+            starts.append(time.perf_counter())
+
+        def stop(function: Any) -> None:
+            self.synchronise()
+            seconds, kind = time.perf_counter() - starts.pop(), function.info.type_name
+            # A function may run others inside it.
+            if not starts:
+                times.append(OperatorTime(kind, function.outputs[0].name or kind, seconds))
+
+        nn.set_function_pre_hook("rigbench", start)
+        nn.set_function_post_hook("rigbench", stop)
+        take_steps()
+        return times
+
     def effective(self) -> Effective:
         # A function's name ends in the backend that was found for it, as in ConvolutionCudaCudnn.
         names: set[str] = set()
@@ -172,6 +196,12 @@ class NNablaAdapter(Adapter):
         device = "cuda" if self._cuda and all("Cuda" in name for name in heavy) else "cpu"
         kernel = "+".join(name for name in heavy if name.startswith("Convolution"))
         return Effective(device, np.dtype(output.data.dtype).name, kernel or None, None)
+
+
+def _named(operator: Callable[..., Any], node: Node, *inputs: Any) -> Any:
+    result = operator(node, *inputs)
+    result.name = node.name
+    return result
 
 
 def _variable(array: Array, need_grad: bool = False) -> Any:

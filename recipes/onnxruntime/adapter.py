@@ -5,8 +5,9 @@ from __future__ import annotations
 import collections
 import json
 import re
+import time
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import onnxruntime as ort
@@ -21,6 +22,7 @@ from harness.contract.adapter import (
     Feed,
     Job,
     ModelFiles,
+    OperatorTime,
     Step,
     UnsupportedError,
 )
@@ -41,6 +43,7 @@ _LEVELS = {
     "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
     "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
 }
+_KERNEL_TIME = "_kernel_time"
 # Failure 2 is a lack of memory.
 _CANT_START = re.compile(r"CUDA failure (?!2:)\d+: ([^;]+)")
 
@@ -237,6 +240,9 @@ class OnnxRuntimeAdapter(Adapter):
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.job.threads
         options.graph_optimization_level = _LEVELS[self._level]
+        if self.job.profiles:
+            options.enable_profiling = True
+            options.profile_file_prefix = str(Path(self.job.scratch_folder, f"session-{len(self._sessions)}"))
         entries = {entry: str(int(self.job.options.get(name, usual))) for name, (entry, usual) in _SWITCHES.items()}
         if self._provider != _CPU:
             entries["session.disable_cpu_ep_fallback"] = "1"
@@ -269,6 +275,23 @@ class OnnxRuntimeAdapter(Adapter):
             settings["gpu_mem_limit"] = self.job.device_memory_limit
         return settings
 
+    def profile(self, take_steps: Callable[[], None], trace: Path) -> Iterator[OperatorTime]:
+        if not self._sessions:
+            raise UnsupportedError("Its profiler belongs to a session, and a script's are out of reach.")
+        start = time.perf_counter()
+        take_steps()
+        window_us = (time.perf_counter() - start) * 1e6
+        for file in [Path(session.end_profiling()) for session in self._sessions.values()]:
+            events = json.loads(file.read_bytes())
+            file.replace(trace)
+            # It has recorded since the session began, on a clock of its own. The warm-up is cut off.
+            runs = [each for each in events if each["name"] == "model_run"]
+            end = max(each["ts"] + each["dur"] for each in runs)
+            first = min(each["ts"] for each in runs if each["ts"] + each["dur"] / 2 > end - window_us)
+            for each in events:
+                if each["ts"] >= first and each["name"].endswith(_KERNEL_TIME):
+                    yield OperatorTime(each["args"]["op_name"], each["name"][: -len(_KERNEL_TIME)], each["dur"] / 1e6)
+
     def effective(self) -> Effective:
         session, integers = next(iter(self._sessions.values())), self._facts.get("integer_kernels")
         provider, settings = session.get_providers()[0], session.get_session_options()
@@ -294,7 +317,8 @@ class OnnxRuntimeAdapter(Adapter):
         return next((_DTYPES[each.type] for each in ends if each.type in _DTYPES), None)
 
     def metrics(self) -> dict[str, Any]:
-        return self._facts
+        listed = max((len(each.get_overridable_initializers()) for each in self._sessions.values()), default=0)
+        return {**self._facts, "weights_as_inputs": listed} if listed else self._facts
 
 
 def _short(provider: str) -> str:

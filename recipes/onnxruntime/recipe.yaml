@@ -19,13 +19,36 @@ variables:
   ORT_DISABLE_TELEMETRY: "1"
 steered_by: [ORT_, MLAS_]
 options:
-  flush_denormals: {type: flag, default: false, meaning: treat numbers too small for a normal float as zero}
-  optimization_level: {choices: [all, extended, basic, none], default: all, meaning: how far it rewrites the graph}
-  spinning: {type: flag, default: true, meaning: idle threads keep their cores busy while they wait}
+  flush_denormals:
+    {type: flag, default: false, worth_trying: true, meaning: treat numbers too small for a normal float as zero}
+  optimization_level:
+    {choices: [all, extended, basic, none], default: all, worth_trying: extended, meaning: how far it rewrites the graph}
+  spinning: {type: flag, default: true, worth_trying: false, meaning: idle threads keep their cores busy while they wait}
   # Its own default is false, and then int8 overflows on a CPU without VNNI.
-  precise_int8: {type: flag, default: true, meaning: "on x86, use int8 kernels that can't overflow"}
+  precise_int8:
+    type: flag
+    default: true
+    worth_trying: false
+    worth_trying_with: {dtype: int8}
+    meaning: on x86, use int8 kernels that can't overflow
   provider: {type: text, meaning: "with device=cpu, another execution provider, such as CoreML"}
   entry.*: {type: text, meaning: "any entry of the session, as entry.session.disable_prepacking=1"}
+code:
+  - [dtype=int8, "# The file is quantised: see onnxruntime.quantization.quantize_static, with QDQ and per_channel=True."]
+  - options = onnxruntime.SessionOptions()
+  - options.intra_op_num_threads = {threads}
+  - [optimization_level=extended, options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED]
+  - [optimization_level=basic, options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC]
+  - [optimization_level=none, options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL]
+  - [flush_denormals=true, 'options.add_session_config_entry("session.set_denormal_as_zero", "1")']
+  - [spinning=false, 'options.add_session_config_entry("session.intra_op.allow_spinning", "0")']
+  - [dtype=int8, precise_int8=true, 'options.add_session_config_entry("session.x64quantprecision", "1")']
+  - [entry.*, 'options.add_session_config_entry("{name}", "{value}")']
+  - [device=cpu, 'providers = ["CPUExecutionProvider"]']
+  - [provider, 'providers.insert(0, "{provider}ExecutionProvider")']
+  - [device=cuda, "dtype=float32,float16", 'providers = [("CUDAExecutionProvider", {"use_tf32": 0})]']
+  - [device=cuda, dtype=tf32, 'providers = ["CUDAExecutionProvider"]']
+  - session = onnxruntime.InferenceSession(path, options, providers=providers)
 supports:
   devices:
     cpu: [float32, int8]

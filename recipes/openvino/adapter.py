@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Mapping
+from pathlib import Path
+from typing import Any, Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -20,7 +21,9 @@ from harness.contract.adapter import (  # noqa: E402
     Decoder,
     Effective,
     Feed,
+    Job,
     ModelFiles,
+    OperatorTime,
     Step,
     UnsupportedError,
 )
@@ -31,7 +34,31 @@ _PRODUCTS = ("Convolution", "Deconvolution", "FullyConnected", "MatMul")
 _PROPERTIES = {"performance_hint": "PERFORMANCE_HINT", "streams": "NUM_STREAMS", "pin_cores": "ENABLE_CPU_PINNING"}
 
 
+class _Counters:
+    """A compiled model's counters hold each operator's mean over all its runs. With their count, that gives totals."""
+
+    def __init__(self, request: Any, runs: int) -> None:
+        self._request, self._runs = request, runs
+
+    def counting(self, run: Callable[..., Any]) -> Callable[..., Any]:
+        def counted(*arguments: Any) -> Any:
+            self._runs += 1
+            return run(*arguments)
+
+        return counted
+
+    def totals(self, sign: int) -> list[OperatorTime]:
+        return [
+            OperatorTime(each.node_type, each.node_name, sign * each.real_time.total_seconds() * self._runs)
+            for each in self._request.profiling_info
+        ]
+
+
 class OpenVinoAdapter(Adapter):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._counters: list[_Counters] = []
+
     def kernels_for(self, convolution: Convolution) -> list[str]:
         return ["onednn"]
 
@@ -42,6 +69,8 @@ class OpenVinoAdapter(Adapter):
     def _settings(self) -> dict[str, Any]:
         settings = {_PROPERTIES[name]: value for name, value in self.job.options.items() if value is not None}
         settings["PERFORMANCE_HINT"] = settings.get("PERFORMANCE_HINT", "latency").upper()
+        if self.job.profiles:
+            settings["PERF_COUNT"] = True
         # Left alone, it would choose bfloat16 where the CPU has that.
         precision = next((short for short, name in _DTYPES.items() if name == self.job.dtype), "f32")
         return {**settings, "INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": self.job.threads}
@@ -66,7 +95,7 @@ class OpenVinoAdapter(Adapter):
             cache.update({name: requests[0].get_tensor(name.replace(PAST, PRESENT)) for name in empty})
             return logits
 
-        return Decoder(lambda: cache.update(empty), advance)
+        return Decoder(lambda: cache.update(empty), self._counted(advance, runs=0))
 
     def compile(self, feed: Feed) -> Step:
         settings = self._settings()
@@ -92,7 +121,23 @@ class OpenVinoAdapter(Adapter):
             outputs = [np.concatenate(each) if len(each) > 1 else each[0] for each in pieces]
             return Answer(dict(zip(self._model.outputs, outputs)))
 
-        return Step(run_side_by_side if requests[1:] else lambda: requests[0].infer(share_outputs=True), read)
+        run = run_side_by_side if requests[1:] else lambda: requests[0].infer(share_outputs=True)
+        return Step(self._counted(run, runs=1), read)
+
+    def _counted(self, run: Callable[..., Any], runs: int) -> Callable[..., Any]:
+        if not self.job.profiles:
+            return run
+        self._counters.append(_Counters(self._requests[0], runs))
+        return self._counters[-1].counting(run)
+
+    def profile(self, take_steps: Callable[[], None], trace: Path) -> Iterator[OperatorTime]:
+        if not self._counters:
+            raise UnsupportedError("Its counters belong to a request, and a script's are out of reach.")
+        for each in self._counters:
+            yield from each.totals(-1)
+        take_steps()
+        for each in self._counters:
+            yield from each.totals(1)
 
     def _compiled_for(self, batch: int, inputs: Mapping[str, Array], settings: dict[str, Any]) -> Any:
         try:

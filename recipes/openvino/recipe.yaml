@@ -13,9 +13,21 @@ verify:
   quick: import sys; sys.modules["openvino_telemetry"] = None; import openvino
 steered_by: [OV_, OPENVINO_, TBB_]
 options:
-  performance_hint: {choices: [latency, throughput], default: latency, meaning: what it tunes its threads for}
+  performance_hint:
+    {choices: [latency, throughput], default: latency, worth_trying: throughput, meaning: what it tunes its threads for}
   streams: {type: count, meaning: "the parts of a batch that run side by side; default: by the hint"}
-  pin_cores: {type: flag, meaning: "keep each thread on one core; default: by the hint"}
+  pin_cores: {type: flag, worth_trying: [true, false], meaning: "keep each thread on one core; default: by the hint"}
+code:
+  - 'config = {"INFERENCE_NUM_THREADS": {threads}}'
+  - [dtype=float32, 'config["INFERENCE_PRECISION_HINT"] = "f32"']
+  - [dtype=bfloat16, 'config["INFERENCE_PRECISION_HINT"] = "bf16"']
+  - [dtype=float16, 'config["INFERENCE_PRECISION_HINT"] = "f16"']
+  - [performance_hint=latency, 'config["PERFORMANCE_HINT"] = "LATENCY"']
+  - [performance_hint=throughput, 'config["PERFORMANCE_HINT"] = "THROUGHPUT"']
+  - [streams, 'config["NUM_STREAMS"] = {streams}']
+  - [pin_cores=true, 'config["ENABLE_CPU_PINNING"] = True']
+  - [pin_cores=false, 'config["ENABLE_CPU_PINNING"] = False']
+  - compiled = openvino.Core().compile_model(path, "CPU", config)
 supports:
   devices:
     cpu: [float32, bfloat16, float16]

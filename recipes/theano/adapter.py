@@ -5,11 +5,12 @@ from __future__ import annotations
 import ctypes
 import functools
 from pathlib import Path
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Iterator, Mapping
 
 import numpy as np
 import theano
 import theano.tensor as tt
+from theano.compile.profiling import ProfileStats
 from theano.tensor.nnet.abstract_conv import conv2d_grad_wrt_inputs
 from theano.tensor.nnet.conv import ConvOp
 from theano.tensor.signal.pool import pool_2d
@@ -24,6 +25,7 @@ from harness.contract.adapter import (
     Job,
     ModelFiles,
     Node,
+    OperatorTime,
     Step,
     UnsupportedError,
 )
@@ -181,6 +183,7 @@ class TheanoAdapter(Adapter):
         theano.config.floatX = job.dtype
         self._gpu = _open_cuda(job) if job.device == "cuda" else None
         self._trials: dict[str, Any] = {}
+        self._profiled: list[Any] = []
 
     def synchronise(self) -> None:
         if self._gpu:
@@ -226,8 +229,11 @@ class TheanoAdapter(Adapter):
             results += theano.grad(loss, [self._weights[name] for name in names])
         # Results stay on the GPU; by default Theano would copy them back within the step.
         function = self._function = theano.function(
-            [], [each.transfer(None) if self._gpu else each for each in results]
+            [],
+            [each.transfer(None) if self._gpu else each for each in results],
+            profile=ProfileStats(atexit_print=False, flag_time_thunks=True) if self.job.profiles else None,
         )
+        self._profiled.append(function)
 
         def run_on_gpu() -> Any:
             values = function()
@@ -241,6 +247,16 @@ class TheanoAdapter(Adapter):
 
         return Step(run_on_gpu if self._gpu else function, read)
 
+    def profile(self, take_steps: Callable[[], None], trace: Path) -> Iterator[OperatorTime]:
+        if not self._profiled:
+            raise UnsupportedError("Its profiler belongs to a function, and a script's are out of reach.")
+        for function in self._profiled:
+            function.profile.apply_time.clear()
+        take_steps()
+        for function in self._profiled:
+            for node, layer in _layers_of(function.maker.fgraph).items():
+                yield OperatorTime(type(node.op).__name__, layer, function.profile.apply_time.get(node, 0))
+
     def effective(self) -> Effective:
         graph = self._function.maker.fgraph
         operators = {type(node.op).__name__ for node in graph.apply_nodes}
@@ -250,6 +266,18 @@ class TheanoAdapter(Adapter):
         return Effective(
             "cuda" if on_gpu else "cpu", graph.outputs[0].dtype, "+".join(convolutions) or None, _blas_threads()
         )
+
+
+def _layers_of(graph: Any) -> dict[Any, str]:
+    """Its optimiser drops the layers' names, so a node is named after the weight that it reads, or else numbered."""
+    weights = {each: each.name for each in graph.inputs if each.name}
+    layers = {}
+    for place, node in enumerate(graph.toposort()):
+        read = [weights.get(each) for each in node.inputs if not isinstance(each, theano.Constant)]
+        layers[node] = next(filter(None, read), f"node {place}")
+        if read and all(read):
+            weights.update(dict.fromkeys(node.outputs, layers[node]))
+    return layers
 
 
 def _loss(output: Any, labels: Array) -> Any:

@@ -23,11 +23,13 @@ from harness.contract.adapter import (
     Job,
     ModelFiles,
     Node,
+    OperatorTime,
     Optimizer,
     Step,
     UnsupportedError,
 )
 from harness.contract.module_origin import ModuleOrigin
+from harness.modules import profiler
 from harness.modules.built import as_array, loss_of
 
 Kernel = Callable[[Node, Any, Any, Any], Any]
@@ -182,6 +184,7 @@ class TorchAdapter(Adapter):
         self._compiles = bool(options.get("compile")) or self._mode != "default"
         self._graphs_at_first, self._is_fused = 0, False
         self._compute: Callable[[], Any]
+        self._built: Any = None
         if options.get("cuda_graphs") and (job.device != "cuda" or self._compiles):
             raise UnsupportedError(
                 "cuda_graphs is for eager runs with device=cuda. To compile, use compile_mode=reduce-overhead."
@@ -252,7 +255,7 @@ class TorchAdapter(Adapter):
         return trial
 
     def load(self, model: ModelFiles) -> None:
-        self._model, self._built = model, None
+        self._model = model
         if not model.paths.module:
             self._weights = {each.name: self._on_device(value) for each, value in model.weights(self.job.float_type)}
             return
@@ -284,7 +287,14 @@ class TorchAdapter(Adapter):
         graph, kernels = self._model.graph(feed.batch), feed.kernels
         channels_last = bool(self._options.get("channels_last"))
         keep_layout = channels_last or self._compiles or set(kernels.values()) == {"channels_last"}
-        evaluate = graph.bind(dict(OPERATORS, Conv=functools.partial(_convolve, kernels, keep_layout), Cast=self._cast))
+        operators: dict[str, Any] = {
+            **OPERATORS,
+            "Conv": functools.partial(_convolve, kernels, keep_layout),
+            "Cast": self._cast,
+        }
+        if self.job.profiles and not self._compiles:
+            operators = {op: functools.partial(profiler.as_a_layer, operator) for op, operator in operators.items()}
+        evaluate = graph.bind(operators)
         weights = dict(self._weights)
         convolutions = [node for node in graph.nodes if node.op == "Conv"]
         for node in (each for each in convolutions if each.inputs[1] in weights):
@@ -438,6 +448,13 @@ class TorchAdapter(Adapter):
 
     def _cast(self, node: Node, x: Any) -> Any:
         return x.to(torch.int64 if node["integer"] else self._dtype)
+
+    def profile(self, take_steps: Callable[[], None], trace: Path) -> Iterator[OperatorTime]:
+        if self._device.type == "mps" or self._options.get("cuda_graphs"):
+            raise UnsupportedError("Its profiler sees no operators on Metal or inside a CUDA graph.")
+        if self._built and not self._compiles:
+            profiler.mark_layers(self._built.module)
+        return profiler.operator_times(take_steps, trace, on_cuda=self._device.type == "cuda")
 
     def effective(self) -> Effective:
         with torch.autograd.profiler_legacy.profile() as profile:

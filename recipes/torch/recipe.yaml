@@ -18,15 +18,40 @@ variables:
   # Its pool of compilers would stay alive, and count towards the run's memory.
   TORCHINDUCTOR_COMPILE_THREADS: "1"
 options:
-  compile: {type: flag, default: false, meaning: run the model through torch.compile}
+  compile: {type: flag, default: false, worth_trying: true, meaning: run the model through torch.compile}
   compile_mode:
     choices: [default, reduce-overhead, max-autotune, max-autotune-no-cudagraphs]
     default: default
     meaning: the mode of torch.compile; any other than the default also switches it on
-  channels_last: {type: flag, default: false, meaning: keep images and filters in that layout}
-  cuda_graphs: {type: flag, default: false, meaning: record a step's kernels once and replay them}
-  flush_denormals: {type: flag, default: false, meaning: treat numbers too small for a normal float as zero}
-  fused_optimizer: {type: flag, default: false, meaning: update all the parameters in one kernel}
+  channels_last: {type: flag, default: false, worth_trying: true, meaning: keep images and filters in that layout}
+  cuda_graphs:
+    type: flag
+    default: false
+    worth_trying: true
+    worth_trying_with: {device: cuda}
+    meaning: record a step's kernels once and replay them
+  flush_denormals:
+    {type: flag, default: false, worth_trying: true, meaning: treat numbers too small for a normal float as zero}
+  fused_optimizer:
+    type: flag
+    default: false
+    worth_trying: true
+    worth_trying_with: {workload: optimizer_step}
+    meaning: update all the parameters in one kernel
+code:
+  - [flush_denormals=true, torch.set_flush_denormal(True)]
+  - torch.set_num_threads({threads})
+  - [dtype=tf32, torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True]
+  - [device=cuda, "algo=time_once,time_on_shape_change", torch.backends.cudnn.benchmark = True]
+  - [device=cuda, model = model.to("cuda")]
+  - [device=metal, model = model.to("mps")]
+  - ["dtype=float16,bfloat16,float64", mixed=false, "model = model.to(torch.{dtype})"]
+  - [channels_last=true, model = model.to(memory_format=torch.channels_last)]
+  - [compile=true, compile_mode=default, "model = torch.compile(model, dynamic=False)"]
+  - ["compile_mode=reduce-overhead,max-autotune,max-autotune-no-cudagraphs", 'model = torch.compile(model, mode="{compile_mode}", dynamic=False)']
+  - [mixed=true, "model = torch.autocast(next(model.parameters()).device.type, torch.{dtype})(model)"]
+  - [cuda_graphs=true, "model = torch.cuda.make_graphed_callables(model, example_inputs)"]
+  - [fused_optimizer=true, "# Pass fused=True to the optimizer."]
 steered_by: [TORCH, PYTORCH_, ATEN_, TRITON_, IDEEP_]
 supports:
   devices:

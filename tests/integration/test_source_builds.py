@@ -12,19 +12,9 @@ from harness.environments.installers import conda_tool
 from harness.environments.source_wheel import wheel_folder
 from tests.calls import BRIEF, ROOT
 from tests.support.conda_tools import cached_folder
+from tests.support.regressions import commit, git
 
 SCALER = ("--config-dir", "examples/conf", "framework=scaler", "workload.path=examples/doubling.py", *BRIEF)
-
-
-def git(folder, *arguments):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    return subprocess.check_output(["git", "-C", folder, *identity, *arguments], text=True).strip()
-
-
-def commit(folder, message):
-    git(folder, "add", "--all")
-    git(folder, "commit", "--quiet", "--allow-empty", "--message", message)
-    return git(folder, "rev-parse", "HEAD")
 
 
 @pytest.fixture

@@ -17,11 +17,12 @@ from harness.report.analysis.stores import Store, open_stores
 from harness.report.analysis.table import order_of
 from harness.report.compare.gate import Gate
 from harness.report.compare.pairing import Pair, differences_of, may_differ, pair_up
-from harness.report.compare.verdicts import MIN_EFFECT, TOO_FEW, Judgement, are_interleaved, judge
+from harness.report.compare.verdicts import MIN_EFFECT, NO_DIFFERENCE, TOO_FEW, Judgement, are_interleaved, judge
 from harness.report.text import first_few
 from harness.results.fields import number
 from harness.results.matchups import paired_verdict
-from harness.results.pairs import ALPHA, SLOWER, PairedVerdict
+from harness.results.pairs import ALPHA, SAME, SLOWER, PairedVerdict
+from harness.results.profiles import OperatorChange, changed_operators
 from harness.results.reading import StoredRun
 from harness.units import counted
 
@@ -90,6 +91,13 @@ class Match:
     interleaved: bool
     # If the judgement is that of pairs which `versus` measured.
     paired: PairedVerdict | None = None
+
+    @property
+    def operator_changes(self) -> list[OperatorChange]:
+        """Where both sides have profiles, unless no difference was found."""
+        if not (self.judgement and self.base.median_s) or self.judgement.verdict in (SAME, NO_DIFFERENCE):
+            return []
+        return changed_operators(self.base.records, self.new.records, self.base.median_s, self.judgement.ratio)
 
     @property
     def status_changed(self) -> bool:

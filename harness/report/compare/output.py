@@ -13,6 +13,7 @@ from harness.report.compare.gate import Gate
 from harness.report.formats.exports import as_json
 from harness.report.formats.grid import Grid
 from harness.report.formats.terminal import draw, outlier_section, paragraph, section
+from harness.report.operators import changes_in_words
 from harness.report.text import format_interval, format_number, format_ratio
 from harness.results.pairs import NOT_COMPARED
 from harness.units import counted
@@ -102,6 +103,11 @@ def comparison_text(comparison: Comparison, gate: Gate | None, width: int | None
         for match in comparison.matches
         if match.status_changed
     ]
+    operators = [
+        f"{_name(match.new, comparison.label_keys)}: {changes_in_words(found)}"
+        for match in comparison.matches
+        if (found := match.operator_changes)
+    ]
     lonely = {"base": comparison.only_in_base, "new": comparison.only_in_new}
     verdicts = collections.Counter(map(_verdict, comparison.matches))
     tally = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())
@@ -109,6 +115,7 @@ def comparison_text(comparison: Comparison, gate: Gate | None, width: int | None
     blocks = [
         "\n".join(map(paragraph, heading)),
         _table(comparison, width) if comparison.matches else "",
+        _listing("Operators that changed:", operators),
         _listing("What else differs:", _differences(comparison)),
         _listing("Changes of status:", changes),
         *(
@@ -149,6 +156,7 @@ def _match_data(match: Match, keys: list[str]) -> dict[str, Any]:
         "pairs": match.paired and match.paired.pairs,
         "status_changed": match.status_changed,
         "differences": match.differences,
+        "operators": list(map(dataclasses.asdict, match.operator_changes)),
         "base": _described(match.base),
         "new": _described(match.new),
     }

@@ -15,6 +15,7 @@ from harness.report.text import first_few, format_interval, format_ratio
 from harness.results.fields import mapping
 from harness.results.matchups import StoredMatchup
 from harness.results.pairs import ALPHA, FASTER, NOT_COMPARED, SAME, SLOWER, UNDECIDED, fewest_pairs
+from harness.results.profiles import why_no_profile
 from harness.units import counted, format_bytes, format_seconds
 
 _MOST_URGENT_FIRST = (SLOWER, NOT_COMPARED, UNDECIDED, FASTER, SAME)
@@ -119,6 +120,7 @@ class Verdicts:
             notes.append("To go on, add resume=true, a larger --budget, or a wider --within.")
         if any("unchecked" in point.marks and point.settings["model"] for point in self.points):
             notes.append("Some answers could not be checked. The records' correctness.note says why.")
+        notes += why_no_profile(record for point in self.points for record in point.records)
         return [*notes, *(f"Warning {each}" for each in warnings_of(self.points))]
 
     def gate(self, slower_percent: float | None, memory_percent: float | None) -> Gate | None:

@@ -10,6 +10,7 @@ from harness.report.formats.exports import as_json
 from harness.report.formats.grid import Grid
 from harness.report.formats.markdown import escaped, markdown_table
 from harness.report.formats.terminal import draw, paragraph
+from harness.report.operators import changes_in_words
 from harness.report.text import format_interval, format_ratio
 
 
@@ -42,6 +43,11 @@ def _remarks(verdicts: Verdicts, gate: Gate | None) -> list[str]:
     others = dict.fromkeys(filter(None, (each.what_else_differs for each in verdicts.told)))
     return [
         *(f"At {each.label}, {answer(each.matchup)}" for each in failed),
+        *(
+            f"Operators that changed{each.label and ' at '}{each.label}: {changes_in_words(changes)}."
+            for each in verdicts.told
+            if (changes := each.matchup.operator_changes)
+        ),
         *(f"What else differs: {each}." for each in others),
         *verdicts.notes,
         *([gate.message] if gate else []),
@@ -87,6 +93,7 @@ def versus_data(told: Told) -> dict[str, Any]:
         "point": told.settings,
         **sides,
         "differences": told.differences,
+        "operators": list(map(dataclasses.asdict, matchup.operator_changes)),
     }
 
 

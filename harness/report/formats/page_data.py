@@ -12,11 +12,13 @@ from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import Point
 from harness.report.analysis.table import labels_for, natural
 from harness.results.fields import mapping, number, sequence
+from harness.results.profiles import by_type, operator_shares
 from harness.results.reading import StoredRun
 
 # Beyond this many samples in a page, long runs keep only the extremes of each stretch.
 _MOST_SAMPLES = 1_500_000
 _MOST_IN_A_RUN, _FEWEST_IN_A_RUN = 2_000, 40
+_MOST_OPERATOR_TYPES = 12
 _CHARTED_KEYS = ("batch", "found_batch", "limits.memory", "limits.device_memory")
 
 
@@ -157,8 +159,16 @@ def _points(overview: Overview) -> dict[str, Any]:
         },
         "effective": _shared((record["effective"] for record in records), hints),
         "kernels": _shared(map(_kernels, records), models),
+        "profile": {place: found for place, point in enumerate(points) if (found := _profile(point))},
         "metrics": {place: record["metrics"] for place, record in enumerate(records) if record["metrics"]},
     }
+
+
+def _profile(point: Point) -> dict[str, Any] | None:
+    if not (any(record.get("profile") for record in point.records) and (shares := operator_shares(point.records))):
+        return None
+    types = [[each.type, each.count, each.share, each.largest] for each in by_type(shares)[:_MOST_OPERATOR_TYPES]]
+    return {"types": types, "accounted": sum(shares.values())}
 
 
 def _kernels(record: dict[str, Any]) -> list[Any]:

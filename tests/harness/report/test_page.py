@@ -184,3 +184,16 @@ def test_history_across_calls_names_their_commits(opened, tmp_path):
 def test_the_page_gives_the_verdict_of_versus(opened, harness):
     call = harness("versus", "batch=1,64", "model=tiny", "threads=1", "measure.steps=50")
     assert opened(call.store).inner_text("#versus li") == call.stdout.splitlines()[0]
+
+
+def test_a_profile_is_a_chart_in_its_rows_panel(opened, tmp_path):
+    shares = [("Conv", "conv1", 0.4), ("Conv", "conv2", 0.2), (AWKWARD[1], AWKWARD[0], 0.3)]
+    operators = [{"type": kind, "name": name, "seconds": share, "share": share} for kind, name, share in shares]
+    save(tmp_path / "store", [record(edits={"profile": {"operators": operators}}), record(batch=2)])
+    page = opened(tmp_path / "store")
+    for row in page.locator(ROWS).all():
+        row.locator("td").first.click()
+    widths = page.locator(".profile rect").evaluate_all("bars => bars.map(bar => bar.getBBox().width)")
+    assert widths == pytest.approx([240, 120])
+    text = page.locator(".profile").text_content()
+    assert all(each in text for each in ("Conv \u00d72", "60.0%, 6", AWKWARD[1], "accounts for 90%"))

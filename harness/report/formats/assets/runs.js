@@ -98,6 +98,28 @@ function fixesOf(fixes) {
     : element("ul", {}, lines());
 }
 
+function profileOf(point) {
+  if (!points.profile[point]) return null;
+  const { types, accounted } = points.profile[point];
+  const names = types.map(([type, count]) => type.slice(0, 40) + (count > 1 ? ` \u00d7${count}` : ""));
+  const [left, longest, step] = [12 + 7 * Math.max(...names.map((name) => name.length)), 240, 20];
+  const bars = types.map(([, , share, largest], place) => {
+    const [y, width] = [step * place, (longest * share) / types[0][2]];
+    const bar = { x: left, y: y + 3, width, height: step - 6, fill: COLOURS[0] };
+    return [
+      label(left - 6, y + 14, names[place], "end", ""),
+      shape("rect", bar, shape("title", {}, `The largest is ${largest}`)),
+      label(left + width + 6, y + 14, `${(share * 100).toFixed(1)}%, ${seconds(share * timeOf(point))}`, "start"),
+    ];
+  });
+  return element(
+    "div",
+    { class: "profile" },
+    canvas(left + longest + 130, step * types.length, "Each type of operator's share of a step", bars),
+    element("p", { class: "hint" }, `The profile accounts for ${Math.round(accounted * 100)}% of the step.`),
+  );
+}
+
 function factsOf(point) {
   const [python, packages, fixes] = at(points.install, point);
   const [note, switches, choices] = at(points.kernels, point);
@@ -116,6 +138,7 @@ function factsOf(point) {
     warnings: warnings.slice(0, 5).map((warning) => element("div", {}, warning)),
     correctness: correctnessOf(point),
     findings: inWords(metrics),
+    operators: profileOf(point),
     search: Array.isArray(probes) && folded(`${probes.length} probes`, listing(probes.map(inWords))),
     traceback: traceback && element("pre", {}, inWords(traceback)),
     "ran as": inWords(at(points.effective, point)),

@@ -1,0 +1,178 @@
+"""What `bisect` found: as data, and as a text that is also Markdown for the framework's tracker."""
+
+import dataclasses
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from harness.printable import one_line
+from harness.report.compare.versus import CONFIDENCE
+from harness.report.operators import changes_in_words
+from harness.report.text import first_few, format_interval, format_ratio
+from harness.results.machines import machine_of
+from harness.results.profiles import OperatorChange, changed_operators
+from harness.results.store import RecordData
+from harness.searches.bisect import ANSWER, STATUS, TIME, Bisection, Difference
+from harness.searches.search import Trial
+from harness.statuses import TIMED
+from harness.units import counted, format_seconds
+
+
+@dataclass(frozen=True)
+class BisectReport:
+    bisection: Bisection
+    # The framework's.
+    title: str
+    # Gives the command that bisects between the revisions of two names.
+    command: Callable[[str, str], str]
+    is_whole: bool
+
+    def _name(self, place: int) -> str:
+        return self.bisection.revisions[place].name
+
+    @property
+    def _records(self) -> list[RecordData]:
+        return [record for trial in self.bisection.trials for side in trial.records for record in side]
+
+    @property
+    def exit_status(self) -> int:
+        if not self.is_whole:
+            return 130
+        return int(not (self.bisection.changes or any(trial.judged for trial in self.bisection.trials)))
+
+    @property
+    def machine(self) -> str | None:
+        return machine_of(self._records[-1]["host"]).description if self._records else None
+
+    @property
+    def headline(self) -> str:
+        bisection, ends = self.bisection, self.bisection.ends
+        span = f"from {self._name(ends.before if ends else 0)} to {self._name(ends.after if ends else -1)}"
+        if not self.is_whole:
+            return f"{self.title} {span}: interrupted. Add resume=true to go on."
+        if len(bisection.changes) == 1:
+            return f"{self.title} {self._in_brief(bisection.changes[0])}"
+        if bisection.changes:
+            return f"{self.title} changed {counted(len(bisection.changes), 'time')} {span}."
+        if self.exit_status:
+            failed = next(each for each in reversed(self._records) if each["status"] not in TIMED)
+            return f"{self.title} could not be compared {span}. A run ended {_ending(failed)}"
+        if ends and ends.kinds:
+            return f"{self.title} changed {span}, but no single step was confirmed as the cause."
+        if bisection.undecided:
+            return f"{self.title} may or may not have changed {span}."
+        return f"{self.title} shows no change {span}: none of over {bisection.within * 100:g}% in time, and no other."
+
+    def _in_brief(self, change: Difference) -> str:
+        trial, found = change.trial, []
+        if TIME in change.kinds and trial.judged:
+            found.append(f"a step takes {format_ratio(trial.judged.ratio)} times as long")
+        if ANSWER in change.kinds:
+            found.append("the answer changed")
+        if STATUS in change.kinds:
+            found.append(f"the run went from {trial.status(0)} to {trial.status(1)}")
+        return f"from {self._name(change.before)} to {self._name(change.after)}: {', and '.join(found)}."
+
+    def _details(self, change: Difference) -> Iterator[str]:
+        trial, judged = change.trial, change.trial.judged
+        if subject := self.bisection.revisions[change.after].subject:
+            yield f"Commit {self._name(change.after)}: {subject}"
+        if between := self._between(change):
+            yield f"The cause may also lie in {', '.join(between)}, which could not be measured."
+        if judged:
+            interval = f", {CONFIDENCE} interval {format_interval(judged.interval)}" if judged.interval else ""
+            steps = " to ".join(format_seconds(_step_s(trial, side)) for side in range(2))
+            yield f"Step: from {steps} (ratio {format_ratio(judged.ratio)}{interval}, {counted(judged.pairs, 'pair')})."
+        if operators := _operators(change):
+            yield f"Operators: {changes_in_words(operators)}."
+        for side, place in enumerate((change.before, change.after)):
+            if trial.status(side) != "ok":
+                yield f"{self._name(place)} ends {_ending(trial.telling(side))}"
+        yield f"To repeat it: `{self._repeating(change)}`"
+
+    def _between(self, change: Difference) -> list[str]:
+        return list(map(self._name, range(change.before + 1, change.after)))
+
+    def _repeating(self, change: Difference) -> str:
+        return self.command(self._name(change.before), self._name(change.after))
+
+    @property
+    def notes(self) -> list[str]:
+        ends, notes = self.bisection.ends, []
+        if ends and self.is_whole and ends.after - ends.before > 1:
+            if not ends.kinds and ends.trial.judged:
+                notes.append("Only the ends were compared. With --all, a change that was undone in between shows too.")
+            elif ends.trial.judged and TIME in ends.kinds and not self._explains(ends.trial.judged.ratio):
+                ratio = format_ratio(ends.trial.judged.ratio)
+                notes.append(f"Between the ends the ratio is {ratio}, so there are other changes. --all lists each.")
+        if undecided := [f"{self._name(each.before)} to {self._name(each.after)}" for each in self.bisection.undecided]:
+            notes.append(f"The time is undecided from {first_few(undecided)}. Add resume=true and a larger --budget.")
+        if any(map(_is_unchecked, self._records)):
+            notes.append("Some answers could not be checked, so a change of the answer may have been missed.")
+        return notes
+
+    def _explains(self, whole: float) -> bool:
+        reach = (1 + self.bisection.within) ** 2
+        intervals = [each.trial.judged.interval for each in self.bisection.changes if each.trial.judged]
+        return any(low / reach <= whole <= high * reach for low, high in filter(None, intervals))
+
+    @property
+    def text(self) -> str:
+        changes, blocks = self.bisection.changes, [[self.headline]]
+        for change in changes:
+            if len(changes) > 1 or not self.is_whole:
+                blocks.append([f"{self.title} {self._in_brief(change)}"])
+            blocks.append([f"- {line}" for line in self._details(change)])
+        stepped_over = sorted(self.bisection.stepped_over.items())
+        remarks = [f"{self._name(place)} was stepped over. It ended {_ending(why)}" for place, why in stepped_over]
+        remarks += [*self.notes, *([f"Machine: {self.machine}."] if self.machine else [])]
+        blocks += [[remark] for remark in remarks]
+        return "\n\n".join("\n".join(map(one_line, block)) for block in blocks) + "\n"
+
+    def _change_data(self, change: Difference, kind: str) -> dict[str, Any]:
+        judged, (before, after) = change.trial.judged, (self.bisection.revisions[each] for each in change[:2])
+        return {
+            "before": before.commit or before.name,
+            "after": after.commit or after.name,
+            "kind": kind,
+            "ratio": judged and judged.ratio,
+            "interval": judged and judged.interval,
+            "operators": list(map(dataclasses.asdict, _operators(change))),
+            "statuses": [change.trial.status(side) for side in range(2)],
+            "reasons": [change.trial.telling(side)["reason"] for side in range(2)],
+            "between": self._between(change),
+            "command": self._repeating(change),
+        }
+
+    @property
+    def data(self) -> dict[str, Any]:
+        return {
+            "answer": self.headline,
+            "changes": [self._change_data(each, kind) for each in self.bisection.changes for kind in each.kinds],
+            "stepped_over": [
+                {"name": self._name(place), "status": why["status"], "reason": why["reason"]}
+                for place, why in sorted(self.bisection.stepped_over.items())
+            ],
+            "notes": self.notes,
+            "machine": self.machine,
+        }
+
+
+def _is_unchecked(record: RecordData) -> bool:
+    return record["status"] == "ok" and bool(record["request"]["model"]) and record["correctness"]["passed"] is None
+
+
+def _ending(record: RecordData) -> str:
+    return f"{record['status']}. {record['reason'] or ''}".strip()
+
+
+def _step_s(trial: Trial, side: int) -> float:
+    return float(statistics.median(each["timings"]["median_s"] for each in trial.records[side]))
+
+
+def _operators(change: Difference) -> list[OperatorChange]:
+    trial = change.trial
+    if not (trial.judged and TIME in change.kinds):
+        return []
+    return changed_operators(trial.records[0], trial.records[1], _step_s(trial, 0), trial.judged.ratio)

@@ -1,0 +1,160 @@
+"""What `tune` found, as text and as data."""
+
+import fnmatch
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from harness.plan.setups import Setup
+from harness.printable import one_line
+from harness.report.compare.versus import CONFIDENCE
+from harness.report.formats.grid import Grid
+from harness.report.formats.terminal import draw, paragraph, section
+from harness.report.text import format_interval, format_ratio, shell_word
+from harness.results.fields import plain
+from harness.results.pairs import UNDECIDED
+from harness.searches.tune import DEFAULTS, Tuning
+from harness.stages import Planned
+from harness.units import counted, format_bytes, format_seconds
+
+_MOST_ROWS = 12
+
+
+@dataclass(frozen=True)
+class TuneReport:
+    tuning: Tuning
+    setups: Sequence[Setup]
+    is_whole: bool
+
+    @property
+    def exit_status(self) -> int:
+        return int(self.tuning.baseline is None) if self.is_whole else 130
+
+    @property
+    def _chosen(self) -> int | None:
+        """Where the defaults were rejected, a setup that works is the answer even without a gain."""
+        tuning = self.tuning
+        return tuning.winner or (tuning.baseline if self.is_whole and tuning.baseline != DEFAULTS else None)
+
+    @property
+    def _has_one_batch(self) -> bool:
+        tuning = self.tuning
+        return len({tuning.examples_of(place) for place, record in tuning.records.items() if record["timings"]}) < 2
+
+    @property
+    def headline(self) -> str:
+        tuning, baseline, judged = self.tuning, self.tuning.baseline, self.tuning.judged
+        if not self.is_whole:
+            return "Interrupted. Add resume=true to go on."
+        if baseline is None:
+            return "No setup ran and gave right answers."
+        if not (judged and tuning.favourite is not None):
+            return f"No setup was found to be faster than {tuning.name_of(baseline)}."
+        interval = f", {CONFIDENCE} interval {format_interval(judged.interval)}" if judged.interval else ""
+        figures = f"ratio {format_ratio(judged.ratio)}{interval}"
+        favourite, against = tuning.name_of(tuning.favourite), tuning.name_of(baseline)
+        if tuning.winner is None:
+            return f"No setup was confirmed as faster than {against}. The likeliest was {favourite} ({figures})."
+        unit = "" if self._has_one_batch else " for each example"
+        return f"{favourite} is {1 / judged.ratio:,.2f} times as fast as {against}{unit} ({figures})."
+
+    @property
+    def notes(self) -> list[str]:
+        tuning, notes = self.tuning, []
+        if tuning.ran_out_of_time:
+            untried = len(tuning.setups) - len(tuning.records)
+            left = f"{counted(untried, 'setup')} never ran" if untried else "some finalists never met"
+            notes.append(f"The budget ran out, so {left}. Go on with resume=true and a larger --budget.")
+        elif tuning.judged and tuning.judged.verdict == UNDECIDED:
+            notes.append("To go on, add resume=true and a larger --budget.")
+        if tuning.baseline is not None and not tuning.is_checked(tuning.baseline):
+            notes.append("No setup's answers could be checked.")
+        return notes
+
+    def _fate(self, place: int) -> str:
+        tuning = self.tuning
+        if place in tuning.rejected:
+            return tuning.rejected[place].status
+        return "winner" if place == tuning.winner else "finalist" if place in tuning.finalists else "dropped"
+
+    def _grid(self) -> Grid:
+        tuning = self.tuning
+        steps = {place: each["timings"]["median_s"] for place, each in tuning.records.items() if each["timings"]}
+        ranked = sorted(steps, key=lambda place: (place != tuning.winner, steps[place] / tuning.examples_of(place)))
+        rows = [
+            [
+                tuning.name_of(place).replace("framework.options.", ""),
+                self._fate(place),
+                format_seconds(steps[place]),
+                format_bytes(tuning.records[place]["memory"]["peak_rss_bytes"] or 0),
+            ]
+            for rank, place in enumerate(ranked)
+            if rank < _MOST_ROWS or place == DEFAULTS
+        ]
+        return Grid(
+            [["setup"], ["outcome"], ["step, in one run"], ["peak memory"]], rows, [False, False, True, True], 1
+        )
+
+    def text(self, width: int | None) -> str:
+        tuning, grid, blocks = self.tuning, self._grid(), [one_line(self.headline)]
+        if (chosen := self._chosen) is not None:
+            overrides, run = self.setups[chosen]
+            blocks.append(f"Overrides:\n  {' '.join(map(shell_word, overrides))}")
+            blocks.append(
+                section(f"In {run.recipe.title}'s own code:", (f"  {one_line(each)}" for each in code_of(run)))
+            )
+        rejected = (
+            paragraph(f"{tuning.name_of(place)}: {status}. {reason or ''}", "  ", "  ")
+            for place, (status, reason) in sorted(tuning.rejected.items())
+        )
+        blocks += [draw(grid, width) if grid.rows else "", section("Rejected:", rejected), *map(paragraph, self.notes)]
+        return "\n\n".join(filter(None, blocks)) + "\n"
+
+    @property
+    def data(self) -> dict[str, Any]:
+        tuning, chosen = self.tuning, self._chosen
+        judged = tuning.judged if tuning.winner else None
+        return {
+            "answer": self.headline,
+            "winner": None if chosen is None else self.setups[chosen].overrides,
+            "ratio": judged and judged.ratio,
+            "interval": judged and judged.interval,
+            "against": None if tuning.baseline is None else self.setups[tuning.baseline].overrides,
+            "code": [] if chosen is None else list(code_of(self.setups[chosen].run)),
+            "rejected": [
+                {"overrides": self.setups[place].overrides, **why._asdict()}
+                for place, why in sorted(tuning.rejected.items())
+            ],
+            "setups": [
+                {
+                    "overrides": self.setups[place].overrides,
+                    "outcome": self._fate(place),
+                    "median_s": record["timings"] and record["timings"]["median_s"],
+                }
+                for place, record in tuning.records.items()
+            ],
+            "notes": self.notes,
+        }
+
+
+def code_of(run: Planned) -> Iterator[str]:
+    """The recipe's lines that apply to this run. Each comes after its conditions."""
+    spec, request = run.spec, run.request
+    given = {"threads": request.threads, "dtype": request.dtype, "device": request.device, "algo": request.algo}
+    given |= {"mixed": bool(spec.dtype.mixed), **run.recipe.option_defaults, **spec.framework.options}
+    settings = {name: str(plain(value)) for name, value in given.items() if value is not None}
+    for *conditions, line in run.recipe.code:
+        patterns = [condition.partition("=") for condition in conditions]
+        matches = [
+            [name for name in fnmatch.filter(settings, key) if not wanted or settings[name] in wanted.split(",")]
+            for key, _, wanted in patterns
+        ]
+        if all(matches):
+            # A pattern such as entry.* gives the line once for each option that it stands for.
+            for name in matches[-1] if matches else [""]:
+                yield _filled(line, settings | {"name": name.partition(".")[2], "value": settings.get(name, "")})
+
+
+def _filled(line: str, words: dict[str, str]) -> str:
+    return re.sub(r"\{(\w+)\}", lambda found: words.get(found[1], found[0]), line)

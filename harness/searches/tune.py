@@ -1,0 +1,129 @@
+"""Finds the fastest of some setups that is still right: each runs once, the best meet in pairs, one is confirmed."""
+
+import math
+import time
+from collections.abc import Generator, Sequence
+from typing import NamedTuple
+
+from harness.config.versus import Versus
+from harness.results.pairs import FASTER, WITHIN, PairedVerdict
+from harness.results.store import RecordData
+from harness.searches.search import Question, Trial
+
+DEFAULTS = 0
+# One run's quickest step can be off by a third on a noisy machine, and seldom by this much.
+_CLEARLY_LOST = 1.5
+_MOST_FINALISTS = 8
+# One pair decides a heat, so its turns need not be more precise than a process is.
+_WITHIN_A_HEAT = 0.05
+# No single run and no heat starts after these shares of the budget.
+_SHARE_FOR_RUNS, _SHARE_FOR_HEATS = 0.5, 0.7
+
+
+class Rejection(NamedTuple):
+    status: str
+    reason: str | None
+
+
+class Tuning:
+    def __init__(self, setups: Sequence[Sequence[str]], within: float | None, budget_s: float | None) -> None:
+        """Each setup is given by its overrides. The first is the defaults."""
+        self.setups, self.within, self._budget_s = setups, within or WITHIN, budget_s
+        self._started = time.monotonic()
+        self._heats: dict[tuple[int, int], float] = {}
+        # By place: the record of its single run.
+        self.records: dict[int, RecordData] = {}
+        self.rejected: dict[int, Rejection] = {}
+        self.finalists: list[int] = []
+        self.ran_out_of_time = False
+        # The last one standing, and its time for an example over the baseline's.
+        self.favourite: int | None = None
+        self.judged: PairedVerdict | None = None
+
+    def name_of(self, place: int) -> str:
+        return " ".join(self.setups[place]) if place != DEFAULTS else "the defaults"
+
+    @property
+    def baseline(self) -> int | None:
+        """The defaults, or if those were rejected, the first setup that wasn't."""
+        return next((place for place in self.records if place not in self.rejected), None)
+
+    @property
+    def winner(self) -> int | None:
+        return self.favourite if self.judged and self.judged.verdict == FASTER else None
+
+    def search(self) -> Generator[Question, Trial, None]:
+        for place in range(len(self.setups)):
+            if self.baseline is not None and self._is_past(_SHARE_FOR_RUNS):
+                break
+            trial = yield Question((place,), f"[{place + 1}/{len(self.setups)}] {self.name_of(place)}")
+            self.records[place] = trial.telling(0)
+            self._vet((place,), trial)
+        # A setup that fails late is rejected, and the others are looked at again.
+        while (baseline := self.baseline) is not None:
+            rejections = len(self.rejected)
+            self.favourite = yield from self._knock_out()
+            if len(self.rejected) == rejections and self.favourite != baseline:
+                left_s = self._budget_s and max(0.0, self._budget_s - (time.monotonic() - self._started))
+                versus = Versus("setup", self.within, left_s)
+                self.judged = yield from self._pairs(baseline, self.favourite, versus, "Confirming")
+            if len(self.rejected) == rejections:
+                return
+
+    def _knock_out(self) -> Generator[Question, Trial, int]:
+        """From the simplest on. One that needs more overrides must be clearly faster."""
+        quickest = {place: self._quickest_s(place) for place in self.records if place not in self.rejected}
+        near = [place for place in quickest if quickest[place] <= _CLEARLY_LOST * min(quickest.values())]
+        self.finalists = sorted(near, key=quickest.__getitem__)[:_MOST_FINALISTS]
+        leader, *challengers = sorted(self.finalists, key=self._complexity)
+        for challenger in challengers:
+            if (leader, challenger) not in self._heats:
+                if self._is_past(_SHARE_FOR_HEATS):
+                    # Those that have lost a heat are out. Among the others, the single runs must decide.
+                    return min([leader, *challengers[challengers.index(challenger) :]], key=quickest.__getitem__)
+                versus = Versus("finalist", _WITHIN_A_HEAT, most_pairs=1)
+                if not (judged := (yield from self._pairs(leader, challenger, versus, "Trying"))):
+                    break
+                self._heats[leader, challenger] = judged.ratio
+            margin = self.within if self._complexity(challenger) > self._complexity(leader) else 0
+            if self._heats[leader, challenger] * (1 + margin) < 1:
+                leader = challenger
+        return leader
+
+    def _pairs(
+        self, first: int, second: int, versus: Versus, doing: str
+    ) -> Generator[Question, Trial, PairedVerdict | None]:
+        names = self.name_of(first), self.name_of(second)
+        versus = versus._replace(values=names, par=self.examples_of(second) / self.examples_of(first))
+        trial = yield Question((first, second), f"{doing} {names[1]} against {names[0]}", versus)
+        self._vet((first, second), trial)
+        return trial.judged
+
+    def _vet(self, places: Sequence[int], trial: Trial) -> None:
+        for side, place in enumerate(places):
+            if (record := trial.telling(side))["status"] != "ok":
+                self.rejected[place] = Rejection(record["status"], record["reason"])
+        if any(self.is_checked(place) for place in self.records):
+            for place, record in self.records.items():
+                if not self.is_checked(place):
+                    self.rejected.setdefault(place, Rejection("unchecked", record["correctness"].get("note")))
+
+    def is_checked(self, place: int) -> bool:
+        return self.records[place]["correctness"].get("passed") is not None
+
+    def examples_of(self, place: int) -> float:
+        """In one step. Setups of different batches are compared by their time for one example."""
+        timings = self.records[place]["timings"]
+        return float(round((timings["batch_fps"] or 0) * timings["median_s"], 6) or 1)
+
+    def _quickest_s(self, place: int) -> float:
+        """A busy machine only ever makes a step slower."""
+        return float(min(self.records[place]["timings"]["samples_s"]) / self.examples_of(place))
+
+    def _complexity(self, place: int) -> int:
+        return len(self.setups[place]) if place != DEFAULTS else -1
+
+    def _is_past(self, share: float) -> bool:
+        is_past = time.monotonic() - self._started > share * (self._budget_s or math.inf)
+        self.ran_out_of_time |= is_past
+        return is_past
