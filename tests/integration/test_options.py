@@ -112,7 +112,9 @@ def test_openvino_tells_the_threads_that_it_really_took(harness):
 
 @pytest.mark.linux
 def test_openvino_on_a_cpu_without_half_precisions_says_so(harness):
-    call = harness("framework=openvino", *TINY, "dtype=float16,bfloat16", "framework.env.ONEDNN_MAX_CPU_ISA=AVX2")
+    # OpenVINO and the oneDNN inside it each have their own switch.
+    older_cpu = "framework.env.OV_CPU_MAX_ISA=AVX2", "framework.env.ONEDNN_MAX_CPU_ISA=AVX2"
+    call = harness("framework=openvino", *TINY, "dtype=float16,bfloat16", *older_cpu)
     assert ["fell back to float32" in (record["reason"] or "") for record in call.records] == [True, True]
 
 

@@ -47,7 +47,7 @@ def test_every_cell_runs_as_asked_or_is_unsupported(harness, tmp_path, framework
     for record in call.records:
         device, dtype, workload = cell = tuple(record["request"][axis] for axis in ("device", "dtype", "workload"))
         runs = cell in listed and bool(found_devices()[device]) and (dtype, workload) != ("int8", "script")
-        if framework == "openvino" and "fell back to float32" in (record["reason"] or ""):
+        if framework == "openvino" and "fell back to" in (record["reason"] or ""):
             # Whether it has a half precision depends on the CPU.
             runs = dtype == "float32"
         assert record["status"] == ("ok" if runs else "unsupported"), (cell, record["reason"])
