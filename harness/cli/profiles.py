@@ -24,4 +24,5 @@ def print_profiles(points: Sequence[Sequence[RecordData]]) -> None:
                 print(one_line(" ".join(f"{key}={format_setting(key, request.get(key))}" for key in keys)))
             print(draw(top_operators(shares, step_s), terminal_width()), accounted_for(shares), sep="\n")
     for note in why_no_profile(record for rounds in points for record in rounds):
-        print(paragraph(note))
+        print(f"\n{paragraph(note, hanging='')}")
+    print()

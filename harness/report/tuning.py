@@ -1,5 +1,6 @@
 """What `tune` found, as text and as data."""
 
+import collections
 import fnmatch
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ from harness.printable import one_line
 from harness.report.compare.versus import CONFIDENCE
 from harness.report.formats.grid import Grid
 from harness.report.formats.terminal import draw, paragraph, section
-from harness.report.text import format_interval, format_ratio, shell_word
+from harness.report.text import first_few, format_interval, format_ratio, shell_word
 from harness.results.fields import plain
 from harness.results.pairs import UNDECIDED
 from harness.searches.tune import DEFAULTS, Tuning
@@ -104,9 +105,12 @@ class TuneReport:
             blocks.append(
                 section(f"In {run.recipe.title}'s own code:", (f"  {one_line(each)}" for each in code_of(run)))
             )
+        by_cause = collections.defaultdict(list)
+        for place, cause in sorted(tuning.rejected.items()):
+            by_cause[cause].append(tuning.name_of(place))
         rejected = (
-            paragraph(f"{tuning.name_of(place)}: {status}. {reason or ''}", "  ", "  ")
-            for place, (status, reason) in sorted(tuning.rejected.items())
+            paragraph(f"{first_few(names)}: {status}. {reason or ''}", "  ", "  ")
+            for (status, reason), names in by_cause.items()
         )
         blocks += [draw(grid, width) if grid.rows else "", section("Rejected:", rejected), *map(paragraph, self.notes)]
         return "\n\n".join(filter(None, blocks)) + "\n"

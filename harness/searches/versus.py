@@ -71,7 +71,7 @@ def settle_matchup(matchup: Matchup, announce: Callable[[str], None]) -> None:
         ratios.append(found.ratio_of(TIMED if matchup.versus.times_wrong_answers else ["ok"]))
         _record(matchup, sides, found, ratios, starts, why_no_turns)
         runs += [each.planned.folder for each in sides]
-        announce(f"  pair {number + 1}: {_in_brief(found, ratios[-1])}")
+        announce(f"  pair {number + 1}: {_in_brief(found, ratios[-1], matchup.versus.par)}")
 
 
 def _is_over(matchup: Matchup, ratios: Sequence[float | None], spent_s: float, *, is_new: bool) -> bool:
@@ -131,7 +131,7 @@ def _record(
         record_run(run.planned, run.site, dataclasses.replace(findings, pair=pair | {"side": name}), start)
 
 
-def _in_brief(found: PairFindings, ratio: float | None) -> str:
+def _in_brief(found: PairFindings, ratio: float | None, par: float) -> str:
     if ratio:
-        return f"B over A is {ratio:.3f}"
+        return f"B over A is {ratio / par:.3f}{'' if par == 1 else ' for each example'}"
     return ", ".join(f"{name} {each.conclusion.status}" for name, each in zip(SIDES, found.findings, strict=True))

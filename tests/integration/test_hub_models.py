@@ -192,3 +192,11 @@ def test_published_language_models(harness, name, frameworks):
     faulty = f"framework.adapter={ADAPTERS / 'miscalculating.py'}", "framework.env.FRAMEWORK=torch"
     call = harness(*asked, "framework=torch", *faulty, "framework.env.FAULT=position_off_by_one")
     assert call.statuses[-1] == "wrong"
+
+
+@pytest.mark.slow
+def test_generation_has_a_profile_on_three_frameworks(harness):
+    job = ("framework=torch,onnxruntime,openvino", "model.id=distilbert/distilgpt2", "threads=1", "profile=true")
+    shares = [record["profile"]["accounted_share"] for record in harness(*job, *GENERATING).records]
+    assert len(shares) == 3
+    assert all(0.5 < share < 1.05 for share in shares), shares
