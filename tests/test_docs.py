@@ -20,12 +20,16 @@ RECORD_FIELDS = {
 }
 
 
+def examples(language, page):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
 @pytest.mark.parametrize(
     ("page", "names"),
     [
         ("running.md models-and-workloads.md pytorch-and-hub-models.md", {name.removesuffix(".name") for name in KEYS}),
         ("record.md gpus.md", RECORD_FIELDS | set(STATUSES)),
-        ("extending.md", {field.name for field in dataclasses.fields(Recipe)} - {"folder"}),
+        ("adding-a-framework.md", {field.name for field in dataclasses.fields(Recipe)} - {"folder"}),
     ],
 )
 def test_every_name_is_documented(page, names):
@@ -38,17 +42,13 @@ def test_every_translated_operator_is_documented():
 
 
 def test_the_example_of_python(tmp_path):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/running.md").read_text(), re.DOTALL)
+    (code,) = examples("python", "running.md")
     shown = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert shown.stdout.split().count("ok") == 4, shown.stderr
 
 
-def yaml_examples(page):
-    return re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-
-
 def test_the_example_experiment(points, tmp_path):
-    write(tmp_path / "conf/experiment/shown.yaml", yaml_examples("running.md")[0])
+    write(tmp_path / "conf/experiment/shown.yaml", examples("yaml", "running.md")[0])
     assert [point.expect and point.expect.statuses for point in points("experiment=shown")] == [
         None,
         None,
@@ -96,7 +96,7 @@ def test_every_command_runs(harness, tmp_path, line):
 
 
 def test_every_link_leads_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]:
         for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists(), (page, file)
@@ -106,12 +106,25 @@ def test_every_link_leads_somewhere():
 
 
 def test_the_example_script(harness, tmp_path):
-    (script,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/models-and-workloads.md").read_text(), re.DOTALL)
+    (script,) = examples("python", "models-and-workloads.md")
     assert harness("framework=torch", f"workload.path={write(tmp_path / 'shown.py', script)}", *BRIEF).statuses == [
         "ok"
     ]
 
 
 def test_the_example_network(harness, tmp_path):
-    write(tmp_path / "conf/model/shown.yaml", yaml_examples("extending.md")[0])
+    write(tmp_path / "conf/model/shown.yaml", examples("yaml", "extending.md")[0])
     assert harness("--config-dir", "conf", "model=shown").statuses == ["ok"]
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(("name", "place"), [("opencv", 0), ("numpy", 1)])
+def test_the_example_frameworks(harness, tmp_path, name, place):
+    write(tmp_path / f"conf/framework/{name}.yaml", "")
+    write(tmp_path / f"recipes/{name}/recipe.yaml", examples("yaml", "adding-a-framework.md")[place])
+    write(tmp_path / f"recipes/{name}/adapter.py", examples("python", "adding-a-framework.md")[place])
+    write(
+        tmp_path / "conf/model/dense.yaml", "{shape: [3, 8, 8], layers: [{dense: 16}, {dense: 10, activation: none}]}"
+    )
+    record = harness("--config-dir", "conf", f"framework={name}", "model=dense", "batch=3", *BRIEF).record
+    assert (record["status"], record["correctness"]["passed"]) == ("ok", True)

@@ -1,4 +1,4 @@
-"""What it takes to extend Rigbench: each test adds only the files that docs/extending.md names."""
+"""What it takes to extend Rigbench: each test adds only the files that the docs name."""
 
 import shutil
 
