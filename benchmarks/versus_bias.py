@@ -6,7 +6,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.versus_verdicts import chain
+from benchmarks.versus_verdicts import chain
 from tests.calls import Harness, write
 
 TURNS = 12

@@ -5,7 +5,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from tests.calls import ADAPTERS, BRIEF, Harness
+from tests.calls import BRIEF, ROOT, Harness
 
 MINILM = "model.id=sentence-transformers/all-MiniLM-L6-v2", "model.dims.sequence_length=16"
 JOBS = {
@@ -19,7 +19,7 @@ def main():
     for title, job in JOBS.items():
         with tempfile.TemporaryDirectory() as folder:
             ratios = Path(folder, "ratios.json")
-            adapter = f"framework.adapter={ADAPTERS / 'against_bare_pytorch.py'}"
+            adapter = f"framework.adapter={ROOT / 'benchmarks/adapters/against_bare_pytorch.py'}"
             call = Harness(Path(folder))(
                 "framework=torch", adapter, f"framework.env.RATIOS={ratios}", "threads=1", *job, *BRIEF
             )

@@ -5,7 +5,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from tests.calls import ADAPTERS, BRIEF, Harness
+from tests.calls import BRIEF, ROOT, Harness
 
 
 def main():
@@ -14,7 +14,7 @@ def main():
             ratios = Path(folder, "ratios.json")
             call = Harness(Path(folder))(
                 f"framework={framework}",
-                f"framework.adapter={ADAPTERS / 'loop_comparing.py'}",
+                f"framework.adapter={ROOT / 'benchmarks/adapters/loop_comparing.py'}",
                 f"framework.env.FRAMEWORK={framework}",
                 f"framework.env.RATIOS={ratios}",
                 "threads=1",

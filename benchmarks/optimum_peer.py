@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.sweep_cost import seconds
+from benchmarks.sweep_cost import seconds
 from tests.calls import Harness, write
 from tests.support.conda_tools import cached_folder
 

@@ -1,6 +1,6 @@
 """How often `bisect` names a planted commit, how often `tune` claims a winner among equals, and how long `tune` takes.
 
-Name parts to run only those: python -m tests.benchmarks.search_results [bisect] [equals] [speed]
+Name parts to run only those: python -m benchmarks.search_results [bisect] [equals] [speed]
 """
 
 import json

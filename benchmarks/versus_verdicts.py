@@ -1,7 +1,7 @@
 """How often `versus` is right, and how long it takes, beside rounds and hyperfine on the same work.
 
 The work is a chain of 100 equal matrix products, against one of 100, 102 or 105. Each trial is a whole command.
-All rows take some hours. Name rows to run only those: python -m tests.benchmarks.versus_verdicts [--trials N] [ROW ...]
+All rows take some hours. Name rows to run only those: python -m benchmarks.versus_verdicts [--trials N] [ROW ...]
 """
 
 import argparse

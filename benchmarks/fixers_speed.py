@@ -1,6 +1,6 @@
 """`python -m fixers check` against its peers, as whole processes, side by side.
 
-Run from the repository's root: python -m tests.benchmarks.fixers_speed
+Run from the repository's root: python -m benchmarks.fixers_speed
 Each round runs both commands, so that a drifting machine slows both. A ratio is the median of the rounds' ratios.
 On a busy machine, --cpu counts the processes' CPU time in place of the clock's.
 """
