@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from harness.cli.parser import Parser, number_in, percent
-from harness.cli.report import add_filter_flag, print_problems, terminal_width
+from harness.cli.report import add_filter_flag, print_problems
+from harness.cli.tables import terminal_width
 from harness.cli.versus import show_verdicts
 from harness.errors import UsageError
 from harness.report.analysis.filters import names_in, read_choice
@@ -26,8 +27,7 @@ def build_parser() -> Parser:
     parser = Parser(
         prog="python -m harness compare",
         usage="%(prog)s BASE NEW [flags]\n       %(prog)s [STORE ...] [--by KEY=A,B] [flags]",
-        description="For each point on both sides: the ratio of the step times, its interval, and a verdict. "
-        "A verdict needs rounds: six a side for up to four points, eight for 64. "
+        description="Say for each point whether it became faster or slower. That needs about six rounds a side. "
         "Given one store and no --by, it repeats the verdicts of `versus`.",
     )
     add = parser.add_argument
@@ -39,15 +39,16 @@ def build_parser() -> Parser:
         "--fail-slower",
         type=percent,
         metavar="PERCENT",
-        help="exit 1 on a larger slowdown, or a point that no longer runs; 2 with too little to judge",
+        help="exit 1 on a larger slowdown or a new failure",
     )
     add(
         "--min-effect",
         type=percent,
         metavar="PERCENT",
-        help=f"the least difference for a verdict; default: {MIN_EFFECT * 100:g}, or 0 if the sides were interleaved",
+        help=f"the least difference for a verdict; default: {MIN_EFFECT * 100:g}, or 0 if interleaved",
     )
     add("--alpha", type=_alpha, help=f"the chance of any false verdict; default: {ALPHA}")
+    add("--explain", action="store_true", help="add the method, defaults, outliers and warnings")
     add("--json", action="store_true", help="print the comparison as JSON")
     return parser
 
@@ -84,7 +85,7 @@ def main(arguments: list[str]) -> int:
         if flags.json:
             print(comparison_json(comparison, gate, problems), end="", flush=True)
         else:
-            print(comparison_text(comparison, gate, terminal_width()), end="", flush=True)
+            print(comparison_text(comparison, gate, terminal_width(), explains=flags.explain), end="", flush=True)
     if not comparison.matches:
         raise UsageError(f"No point has a partner. {comparison.how_to_pair()}")
     return gate.exit_status if gate else 0

@@ -72,6 +72,8 @@ def candidates(before: Sequence[str], word: str) -> list[str]:
         )
     elif (is_fixers and not arguments) or arguments == ["env"]:
         found = re.findall(r"^ {4}(\w+)", _help(is_fixers, arguments), re.MULTILINE)
+    elif arguments == ["list"]:
+        found = importlib.import_module("harness.cli.listing").TOPICS
     elif is_fixers or (command not in (None, "env") and "=" not in word) or before[-1:] in (["--config-dir"], ["-cd"]):
         found = _paths(word)
     else:
@@ -82,7 +84,7 @@ def candidates(before: Sequence[str], word: str) -> list[str]:
 def _help(is_fixers: bool, arguments: list[str]) -> str:
     main = importlib.import_module("fixers.cli" if is_fixers else "harness.cli.main").main
     with contextlib.redirect_stdout(io.StringIO()) as shown, contextlib.suppress(SystemExit):
-        main([*arguments, "--help"])
+        main([*arguments, "--help"] if arguments or is_fixers else ["list", "flags"])
     return shown.getvalue()
 
 

@@ -1,15 +1,21 @@
 """`python -m harness list`: what exists, and what is supported where."""
 
+from collections.abc import Callable
+
 from harness.cli.parser import Parser
-from harness.cli.run import config_folders
+from harness.cli.run import build_parser, config_folders
 from harness.cli.tables import print_table
-from harness.config.composer import Composer
+from harness.config.composer import GROUPS, Composer
 from harness.config.schema import build
-from harness.config.spec import FrameworkSpec, ModelSpec
+from harness.config.spec import KEYS, FrameworkSpec, ModelSpec
+from harness.config.workloads import declared_metrics, declared_workloads
 from harness.environments.recipe import Recipe, find_recipe
+from harness.errors import UsageError, suggest
 from harness.models.model import Model
 from harness.models.sources.described import describe_layers
 from harness.plan.devices import found_devices
+from harness.printable import one_line
+from harness.report.analysis.figures import FIGURES
 
 
 def recipes_by_framework(composer: Composer) -> dict[str, Recipe]:
@@ -22,43 +28,59 @@ def recipes_by_framework(composer: Composer) -> dict[str, Recipe]:
 
 def main(arguments: list[str]) -> int:
     parser = Parser(prog="python -m harness list", description="Show what exists, and what is supported where.")
+    parser.add_argument("topic", nargs="?", metavar="TOPIC", help=f"{', '.join(TOPICS)}; default: the first seven")
     parser.add_argument("--config-dir", "-cd", action="append", default=[], metavar="DIR", help="your own configs too")
-    composer = Composer(config_folders(parser.parse_args(arguments).config_dir))
-    recipes = recipes_by_framework(composer)
-    _print_releases(recipes)
-    _print_support(recipes)
-    _print_options(recipes)
-    _print_models(composer)
-    _print_experiments(composer)
+    flags = parser.parse_args(arguments)
+    composer = Composer(config_folders(flags.config_dir))
+    for place, topic in enumerate([_topic(flags.topic)] if flags.topic else _WITHOUT_A_TOPIC):
+        if place:
+            print()
+        TOPICS[topic](composer)
     return 0
 
 
-def _print_releases(recipes: dict[str, Recipe]) -> None:
+def _topic(written: str) -> str:
+    for topic in (written.lower(), f"{written.lower()}s"):
+        if topic in TOPICS:
+            return topic
+    raise UsageError(one_line(f"There is no topic '{written}'. {suggest(written, TOPICS)}"))
+
+
+def _print_releases(composer: Composer) -> None:
     rows = [
         [name, release.version, release.python, ", ".join(release.targets)]
-        for name, recipe in recipes.items()
+        for name, recipe in recipes_by_framework(composer).items()
         for release in recipe.releases
     ]
     print_table(["framework", "version", "python", "locked for"], rows)
 
 
-def _print_support(recipes: dict[str, Recipe]) -> None:
+def _print_support(composer: Composer) -> None:
     rows = [
         [name, device, " ".join(dtypes), " ".join(each.workloads)]
-        for name, each in recipes.items()
+        for name, each in recipes_by_framework(composer).items()
         for device, dtypes in each.supports.devices.items()
     ]
-    print()
     print_table(["framework", "device", "dtype", "workload"], rows)
-    print()
-    print_table(
-        ["framework", "CPU kernels, for algo"],
-        [[name, " ".join(each.supports.kernels)] for name, each in recipes.items()],
-    )
-    print()
-    print_table(
-        ["device", "on this machine"], [[kind, ", ".join(names) or "none"] for kind, names in found_devices().items()]
-    )
+
+
+def _print_kernels(composer: Composer) -> None:
+    rows = [[name, " ".join(each.supports.kernels)] for name, each in recipes_by_framework(composer).items()]
+    print_table(["framework", "CPU kernels, for algo"], rows)
+
+
+def _print_devices(_composer: Composer) -> None:
+    rows = [[kind, ", ".join(names) or "none"] for kind, names in found_devices().items()]
+    print_table(["device", "on this machine"], rows)
+
+
+def _print_options(composer: Composer) -> None:
+    rows = [
+        [name, option, " ".join(each.choices) or each.type, str(each.default).lower(), each.meaning]
+        for name, recipe in recipes_by_framework(composer).items()
+        for option, each in recipe.options.items()
+    ]
+    print_table(["framework", "framework.options", "values", "default", "meaning"], rows)
 
 
 def _print_models(composer: Composer) -> None:
@@ -70,7 +92,6 @@ def _print_models(composer: Composer) -> None:
         else:
             model = describe_layers(spec)
             rows.append([name, _input_of(model), f"{model.parameter_count:,}"])
-    print()
     print_table(["model", "input", "parameters"], rows, numeric=["parameters"])
 
 
@@ -79,20 +100,61 @@ def _input_of(model: Model) -> str:
     return named or "x".join(map(str, next(iter(model.inputs.values())).shape[1:]))
 
 
-def _print_options(recipes: dict[str, Recipe]) -> None:
-    rows = [
-        [name, option, " ".join(each.choices) or each.type, str(each.default).lower(), each.meaning]
-        for name, recipe in recipes.items()
-        for option, each in recipe.options.items()
-    ]
-    print()
-    print_table(["framework", "framework.options", "values", "default", "meaning"], rows)
-
-
 def _print_experiments(composer: Composer) -> None:
     rows = [
         [name, str(composer.tree({"experiment": name})["experiment"]["content"].get("description", ""))]
         for name in composer.options("experiment")
     ]
-    print()
     print_table(["experiment", "description"], rows)
+
+
+def _print_groups(composer: Composer) -> None:
+    defaults = composer.config({}).hydra.runtime.choices
+    rows = [
+        [group, ", ".join(sorted(composer.options(group), key=lambda option: option != defaults.get(group)))]
+        for group in GROUPS
+    ]
+    print_table(["group", "choices, the default first"], rows)
+
+
+def _print_keys(_composer: Composer) -> None:
+    rows = [
+        [name, _owners(name) + key.meaning + (f" ({key.default})" if isinstance(key.default, int | str) else "")]
+        for name, key in sorted(KEYS.items(), key=lambda pair: "." in pair[0])
+        if not name.endswith(".name")
+    ]
+    print_table(["key", "meaning (default)"], rows)
+
+
+def _owners(key: str) -> str:
+    """The workloads that take this key, if it is a workload's."""
+    group, _, name = key.partition(".")
+    owners = [each for each, workload in declared_workloads().items() if group == "workload" and name in workload.keys]
+    return f"{', '.join(owners)}: " if owners else ""
+
+
+def _print_flags(_composer: Composer) -> None:
+    print(build_parser().format_help().partition("options:\n")[2].rstrip())
+
+
+def _print_figures(_composer: Composer) -> None:
+    rows = [[name, figure.definition] for name, figure in FIGURES.items()]
+    rows += [[name, metric.meaning] for name, metric in declared_metrics().items()]
+    print_table(["report --values", "meaning"], rows)
+
+
+_WITHOUT_A_TOPIC: dict[str, Callable[[Composer], None]] = {
+    "frameworks": _print_releases,
+    "support": _print_support,
+    "kernels": _print_kernels,
+    "devices": _print_devices,
+    "options": _print_options,
+    "models": _print_models,
+    "experiments": _print_experiments,
+}
+TOPICS = _WITHOUT_A_TOPIC | {
+    "groups": _print_groups,
+    "keys": _print_keys,
+    "flags": _print_flags,
+    "figures": _print_figures,
+}

@@ -8,6 +8,11 @@ from harness.errors import UsageError
 
 
 class Parser(argparse.ArgumentParser):
+    def format_help(self) -> str:
+        # With this much room, a flag and its help share a line, and the whole fits a screen.
+        self.formatter_class = lambda prog: argparse.HelpFormatter(prog, max_help_position=28)
+        return super().format_help()
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.")
 

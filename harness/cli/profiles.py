@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from harness.cli.report import terminal_width
+from harness.cli.tables import terminal_width
 from harness.printable import one_line
 from harness.report.formats.terminal import draw, paragraph
 from harness.report.operators import accounted_for, top_operators

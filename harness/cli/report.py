@@ -1,13 +1,12 @@
 """`python -m harness report`: tables and pages from stores of records."""
 
 import argparse
-import shutil
 import sys
 from collections.abc import Callable
 
 from harness.cli.parser import Parser
+from harness.cli.tables import terminal_width
 from harness.printable import one_line
-from harness.report.analysis.figures import FIGURES
 from harness.report.analysis.filters import names_in, read_choice
 from harness.report.analysis.overview import Layout, Overview
 from harness.report.formats import exports
@@ -35,7 +34,7 @@ def _workbook(overview: Overview, _title: str) -> bytes:
 _FORMATS: dict[str, tuple[str, Callable[[Overview, str], str | bytes]]] = {
     "--html": ("one page with the table, charts and every run", _page),
     "--markdown": ("the table as Markdown", report_markdown),
-    "--csv": ("every key and figure; or the table, if you shape it", lambda view, _: exports.report_csv(view)),
+    "--csv": ("every key and figure, or the table that you shape", lambda view, _: exports.report_csv(view)),
     "--dl-benchmark-csv": ("CSV with dl-benchmark's columns", lambda view, _: exports.dl_benchmark_csv(view)),
     "--xlsx": ("a workbook with the table and all the data", _workbook),
 }
@@ -45,10 +44,6 @@ def add_filter_flag(parser: Parser) -> None:
     parser.add_argument(
         "--where", action="append", default=[], metavar="KEY=A,B", help="keep only these values; may be repeated"
     )
-
-
-def terminal_width() -> int | None:
-    return max(shutil.get_terminal_size().columns, 40) if sys.stdout.isatty() else None
 
 
 def print_problems(problems: list[str]) -> None:
@@ -61,17 +56,17 @@ def print_problems(problems: list[str]) -> None:
 def build_parser() -> Parser:
     parser = Parser(
         prog="python -m harness report",
-        description="Show the records of one store or several. Rounds of a point are combined, and nothing else is.",
-        epilog=f"Figures: {', '.join(FIGURES)}, and any metric, such as waiting_share or max_batch. "
-        "A FILE of - is standard output.",
+        usage="%(prog)s [STORE ...] [flags]",
+        description="Show the records of one store or several. A FILE of - is standard output.",
     )
     add = parser.add_argument
     add("stores", nargs="*", metavar="STORE", help="any folder with records under it; default: outputs")
     add_filter_flag(parser)
     add("--rows", action="append", metavar="KEYS", help="keys down the side; default: those that vary")
     add("--columns", action="append", metavar="KEYS", help="keys across the top")
-    add("--values", action="append", metavar="NAMES", help="the figures in the cells")
+    add("--values", action="append", metavar="NAMES", help="the figures in the cells: see `list figures`")
     add("--each-run", action="store_true", help="keep rounds apart")
+    add("--explain", action="store_true", help="add machines, defaults, warnings and definitions")
     add("--title", default="Rigbench report", metavar="TEXT", help="for the page and the Markdown")
     for flag, (purpose, _) in _FORMATS.items():
         add(flag, metavar="FILE", dest=flag, type=file_name, help=purpose)
@@ -93,14 +88,14 @@ def _report(flags: argparse.Namespace, files: dict[str, str]) -> None:
     layout = Layout(names_in(flags.rows), names_in(flags.columns), names_in(flags.values))
     problems: list[str] = []
     try:
-        overview = Overview(flags.stores, filters, layout, problems, each_run=flags.each_run)
+        overview = Overview.of_stores(flags.stores, filters, layout, problems, each_run=flags.each_run)
     finally:
         print_problems(problems)
     if flags.json and not layout.is_chosen:
         shown = exports.report_json(overview)
     else:
         # This finds a mistake in the layout before any file is written.
-        shown = report_text(overview, terminal_width())
+        shown = report_text(overview, terminal_width(), explains=flags.explain)
         shown = exports.report_json(overview) if flags.json else shown
     # Files come first, since a reader such as `head` may close the pipe.
     for flag, name in sorted(files.items(), key=lambda file: file[1] == STDOUT):

@@ -1,7 +1,6 @@
 """The flags that show something and run nothing."""
 
 import argparse
-import textwrap
 from typing import Any
 
 import hydra
@@ -9,30 +8,35 @@ from omegaconf import OmegaConf
 
 from harness import __version__
 from harness.cli.main import SUBCOMMANDS
-from harness.config.composer import GROUPS, Composer, plain_errors
+from harness.config.composer import Composer, plain_errors
 from harness.config.overrides import Axes
 from harness.config.resolved import resolved_tree, to_yaml
-from harness.config.spec import KEYS
-from harness.config.workloads import declared_workloads
 from harness.errors import UsageError, suggest
 from harness.plan.expand import expand, first_choices
 
-_INTRODUCTION = """\
-Rigbench builds a framework's environment, mends it, times a network in it, and
-checks the answer.
+_HELP = """\
+Rigbench installs a framework, times a model in it, and checks the answers.
 
-  python -m harness                        the default job
-  python -m harness framework=theano model=vgg workload=forward_backward
-  python -m harness -m framework=nnabla,onnxruntime batch=1,8
-  python -m harness experiment=smoke
-"""
+  rigbench                                       time AlexNet on ONNX Runtime
+  rigbench framework=torch model.path=my.onnx    choose with key=value
+  rigbench -m framework=onnxruntime,jax batch=1,8 rounds=6    sweep
+  rigbench experiment=smoke                      run a stored sweep
+
+Commands, each with its own --help:
+{commands}
+
+Common keys: framework, model, model.path, model.id, workload, dtype, device,
+batch, threads, rounds, limits.memory, output.
+
+`rigbench list TOPIC` shows all keys, flags, groups, frameworks and models.
+`--cfg job` shows what a call would run. `python -m harness` is the same."""
 
 
 def show(flags: argparse.Namespace, parser: argparse.ArgumentParser, composer: Composer, axes: Axes) -> None:
     if flags.version:
         print(f"Rigbench {__version__} (Hydra {hydra.__version__})")
     elif flags.help:
-        print(_help(parser, composer))
+        print(_HELP.format(commands="\n".join(f"  {name:<9} {what}" for name, (_, what) in SUBCOMMANDS.items())))
     elif flags.shell_completion:
         from harness.cli.completion import shell_completion
 
@@ -41,45 +45,6 @@ def show(flags: argparse.Namespace, parser: argparse.ArgumentParser, composer: C
         print("---\n".join(dict.fromkeys(_configs(flags, composer, axes))), end="")
     else:
         _by_hydra(flags, parser, composer, axes)
-
-
-def _rows(rows: dict[str, str]) -> str:
-    lines = []
-    for name, text in rows.items():
-        lines += textwrap.wrap(text, 79, initial_indent=f"  {name:<25} ", subsequent_indent=" " * 28) or [f"  {name}"]
-    return "\n".join(lines)
-
-
-def _help(parser: argparse.ArgumentParser, composer: Composer) -> str:
-    defaults = composer.config({}).hydra.runtime.choices
-    groups = {
-        group: ", ".join(sorted(composer.options(group), key=lambda option: option != defaults.get(group)))
-        for group in GROUPS
-    }
-    keys = {
-        name: _owners(name) + key.meaning + (f" ({key.default})" if isinstance(key.default, int | str) else "")
-        for name, key in sorted(KEYS.items(), key=lambda pair: "." not in pair[0])
-        if not name.endswith(".name")
-    }
-    return "\n".join(
-        [
-            _INTRODUCTION,
-            "Commands:",
-            _rows({name: purpose for name, (_, purpose) in SUBCOMMANDS.items()}),
-            "\nGroups (the default first):",
-            _rows(groups),
-            "\nKeys:",
-            _rows(keys),
-            "\nFlags:" + parser.format_help().partition("options:")[2].rstrip(),
-        ]
-    )
-
-
-def _owners(key: str) -> str:
-    """The workloads that take this key, if it is a workload's."""
-    group, _, name = key.partition(".")
-    owners = [each for each, workload in declared_workloads().items() if group == "workload" and name in workload.keys]
-    return f"{', '.join(owners)}: " if owners else ""
 
 
 def _configs(flags: argparse.Namespace, composer: Composer, axes: Axes) -> list[str]:

@@ -1,42 +1,44 @@
-"""The table that closes a sweep: a row for each point."""
+"""What closes a sweep: the answer, and a row for each point."""
 
 import collections
 import os
-import statistics
 import sys
 import textwrap
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from harness.cli.tables import print_table
-from harness.config.workloads import declared_metrics
-from harness.contract.medians import SAMPLES_FOR_PERCENTILE
+from harness.cli.tables import terminal_width
 from harness.launch.outcomes import Outcome
 from harness.printable import one_line
-from harness.results.axes import flat_request, format_setting, varying_keys
-from harness.results.fields import number
-from harness.results.rounds import across_rounds
-from harness.units import format_bytes, format_seconds
+from harness.report.analysis.figures import FIGURES, Figure
+from harness.report.analysis.glance import figures_at_a_glance
+from harness.report.analysis.overview import Layout, Overview
+from harness.report.analysis.points import ROUNDS_FOR_A_MARGIN, gather
+from harness.report.formats.grid import Grid, heading_of
+from harness.report.formats.terminal import answer_text, draw, paragraph, too_few_rounds
+from harness.results.reading import StoredRun
 
-_STATED_ONCE = ("framework", "version", "model", "workload", "dtype", "device", "batch", "threads")
-_METRICS = {name: metric for name, metric in declared_metrics().items() if metric.heading}
-_PEAKS = {"device peak": "device_peak_bytes", "peak": "peak_rss_bytes"}
 _MOST_ROWS = 200
+_CHECK = Figure("check", "check", "text", "", lambda point: FIGURES["correctness"].of(point).replace("PASS", "pass"))
 
 
 def print_points(outcomes: list[Outcome]) -> None:
-    by_point: dict[str, list[Outcome]] = collections.defaultdict(list)
-    for outcome in outcomes:
-        by_point[outcome.record["point_id"]].append(outcome)
-    if len(by_point) <= _MOST_ROWS:
-        _print_points(list(by_point.values()))
-        if any(outcome.record.get("profile") for outcome in outcomes):
-            from harness.cli.profiles import print_profiles
+    by_run = {StoredRun(outcome.folder, outcome.record): outcome for outcome in outcomes}
+    [points] = gather(list(by_run))
+    overview = Overview(points, Layout())
+    print(answer_text(overview), end="\n\n")
+    if len(points) > _MOST_ROWS:
+        print(f"{len(points):,} points are too many to show here. `python -m harness report` filters them.")
+        return
+    print(draw(_grid(overview, by_run), terminal_width()), end="\n\n")
+    for line in filter(None, [overview.setup, too_few_rounds(points)]):
+        print(paragraph(line))
+    if overview.standings.contests and all(len(point.runs) == 1 for point in points):
+        print(f"Each point ran once, and processes differ. rounds={ROUNDS_FOR_A_MARGIN} shows by how much.")
+    if any(outcome.record.get("profile") for outcome in outcomes):
+        from harness.cli.profiles import print_profiles
 
-            print_profiles([[each.record for each in rounds] for rounds in by_point.values()])
-    else:
-        print(f"{len(by_point):,} points are too many to show here. `python -m harness report` filters them.")
+        print_profiles([[run.record for run in point.runs] for point in points])
 
 
 def print_totals(outcomes: list[Outcome]) -> None:
@@ -49,44 +51,23 @@ def print_totals(outcomes: list[Outcome]) -> None:
     _print_warnings(outcomes)
 
 
-def _print_points(points: list[list[Outcome]]) -> None:
-    requests = [flat_request(rounds[0].record["request"]) | {"round": None} for rounds in points]
-    keys = varying_keys(requests)
-    same = {name: requests[0][name] for name in _STATED_ONCE if len({request[name] for request in requests}) == 1}
-    print(
-        textwrap.fill(" ".join(f"{name}={value}" for name, value in same.items() if value is not None), 79), end="\n\n"
-    )
-    figures = [_figures(rounds) for rounds in points]
-    present = dict.fromkeys(name for each in figures for name in each)
-    shown = [name for name in _figure_names(present) if name in present]
+def _grid(overview: Overview, by_run: dict[StoredRun, Outcome]) -> Grid:
+    """The reasons were shown as the runs ended, so a status stands alone."""
+    points = overview.points
+    figures = [each for each in figures_at_a_glance(points, overview.standings) if each.name != "rounds"]
+    table = overview.laid_out([*figures, _CHECK] if any(point.timed for point in points) else [])
     rows = [
-        [
-            *(format_setting(name, request.get(name)) for name in keys),
-            _status(rounds),
-            *(found.get(name, "-") for name in shown),
-        ]
-        for request, rounds, found in zip(requests, points, figures, strict=True)
+        [*labels, _status([by_run[run] for run in points[place].runs]), *(each.texts[place] for each in table.measures)]
+        for labels, (_, [place]) in zip(table.row_labels, table.rows, strict=True)
+        if place is not None
     ]
-    print_table([*keys, "status", *shown], rows, numeric=set(shown) - {"check"})
-    if "95%" in shown:
-        several = any(len(rounds) > 1 for rounds in points)
-        print(
-            "\n95%: "
-            + (
-                "of the median, across rounds."
-                if several
-                else "within one process. Processes differ more: rounds=6 shows how much."
-            ),
-            end="",
-        )
-    print()
-
-
-def _figure_names(present: Iterable[str]) -> list[str]:
-    """The metrics stand between the times and the memory."""
-    first = ["median ms", "95%", *(f"p{percent} ms" for percent in SAMPLES_FOR_PERCENTILE), "Batch FPS"]
-    last = [*_PEAKS, "cosine", "check"]
-    return [*first, *(name for name in present if name not in first + last), *last]
+    labels = [*table.row_headings, "status"]
+    return Grid(
+        [*([label] for label in labels), *map(heading_of, table.measures)],
+        rows,
+        [*[False] * len(labels), *(not each.is_text for each in table.measures)],
+        len(labels),
+    )
 
 
 def _status(rounds: list[Outcome]) -> str:
@@ -97,37 +78,6 @@ def _status(rounds: list[Outcome]) -> str:
             " (expected)" if all(each.succeeds for each in rounds) else f" (expected {' or '.join(expect.statuses)})"
         )
     return text
-
-
-def _figures(rounds: list[Outcome]) -> dict[str, str]:
-    records = [outcome.record for outcome in rounds]
-    found = {}
-    for heading, name in _PEAKS.items():
-        if peaks := [peak for record in records if (peak := number(record["memory"].get(name)))]:
-            found[heading] = format_bytes(int(max(peaks)))
-    if not (timed := [record for record in records if record["timings"]]):
-        return found
-    summary = across_rounds([record["timings"]["median_s"] for record in timed])
-    found["median ms"] = _figure(summary.median_s * 1000)
-    found["Batch FPS"] = _figure(statistics.median(record["timings"]["batch_fps"] or 0 for record in timed))
-    if len(rounds) == 1 and (precision := timed[0]["timings"].get("precision")) is not None:
-        found["95%"] = f"±{precision:.1%}"
-    elif summary.ci95_s:
-        found["95%"] = "-".join(_figure(bound * 1000) for bound in summary.ci95_s)
-    if percent := timed[0]["request"]["params"].get("measure.percentile"):
-        found[f"p{percent} ms"] = _figure(1000 * statistics.median(each["timings"][f"p{percent}_s"] for each in timed))
-    for name, latest in timed[-1]["metrics"].items() if timed[0]["request"]["workload"] == "script" else ():
-        numbers = [value for record in timed if (value := number(record["metrics"].get(name))) is not None]
-        heading = f"metrics.{name}" if name in ("status", *_figure_names(())) else name
-        found[one_line(heading)] = _metric(statistics.median(numbers), "") if numbers else one_line(str(latest))
-    for name, metric in _METRICS.items():
-        if values := [value for record in timed if (value := number(record["metrics"].get(name))) is not None]:
-            found[str(metric.heading)] = _metric(statistics.median(values), metric.unit)
-    cosines = [record["correctness"].get("cosine") for record in timed if record["request"]["dtype"] == "int8"]
-    if cosines and None not in cosines:
-        found["cosine"] = f"{min(cosines):.4f}"
-    passed = {record["correctness"]["passed"] for record in timed}
-    return found | {"check": "FAIL" if False in passed else "unchecked" if None in passed else "pass"}
 
 
 def _print_warnings(outcomes: list[Outcome]) -> None:
@@ -141,13 +91,3 @@ def _print_warnings(outcomes: list[Outcome]) -> None:
 
 def _near(folder: Path) -> str:
     return one_line(os.path.relpath(folder) if folder.is_relative_to(Path.cwd()) else str(folder))
-
-
-def _metric(value: float, unit: str) -> str:
-    if unit in ("s", "bytes"):
-        return format_seconds(value) if unit == "s" else format_bytes(value)
-    return f"{value:.0%}" if unit == "0 to 1" else f"{value:,.0f}" if value == int(value) else _figure(value)
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 999.5 else f"{value:#.3g}".rstrip(".")

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from harness.cli.parser import Parser
 from harness.cli.progress import say
-from harness.cli.report import terminal_width
 from harness.cli.run import Call
 from harness.cli.searching import read_search, search_parser, share_within, tell_where
+from harness.cli.tables import terminal_width
 from harness.config.overrides import Axes
 from harness.launch.trials import Trials
 from harness.plan.expand import expand

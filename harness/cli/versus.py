@@ -84,7 +84,7 @@ def show_verdicts(
     markdown: str | None = None,
 ) -> int | None:
     """`gated` holds the percentages for time and for memory. Returns the gate's exit status, if there is one."""
-    from harness.cli.report import terminal_width
+    from harness.cli.tables import terminal_width
     from harness.report.compare.versus import Verdicts
     from harness.report.compare.versus_output import versus_json, versus_markdown, versus_text
     from harness.report.formats.files import STDOUT, file_name, save

@@ -29,7 +29,7 @@ def _conditions(value: Any) -> dict[str, str]:
 
 @dataclass(frozen=True, kw_only=True)
 class Option:
-    meaning: str = key(values.text, "what it does, for --help and list")
+    meaning: str = key(values.text, "what it does, for `list`")
     type: str = key(values.one_of("count", *_PLAIN_TYPES), "the kind of value", "text")
     choices: tuple[str, ...] = key(values.list_of(values.text), "its values, if there are few", ())
     least: int = key(values.whole_number(0), "the smallest count", 1)

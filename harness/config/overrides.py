@@ -70,7 +70,7 @@ def _known_key(key: str) -> str:
     by_last_part = [name for name in known if key.lower() in (name.rpartition(".")[2], name.partition(".")[0])]
     hint = suggest(by_last_part[0] if by_last_part else key, known)
     if not hint.startswith("Did you mean"):
-        hint = "`python -m harness --help` lists the keys."
+        hint = "`python -m harness list keys` shows the keys."
     raise UsageError(f"There is no key '{key}'. {hint}")
 
 

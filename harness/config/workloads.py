@@ -25,6 +25,8 @@ class Workload:
         values.one_of("outputs", "gradients", "updates", "generation"), "what is checked, if it runs a model", None
     )
     runs_with: str | None = key(values.name, "it runs on every framework that supports this other workload", None)
+    throughput: str | None = key(values.text, "what its batch counts, if tables show that many a second", None)
+    setup_keys: tuple[str, ...] = key(values.list_of(values.text), "those of its keys that leave the work the same", ())
     keys: dict[str, Option] = key(values.mapping_of(nested(Option)), "what workload.NAME can set", {})
     metrics: dict[str, Metric] = key(values.mapping_of(nested(Metric)), "what it finds besides time", {})
 

@@ -85,7 +85,7 @@ def _require_known_options(points: Sequence[RequestedPoint], recipes: list[Recip
     asked = {name for point in points for name in point.spec.framework.options}
     if unknown := sorted(name for name in asked if not any(recipe.option(name) for recipe in recipes)):
         titles = " or ".join(dict.fromkeys(recipe.title for recipe in recipes))
-        hint = suggest(unknown[0], known) if known else "`rigbench list` shows the options of each framework."
+        hint = suggest(unknown[0], known) if known else "`rigbench list options` shows the options of each framework."
         raise UsageError(f"There is no option '{unknown[0]}' for {titles}. {hint}")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from harness.results.machines import MachineName
 from harness.units import format_bytes, format_seconds
 
 # Each of these follows from another key, which is the one to show.
@@ -38,7 +39,12 @@ def varying_keys(requests: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def format_setting(name: str, value: Any) -> str:
     if value is None:
-        return "-"
+        # An option is left out of a request at its default.
+        return "default" if name.startswith("framework.options.") else "-"
+    if isinstance(value, MachineName):
+        return value.short
+    if isinstance(value, bool):
+        return str(value).lower()
     if name in ("limits.memory", "limits.device_memory"):
         return format_bytes(value).replace(" ", "").replace(",", "")
     if name == "limits.timeout":

@@ -78,5 +78,5 @@ def test_a_workload_is_one_folder_and_one_config_file(harness, checkout):
     ] * 2
     assert ["workload.calls" in each["request"]["params"] for each in call.records[:2]] == [False, True]
     assert "one call" in call.stdout
-    assert "The time of one call." in harness("report").stdout
-    assert "burst: the calls in one step" in harness("--help").stdout
+    assert "The time of one call." in harness("report", "--explain").stdout
+    assert "burst: the calls in one step" in harness("list", "keys").stdout

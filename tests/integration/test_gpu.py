@@ -59,8 +59,8 @@ def test_the_record_describes_the_card_and_the_energy_of_a_step(harness, job, dr
     energy, steps = record["energy"], len(record["timings"]["samples_s"])
     assert energy["window_s"] >= sum(record["timings"]["samples_s"]) >= 3
     assert energy["device_j"] == pytest.approx(700 * energy["window_s"] / steps, rel=0.06)
-    assert "device peak" in call.stdout
-    assert "100 MiB" in call.stdout
+    assert "device memory" in call.stdout
+    assert " 100 " in call.stdout
     assert "GPU energy" in harness("report", "--values", "device_energy").stdout
 
 

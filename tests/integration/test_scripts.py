@@ -79,5 +79,5 @@ def test_a_percentile_gets_its_steps_and_a_sleep_takes_no_cpu(harness, tmp_path)
         None,
     )
     assert 0 < timings["cpu_s"] < timings["mean_s"] / 2
-    assert "p95 ms" in call.stdout
+    assert "p95" in call.stdout
     assert "p95" in harness("report").stdout

@@ -29,7 +29,7 @@ def listed_cells(text, framework):
 @pytest.mark.linux
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_every_cell_runs_as_asked_or_is_unsupported(harness, tmp_path, framework):
-    listed = listed_cells(harness("list").stdout, framework)
+    listed = listed_cells(harness("list", "support").stdout, framework)
     assert ("cpu", "float32", "forward") in listed
     script = write(tmp_path / "mine.py", "def step(): pass")
     axes = [f"device={','.join(DEVICES)}", f"dtype={','.join(DTYPES)}", f"workload={','.join(SWEPT)}"]
@@ -81,6 +81,8 @@ def fake_driver(folder):
     int cuDeviceGetName(char *name, int size, int device) { name[0] = 'G'; return 0; }
     """
     subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", folder / "libcuda.so.1", write(folder / "driver.c", source)], check=True
+        ["cc", "-shared", "-fPIC", "-o", folder / "libcuda.so.1", write(folder / "driver.c", source)],
+        check=True,
+        timeout=900,
     )
     return {"LD_LIBRARY_PATH": folder}

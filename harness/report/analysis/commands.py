@@ -10,15 +10,15 @@ import yaml
 
 from harness.config.spec import KEYS, OPEN_PREFIXES, PATH_KEYS, VARIABLE_PREFIX
 from harness.locations import CONF
+from harness.report.analysis.keys import DEFAULTS
 from harness.report.text import shell_word
 from harness.results.fields import mapping, plain
 from harness.results.reading import StoredRun
 from harness.results.store import CONFIG
 
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_USUAL = {"algo": "guess_once", "runtime": "host", "limits.timeout": 600} | {
-    key: KEYS[key].default for key in ("device.index", "verify", "measure.precision", "measure.max_time")
-}
+# A command spells out what it measures, even at the default.
+_USUAL = {key: value for key, value in DEFAULTS.items() if key not in ("workload", "device", "dtype")}
 _NAMED = ("workload", "device", "dtype", "algo", "runtime")
 _KIND = operator.itemgetter("framework", "version", "platform", "arch", "model", *_NAMED)
 _HIDDEN_SECRET = re.compile(r"sha256:[0-9a-f]{8}")

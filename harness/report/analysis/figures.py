@@ -26,6 +26,8 @@ class Figure:
     unit: str
     definition: str
     of: Callable[[Point], Any]
+    # For a number that is not written with three digits in the table's unit.
+    write: Callable[[float], str] | None = None
 
     @property
     def column(self) -> str:
@@ -91,7 +93,7 @@ FIGURES = {
     figure.name: figure
     for figure in (
         Figure("median", "median", "s", _MEDIAN, lambda point: point.median_s),
-        Figure("interval", "95% interval", "s", _INTERVAL, lambda point: point.interval),
+        Figure("interval", "interval", "s", _INTERVAL, lambda point: point.interval),
         Figure("mean", "mean", "s", "The mean time of a step.", _field("timings", "mean_s")),
         Figure("sd", "SD", "s", "The standard deviation of a run's step times.", _field("timings", "sd_s")),
         *(
@@ -249,6 +251,7 @@ def round_counts(points: Iterable[Point]) -> set[int]:
 
 
 def usual_figures(points: Sequence[Point]) -> list[Figure]:
+    """Those of a table that is data, unless others are asked for."""
     metrics = metric_names(points)
     findings = [name for name, metric in declared_metrics().items() if metric.heading and name in metrics]
     if any(point.settings["dtype"] == "int8" and FIGURES["cosine"].of(point) for point in points):

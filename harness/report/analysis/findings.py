@@ -1,16 +1,19 @@
 """What a reader must be told beside the figures."""
 
+import collections
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from harness.report.analysis.commands import Commands
-from harness.report.analysis.figures import FIGURES
 from harness.report.analysis.keys import assignments
 from harness.report.analysis.points import Point
-from harness.report.text import first_few, format_number
-from harness.results.fields import mapping, number, sequence
+from harness.report.text import first_few
+from harness.results.fields import mapping
+from harness.results.reading import StoredRun
 from harness.units import counted, format_seconds
 
+_MOST_NAMED = 4
 MARKS = {
     "wrong": "It failed the correctness check, so its times are not those of the right computation.",
     "unchecked": "Its answers could not be checked. The record's correctness.note says why.",
@@ -38,10 +41,6 @@ def _span(values: Iterable[float], write: Callable[[float], str]) -> str:
 def _described(point: Point, turns: list[int]) -> str:
     timings = [run.record["timings"] for run in point.outliers]
     ours, theirs = _span((each["median_s"] for each in timings), format_seconds), format_seconds(point.median_s or 0)
-    rates = [rate for each in timings if (rate := number(each.get("batch_fps")))]
-    if rates and (usual := FIGURES["batch_fps"].of(point)):
-        ours += f" (Batch FPS {_span(rates, format_number)})"
-        theirs += f" ({format_number(usual)})"
     which = f"Round{'s' * (len(turns) > 1)} {first_few(map(str, turns))}"
     return f"{which} took {ours} a step, where the median of {len(point.times)} rounds is {theirs}."
 
@@ -57,20 +56,31 @@ def find_outliers(points: Iterable[Point], keys: Sequence[str], commands: Comman
     return found
 
 
-def warnings_of(points: Iterable[Point]) -> list[str]:
-    """One line for each kind of warning that the runs themselves left."""
-    counts: dict[str, int] = {}
-    examples = {}
-    for run in (run for point in points for run in point.runs if run.record.get("warnings")):
-        for warning in map(mapping, sequence(run.record["warnings"])):
-            kind = str(warning.get("kind"))
-            counts[kind] = counts.get(kind, 0) + 1
-            examples[kind] = warning
-    return [
-        f"{kind}, in {counted(count, 'run')}{', for example' * (count > 1)}: {warning_text(examples[kind])}"
-        for kind, count in counts.items()
-    ]
+def warnings_of(points: Iterable[Point], naming_keys: Sequence[str] = ()) -> list[str]:
+    """One line for each kind of warning that the runs themselves left. Given keys, it says which runs they are."""
+    by_kind: dict[str, list[tuple[Point, StoredRun, dict[str, Any]]]] = collections.defaultdict(list)
+    for point in points:
+        for run, warning in point.warnings:
+            by_kind[str(warning.get("kind"))].append((point, run, warning))
+    lines = []
+    for kind, found in by_kind.items():
+        # The example is the last, and is named first.
+        names = [_name_of_run(point, run, naming_keys) for point, run, _ in found[::-1][:_MOST_NAMED]]
+        more = "; ..." if len(found) > _MOST_NAMED else ""
+        which = f" ({'; '.join(names)}{more})" if naming_keys and all(names) else ""
+        example = ", for example" if len(found) > 1 else ""
+        lines.append(f"{kind}, in {counted(len(found), 'run')}{which}{example}: {_warning_text(found[-1][2])}")
+    return lines
 
 
-def warning_text(warning: object) -> str:
+def _name_of_run(point: Point, run: StoredRun, keys: Sequence[str]) -> str:
+    turn = f" round {run.record['request']['round']}" if len(point.runs) > 1 else ""
+    return (assignments(point.settings, keys) + turn).strip()
+
+
+def kinds_of_warning(points: Iterable[Point]) -> list[str]:
+    return list(dict.fromkeys(str(warning.get("kind")) for point in points for _, warning in point.warnings))
+
+
+def _warning_text(warning: object) -> str:
     return " ".join(str(part) for name in ("message", "remedy") if (part := mapping(warning).get(name)))

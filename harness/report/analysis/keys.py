@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from harness.config.spec import KEYS
 from harness.printable import one_line
 from harness.report.analysis.points import OUTCOMES, Settings
 from harness.results.axes import format_setting, varying_keys
@@ -22,6 +23,7 @@ _CAUSES = {
     "core_set": ("machine", "usable_cores"),
     "emulated": ("machine", "platform", "arch"),
     "container": ("runtime", "runtime.image"),
+    "driver": ("machine", "device"),
     "framework.source.identity": ("framework.source",),
     "lock": (*_INSTALL, "framework.recipe", "framework.recipe.sha256", "runtime"),
     "build": _INSTALL,
@@ -29,6 +31,18 @@ _CAUSES = {
 # These are shown only where nothing else tells two points apart.
 _LAST_RESORT = (*OUTCOMES, "started_at")
 _DURATIONS = ("workload.item_cost", "workload.consumer_time", "measure.max_time")
+# What a run has unless it is told otherwise.
+DEFAULTS = {
+    "workload": "forward",
+    "device": "cpu",
+    "dtype": "float32",
+    "algo": "guess_once",
+    "runtime": "host",
+    **{key: KEYS[key].default for key in ("batch", "seed", "device.index", "verify")},
+    **{key: KEYS[key].default for key in ("measure.precision", "measure.max_time")},
+    "limits.timeout": 600,
+}
+_OF_THE_HOST = ("platform", "arch", "rigbench", "core_set", "driver", "container")
 _NOT_WORTH_STATING = ("sha256", "_tolerance", "lock", "build", "usable_cores", "machine", "verify", *_LAST_RESORT)
 
 
@@ -55,6 +69,16 @@ def assignments(settings: Settings, names: Iterable[str]) -> str:
     return one_line(" ".join(f"{name}={setting_text(name, value)}" for name, value in pairs if value is not None))
 
 
+def self_explaining(name: str, value: Any, label: str) -> str:
+    """The label, with the key where a bare value would not say what it is."""
+    return label if isinstance(value, str) and label[:1].isalpha() and "." not in name else f"{name}={label}"
+
+
+def brief_name(settings: Settings, names: Iterable[str]) -> str:
+    pairs = ((name, value) for name in names if (value := settings.get(name)) is not None)
+    return ", ".join(self_explaining(name, value, setting_text(name, value)) for name, value in pairs) or "the defaults"
+
+
 @dataclass(frozen=True)
 class Keys:
     # Every key that has a value somewhere, and that value for each point.
@@ -71,6 +95,13 @@ class Keys:
     def stated(self) -> Settings:
         """The constant ones that a reader wants to know."""
         return {name: value for name, value in self.constant.items() if not name.endswith(_NOT_WORTH_STATING)}
+
+    @property
+    def not_default(self) -> Settings:
+        """Those of the stated ones that someone chose, and what was measured with which framework."""
+        defaults = DEFAULTS | {"threads": self.constant.get("usable_cores")}
+        stated = self.stated.items()
+        return {name: value for name, value in stated if name not in _OF_THE_HOST and value != defaults.get(name)}
 
     def tuples(self, names: Sequence[str]) -> Iterable[tuple[Any, ...]]:
         count = len(self.columns["workload"])

@@ -2,16 +2,25 @@
 
 import collections
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from harness.report.analysis.commands import Commands
-from harness.report.analysis.figures import every_figure, find_figures, interval_columns, round_counts, usual_figures
+from harness.report.analysis.figures import (
+    Figure,
+    every_figure,
+    find_figures,
+    interval_columns,
+    round_counts,
+    usual_figures,
+)
 from harness.report.analysis.filters import Filters, find_key, keys_in, select
 from harness.report.analysis.findings import MARKS, Outlier, find_outliers, warnings_of
-from harness.report.analysis.keys import Keys, assignments, find_keys
+from harness.report.analysis.glance import figures_at_a_glance
+from harness.report.analysis.keys import DEFAULTS, Keys, assignments, find_keys, setting_text
 from harness.report.analysis.points import Point, gather
+from harness.report.analysis.standings import Standings
 from harness.report.analysis.stores import Store, open_stores
 from harness.report.analysis.table import Table, lay_out, natural, order_of
 from harness.units import counted
@@ -27,29 +36,57 @@ class Layout:
     def is_chosen(self) -> bool:
         return bool(self.rows or self.columns or self.values)
 
+    @property
+    def has_own_figures(self) -> bool:
+        return bool(self.columns or self.values)
+
 
 class Overview:
     def __init__(
-        self, stores: Iterable[Store], filters: Filters, layout: Layout, problems: list[str], *, each_run: bool = False
+        self, points: list[Point], layout: Layout, problems: Sequence[str] = (), *, each_run: bool = False
     ) -> None:
-        """What is skipped is added to `problems`, so that the caller has it even if nothing is left to report."""
-        self.layout, self.problems, self.each_run = layout, problems, each_run
-        gathered = gather(open_stores(stores, problems), each_run=each_run)
-        self.points: list[Point] = select(gathered, filters, problems)[0]
-        self.keys: Keys = find_keys([point.settings for point in self.points])
+        self.points, self.layout, self.problems, self.each_run = points, layout, list(problems), each_run
+        self.keys: Keys = find_keys([point.settings for point in points])
         self.commands = Commands()
+
+    @classmethod
+    def of_stores(
+        cls, stores: Iterable[Store], filters: Filters, layout: Layout, problems: list[str], *, each_run: bool = False
+    ) -> "Overview":
+        """What is skipped is added to `problems`, so that the caller has it even if nothing is left to report."""
+        [points] = select(gather(open_stores(stores, problems), each_run=each_run), filters, problems)
+        return cls(points, layout, problems, each_run=each_run)
+
+    @functools.cached_property
+    def standings(self) -> Standings:
+        return Standings(self.points, self.keys)
 
     @functools.cached_property
     def table(self) -> Table:
-        layout, points = self.layout, self.points
-        present = keys_in(points) if layout.rows or layout.columns else set()
+        """For readers."""
+        if self.layout.has_own_figures:
+            return self.data_table
+        return self.laid_out(figures_at_a_glance(self.points, self.standings))
+
+    @functools.cached_property
+    def data_table(self) -> Table:
+        names = self.layout.values or ["median"]
+        return self.laid_out(
+            find_figures(names, self.points) if self.layout.has_own_figures else usual_figures(self.points)
+        )
+
+    def laid_out(self, figures: Sequence[Figure]) -> Table:
+        layout = self.layout
+        present = keys_in(self.points) if layout.rows or layout.columns else set()
         rows, columns = (
             list(dict.fromkeys(find_key(name, present) for name in names)) for names in (layout.rows, layout.columns)
         )
-        names = layout.values or (["median"] if columns else [])
-        return lay_out(
-            points, self.keys, rows, columns, find_figures(names, points) if names else usual_figures(points)
-        )
+        return lay_out(self.points, self.keys, rows, columns, figures)
+
+    @property
+    def starred(self) -> Collection[Point]:
+        """The winners, where the table has no column of ratios to show them."""
+        return self.standings.winners if self.layout.has_own_figures else ()
 
     @functools.cached_property
     def outliers(self) -> list[Outlier]:
@@ -57,18 +94,26 @@ class Overview:
 
     @functools.cached_property
     def warnings(self) -> list[str]:
-        return warnings_of(self.points)
+        return warnings_of(self.points, self.keys.shown)
 
     def facts(self) -> list[tuple[str, str]]:
-        """What is said once, above the table."""
+        """What holds for the whole table."""
         stated, usual = self.keys.stated, self.table.usual
         facts = [
             ("Throughout", assignments(stated, stated)),
             ("Unless a row says otherwise", assignments(usual, usual)),
             ("Versions", self._versions()),
-            *((f"Machine {name}", description) for name, description in self.machines.items()),
+            *((f"Machine {setting_text('machine', name)}", each) for name, each in self.machines.items()),
         ]
         return [(name, fact) for name, fact in facts if fact]
+
+    @property
+    def setup(self) -> str:
+        """The facts in brief, without defaults and machines."""
+        chosen = self.keys.not_default
+        usual = {key: value for key, value in self.table.usual.items() if value != DEFAULTS.get(key)}
+        mostly = assignments(usual, usual)
+        return "; ".join(filter(None, [assignments(chosen, chosen), mostly and f"mostly {mostly}", self._versions()]))
 
     @functools.cached_property
     def machines(self) -> dict[str, str]:
@@ -112,6 +157,7 @@ class Overview:
         order = sorted(range(len(rows)), key=lambda place: rank(rows[place]))
         points = list(map(self.points.__getitem__, order))
         columns = {name: list(map(column.__getitem__, order)) for name, column in self.keys.columns.items()}
+        columns["machine"] = list(map(str, columns["machine"]))
         columns["machine_description"] = list(map(self.machines.__getitem__, columns["machine"]))
         columns["status"] = [point.status for point in points]
         columns["marks"] = [", ".join(point.marks) or None for point in points]

@@ -9,10 +9,11 @@ from typing import Any
 from harness.results.axes import flat_request
 from harness.results.conditions import conditions_of, modules_hash
 from harness.results.fields import mapping, number, plain, sequence
-from harness.results.machines import Machine, machine_of, short_names
+from harness.results.machines import Machine, machine_of, name_machines
 from harness.results.reading import StoredRun
 from harness.results.rounds import across_rounds
 from harness.results.store import RecordData
+from harness.statuses import SUCCESSFUL
 
 Settings = dict[str, Any]
 
@@ -23,6 +24,8 @@ _SIMPLE = {str, int, float, type(None)}
 # An outlier lies this many robust standard deviations from the median, and at least this factor.
 _OUTLIER_DEVIATIONS, _OUTLIER_FACTOR = 3.5, 1.2
 _MAD_TO_DEVIATION = 1.4826
+# Fewer rounds than this give an interval by Student's t, which says nothing once it spans more than this factor.
+ROUNDS_FOR_A_MARGIN, _WIDEST_TELLING = 6, 2
 _DESCRIBING = ("name", "cpu", "gpu", "cores", "usable_cores", "memory_bytes", "os", "kernel", "libc", "translated")
 
 
@@ -48,6 +51,29 @@ class Point:
     @property
     def failed_rounds(self) -> list[StoredRun]:
         return [run for run in self.runs if run.record["status"] != "ok"]
+
+    @property
+    def has_failed(self) -> bool:
+        """In any round."""
+        return self.reason is not None and any(run.record["status"] not in SUCCESSFUL for run in self.runs)
+
+    @property
+    def has_too_few_rounds(self) -> bool:
+        """For its interval across them to say anything."""
+        ends = self.interval
+        return 1 < len(self.times) < ROUNDS_FOR_A_MARGIN and ends is not None and ends[1] > ends[0] * _WIDEST_TELLING
+
+    @property
+    def margin(self) -> float | None:
+        """The longer side of the interval across rounds, as a share of the median."""
+        if len(self.times) < 2 or self.has_too_few_rounds or not (self.interval and self.median_s):
+            return None
+        return max(abs(end / self.median_s - 1) for end in self.interval)
+
+    @property
+    def warnings(self) -> list[tuple[StoredRun, dict[str, Any]]]:
+        """Those that its runs left."""
+        return [(run, mapping(each)) for run in self.runs for each in sequence(run.record.get("warnings"))]
 
     @property
     def outcome(self) -> str:
@@ -154,7 +180,7 @@ def gather(*stores: Sequence[StoredRun], each_run: bool = False) -> list[list[Po
     """The points of each list of runs. Machines have the same names in all of them."""
     circumstances = _Circumstances()
     grouped = [_grouped(runs, circumstances, each_run) for runs in stores]
-    names = short_names(machine for machine, _ in circumstances.found)
+    names = name_machines(machine for machine, _ in circumstances.found)
     stated = [{"machine": names[machine], **conditions} for machine, conditions in circumstances.found]
     return [
         [

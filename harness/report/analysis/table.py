@@ -9,7 +9,7 @@ from typing import Any
 
 from harness.errors import UsageError
 from harness.report.analysis.figures import Figure
-from harness.report.analysis.keys import Keys, setting_text
+from harness.report.analysis.keys import Keys, self_explaining, setting_text
 from harness.report.analysis.points import Point
 from harness.report.text import format_number
 
@@ -30,6 +30,7 @@ class Measure:
     factor: float
     # For each point, in the record's unit.
     values: list[Any]
+    points: Sequence[Point]
 
     @property
     def heading(self) -> str:
@@ -45,26 +46,31 @@ class Measure:
         if self.is_text:
             return ["-" if value is None else str(value) for value in self.values]
         if self.figure.name == "interval":
-            return [
-                f"{format_number(ends[0] * factor)} to {format_number(ends[1] * factor)}" if ends else "-"
-                for ends in self.values
-            ]
+            return [_interval_text(point, factor) for point in self.points]
+        if write := self.figure.write:
+            return ["-" if value is None else write(value) for value in self.values]
         if self.unit in ("", "examples") and all(value is None or value % 1 == 0 for value in self.values):
             return ["-" if value is None else f"{value:,.0f}" for value in self.values]
         return ["-" if value is None else format_number(value * factor) for value in self.values]
+
+
+def _interval_text(point: Point, factor: float) -> str:
+    if point.has_too_few_rounds:
+        return "too few rounds"
+    return " to ".join(format_number(end * factor) for end in point.interval or ()) or "-"
 
 
 def _measure(figure: Figure, points: Sequence[Point]) -> Measure:
     of = figure.of
     values = [of(point) if point.timed else None for point in points]
     if figure.unit == "bytes":
-        return Measure(figure, "MiB", 2**-20, values)
+        return Measure(figure, "MiB", 2**-20, values, points)
     if figure.unit == "s":
         # The interval must have the median's unit.
         times = [point.times[0] for point in points if point.times] if figure.name in ("median", "interval") else values
         if min(filter(None, times), default=0) < 0.1:
-            return Measure(figure, "ms", 1000, values)
-    return Measure(figure, "" if figure.unit == "text" else figure.unit, 1, values)
+            return Measure(figure, "ms", 1000, values, points)
+    return Measure(figure, "" if figure.unit == "text" else figure.unit, 1, values, points)
 
 
 @dataclass(frozen=True)
@@ -120,12 +126,8 @@ class Table:
 
     @functools.cached_property
     def group_names(self) -> list[list[str]]:
-        """The labels, with the key where a bare value would not say what it is."""
         return [
-            [
-                label if isinstance(value, str) and label[:1].isalpha() and "." not in key else f"{key}={label}"
-                for key, value, label in zip(self.column_keys, values, labels, strict=True)
-            ]
+            list(map(self_explaining, self.column_keys, values, labels))
             for values, labels in zip(self.groups, self.group_labels, strict=True)
         ]
 

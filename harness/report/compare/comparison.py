@@ -226,7 +226,7 @@ class Comparison:
         if needed := max((judgement.rounds_needed or 0 for _, judgement in judged), default=0):
             notes.append(f"For a verdict on {counted(self.judged, 'point')}, measure both sides with rounds={needed}.")
         if any(self.sides.by == key or key in match.differences for match, _ in judged for key in _CHANGES_THE_WORK):
-            notes.append("The sides do different amounts of work in a step. `report` shows their FPS.")
+            notes.append("The sides do different amounts of work in a step. `report` shows their throughput.")
         if any(match.base.settings["found_batch"] for match, _ in judged):
             notes.append("For workload=max_batch the ratio is that of the time per example.")
         return notes

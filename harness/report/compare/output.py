@@ -10,9 +10,10 @@ from harness.report.analysis.keys import assignments, setting_text
 from harness.report.analysis.points import Point
 from harness.report.compare.comparison import Comparison, Match
 from harness.report.compare.gate import Gate
+from harness.report.compare.verdicts import TOO_FEW, Judgement
 from harness.report.formats.exports import as_json
 from harness.report.formats.grid import Grid
-from harness.report.formats.terminal import draw, outlier_section, paragraph, section
+from harness.report.formats.terminal import draw, outlier_section, paragraph, pointer_to_more, section
 from harness.report.operators import changes_in_words
 from harness.report.text import format_interval, format_number, format_ratio
 from harness.results.pairs import NOT_COMPARED
@@ -32,13 +33,18 @@ def _time(point: Point, factor: float) -> str:
     return (f"({', '.join(marks)}) " if marks else "") + format_number(point.median_s * factor)
 
 
+def _interval(judgement: Judgement) -> str:
+    """With too few rounds it can span any factor, and the verdict says why there is none."""
+    return "" if judgement.verdict == TOO_FEW else format_interval(judgement.interval or ())
+
+
 def _row(match: Match, keys: list[str], factor: float) -> list[str]:
     pair = (match.base, match.new)
     labels = [" -> ".join(dict.fromkeys(setting_text(key, point.settings.get(key)) for point in pair)) for key in keys]
     ratio, interval = "-", "-"
     if judgement := match.judgement:
         ratio = format_ratio(judgement.ratio)
-        interval = format_interval(judgement.interval or ()) or "-"
+        interval = _interval(judgement) or "-"
     return [*labels, ratio, interval, _verdict(match), *(_time(point, factor) for point in pair)]
 
 
@@ -74,13 +80,8 @@ def _listing(title: str, lines: list[str]) -> str:
 
 
 def _differences(comparison: Comparison) -> list[str]:
-    machines = {p.settings["machine"]: p.machine for match in comparison.matches for p in (match.base, match.new)}
-
-    def shown(key: str, value: Any) -> str:
-        return f"{value} [{machines[value].description}]" if key == "machine" else setting_text(key, value)
-
     return [
-        f"{key}: {shown(key, ours)} -> {shown(key, theirs)}"
+        f"{key}: {setting_text(key, ours)} -> {setting_text(key, theirs)}"
         + (f" ({counted(count, 'point')})" if count < len(comparison.matches) else "")
         for key, ours, theirs, count in comparison.differences()
     ]
@@ -96,8 +97,41 @@ def _method(comparison: Comparison) -> str:
     )
 
 
-def comparison_text(comparison: Comparison, gate: Gate | None, width: int | None) -> str:
-    sides, stated = comparison.sides, comparison.keys.stated
+def _headline(comparison: Comparison) -> str:
+    matches = comparison.matches
+    if len(matches) != 1:
+        verdicts = collections.Counter(map(_verdict, matches)).most_common()
+        tally = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts)
+        return f"Verdicts: {tally}." if tally else ""
+    if not (judgement := matches[0].judgement):
+        return f"Verdict: {NOT_COMPARED}. Base is {matches[0].base.status}, and new is {matches[0].new.status}."
+    interval = f" ({ends})" if (ends := _interval(judgement)) else ""
+    return f"Verdict: {judgement.verdict}. New takes {format_ratio(judgement.ratio)} times as long{interval}."
+
+
+def _explanations(comparison: Comparison) -> list[str]:
+    stated = comparison.keys.stated
+    machines = {setting_text("machine", each.settings["machine"]): each.machine for each in comparison.paired}
+    facts = [
+        f"Throughout: {assignments(stated, stated)}",
+        *(f"Machine {name}: {machine.description}" for name, machine in machines.items()),
+    ]
+    return [
+        "\n".join(map(paragraph, facts)),
+        outlier_section(comparison.outliers()),
+        _listing("Warnings:", warnings_of(comparison.paired, comparison.keys.shown)),
+        paragraph(_method(comparison), hanging="") if comparison.judged else "",
+    ]
+
+
+def _in_brief(comparison: Comparison) -> str:
+    chosen, outliers = comparison.keys.not_default, sum(len(point.outliers) for point in comparison.paired)
+    closing = (f"{counted(outliers, 'outlying round')}. " if outliers else "") + pointer_to_more(comparison.paired)
+    return "\n".join(map(paragraph, filter(None, [assignments(chosen, chosen), closing])))
+
+
+def comparison_text(comparison: Comparison, gate: Gate | None, width: int | None, *, explains: bool) -> str:
+    sides = comparison.sides
     changes = [
         f"{_name(match.new, comparison.label_keys)}: {match.base.outcome} -> {match.new.explained}"
         for match in comparison.matches
@@ -109,12 +143,11 @@ def comparison_text(comparison: Comparison, gate: Gate | None, width: int | None
         if (found := match.operator_changes)
     ]
     lonely = {"base": comparison.only_in_base, "new": comparison.only_in_new}
-    verdicts = collections.Counter(map(_verdict, comparison.matches))
-    tally = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())
-    heading = [f"Base: {sides.names[0]}", f"New: {sides.names[1]}", f"Throughout: {assignments(stated, stated)}"]
+    heading = [_headline(comparison), gate.message if gate else "", f"Base: {sides.names[0]}", f"New: {sides.names[1]}"]
     blocks = [
-        "\n".join(map(paragraph, heading)),
+        "\n".join(map(paragraph, filter(None, heading))),
         _table(comparison, width) if comparison.matches else "",
+        "\n".join(paragraph(note, hanging="") for note in comparison.notes() if comparison.judged),
         _listing("Operators that changed:", operators),
         _listing("What else differs:", _differences(comparison)),
         _listing("Changes of status:", changes),
@@ -125,12 +158,7 @@ def comparison_text(comparison: Comparison, gate: Gate | None, width: int | None
             )
             for side, points in lonely.items()
         ),
-        outlier_section(comparison.outliers()),
-        _listing("Warnings:", warnings_of(comparison.paired)),
-        "\n".join(
-            paragraph(note, hanging="") for note in [_method(comparison), *comparison.notes()] if comparison.judged
-        ),
-        "\n".join(map(paragraph, filter(None, [tally and f"Verdicts: {tally}.", gate.message if gate else ""]))),
+        *(_explanations(comparison) if explains else [_in_brief(comparison)]),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from harness.printable import lines_kept
 from harness.report.analysis.figures import FIGURES, every_figure, interval_columns
+from harness.report.analysis.findings import warnings_of
 from harness.report.analysis.keys import assignments
 from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import Point
@@ -48,7 +49,7 @@ def _csv(columns: Iterable[tuple[str, Sequence[Any]]], delimiter: str = ",", *, 
     """
 
     def field(value: Any) -> str:
-        if type(value) is str:
+        if isinstance(value, str):
             return '"' + _as_text(value).replace('"', '""') + '"'
         text = "" if value is None else str(value)
         return f'"{text}"' if quote_all else text
@@ -81,7 +82,7 @@ def report_csv(overview: Overview) -> str:
     """Every key and figure, unless a layout was asked for."""
     if not overview.layout.is_chosen:
         return _csv(overview.tidy.items())
-    table = overview.table
+    table = overview.data_table
     titles = [f"{title}: " if title else "" for title in table.group_titles()]
     labels = zip(table.row_keys, zip(*(names for names, _ in table.rows), strict=True), strict=True)
     return _csv([*labels, *((titles[group] + name, values) for (group, name), values in table_columns(table).items())])
@@ -89,7 +90,7 @@ def report_csv(overview: Overview) -> str:
 
 def dl_benchmark_csv(overview: Overview) -> str:
     further = [key for key in overview.keys.shown if key not in _IN_OWN_COLUMN]
-    table = overview.table
+    table = overview.data_table
     points = (table.points[place] for _, cells in table.rows for place in cells if place is not None)
     columns = zip(*(_dl_benchmark_row(point, further) for point in points), strict=True)
     return _csv(zip(_DL_BENCHMARK_COLUMNS, columns, strict=True), ";", quote_all=True)
@@ -139,7 +140,7 @@ def report_json(overview: Overview) -> str:
             "machines": overview.machines,
             "points": [dict(zip(tidy, row, strict=True)) for row in zip(*tidy.values(), strict=True)],
             "outliers": [dataclasses.asdict(each) for each in overview.outliers],
-            "warnings": overview.warnings,
+            "warnings": warnings_of(overview.points),
             "skipped": overview.problems,
             "figures": [
                 {"name": figure.column, "unit": figure.unit or "count", "definition": figure.definition}

@@ -20,7 +20,7 @@ Names = str | Iterable[str] | None
 def _overview(stores: Iterable[Store], where: Mapping[str, Any] | None, layout: Layout, each_run: bool) -> Overview:
     problems: list[str] = []
     try:
-        return Overview(stores, as_filters(where), layout, problems, each_run=each_run)
+        return Overview.of_stores(stores, as_filters(where), layout, problems, each_run=each_run)
     finally:
         for problem in problems:
             warnings.warn(problem, stacklevel=3)
@@ -62,7 +62,8 @@ def load_table(
     import pandas as pd
 
     with collector_paused():
-        table = _overview(stores, where, Layout(names_in(rows), names_in(columns), names_in(values)), each_run).table
+        layout = Layout(names_in(rows), names_in(columns), names_in(values))
+        table = _overview(stores, where, layout, each_run).data_table
         cells = table_columns(table)
     labels = [(*table.groups[group], name) for group, name in cells]
     frame = pd.DataFrame(dict(enumerate(cells.values())))

@@ -1,10 +1,10 @@
 """A table as rows of text, for the terminal and for Markdown."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from harness.report.analysis.points import Point
-from harness.report.analysis.table import Table
+from harness.report.analysis.table import Measure, Table
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,12 @@ class Grid:
     labels: int
 
 
-def text_grid(table: Table, cite: Callable[[str], str], longest: int | None = None) -> Grid:
+STAR_NOTE = "* marks the fastest of the points that do the same work."
+
+
+def text_grid(
+    table: Table, cite: Callable[[str], str], starred: Collection[Point] = (), longest: int | None = None
+) -> Grid:
     """`cite` turns a reason into what stands in the cell, and other settings too if they are over `longest`."""
     measures, with_status = table.measures, table.has_status_column
     headings = [[key] for key in table.row_headings] + [["status"]] * with_status
@@ -25,8 +30,7 @@ def text_grid(table: Table, cite: Callable[[str], str], longest: int | None = No
     labels = len(headings)
     for names in table.group_names:
         for measure in measures:
-            unit = [f"({measure.unit})"] if measure.unit else []
-            headings.append([*names, measure.figure.title, *unit])
+            headings.append([*names, *heading_of(measure)])
             numeric.append(not measure.is_text)
     figures = list(zip(*(measure.texts for measure in measures), strict=True))
     rows = []
@@ -38,11 +42,17 @@ def text_grid(table: Table, cite: Callable[[str], str], longest: int | None = No
             if place is None:
                 row += [""] * len(measures)
                 continue
-            point = table.points[place]
+            point, texts = table.points[place], figures[place]
+            if point in starred:
+                texts = (f"*{texts[0]}", *texts[1:])
             reason = f" {cite(point.reason)}" if point.reason else ""
-            row += [point.outcome + reason, *figures[place]] if with_status else _marked(point, figures[place], reason)
+            row += [point.outcome + reason, *texts] if with_status else _marked(point, texts, reason)
         rows.append(row)
     return Grid(headings, rows, numeric, labels)
+
+
+def heading_of(measure: Measure) -> list[str]:
+    return [measure.figure.title, f"({measure.unit})"] if measure.unit else [measure.figure.title]
 
 
 def _marked(point: Point, figures: Sequence[str], reason: str) -> Sequence[str]:

@@ -3,8 +3,9 @@
 import re
 
 from harness.printable import lines_kept, one_line
+from harness.report.analysis.answer import answer_lines
 from harness.report.analysis.overview import Overview
-from harness.report.formats.grid import Grid, text_grid
+from harness.report.formats.grid import STAR_NOTE, Grid, text_grid
 
 # An underscore inside a word is no markup. A scheme, "www." and "@" would become links.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -47,9 +48,10 @@ def report_markdown(overview: Overview, title: str) -> str:
     }
     blocks = [
         f"# {escaped(title)}",
-        overview.tally,
+        *(f"**{escaped(line)}**" for line in answer_lines(overview.points, overview.standings)),
+        markdown_table(text_grid(overview.table, lambda reason: f"- {reason}", overview.starred)),
+        overview.tally + (f" {escaped(STAR_NOTE)}" if overview.starred else ""),
         _bullets([f"{name}: {fact}" for name, fact in overview.facts()]),
-        markdown_table(text_grid(overview.table, lambda reason: f"- {reason}")),
         *(f"## {name}\n\n{body}" for name, body in sections.items() if body),
     ]
     return "\n\n".join(blocks) + "\n"

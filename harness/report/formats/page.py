@@ -11,14 +11,17 @@ import jinja2
 
 from harness import __version__
 from harness.printable import lines_kept
+from harness.report.analysis.findings import kinds_of_warning
 from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import Point
 from harness.report.analysis.table import Table
 from harness.report.compare.versus import Verdicts, answer
 from harness.report.formats.page_data import page_data
+from harness.report.formats.page_lead import lead_of
 from harness.results.matchups import stored_matchups
+from harness.units import counted
 
-_SCRIPTS = ("elements.js", "charts.js", "history.js", "runs.js", "table.js", "main.js")
+_SCRIPTS = ("elements", "address", "charts", "history", "warnings", "runs", "filters", "table", "main")
 # Further rows wait in a template, which a browser parses but doesn't lay out.
 _ROWS_AT_FIRST = 200
 _MOST_LISTED = 50
@@ -59,8 +62,18 @@ def _tags(point: Point, *, with_ok: bool) -> str:
     return tags + (f'<span class="why">{_escaped(point.reason)}</span>' if point.reason else "")
 
 
-def _body_rows(table: Table) -> list[str]:
+def _tags_before(point: Point, overview: Overview) -> str:
+    """Of a point's first figure, so that the numbers stay aligned."""
+    kinds = kinds_of_warning([point])
+    words = {"best": "fastest" if point in overview.starred else "", "warned": counted(len(kinds), "warning")}
+    if len(kinds) < 2:
+        words["warned"] = "".join(kinds).replace("_", " ")
+    return "".join(f'<b class="tag {style}">{_escaped(word)}</b> ' for style, word in words.items() if word)
+
+
+def _body_rows(overview: Overview) -> list[str]:
     """Put together here, since a template would take longer over ten thousand rows than reading their records does."""
+    table, winners = overview.table, overview.standings.winners
     measures, with_status = table.measures, table.has_status_column
     texts = [list(map(_escaped, each.texts)) if each.is_text else each.texts for each in measures]
     figures = list(zip(*texts, strict=True))
@@ -76,14 +89,17 @@ def _body_rows(table: Table) -> list[str]:
                 cells.append(absent)
                 continue
             point = table.points[place]
-            cell = '<td class="wrong">' if point.status == "wrong" else "<td>"
+            cell = (
+                '<td class="wrong">' if point.status == "wrong" else '<td class="best">' if point in winners else "<td>"
+            )
+            first, others = _tags_before(point, overview) + figures[place][0], figures[place][1:]
             if not point.timed:
                 cells.append(f'<td class="said" colspan="{len(measures) + with_status}">{_tags(point, with_ok=True)}')
             elif with_status:
-                cells += ['<td class="said">', _tags(point, with_ok=True), cell, cell.join(figures[place])]
+                cells += ['<td class="said">', _tags(point, with_ok=True), cell, cell.join((first, *others))]
             else:
                 tags = f'<span class="marks">{_tags(point, with_ok=False)}</span>' if point.marks else ""
-                cells += [cell, cell.join((figures[place][0] + tags, *figures[place][1:]))]
+                cells += [cell, cell.join((first + tags, *others))]
         rows.append("".join(cells))
     return rows
 
@@ -105,8 +121,8 @@ def _allowed(source: str) -> str:
 
 def report_page(overview: Overview, title: str) -> str:
     table = overview.table
-    rows = _body_rows(table)
-    script, style = "".join(['"use strict";\n', *map(_asset, _SCRIPTS)]), _asset("page.css")
+    rows = _body_rows(overview)
+    script, style = "".join(['"use strict";\n', *(_asset(f"{name}.js") for name in _SCRIPTS)]), _asset("page.css")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     environment.filters["printable"] = lines_kept
     starts = [point.runs[end].record["started_at"][:10] for point in overview.points for end in (0, -1)]
@@ -115,7 +131,9 @@ def report_page(overview: Overview, title: str) -> str:
         version=__version__,
         dates=" to ".join(dict.fromkeys((min(starts), max(starts)))),
         overview=overview,
+        lead=lead_of(overview),
         answers=_answers(overview),
+        places_with_outliers=[place for place, point in enumerate(overview.points) if point.outliers],
         headings=_heading_rows(table),
         first_rows="\n".join(rows[:_ROWS_AT_FIRST]),
         later_rows="\n".join(rows[_ROWS_AT_FIRST:]),

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from harness.report.analysis.findings import warning_text
 from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import Point
 from harness.report.analysis.table import labels_for, natural
@@ -75,6 +74,15 @@ def _key(name: str, column: list[Any]) -> dict[str, Any]:
     }
 
 
+def folder_of(run: StoredRun) -> str:
+    return f"{run.record['sweep_id']}/{run.place.rpartition('/')[2]}"
+
+
+def _warnings(record: dict[str, Any]) -> list[list[str]]:
+    warnings = map(mapping, sequence(record.get("warnings")))
+    return [[str(each.get(part) or "") for part in ("kind", "message", "remedy")] for each in warnings]
+
+
 def _runs(runs: list[StoredRun], machines: list[str]) -> dict[str, Any]:
     records = [run.record for run in runs]
     timings = [record["timings"] or {} for record in records]
@@ -85,9 +93,7 @@ def _runs(runs: list[StoredRun], machines: list[str]) -> dict[str, Any]:
     return {
         "round": [str(record["request"]["round"]) for record in records],
         "started": [record["started_at"] for record in records],
-        "folder": [
-            f"{record['sweep_id']}/{run.place.rpartition('/')[2]}" for run, record in zip(runs, records, strict=True)
-        ],
+        "folder": list(map(folder_of, runs)),
         "commit": _shared(commits, commits),
         "status": [record["status"] for record in records],
         "reason": [record["reason"] for record in records],
@@ -95,15 +101,13 @@ def _runs(runs: list[StoredRun], machines: list[str]) -> dict[str, Any]:
         "load": _packed([number((sequence(host.get("load")) or [None])[0]) for host in hosts]),
         "median": _numbers(timings, "median_s"),
         "compile": _numbers(timings, "compile_s"),
-        "fps": _numbers(timings, "fps"),
+        "rate": _numbers(timings, "batch_fps"),
         "peak": _numbers([record["memory"] for record in records], "peak_rss_bytes"),
         "device_peak": _numbers([record["memory"] for record in records], "device_peak_bytes"),
         "steps": [len(each["samples_s"]) if each else 0 for each in timings],
         "kept": list(map(len, samples)),
         "samples": _packed(list(itertools.chain.from_iterable(samples))),
-        "warnings": _shared(
-            ([*map(warning_text, sequence(record.get("warnings")))] for record in records), itertools.repeat("")
-        ),
+        "warnings": _shared(map(_warnings, records), itertools.repeat("")),
     }
 
 
@@ -132,14 +136,16 @@ def _points(overview: Overview) -> dict[str, Any]:
     environments = [record["environment"] for record in records]
     checks = [record["correctness"] for record in records]
     models = [f"{point.settings['model']} {point.settings['framework']}" for point in points]
+    intervals = [None if point.has_too_few_rounds else point.interval for point in points]
     return {
         "runs": [len(point.runs) for point in points],
         "status": [point.status for point in points],
         "timed": [len(point.timed) for point in points],
         "marks": [point.marks for point in points],
         "outliers": {place: list(map(p.runs.index, p.outliers)) for place, p in enumerate(points) if p.outliers},
-        "low": _packed([point.interval and point.interval[0] for point in points]),
-        "high": _packed([point.interval and point.interval[1] for point in points]),
+        "winners": [place for place, point in enumerate(points) if point in overview.standings.winners],
+        "low": _packed([ends and ends[0] for ends in intervals]),
+        "high": _packed([ends and ends[1] for ends in intervals]),
         **{key: _numbers([point.settings for point in points], key) for key in _CHARTED_KEYS},
         "shortage": {
             place: found

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.cells import cell_len, chop_cells
 
 from harness.printable import one_line
-from harness.report.analysis.findings import Outlier
+from harness.report.analysis.answer import answer_lines
+from harness.report.analysis.findings import Outlier, kinds_of_warning
 from harness.report.analysis.overview import Overview
-from harness.report.formats.grid import Grid, text_grid
+from harness.report.analysis.points import ROUNDS_FOR_A_MARGIN, Point
+from harness.report.formats.grid import STAR_NOTE, Grid, text_grid
 
 _PROSE_WIDTH = 79
 _GAP = "  "
@@ -30,10 +32,12 @@ def draw(grid: Grid, width: int | None) -> str:
 
     This is not left to rich, which needs a millisecond for a row, and folds numbers that don't fit.
     """
-    depth = max(map(len, grid.headings))
+    bodies = list(zip(*grid.rows, strict=True))
+    headings = _on_one_line_if_they_fit(grid.headings, bodies, width or _PROSE_WIDTH)
+    depth = max(map(len, headings))
     columns = [
         _cleaned([*[""] * (depth - len(heading)), *heading, *cells])
-        for heading, cells in zip(grid.headings, zip(*grid.rows, strict=True), strict=True)
+        for heading, cells in zip(headings, bodies, strict=True)
     ]
     if width:
         columns = [_folded(column, width - 10) for column in columns]
@@ -44,6 +48,15 @@ def draw(grid: Grid, width: int | None) -> str:
         numbers = [*[""] * (depth - 1), "#", *map(str, range(1, len(grid.rows) + 1))]
         labels, others = [_padded(numbers, True)], padded
     return "\n\n".join(_lines([*labels, *part], depth) for part in _parts(labels, others, width))
+
+
+def _on_one_line_if_they_fit(headings: list[list[str]], bodies: Sequence[Sequence[str]], width: int) -> list[list[str]]:
+    """Only a unit joins its figure's name. The values of keys across the top keep their own lines."""
+    if any(len(heading) > 1 and not heading[1].startswith("(") for heading in headings):
+        return headings
+    joined = [" ".join(heading) for heading in headings]
+    needed = sum(max(map(len, (each, *cells))) + len(_GAP) for each, cells in zip(joined, bodies, strict=True))
+    return [[each] for each in joined] if needed - len(_GAP) <= width else headings
 
 
 def _cleaned(column: list[str]) -> list[str]:
@@ -98,23 +111,47 @@ def outlier_section(outliers: Sequence[Outlier]) -> str:
     return section("Outliers:", lines)
 
 
-def report_text(overview: Overview, width: int | None) -> str:
+def pointer_to_more(points: Iterable[Point]) -> str:
+    """What stands for the parts that only --explain shows."""
+    kinds = kinds_of_warning(points)
+    return (f"Warnings: {', '.join(kinds)}. " if kinds else "") + "See --explain."
+
+
+def answer_text(overview: Overview) -> str:
+    return "\n".join(map(paragraph, answer_lines(overview.points, overview.standings)))
+
+
+def too_few_rounds(points: Iterable[Point]) -> str:
+    if not any(point.has_too_few_rounds for point in points):
+        return ""
+    return f"Too few rounds for a margin: use rounds={ROUNDS_FOR_A_MARGIN}."
+
+
+def report_text(overview: Overview, width: int | None, *, explains: bool) -> str:
     reasons: dict[str, int] = {}
-    grid = text_grid(
-        overview.table, lambda reason: f"[{reasons.setdefault(reason, len(reasons) + 1)}]", width and width // 4
+
+    def cite(reason: str) -> str:
+        return f"[{reasons.setdefault(reason, len(reasons) + 1)}]"
+
+    table = draw(text_grid(overview.table, cite, overview.starred, width and width // 4), width)
+    notes = [f"[{place}] {reason}" for reason, place in reasons.items()]
+    if overview.starred:
+        notes.append(STAR_NOTE)
+    top = "\n".join([answer_text(overview), "", table, *map(paragraph, notes)])
+    if explains:
+        return "\n\n".join(filter(None, [top, *_explanations(overview)])) + "\n"
+    closing = " ".join(
+        filter(None, [overview.tally, too_few_rounds(overview.points), pointer_to_more(overview.points)])
     )
-    self_evident = ("median", "mean", "rounds", "steps", "peak RSS", "correctness")
-    blocks = [
+    # Notes already set the table off from what follows.
+    return "\n".join([top, *([] if notes else [""]), *map(paragraph, filter(None, [overview.setup, closing]))]) + "\n"
+
+
+def _explanations(overview: Overview) -> list[str]:
+    return [
         "\n".join(paragraph(f"{name}: {fact}") for name, fact in overview.facts()),
-        draw(grid, width),
-        "\n".join(paragraph(f"[{place}] {reason}") for reason, place in reasons.items()),
         outlier_section(overview.outliers),
         section("Warnings:", (paragraph(warning, "  ", "  ") for warning in overview.warnings)),
-        "\n".join(
-            paragraph(f"{name}: {meaning}")
-            for name, meaning in overview.definitions().items()
-            if name not in self_evident
-        ),
-        paragraph(overview.tally),
+        "\n".join(paragraph(f"{name}: {meaning}") for name, meaning in overview.definitions().items()),
+        paragraph(f"{overview.tally} {too_few_rounds(overview.points)}".strip()),
     ]
-    return "\n\n".join(filter(None, blocks)) + "\n"

@@ -81,7 +81,7 @@ def _suffix(point: Point) -> str:
 
 
 def _add_table(book: _Book, overview: Overview) -> None:
-    table = overview.table
+    table = overview.data_table
     headings = [*table.row_keys, *["status"] * table.has_status_column]
     for title in table.group_titles():
         headings += [f"{title}\n{each}".lstrip("\n") for measure in table.measures for each in _headings(measure)]

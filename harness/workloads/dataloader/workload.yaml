@@ -1,3 +1,5 @@
+throughput: items
+setup_keys: [workers, start_method, persistent_workers]
 keys:
   workers: {type: count, least: 0, most: 1024, meaning: its processes}
   items: {type: count, meaning: the items in one pass}

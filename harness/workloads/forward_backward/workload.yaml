@@ -1,4 +1,5 @@
 aliases: [fwdbwd, train, training]
 check: gradients
+throughput: examples
 keys:
   batches: {type: counts, meaning: batches to cycle through}

@@ -1,4 +1,6 @@
 # It has no steps of its own: harness/searches/max_batch.py runs those of `step`.
+throughput: examples
+setup_keys: [resolution]
 keys:
   step: {choices: [forward, forward_backward, optimizer_step], meaning: "forward, forward_backward or optimizer_step"}
   optimizer: {choices: [adamw, sgd], default: adamw, meaning: adamw or sgd}

@@ -25,6 +25,8 @@ from tests.calls import write
         ("rigbench -cd mine model=o", ["model=onnx", "model=overfeat", "model=own"]),
         ("rigbench report --ma", ["--markdown"]),
         ("rigbench report mi", ["mine/"]),
+        ("rigbench --multi", ["--multirun"]),
+        ("rigbench list ke", ["kernels", "keys"]),
         ("rigbench env p", ["prune"]),
         ("rigbench env prune --d", ["--dry-run"]),
         ("rigbench-fixers ch", ["check"]),

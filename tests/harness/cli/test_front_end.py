@@ -5,7 +5,7 @@ import sys
 import pytest
 import yaml
 
-from harness.cli.main import main
+from harness.cli.main import SUBCOMMANDS, main
 from tests.calls import write
 from tests.terminal import on_a_terminal
 
@@ -66,6 +66,7 @@ def call(capsys, tmp_path, monkeypatch, empty_cache):
         (["dtype.logit_tolerance=null"], "float32 needs one"),
         (["framework=nnabla", "framework.options.fast=true"], "no option 'fast' for NNabla"),
         (["-sc", "install=csh"], "install=bash"),
+        (["list", "kyes"], "Did you mean 'keys'?"),
         (["--bogus"], "--bogus"),
         (["--config-dir", "nowhere"], "no config folder"),
         (["--config-name", "nothing"], "nothing"),
@@ -99,8 +100,8 @@ def test_a_flag_between_keys_and_the_config_of_a_sweep(call):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["--help"], "limits.memory"),
-        (["framework=theano", "-h"], "googlenet"),
+        (["--help"], "list TOPIC"),
+        (["framework=theano", "-h"], "list TOPIC"),
         (["list"], "61,100,840"),
         (["--version"], "Hydra 1.3"),
         (["--hydra-help"], "--multirun"),
@@ -116,6 +117,33 @@ def test_what_can_be_shown(harness, arguments, words):
     call = harness(*arguments)
     assert call.status == 0
     assert words in call.stdout
+
+
+@pytest.mark.parametrize("command", ["", *SUBCOMMANDS])
+def test_help_fits_a_screen(call, capsys, monkeypatch, command):
+    monkeypatch.setenv("COLUMNS", "80")
+    try:
+        shown = call(*command.split(), "--help")[1]
+    except SystemExit:
+        shown = capsys.readouterr().out
+    assert 5 < len(shown.splitlines()) <= 24
+    assert max(map(len, shown.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    ("topic", "words"),
+    [
+        ("keys", "limits.preparation_memory"),
+        ("Model", "61,100,840"),
+        ("groups", "float32, bfloat16"),
+        ("flags", "--config-dir"),
+        ("options", "cuda_graphs"),
+        ("figures", "waiting_share"),
+    ],
+)
+def test_list_takes_a_topic(call, topic, words):
+    status, out, _ = call("list", topic)
+    assert (status, words in out, "locked for" in out) == (0, True, False)
 
 
 def test_a_primary_config_of_ones_own(call, tmp_path):

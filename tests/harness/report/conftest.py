@@ -1,9 +1,11 @@
 import contextlib
 import io
 import json
+import shutil
 from dataclasses import dataclass
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from harness.cli import compare, report
 from harness.errors import UsageError
@@ -12,6 +14,10 @@ from tests.harness.report.records import AWKWARD, record, save
 
 FRAMEWORKS = "framework=onnxruntime,torch,nnabla,theano,plaidml"
 BRIEF = ("threads=1", "measure.steps=6", "measure.warmup=0")
+QUIET = (
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
+    *("--disable-component-update", "--disable-sync"),
+)
 
 
 @dataclass
@@ -52,6 +58,34 @@ def reported():
 @pytest.fixture
 def compared():
     return _in_this_process(compare)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "Install Chromium."
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def opened(browser, reported, tmp_path):
+    """Opens a store's page. Any message, error, dialog or further request fails the test."""
+    events, file = [], tmp_path / "report.html"
+
+    def open_page(store, *flags, size=(1366, 768), **options):
+        assert reported(store, "--html", file, *flags).status == 0
+        page = browser.new_context(viewport={"width": size[0], "height": size[1]}, **options).new_page()
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda what: events.append(what))
+        page.on("request", lambda request: request.url.partition("#")[0] == file.as_uri() or events.append(request))
+        page.goto(file.as_uri())
+        return page
+
+    yield open_page
+    for context in browser.contexts:
+        context.close()
+    assert events == []
 
 
 @pytest.fixture(scope="session")

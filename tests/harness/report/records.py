@@ -28,6 +28,23 @@ REQUEST = {
     "round": 0,
 }
 HOST = {"name": "bench", "cpu": "Some CPU", "arch": "x86_64", "cores": 4, "memory_bytes": 2**34, "os": "Linux"}
+INTEL = HOST | {
+    "name": "box",
+    "cpu": "Intel(R) Xeon(R) Platinum 8375C CPU @ 2.90GHz",
+    "cores": 32,
+    "memory_bytes": 2**37,
+    "os": "Ubuntu 22.04.4 LTS",
+    "kernel": "5.15.0-1057-generic",
+    "libc": "glibc 2.35",
+}
+AMD = INTEL | {
+    "cpu": "AMD EPYC 7B13 64-Core Processor",
+    "cores": 16,
+    "memory_bytes": 2**36,
+    "os": "Debian GNU/Linux 12 (bookworm)",
+    "kernel": "6.1.0-18-cloud-amd64",
+    "libc": "glibc 2.36",
+}
 AWKWARD = (
     "<script>alert(1)</script>",
     "</script><img src=x onerror=alert(1)>",

@@ -76,9 +76,10 @@ def test_one_round_of_91_fps_among_156(compared, reported, tmp_path, count):
         (["too few rounds"], 2) if count == 3 else (["no difference found"], 0)
     )
     [outlier] = output.json["outliers"]
-    for text in (compared(tmp_path, "--by", "runtime=host,container").words, reported(tmp_path).words):
-        assert f"Round {count - 1} took 11 ms (Batch FPS 91.0) a step" in text
-        assert outlier["command"] in text
+    for text in (compared(tmp_path, "--by", "runtime=host,container", "--explain"), reported(tmp_path, "--explain")):
+        assert f"Round {count - 1} took 11 ms a step" in text.words
+        assert outlier["command"] in text.words
+    assert "1 outlying round." in compared(tmp_path, "--by", "runtime=host,container").words
     assert {"runtime=container", "runtime.image=debian", f"output={tmp_path}"} <= set(outlier["command"].split())
 
 
@@ -112,7 +113,7 @@ def test_by_ignores_what_follows_and_shows_a_single_rounds_ratio(compared, tmp_p
     assert data["differences"] == data["only_in_base"] == data["only_in_new"] == []
     text = compared(tmp_path, "--by", by).words
     assert "8 1.500 - too few rounds 10.0 15.0" in text
-    assert "Rounds a side: 1. For a verdict on 2 points, measure both sides with rounds=6." in text
+    assert "For a verdict on 2 points, measure both sides with rounds=6." in text
 
 
 def test_what_else_differs_what_has_no_partner_and_what_changed(compared, stores):
@@ -120,7 +121,7 @@ def test_what_else_differs_what_has_no_partner_and_what_changed(compared, stores
     base = [record(), record(model="vgg"), record(model="tiny")]
     new = [record(**elsewhere), record(model="vgg", status="oom", **elsewhere), record(model="resnet50", **elsewhere)]
     text = compared(*stores(base, new)).words
-    assert "threads: 1 -> 8 machine: bench (Some CPU) [Some CPU, 4 cores, 16 GiB, Linux] -> bench (Other CPU)" in text
+    assert "threads: 1 -> 8 machine: bench (Some CPU) -> bench (Other CPU)" in text
     assert "-> ffffffffffff" in text
     assert "model=vgg: ok -> oom: It ended oom." in text
     assert "only in base: model=tiny (ok)" in text
@@ -140,8 +141,10 @@ def test_swept_values_pair_only_with_their_equals(compared, stores):
 def test_the_runs_own_warnings_are_passed_on(compared, reported, stores):
     busy = {"warnings": [{"kind": "busy", "message": "Other work ran.", "remedy": "Stop it."}]}
     both = stores(rounds(2, edits=busy), [record()])
-    for output in (compared(*both), reported(*both)):
-        assert "busy, in 2 runs, for example: Other work ran. Stop it." in output.words
+    for output in (compared(*both, "--json"), reported(*both, "--json")):
+        assert output.json["warnings"] == ["busy, in 2 runs, for example: Other work ran. Stop it."]
+    assert "Warnings: busy." in compared(*both).words
+    assert "Other work ran. Stop it." in compared(*both, "--explain").words
 
 
 def test_different_work_is_compared_only_on_request(compared, stores):

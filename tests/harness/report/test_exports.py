@@ -59,7 +59,7 @@ def test_markdown(reported, awkward_store, layout):
 def test_a_shown_argument_reaches_the_program_unchanged(text):
     word = shell_word(text)
     assert word.isprintable()
-    echoed = subprocess.run(["bash", "-c", f"printf %s {word}"], capture_output=True, check=True).stdout
+    echoed = subprocess.run(["bash", "-c", f"printf %s {word}"], capture_output=True, check=True, timeout=900).stdout
     assert echoed.decode(errors="surrogateescape") == text
 
 
@@ -98,7 +98,7 @@ def through_libreoffice(file, *options):
     assert office, "Install LibreOffice Calc."
     profile, converted = file.parent / "profile", file.parent / "converted"
     command = [office, f"-env:UserInstallation={profile.as_uri()}", "--headless", *options, "--convert-to", "xlsx"]
-    subprocess.run([*command, "--outdir", converted, file], check=True, capture_output=True)
+    subprocess.run([*command, "--outdir", converted, file], check=True, capture_output=True, timeout=900)
     return openpyxl.load_workbook(converted / f"{file.stem}.xlsx")
 
 

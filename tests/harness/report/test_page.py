@@ -1,47 +1,12 @@
 """The HTML page, in a real browser."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.harness.report.records import AWKWARD, record, rounds, save
 
 pytestmark = [pytest.mark.system, pytest.mark.xdist_group("real_store")]
 
-QUIET = (
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
-    *("--disable-component-update", "--disable-sync"),
-)
 ROWS = "#table > tbody > tr:not(.detail)"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "Install Chromium."
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
-
-
-@pytest.fixture
-def opened(browser, reported, tmp_path):
-    """Opens a store's page. Any message, error, dialog or further request fails the test."""
-    events, file = [], tmp_path / "report.html"
-
-    def open_page(store, *flags, **options):
-        assert reported(store, "--html", file, *flags).status == 0
-        page = browser.new_page(viewport={"width": 1366, "height": 768}, **options)
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: events.append(what))
-        page.on("request", lambda request: request.url == file.as_uri() or events.append(request))
-        page.goto(file.as_uri())
-        return page
-
-    yield open_page
-    for context in browser.contexts:
-        context.close()
-    assert events == []
 
 
 def column(page, place):
@@ -66,7 +31,7 @@ def test_a_real_store(opened, real_store):
     panels = page.locator(".panel").all_inner_texts()
     assert len(panels) == page.locator(ROWS).count()
     assert all("python -m harness framework=" in panel and "cores" in panel for panel in panels)
-    assert page.locator(".panel svg").count() == 13
+    assert page.locator(".panel td svg").count() == 13
     assert any("rpath" in panel or "runpath" in panel.lower() for panel in panels)
     assert not any(word in panel for panel in panels for word in ("undefined", "NaN", "[object"))
     assert page.pdf().startswith(b"%PDF")
@@ -141,7 +106,7 @@ def test_text_stays_text(opened, awkward_store, layout):
     for row in page.locator(ROWS).all():
         row.locator("td:not(:empty)").first.click()
     assert page.locator("script").count() == 2
-    assert page.locator("img, a, r").count() == 0
+    assert page.locator("img, a:not([href^='#']), r").count() == 0
     assert page.title() == AWKWARD[1]
     assert set(page.locator(".why").all_text_contents()) == {text.replace("\t", "\\t") for text in AWKWARD}
 
@@ -194,6 +159,7 @@ def test_a_profile_is_a_chart_in_its_rows_panel(opened, tmp_path):
     for row in page.locator(ROWS).all():
         row.locator("td").first.click()
     widths = page.locator(".profile rect").evaluate_all("bars => bars.map(bar => bar.getBBox().width)")
-    assert widths == pytest.approx([240, 120])
+    assert widths == pytest.approx([widths[0], widths[0] / 2], abs=0.1)
+    assert widths[0] > 100
     text = page.locator(".profile").text_content()
     assert all(each in text for each in ("Conv \u00d72", "60.0%, 6", AWKWARD[1], "accounts for 90%"))

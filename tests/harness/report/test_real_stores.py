@@ -34,7 +34,7 @@ def test_every_output_has_every_run(harness, real_store, tmp_path):
     assert sorted(filter(None, (point["median_s"] for point in points))) == medians
     assert sorted(load(real_store).median_s.dropna()) == medians
     for text in (call.stdout, files["markdown"].read_text(), files["html"].read_text()):
-        for word in ("plaidml", "theano", "dataloader", "waiting_share", "Host memory ran out", "The logits are off"):
+        for word in ("plaidml", "theano", "dataloader", "waiting", "Host memory ran out", "The logits are off"):
             assert word in text
 
 
@@ -62,7 +62,9 @@ def test_run_folders_are_stores_to_compare(compared, real_store):
 
 def in_a_shell(command, folder, **variables):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run(["bash", "-c", command], cwd=folder, env=os.environ | variables | {"PATH": path}, check=True)
+    subprocess.run(
+        ["bash", "-c", command], cwd=folder, env=os.environ | variables | {"PATH": path}, check=True, timeout=900
+    )
 
 
 @pytest.mark.parametrize("where", [{"workload.path": "my loop (1).py"}, {"batch": 8}, {"workload.workers": 0}], ids=str)

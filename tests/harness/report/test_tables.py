@@ -1,8 +1,6 @@
 """What a table shows, and what it keeps apart."""
 
 import os
-import pty
-import subprocess
 import sys
 
 import pytest
@@ -11,13 +9,15 @@ import harness.report
 from harness.report import UsageError, load, load_table
 from tests.calls import write
 from tests.harness.report.records import record, rounds, save
+from tests.terminal import on_a_terminal
 
 
 def table_of(output):
     """The last line of the headings, and the rows, as words."""
     lines = output.stdout.splitlines()
     rule = next(place for place, line in enumerate(lines) if line.startswith("---"))
-    return [line.split() for line in lines[rule - 1 : lines.index("", rule)] if not line.startswith("---")]
+    end = next(place for place in range(rule, len(lines)) if lines[place][:2] in ("", "[1", "* "))
+    return [line.split() for line in lines[rule - 1 : end] if not line.startswith("---")]
 
 
 @pytest.fixture
@@ -28,21 +28,20 @@ def study(tmp_path):
 
 
 def test_varying_keys_are_shown_and_constant_ones_stated_once(reported, study):
-    output = reported(study)
+    output = reported(study, "--explain")
     headings, *rows = table_of(output)
     assert headings[:3] == ["model", "algo", "status"]
-    assert rows[0] == ["alexnet", "guess_once", "ok", "0.125", "0.125", "to", "0.125", "8.00", "8.00", "256"]
+    assert rows[0] == ["alexnet", "guess_once", "ok", "0.125", "1.12\u00d7", "8.00", "256"]
     assert rows[3][:4] == ["vgg", "time_once", "oom", "[1]"]
     assert "[1] No room." in output.stdout
     assert output.stdout.count("float32") == output.stdout.count("Some CPU") == 1
-    assert "FPS: Examples a second: steps x batch / the sum" in output.words
-    assert "Batch FPS: Examples a second: batch / the median" in output.words
+    assert "Batch FPS: Examples a second: batch /" in reported(study, "--explain", "--values", "batch_fps").words
 
 
 def test_rows_and_columns(reported, study):
     assert table_of(reported(study, "--rows", "model", "--columns", "algo")) == [
         ["model", "(s)", "(s)"],
-        ["alexnet", "0.125", "0.112"],
+        ["alexnet", "0.125", "*0.112"],
         ["vgg", "0.649", "oom", "[1]"],
     ]
 
@@ -50,7 +49,11 @@ def test_rows_and_columns(reported, study):
 def test_a_key_that_was_not_asked_for_gets_rows_and_is_not_averaged(reported, study):
     save(study, [record(0.5, model="alexnet", batch=8)])
     rows = table_of(reported(study, "--rows", "model", "--columns", "algo"))
-    assert rows[:3] == [["model", "batch", "(s)", "(s)"], ["alexnet", "1", "0.125", "0.112"], ["alexnet", "8", "0.500"]]
+    assert rows[:3] == [
+        ["model", "batch", "(s)", "(s)"],
+        ["alexnet", "1", "0.125", "*0.112"],
+        ["alexnet", "8", "0.500"],
+    ]
 
 
 @pytest.mark.parametrize(
@@ -183,16 +186,11 @@ def test_a_wide_table_fits_80_columns_and_loses_nothing(reported, tmp_path):
     models = ("googlenet", "a_network_with_a_long_name")
     save(tmp_path, [record(0.01 * batch, model=m, batch=batch, threads=batch) for m in models for batch in range(1, 9)])
     arguments = [str(tmp_path), "--columns", "batch", "--values", "median,fps"]
-    ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "harness", "report", *arguments]
-    with subprocess.Popen(command, stdout=theirs, env=os.environ | {"COLUMNS": "80"}), os.fdopen(ours) as terminal:
-        shown = ""
-        while "16 runs" not in shown:
-            shown += terminal.readline()
-    os.close(theirs)
+    _, shown = on_a_terminal(command, env=os.environ | {"COLUMNS": "80"})
     assert max(map(len, shown.splitlines())) <= 80 < max(map(len, reported(*arguments).stdout.splitlines()))
     assert "\x1b" not in shown
-    assert all(shown.count(f" {batch}0.0") == 2 for batch in range(1, 9))
+    assert all(shown.replace("*", " ").count(f" {batch}0.0") == 2 for batch in range(1, 9))
 
 
 def test_keys_that_matter_in_few_rows_share_a_column(reported, tmp_path):
@@ -218,5 +216,5 @@ def test_the_public_functions(study):
 @pytest.mark.parametrize("flags", [[], ["--values", "memory"]])
 def test_a_gpu_runs_memory_is_the_devices_beside_the_hosts(reported, gpu_store, flags):
     words = reported(gpu_store, *flags).words
-    assert "device memory peak RSS" in words
+    assert words.index("device memory") < words.index("peak RSS")
     assert "7,427 256" in words

@@ -59,60 +59,45 @@ const chapter = (id, title, hint, ...parts) =>
   element("section", { id }, element("h2", {}, title), element("p", { class: "hint" }, hint), ...parts);
 const onlyFirst = (most, count, what) =>
   count > most
-    ? ` These are the first ${most} of ${count.toLocaleString("en-US")} ${what}: filter or sort to see others.`
+    ? ` These are the first ${most} of ${whole(count)} ${what}: filter or sort to see others.`
     : "";
 const timeOf = (point) => median(timedRuns(point).map((run) => runs.median[run]));
 
-function timesChart(visible) {
+// A row of it is HTML, so that its name can wrap, and a drawing whose x is a percentage, so that no text is scaled.
+function timesChart(visible, width) {
   const timed = visible.filter((point) => points.timed[point]);
   const drawn = timed.slice(0, MOST_TIMES).filter((point) => timeOf(point) > 0);
   if (!drawn.length) return null;
   const keys = namingKeys(keysThatVary(drawn), drawn);
-  const names = drawn
-    .map((point) => nameOf(point, keys))
-    .map((name) => (name.length > 70 ? `${name.slice(0, 30)}\u2026${name.slice(-39)}` : name));
-  const [left, step, top] = [20 + 7 * Math.max(...names.map((name) => name.length)), 21, 22];
-  const [right, bottom] = [Math.max(left + 420, 860), top + step * drawn.length];
   const rounds = drawn.map((point) =>
     timedRuns(point)
       .map((run) => runs.median[run] * 1000)
       .filter((time) => time > 0)
       .slice(0, 200),
   );
-  const x = logScale([...rounds.flat(), ...drawn.map((point) => timeOf(point) * 1000)], left, right);
-  const inside = (time) => Math.min(Math.max(x(time * 1000), left), right);
-  const bands = drawn.map(
-    (_, place) =>
-      place % 2 === 0 &&
-      shape("rect", { x: 0, y: top + step * place, width: right + 220, height: step, class: "band" }),
-  );
+  const scale = logScale([...rounds.flat(), ...drawn.map((point) => timeOf(point) * 1000)], 3, 97);
+  const x = (time) => `${Math.min(Math.max(scale(time), 3), 97)}%`;
+  const ticks = scale.ticks.filter((_, place) => place % Math.ceil(scale.ticks.length / (width / 100)) === 0);
+  const row = (name, parts, said) =>
+    element("li", {}, element("span", { class: "name" }, name), shape("svg", {}, parts), element("span", {}, said));
   const rows = drawn.map((point, place) => {
-    const [y, time, single] = [top + step * (place + 0.5), timeOf(point), points.timed[point] === 1];
-    const wrong = points.status[point] === "wrong";
-    const colour = wrong ? "#a8231b" : COLOURS[0];
-    const [low, high] = [inside(points.low[point]), inside(points.high[point])];
+    const [time, single, wrong] = [timeOf(point), points.timed[point] === 1, points.status[point] === "wrong"];
+    const colour = wrong ? "#a8231b" : points.winners.includes(point) ? COLOURS[2] : COLOURS[0];
+    const interval = { x1: x(points.low[point] * 1000), x2: x(points.high[point] * 1000), y1: "50%", y2: "50%" };
     const marks = points.marks[point].length ? ` (${points.marks[point].join(", ")})` : "";
-    return [
-      label(6, y + 4, names[place], "start", ""),
-      !single &&
-        shape("path", { d: rounds[place].map((each) => `M${x(each)} ${y - 7}v14`).join(""), stroke: "#8a94a0" }),
+    const tickOf = (each) => shape("line", { x1: x(each), x2: x(each), y1: "20%", y2: "80%", stroke: "#8a94a0" });
+    const parts = [
+      ticks.map((tick) => gridLine(x(tick), 0, x(tick), "100%")),
+      !single && rounds[place].map(tickOf),
       points.low[point] > 0 &&
-        shape("path", {
-          d: `M${low} ${y}H${high}`,
-          stroke: colour,
-          "stroke-width": single ? 1.5 : 3,
-          class: "interval",
-        }),
-      marker(wrong ? CROSS : MARKERS[0], x(time * 1000), y, colour, single),
-      label(right + 10, y + 4, seconds(time) + marks, "start", ""),
+        shape("line", { ...interval, stroke: colour, "stroke-width": single ? 1.5 : 3, class: "interval" }),
+      shape("svg", { x: x(time * 1000), y: "50%" }, marker(wrong ? CROSS : MARKERS[0], 0, 0, colour, single)),
     ];
+    return row(nameOf(point, keys), parts, seconds(time) + marks);
   });
-  const axis = x.ticks.map((tick) => [
-    gridLine(x(tick), top - 3, x(tick), bottom),
-    label(x(tick), top - 8, tickLabel(tick), "middle"),
-  ]);
+  const axis = ticks.map((tick) => label(x(tick), 15, tickLabel(tick), "middle"));
   const hint = [
-    "The median step with its 95% interval; further left is faster.",
+    "The median step in ms, on a logarithmic scale, with its interval. Further left is faster.",
     drawn.some((point) => points.timed[point] > 1) && "Each grey tick is a round.",
     drawn.some((point) => points.timed[point] === 1) &&
       "A hollow dot is a single round, whose interval is too narrow to compare by.",
@@ -121,15 +106,7 @@ function timesChart(visible) {
     "times",
     "Times",
     hint.filter(Boolean).join(" ") + onlyFirst(MOST_TIMES, timed.length, "points"),
-    canvas(
-      right + 220,
-      bottom + 4,
-      "Median step times",
-      bands,
-      axis,
-      label(right + 10, top - 8, "ms, logarithmic", "start"),
-      rows,
-    ),
+    element("ul", { class: "strips" }, row("", axis, "ms"), rows),
   );
 }
 
@@ -163,7 +140,7 @@ function batchLines(visible) {
       const most = (peaks) => timed.reduce((most, run) => Math.max(most, peaks[run] || 0), 0) / MIB;
       line.push({
         ...fitted,
-        fps: median(timed.map((run) => runs.fps[run])),
+        rate: median(timed.map((run) => runs.rate[run])),
         host: most(runs.peak),
         device: most(runs.device_peak),
       });
@@ -193,12 +170,12 @@ const lineSample = (place) =>
     marker(MARKERS[place], 19, 7, COLOURS[place], false),
   );
 
-function batchChart(lines, field, title) {
-  const [width, height, left, right, top, bottom] = [600, 290, 62, 585, 34, 250];
+function batchChart(lines, width, field, title) {
+  const [height, left, right, top, bottom] = [290, 62, width - 15, 34, 250];
   const all = lines.flat();
   const limits = [...new Set(all.map((each) => each.limits[field]).filter((limit) => limit > 0))];
   // A memory's chart marks only the batches at which that memory ran out.
-  const isCrossed = (each) => each.ranOut && (field === "fps" || field === each.ranOut);
+  const isCrossed = (each) => each.ranOut && (field === "rate" || field === each.ranOut);
   const values = all.map((each) => each[field]).filter((value) => value > 0 && Number.isFinite(value));
   if (!values.length) return null;
   const x = logScale(
@@ -237,7 +214,7 @@ function batchChart(lines, field, title) {
           marker(
             CROSS,
             x(each.batch) + shift(each.batch),
-            each.limits[field] ? y(each.limits[field]) : field === "fps" ? bottom : top,
+            each.limits[field] ? y(each.limits[field]) : field === "rate" ? bottom : top,
             COLOURS[place],
             true,
             `batch ${each.batch}: out of ${each.ranOut === "device" ? "device " : ""}memory`,
@@ -259,7 +236,7 @@ function batchChart(lines, field, title) {
       ]),
       batches.map((batch) => [
         gridLine(x(batch), bottom, x(batch), bottom + 5),
-        label(x(batch), bottom + 17, batch.toLocaleString("en-US"), "middle"),
+        label(x(batch), bottom + 17, whole(batch), "middle"),
       ]),
       limits.map((limit) => [
         shape("path", { d: `M${left} ${y(limit)}H${right}`, stroke: "#56616f", "stroke-dasharray": "4 4" }),
@@ -271,7 +248,7 @@ function batchChart(lines, field, title) {
   );
 }
 
-function batchCharts(visible) {
+function batchCharts(visible, room) {
   const found = batchLines(visible);
   const lines = found.slice(0, COLOURS.length);
   if (!lines.length) return null;
@@ -294,6 +271,7 @@ function batchCharts(visible) {
       "A cross is a batch at which memory ran out (the table below names each).",
     lines.flat().some((each) => points.status[each.point] === "wrong") && "A hollow marker is a wrong answer.",
   ];
+  const width = room < 700 ? room : Math.min(600, Math.floor(room / 2) - 15);
   return chapter(
     "batch",
     "Throughput and memory against batch",
@@ -302,9 +280,9 @@ function batchCharts(visible) {
     element(
       "div",
       { class: "pair" },
-      batchChart(lines, "fps", "FPS (examples/s)"),
-      batchChart(lines, "device", "Device memory (MiB)"),
-      batchChart(lines, "host", "Peak RSS (MiB)"),
+      batchChart(lines, width, "rate", "Examples a second"),
+      batchChart(lines, width, "device", "Device memory (MiB)"),
+      batchChart(lines, width, "host", "Peak RSS (MiB)"),
     ),
   );
 }
@@ -331,9 +309,4 @@ function shortageTable(visible) {
     "As far as each framework tells." + onlyFirst(MOST_SHORTAGES, short.length, "points"),
     element("div", { class: "scrolls" }, smallTable(headings, rows, [0, 4, 5, 6, 7])),
   );
-}
-
-function drawCharts(visible) {
-  const charts = [timesChart, historyChart, batchCharts, shortageTable].map((draw) => draw(visible));
-  document.getElementById("charts").replaceChildren(...charts.filter(Boolean));
 }

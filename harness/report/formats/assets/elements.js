@@ -53,11 +53,17 @@ function namingKeys(keys, among) {
   }, keys);
 }
 
+// A key goes by its last part, unless another of the keys ends the same.
+function briefName(key, keys) {
+  const last = ({ name }) => name.split(".").pop();
+  return keys.some((other) => other !== key && last(other) === last(key)) ? key.name : last(key);
+}
+
 function nameOf(point, keys) {
   const parts = keys.map((key) => {
     const value = at(key, point);
     if (value === "-" || value === data.usual[key.name]) return "";
-    return /^[a-z]/i.test(value) && !key.name.includes(".") ? value : `${key.name.split(".").pop()}=${value}`;
+    return /^[a-z]/i.test(value) && !key.name.includes(".") ? value : `${briefName(key, keys)}=${value}`;
   });
   return parts.filter(Boolean).join(", ") || data.constant.model || data.constant.workload || "the others";
 }
@@ -72,9 +78,25 @@ const element = (name, attributes = {}, ...children) => filled(document.createEl
 const shape = (name, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", name), attributes, children);
 
+const whole = (number) => number.toLocaleString("en-US");
+const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+// By selecting, since a page that came from a plain web server is given no navigator.clipboard.
+function copyButton(source) {
+  const button = element("button", { type: "button", class: "copy on-screen", "aria-live": "polite" }, "Copy");
+  button.addEventListener("click", () => {
+    getSelection().selectAllChildren(source);
+    const isCopied = document.execCommand("copy");
+    if (isCopied) getSelection().removeAllRanges();
+    button.textContent = isCopied ? "Copied" : "Press Ctrl+C";
+  });
+  button.addEventListener("blur", () => (button.textContent = "Copy"));
+  return button;
+}
+
 function figure(value) {
   if (!Number.isFinite(value)) return "-";
-  if (value >= 999.5) return Math.round(value).toLocaleString("en-US");
+  if (value >= 999.5) return whole(Math.round(value));
   return value === 0 ? "0" : value < 1e-4 ? value.toExponential(2) : value.toPrecision(3);
 }
 

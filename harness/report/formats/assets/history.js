@@ -39,7 +39,7 @@ function historyLines(entries) {
   return [keys, [...lines.values()].filter((line) => new Set(line.map((each) => each.place)).size > 1)];
 }
 
-function historyChart(visible) {
+function historyChart(visible, room) {
   const labelKey = keysThatVary(visible).find((key) => key.name.startsWith("label."));
   const entries = historyEntries(visible, labelKey).filter((each) => runs.median[each.runs[0]] > 0);
   const [keys, found] = historyLines(entries);
@@ -48,14 +48,15 @@ function historyChart(visible) {
   const drawn = new Set(lines.flat().map((each) => each.place));
   const firsts = new Map(entries.toReversed().map((each) => [each.place, each.runs[0]]));
   const places = [...new Set(entries.map((each) => each.place))].filter((place) => drawn.has(place));
-  const [width, height, left, right, top, bottom] = [900, 290, 62, 885, 14, 250];
+  const width = Math.min(room, 900);
+  const [height, left, right, top, bottom] = [290, 62, width - 15, 14, 250];
   const x = (place) => left + ((right - left) * (places.indexOf(place) + 0.5)) / places.length;
   const y = valueScale(
     lines.flat().map((each) => each.ms),
     bottom,
     top,
   );
-  const named = places.filter((_, number) => number % Math.ceil(places.length / 6) === 0);
+  const named = places.filter((_, number) => number % Math.ceil(places.length / Math.floor(width / 140)) === 0);
   const nameAt = (place) => (labelKey ? place.slice(0, 16) : whenOf(firsts.get(place)));
   const about = (entry) => {
     const commit = at(runs.commit, entry.runs[0]);

@@ -1,32 +1,35 @@
-// The filters, and what ties the parts together.
+// What ties the parts together. Each change goes into the address first, and the page is then drawn from it.
 
-const MOST_CHOICES = 300;
 // The width of an A4 or Letter page inside its margins, in CSS pixels.
 const PORTRAIT = 700;
 const LANDSCAPE = 960;
 
-const filters = document.getElementById("filters");
-const search = element("input", { type: "search", name: "search", placeholder: "any setting or reason" });
-const statusesOf = (point) => [points.status[point], ...points.marks[point].filter((mark) => !mark.includes(" "))];
-const statuses = [...new Set(points.status.flatMap((_, point) => statusesOf(point)))].sort();
+let visible = [];
+let chartsWidth = 0;
 
-function menu(name, choices, holds) {
-  const options = choices.map((choice, place) => element("option", { value: place }, choice));
-  return { name, holds, node: element("select", { name }, element("option", { value: "" }, "all"), options) };
+function drawCharts() {
+  const charts = document.getElementById("charts");
+  chartsWidth = charts.clientWidth;
+  const drawn = [timesChart, historyChart, batchCharts, shortageTable].map((draw) => draw(visible, chartsWidth));
+  charts.replaceChildren(...drawn.filter(Boolean));
 }
 
-const menus = shownKeys
-  .filter((key) => key.values.length <= MOST_CHOICES)
-  .map((key) => menu(key.name, key.values, (point, place) => key.places[point] === place));
-if (statuses.length > 1)
-  menus.push(menu("status", statuses, (point, place) => statusesOf(point).includes(statuses[place])));
+function show() {
+  visible = showTable(filtersOfAddress());
+  showWarnings(visible);
+  drawCharts();
+}
 
-function applyFilters() {
-  const chosen = menus.filter((each) => each.node.value !== "").map((each) => [each.holds, Number(each.node.value)]);
-  view.wanted = (point) => chosen.every(([holds, place]) => holds(point, place));
-  view.words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
+function change(changes, options) {
+  remember(changes, options);
+  show();
+}
+
+// After a link, Back or a reload.
+function arrive() {
   view.limit = pageSize;
   show();
+  body.querySelector("tr.open")?.scrollIntoView({ block: "center" });
 }
 
 // A table that is too wide for upright paper turns the page, and then shrinks.
@@ -38,26 +41,28 @@ function fitToPaper() {
 }
 
 const clear = element("button", { type: "button" }, "Clear");
-filters.append(
-  element("label", {}, "search", search),
-  ...menus.map((each) => element("label", {}, each.name, each.node)),
-  clear,
-);
+const fields = [search, ...menus.map((each) => each.node)];
+filters.append(...fields.map((field) => element("label", {}, field.name, field)), clear);
 filters.hidden = rows.length === 1 && rows[0].cells.length === 1;
-filters.addEventListener("input", applyFilters);
-filters.addEventListener("submit", (event) => event.preventDefault());
-clear.addEventListener("click", () => {
-  for (const node of [search, ...menus.map((each) => each.node)]) node.value = "";
-  applyFilters();
+filters.addEventListener("input", ({ target }) => {
+  view.limit = pageSize;
+  // Back should undo a search, and not each of its letters.
+  change({ [target.name]: target.value }, { replace: target === search && address().has("search") });
 });
-headings.forEach((heading, column) => heading.addEventListener("click", () => sortBy(column)));
-body.addEventListener("click", toggleDetail);
-body.addEventListener("keydown", (event) => event.key === "Enter" && toggleDetail(event));
+filters.addEventListener("submit", (event) => event.preventDefault());
+clear.addEventListener("click", () => change(Object.fromEntries(fields.map((field) => [field.name, ""]))));
+headings.forEach((heading, column) => heading.addEventListener("click", () => change(nextOrder(column))));
+body.addEventListener("click", (event) => getSelection().isCollapsed && toggleDetail(event.target));
+body.addEventListener("keydown", (event) => event.key === "Enter" && toggleDetail(event.target));
 document.getElementById("more").addEventListener("click", () => {
   view.limit *= 2;
   show();
 });
+document.getElementById("all-failures")?.addEventListener("click", () => filters.scrollIntoView());
+for (const command of document.querySelectorAll("#outliers pre")) command.after(copyButton(command));
+addEventListener("popstate", arrive);
+addEventListener("resize", () => document.getElementById("charts").clientWidth !== chartsWidth && drawCharts());
 addEventListener("beforeprint", fitToPaper);
 table.classList.add("live");
-show();
+arrive();
 table.classList.toggle("tight", table.offsetWidth > table.parentElement.offsetWidth);

@@ -53,11 +53,8 @@ function runTable(point, shown) {
     runs.steps[run] ? samplesChart(run, highest) : (runs.reason[run] ?? ""),
   ]);
   const samples = highest ? `samples in order, 0 to ${seconds(highest)}` : "reason";
-  return smallTable(
-    ["round", "started (UTC)", "status", "median (ms)", "compile (s)", "system load", "steps", samples],
-    rows,
-    [1, 2, 7],
-  );
+  const titles = ["round", "started (UTC)", "status", "median (ms)", "compile (s)", "system load", "steps", samples];
+  return element("div", { class: "scrolls" }, smallTable(titles, rows, [1, 2, 7]));
 }
 
 function sampleListing(point) {
@@ -101,21 +98,20 @@ function fixesOf(fixes) {
 function profileOf(point) {
   if (!points.profile[point]) return null;
   const { types, accounted } = points.profile[point];
-  const names = types.map(([type, count]) => type.slice(0, 40) + (count > 1 ? ` \u00d7${count}` : ""));
-  const [left, longest, step] = [12 + 7 * Math.max(...names.map((name) => name.length)), 240, 20];
-  const bars = types.map(([, , share, largest], place) => {
-    const [y, width] = [step * place, (longest * share) / types[0][2]];
-    const bar = { x: left, y: y + 3, width, height: step - 6, fill: COLOURS[0] };
-    return [
-      label(left - 6, y + 14, names[place], "end", ""),
-      shape("rect", bar, shape("title", {}, `The largest is ${largest}`)),
-      label(left + width + 6, y + 14, `${(share * 100).toFixed(1)}%, ${seconds(share * timeOf(point))}`, "start"),
-    ];
+  const bars = types.map(([type, count, share, largest]) => {
+    const bar = { y: "15%", width: `${(100 * share) / types[0][2]}%`, height: "70%", fill: COLOURS[0] };
+    return element(
+      "li",
+      {},
+      element("span", { class: "name" }, type + (count > 1 ? ` \u00d7${count}` : "")),
+      shape("svg", {}, shape("rect", bar, shape("title", {}, `The largest is ${largest}`))),
+      element("span", {}, `${(share * 100).toFixed(1)}%, ${seconds(share * timeOf(point))}`),
+    );
   });
   return element(
     "div",
     { class: "profile" },
-    canvas(left + longest + 130, step * types.length, "Each type of operator's share of a step", bars),
+    element("ul", { class: "strips" }, bars),
     element("p", { class: "hint" }, `The profile accounts for ${Math.round(accounted * 100)}% of the step.`),
   );
 }
@@ -130,8 +126,10 @@ function factsOf(point) {
     ([, value]) => value !== "-",
   );
   const listing = (lines) => () => element("pre", {}, lines.join("\n"));
-  const warnings = [...new Set(runsOf(point).flatMap((run) => at(runs.warnings, run)))];
+  const warnings = [...new Set(warningsOf(point).map(([, , message, remedy]) => `${message} ${remedy}`))];
+  const command = element("pre", { class: "command" }, points.command[point]);
   const facts = {
+    "to repeat it": [command, copyButton(command)],
     reason: runsOf(point)
       .map((run) => runs.reason[run])
       .findLast(Boolean),
@@ -161,7 +159,6 @@ function factsOf(point) {
     fixes: fixesOf(fixes),
     settings: folded(`all ${settings.length}`, listing(settings.map((each) => each.join("=")))),
     records: folded("their folders, and the samples in ms", () => sampleListing(point)),
-    "to repeat it": element("pre", { class: "command" }, points.command[point]),
   };
   const known = Object.entries(facts).filter(([, fact]) => fact && fact.length !== 0);
   return element(

@@ -11,7 +11,7 @@ const measures = data.table.measures.map((values) => (typeof values === "string"
 const firstFigure = data.table.labels + (data.table.status ? 1 : 0);
 const pageSize = Math.max(body.rows.length, 1);
 const rowOfNode = new Map(rows.map((row) => [row.node, row]));
-const view = { order: rows, wanted: () => true, words: [], limit: pageSize };
+const view = { passes: () => true, limit: pageSize };
 
 // The point that each of a row's cells belongs to. A failure spans the columns of its point.
 function pointsOfCells(row) {
@@ -36,40 +36,58 @@ function labelRank(column) {
   return key && ((row) => key.places[row.cells.find((point) => point !== null)]);
 }
 
-function sortBy(column) {
-  const sign = headings[column].getAttribute("aria-sort") === "ascending" ? -1 : 1;
+// In the address, `sort=3` is the third column in ascending order, and `sort=-3` in descending.
+const askedOrder = () => Number(address().get("sort"));
+const nextOrder = (column) => ({ sort: String(askedOrder() === column + 1 ? -column - 1 : column + 1) });
+
+function sortedRows() {
+  const [column, sign] = [Math.abs(askedOrder()) - 1, Math.sign(askedOrder())];
   for (const heading of headings) heading.removeAttribute("aria-sort");
+  if (!headings[column]) return rows;
   headings[column].setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
   const valueOf = labelRank(column) || ((row) => sortValue(row, column));
   const texts = new Intl.Collator("en", { numeric: true });
-  const keyed = view.order.map((row) => [valueOf(row), row]);
+  const keyed = rows.map((row) => [valueOf(row), row]);
   keyed.sort(([one], [other]) => {
     // Rows without a figure stay last, whichever the direction.
     if (Number.isNaN(one) || Number.isNaN(other)) return Number.isNaN(one) - Number.isNaN(other);
     return sign * (typeof one === "string" ? texts.compare(one, other) : one - other);
   });
-  view.order = keyed.map(([, row]) => row);
-  show();
+  return keyed.map(([, row]) => row);
 }
 
-const searchTexts = [];
-
-function searchText(point) {
-  const words = () => [
-    ...shownKeys.map((key) => `${key.name}=${at(key, point)}`),
-    points.status[point],
-    ...points.marks[point],
-    ...runsOf(point).map((run) => runs.reason[run] ?? ""),
-  ];
-  return (searchTexts[point] ??= words().join(" ").toLowerCase());
+function setOpen(row, point) {
+  if ((row.open ?? null) === point) return;
+  row.detail?.remove();
+  row.open = point;
+  row.detail =
+    point === null
+      ? null
+      : element("tr", { class: "detail" }, element("td", { colspan: headings.length }, panelOf(point)));
+  row.node.classList.toggle("open", point !== null);
 }
 
-const passes = (point) =>
-  point !== null && view.wanted(point) && view.words.every((word) => searchText(point).includes(word));
+function showCount(matching, shown, filtersInWords) {
+  const total = counted(rows.length, "row");
+  const tally = filtersInWords ? `${whole(matching)} of ${total} pass the filters (${filtersInWords})` : total;
+  document
+    .getElementById("count")
+    .replaceChildren(
+      `${tally}${shown < matching ? `; the first ${whole(shown)} are shown` : ""}.`,
+      element("span", { class: "on-screen" }, " Click a heading to sort, and a result for its details and command."),
+    );
+  const more = document.getElementById("more");
+  more.hidden = shown === matching;
+  more.textContent = `Show ${whole(Math.min(view.limit, matching - shown))} more`;
+}
 
-function show() {
-  const matching = view.order.filter((row) => row.cells.some(passes));
-  const shown = matching.slice(0, view.limit);
+// Returns the points that pass, in the table's order.
+function showTable({ passes, inWords }) {
+  view.passes = passes;
+  const matching = sortedRows().filter((row) => row.cells.some(passes));
+  const open = new Set(openPoints());
+  for (const row of rows) setOpen(row, row.cells.find((point) => open.has(point)) ?? null);
+  const shown = matching.filter((row, place) => place < view.limit || row.detail);
   for (const row of shown) {
     pointsOfCells(row).forEach((point, place, all) => {
       const cell = row.node.cells[place];
@@ -78,37 +96,20 @@ function show() {
     });
   }
   body.replaceChildren(...shown.flatMap((row) => (row.detail ? [row.node, row.detail] : [row.node])));
-  const count = (number) => number.toLocaleString("en-US");
-  const total = `${count(rows.length)} row${rows.length > 1 ? "s" : ""}`;
-  const tally = matching.length < rows.length ? `${count(matching.length)} of ${total} pass the filters` : total;
-  document
-    .getElementById("count")
-    .replaceChildren(
-      `${tally}${shown.length < matching.length ? `; the first ${count(shown.length)} are shown` : ""}.`,
-      element(
-        "span",
-        { class: "on-screen" },
-        " Click a heading to sort, and a result for its samples, machine, fixes and command.",
-      ),
-    );
-  const more = document.getElementById("more");
-  more.hidden = shown.length === matching.length;
-  more.textContent = `Show ${count(Math.min(view.limit, matching.length - shown.length))} more`;
-  drawCharts(matching.flatMap((row) => row.cells.filter(passes)));
+  showCount(matching.length, shown.length, inWords);
+  return matching.flatMap((row) => row.cells.filter(passes));
 }
 
-function toggleDetail(event) {
-  const cell = event.target.closest("td, th");
+// The table is not drawn again, which would take the focus from the cell.
+function toggleDetail(target) {
+  const cell = target.closest("td, th");
   const row = rowOfNode.get(cell?.parentElement);
-  if (!row || !getSelection().isCollapsed) return;
-  const point = cell.tagName === "TH" ? row.cells.find(passes) : pointsOfCells(row)[cell.cellIndex];
+  if (!row) return;
+  const point = cell.tagName === "TH" ? row.cells.find(view.passes) : pointsOfCells(row)[cell.cellIndex];
   if (point === null) return;
-  row.detail?.remove();
-  row.open = row.open === point ? null : point;
-  row.detail =
-    row.open === null
-      ? null
-      : element("tr", { class: "detail" }, element("td", { colspan: headings.length }, panelOf(point)));
-  row.node.classList.toggle("open", row.open !== null);
-  if (row.detail) row.node.after(row.detail);
+  setOpen(row, row.open === point ? null : point);
+  remember({ open: rows.filter((each) => each.detail).map((each) => pointId(each.open)) });
+  if (!row.detail) return;
+  row.node.after(row.detail);
+  row.detail.querySelector("h3").scrollIntoView({ block: "nearest" });
 }

@@ -1,0 +1,72 @@
+"""The few figures that a reader gets without asking. Data formats have their own, longer default."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from harness.config.workloads import declared_metrics, declared_workloads
+from harness.report.analysis.figures import FIGURES, Figure, usual_figures
+from harness.report.analysis.points import Point
+from harness.report.analysis.standings import Standings
+from harness.report.text import format_number
+
+_MARGIN = Figure(
+    "margin",
+    "margin",
+    "",
+    "How far the median may be off, with 95% confidence. It comes from the spread of the rounds, so it needs several.",
+    lambda point: point.margin,
+    lambda share: f"±{share:.1%}" if share < 0.0995 else f"±{share:.0%}",
+)
+_WRITERS: dict[str, Callable[[float], str]] = {"0 to 1": "{:.0%}".format, "-1 to 1": "{:.4f}".format}
+
+
+def times_as_long(ratio: float) -> str:
+    return (f"{ratio:.2f}" if 0.1 <= ratio < 9.995 else format_number(ratio)) + "\N{MULTIPLICATION SIGN}"
+
+
+def _counted_things(point: Point) -> str | None:
+    workload = declared_workloads().get(point.settings["workload"])
+    return workload.throughput if workload else None
+
+
+def throughput_of(point: Point) -> str | None:
+    things, rate = _counted_things(point), FIGURES["batch_fps"].of(point)
+    return f"{format_number(rate)} {things}/s" if things and rate else None
+
+
+def _throughput(points: Sequence[Point]) -> Figure:
+    things = " or ".join(sorted({each for point in points if point.timed and (each := _counted_things(point))}))
+    rate = FIGURES["batch_fps"].of
+    definition = f"The {things} of a step, over its median time."
+    return Figure(
+        "throughput", f"{things}/s", "", definition, lambda point: _counted_things(point) and rate(point), format_number
+    )
+
+
+def _ratio(standings: Standings) -> Figure:
+    best, time = ("best", "time per example") if standings.by_throughput else ("fastest", "step time")
+    return Figure(
+        "ratio",
+        f"vs {best}",
+        "",
+        f"The {time} over that of the {best} correct point that does the same work.",
+        standings.ratios.get,
+        lambda ratio: best if ratio == 1 else times_as_long(ratio),
+    )
+
+
+def _as_declared(figure: Figure) -> Figure:
+    """Under the heading that its workload gives it, which says the unit unless that is one of time or size."""
+    metric = declared_metrics().get(figure.column)
+    title = metric.heading if metric and metric.heading else figure.title
+    if figure.unit in ("s", "bytes", "text"):
+        return dataclasses.replace(figure, title=title)
+    return dataclasses.replace(figure, title=title, unit="", write=_WRITERS.get(figure.unit))
+
+
+def figures_at_a_glance(points: Sequence[Point], standings: Standings) -> list[Figure]:
+    replaced = ("median", "interval", "fps", "batch_fps")
+    others = [_as_declared(figure) for figure in usual_figures(points) if figure.name not in replaced]
+    figures = [_MARGIN, _ratio(standings), _throughput(points), *others]
+    known = (each for each in figures if any(point.timed and each.of(point) is not None for point in points))
+    return [FIGURES["median"], *known]

@@ -1,0 +1,40 @@
+// The warnings and outliers of the points that pass the filters.
+
+const MOST_WARNED_RUNS = 6;
+
+// Each has its run, kind, message and remedy.
+const warningsOf = (point) => runsOf(point).flatMap((run) => at(runs.warnings, run).map((each) => [run, ...each]));
+
+function warningItem(kind, found) {
+  const named = found.slice(0, MOST_WARNED_RUNS).map(([point, run, , message]) => {
+    const name = nameOf(point, shownKeys) + (points.runs[point] > 1 ? `, round ${runs.round[run]}` : "");
+    const link = element("a", { href: addressWith({ open: pointId(point) }) }, name);
+    return element("li", {}, link, `: ${message}`);
+  });
+  const more = found.length - named.length;
+  return element(
+    "li",
+    {},
+    element("b", {}, kind),
+    `, in ${counted(found.length, "run")}. ${[...new Set(found.map((each) => each[4]))].slice(0, 3).join(" ")}`,
+    element("ul", {}, named, more > 0 && element("li", {}, `And ${counted(more, "more run")}, marked in the table.`)),
+  );
+}
+
+function showWarnings(visible) {
+  const byKind = new Map();
+  for (const point of visible) {
+    for (const warning of warningsOf(point)) {
+      if (!byKind.has(warning[1])) byKind.set(warning[1], []);
+      byKind.get(warning[1]).push([point, ...warning]);
+    }
+  }
+  const warnings = document.getElementById("warnings");
+  warnings.hidden = !byKind.size;
+  warnings.querySelector("ul").replaceChildren(...[...byKind].map((each) => warningItem(...each)));
+
+  const [outliers, passing] = [document.getElementById("outliers"), new Set(visible)];
+  if (!outliers) return;
+  for (const each of outliers.querySelectorAll("[data-point]")) each.hidden = !passing.has(Number(each.dataset.point));
+  outliers.hidden = !visible.some((point) => points.outliers[point]);
+}

@@ -1,0 +1,144 @@
+"""What a report says first, and how little it says unasked."""
+
+import csv
+import io
+
+import pytest
+
+from harness.report import load, load_table
+from tests.harness.report.records import AMD, INTEL, in_turn, record, rounds, save
+
+BUSY = {"warnings": [{"kind": "busy", "message": "Other work ran.", "remedy": "Stop it."}]}
+UNCHECKED = {"correctness.passed": None}
+
+
+def three_frameworks(count=1, **of_torch):
+    return in_turn(
+        rounds(count, 0.02, framework="nnabla", version="1.39.0"),
+        rounds(count, 0.01),
+        rounds(count, 0.015, framework="torch", version="2.13.0", **of_torch),
+    )
+
+
+@pytest.mark.parametrize("count", [1, 6])
+@pytest.mark.parametrize("of_torch", [{}, {"edits": BUSY}, {"status": "oom", "reason": "No room. " * 12}], ids=str)
+def test_three_points_take_twelve_lines_at_most(reported, tmp_path, count, of_torch):
+    lines = reported(save(tmp_path, three_frameworks(count, **of_torch))).stdout.splitlines()
+    assert lines[0].startswith("Fastest correct: framework=onnxruntime, ")
+    assert len(lines) <= 12
+    assert max(map(len, lines)) <= 80
+    assert not [word for word in ("FPS", "95%", "float32", "guess_once", "Some CPU") if word in "".join(lines)]
+
+
+def test_what_was_chosen_is_stated_and_the_rest_is_behind_a_flag(reported, tmp_path):
+    save(tmp_path, [record(0.01, dtype="int8", batch=4, edits=BUSY), record(0.02, dtype="int8", batch=4, threads=2)])
+    brief, whole = reported(tmp_path).words, reported(tmp_path, "--explain").words
+    assert "model=alexnet framework=onnxruntime version=1.16.3 dtype=int8 batch=4 2 runs" in brief
+    assert "Warnings: busy." in brief
+    for words in ("algo=guess_once", "Some CPU", "busy, in 1 run (threads=1): Other", "examples/s: The examples of"):
+        assert (words in whole, words in brief) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("records", "answer"),
+    [
+        (lambda: [record(0.0125)], "A step takes 12.5 ms (80.0 examples/s), and the answers are right."),
+        (lambda: [record(0.0125, status="wrong")], "but the answers are wrong."),
+        (lambda: [record(0.0125, workload="script", edits=UNCHECKED)], "12.5 ms, and the answers are unchecked."),
+        (lambda: [record(0.5, workload="dataloader", batch=8)], "(16.0 items/s)"),
+        (lambda: [record(status="oom")], "The run ended oom."),
+        (lambda: [record(status="oom"), record(status="wrong", batch=2)], "No point has a valid timing."),
+        (lambda: [record(0.01), record(0.5, model="vgg")], "10 ms to 500 ms. The points do different work"),
+        (lambda: [record(0.01), record(0.02, batch=8)], "Highest throughput: batch=8, 400 examples/s."),
+        (lambda: [record(0.0104), record(0.01, threads=2)], "threads=2, 10 ms a step. The next is too close to call."),
+        (
+            lambda: [record(0.001, dtype="int8", status="wrong"), record(0.02), record(0.01, dtype="float16")],
+            "Fastest correct: dtype=float16, 10 ms a step.",
+        ),
+        (
+            lambda: [record(0.001, dtype="int8", edits=UNCHECKED), record(0.02)],
+            "Fastest correct: dtype=float32, 20 ms a step.",
+        ),
+        (
+            lambda: [record(0.02, edits=UNCHECKED), record(0.01, threads=2, edits=UNCHECKED)],
+            "Fastest (unchecked): threads=2",
+        ),
+        (
+            lambda: [record(0.01), record(0.02, params={"framework.options.spin": False})],
+            "Fastest correct: the defaults, 10 ms a step.",
+        ),
+        (
+            lambda: [record(1 / (1 + n), workload="dataloader", params={"workload.workers": n}) for n in (0, 3)],
+            "Fastest correct: workload.workers=3, 250 ms a step.",
+        ),
+    ],
+)
+def test_the_first_line(reported, tmp_path, records, answer):
+    assert answer in " ".join(reported(save(tmp_path, records())).stdout.partition("\n\n")[0].split())
+
+
+def test_each_batch_has_its_own_winner(reported, tmp_path):
+    times = {(1, "jax"): 0.01, (1, "torch"): 0.03, (8, "jax"): 0.08, (8, "torch"): 0.04}
+    save(tmp_path, [record(time, batch=batch, framework=name) for (batch, name), time in times.items()])
+    words = reported(tmp_path).words
+    assert words.startswith("Fastest correct at batch=1: framework=jax, 10 ms a step. Fastest correct at batch=8: fr")
+    assert "jax 1 10.0 fastest 100 256 jax 8 80.0 2.00\u00d7 100 256 torch 1 30.0 3.00\u00d7" in words
+    assert "jax *10.0 80.0 torch 30.0 *40.0 * marks" in reported(tmp_path, "--columns", "batch").words
+    assert "**Fastest correct at batch=1" in reported(tmp_path, "--markdown", "-").stdout
+
+
+def test_rounds_decide_whether_it_is_close(reported, tmp_path):
+    assert "too close" not in reported(save(tmp_path / "a", [*rounds(6), *rounds(6, 0.0103, threads=2)])).words
+    noisy = [record(time, round=turn, threads=2) for turn, time in enumerate([0.009, 0.012, 0.013] * 2)]
+    assert "too close" in reported(save(tmp_path / "b", [*rounds(6), *noisy])).words
+
+
+def test_an_interval_that_says_nothing_is_not_shown(reported, compared, tmp_path):
+    times = {"float32": (0.01, 0.019), "int8": (0.01, 0.03)}
+    save(tmp_path, [record(time, dtype=name, round=turn) for name in times for turn, time in enumerate(times[name])])
+    assert "Too few rounds for a margin" in reported(tmp_path).words
+    assert reported(tmp_path, "--values", "interval").words.count("too few rounds") == 2
+    output = compared(tmp_path, "--by", "dtype=float32,int8")
+    assert output.stdout.startswith("Verdict: too few rounds. New takes 1.289 times as long.\n")
+    assert "1.289 - too few rounds" in output.words
+    assert compared(tmp_path, "--by", "dtype=float32,int8", "--json").json["points"][0]["interval"][1] > 1e6
+
+
+@pytest.mark.parametrize(
+    ("batches", "verdict"), [((1,), "Verdict: slower. New takes "), ((1, 2), "Verdicts: 2 slower")]
+)
+def test_compare_starts_with_the_verdict_and_the_gate(compared, tmp_path, batches, verdict):
+    for name, time in (("base", 0.01), ("new", 0.02)):
+        save(tmp_path / name, [each for batch in batches for each in rounds(6, time, batch=batch)])
+    output = compared(tmp_path / "base", tmp_path / "new", "--fail-slower", "5")
+    first, second, *_ = output.stdout.splitlines()
+    assert (first.startswith(verdict), second.startswith("Failed: ")) == (True, True)
+    assert "confidence" not in output.words
+    assert "confidence is 99%" in compared(tmp_path / "base", tmp_path / "new", "--explain").words
+
+
+@pytest.mark.parametrize(
+    ("hosts", "names"),
+    [
+        ([INTEL, AMD], ["box (Xeon 8375C)", "box (EPYC 7B13)"]),
+        ([AMD, AMD | {"gpu": ["NVIDIA H100 80GB HBM3"]}], ["box (no GPU)", "box (H100 80GB HBM3)"]),
+        ([AMD, AMD | {"kernel": "6.8.0-1021-with-a-long-name"}], ["box #1", "box #2"]),
+        ([AMD, AMD | {"name": "ip-10-0-0-1.eu-west-1.compute.internal"}], ["box", "ip-10-0-0-1"]),
+    ],
+)
+def test_machines_have_short_names_that_filters_take(reported, tmp_path, hosts, names):
+    save(tmp_path, [record(time, edits={"host": host}) for time, host in zip((0.01, 0.02), hosts, strict=True)])
+    assert f"machine={names[0]}, 10 ms" in reported(tmp_path).words
+    assert "A step takes 20 ms" in reported(tmp_path, "--where", f"machine={names[1]}").words
+
+
+def test_data_keeps_every_column_and_the_whole_name(reported, tmp_path):
+    save(tmp_path, [record(0.01, edits={"host": INTEL}), record(0.02, edits={"host": AMD})])
+    figures = ["median_s", "interval_low_s", "interval_high_s", "fps", "batch_fps", "peak_memory_bytes"]
+    shaped = list(csv.DictReader(io.StringIO(reported(tmp_path, "--rows", "machine", "--csv", "-").stdout)))
+    assert list(shaped[0]) == ["machine", *figures]
+    assert list(load_table(tmp_path).columns) == figures
+    frame, data = load(tmp_path), reported(tmp_path, "--json").json
+    assert set(figures) < set(frame) == set(data["points"][0])
+    assert [row["machine"] for row in shaped] == list(frame.machine) == sorted(data["machines"])
+    assert frame.machine[0].startswith(f"box ({AMD['cpu']}, ")
