@@ -21,7 +21,7 @@ test-system: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadgroup -m 'system and not slow' $(ARGS)
 
 test-slow: $(READY)
-	$(BIN)/python -m pytest -m slow $(ARGS)
+	$(BIN)/python -m pytest -m slow --timeout 14400 $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -30,7 +30,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 benchmark: $(READY)
-	for each in tests/benchmarks/*.py; do $(BIN)/python -m tests.benchmarks.$$(basename $$each .py) || exit; done
+	for each in benchmarks/*.py; do $(BIN)/python -m benchmarks.$$(basename $$each .py) || exit; done
 
 lock: $(READY)
 	$(MIRRORED) $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -16,14 +16,14 @@ needed = {
 }
 for spare, folder in needed.items():
     spare.mkdir(exist_ok=True)
-    subprocess.run(["mount", "--bind", folder, spare], check=True)
+    subprocess.run(["mount", "--bind", folder, spare], check=True, timeout=900)
 parents = {parent for folder in needed.values() for parent in folder.parents}
 for closed in sorted(each for each in parents if not each.stat().st_mode & stat.S_IXOTH):
     if closed.exists():
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", closed], check=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", closed], check=True, timeout=900)
 for spare, folder in needed.items():
     folder.mkdir(parents=True, exist_ok=True)
-    subprocess.run(["mount", "--bind", spare, folder], check=True)
+    subprocess.run(["mount", "--bind", spare, folder], check=True, timeout=900)
 os.setgroups([])
 os.setgid(65534)
 os.setuid(65534)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from harness import machine
 from tests.calls import wait_until, write
+from tests.daemons import running
 from tests.private_cgroups import private_name
 
 IMAGE = "localhost/trixie:test"
@@ -100,14 +101,11 @@ def private_docker(archive, *, rootless=False):
         apart = ["unshare", "--net", "--mount", "sh", "-c", OWN_RUN, "dockerd"]
         with (
             (log := folder / "daemon.log").open("w") as output,
-            subprocess.Popen([*apart, *command], stdout=output, stderr=output) as daemon,
+            running([*apart, *command], stdout=output, stderr=output) as daemon,
         ):
-            try:
-                wait_until(lambda: daemon.poll() is not None or engine("version").returncode == 0, 90)
-                assert daemon.poll() is None, log.read_text()
-                yield engine.with_image(archive)
-            finally:
-                daemon.terminate()
+            wait_until(lambda: daemon.poll() is not None or engine("version").returncode == 0, 90)
+            assert daemon.poll() is None, log.read_text()
+            yield engine.with_image(archive)
 
 
 @contextlib.contextmanager

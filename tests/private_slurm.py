@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.calls import wait_until
+from tests.daemons import running
 
 CONFIG = """\
 ClusterName=private
@@ -69,12 +70,10 @@ def _running_in(folder):
     (key := folder / "munge.key").write_bytes(os.urandom(128))
     key.chmod(0o600)
     (unshared := folder / "unshared").mkdir()
-    with contextlib.ExitStack() as running, (folder / "daemons.log").open("w") as log:
+    with contextlib.ExitStack() as daemons, (folder / "daemons.log").open("w") as log:
 
         def start(*command):
-            process = running.enter_context(subprocess.Popen(command, stdout=log, stderr=log))
-            running.callback(process.terminate)
-            return process
+            return daemons.enter_context(running(command, stdout=log, stderr=log))
 
         holder = start("unshare", "--net", "sleep", "infinity")
         wait_until(lambda: Path(f"/proc/{holder.pid}/ns/net").readlink() != Path("/proc/self/ns/net").readlink(), 30)

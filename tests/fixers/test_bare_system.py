@@ -37,7 +37,7 @@ def inside(trixie, prefix):
         top = f"/{prefix.parts[1]}"
         mounts += ["--tmpfs", top, "--ro-bind", prefix, prefix]
         command = [conda_prefix("bubblewrap 0.11.*") / "bin/bwrap", *mounts, env / "bin/python", "-Bc", code]
-        done = subprocess.run(command, env={}, capture_output=True, text=True)
+        done = subprocess.run(command, env={}, capture_output=True, text=True, timeout=900)
         return done.stdout.strip() if done.returncode == 0 else done.stderr
 
     return run_python

@@ -174,7 +174,9 @@ def test_colour_on_a_terminal(tmp_path, variables, is_coloured):
 def test_a_reader_that_leaves_early_causes_no_noise(tmp_path):
     reading, writing = os.pipe()
     os.close(reading)
-    done = subprocess.run([sys.executable, "-m", "fixers", "check", tmp_path], stdout=writing, stderr=subprocess.PIPE)
+    done = subprocess.run(
+        [sys.executable, "-m", "fixers", "check", tmp_path], stdout=writing, stderr=subprocess.PIPE, timeout=900
+    )
     os.close(writing)
     assert (done.returncode, done.stderr) == (141, b"")
 
@@ -204,7 +206,9 @@ def test_the_commands_run_on_the_standard_library_alone(tmp_path):
     ]
     for arguments, words in calls:
         command = [sys.executable, "-S", "-m", "fixers", *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, cwd=Path(fixers.__file__).parents[1])
+        done = subprocess.run(
+            command, capture_output=True, text=True, cwd=Path(fixers.__file__).parents[1], timeout=900
+        )
         assert (done.stderr, words in " ".join(done.stdout.split())) == ("", True)
 
 

@@ -56,7 +56,7 @@ def test_a_venv_whose_python_is_gone(env):
     for python in env.glob("bin/python*"):
         python.unlink()
         python.symlink_to("/gone/bin/python3")
-    shell = subprocess.run(["bash", "-c", '"$0"', env / "bin/python"], capture_output=True, text=True)
+    shell = subprocess.run(["bash", "-c", '"$0"', env / "bin/python"], capture_output=True, text=True, timeout=900)
     assert the_cause(env, shell.stderr).kind == "python-gone"
 
 

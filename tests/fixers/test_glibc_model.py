@@ -20,7 +20,7 @@ def parts(tmp_path_factory):
 
 class GlibcLayout(Layout):
     def by_loader(self):
-        done = subprocess.run([self.program, *self.opened], env=self.env, capture_output=True, text=True)
+        done = subprocess.run([self.program, *self.opened], env=self.env, capture_output=True, text=True, timeout=900)
         if done.returncode == 0:
             return "loaded", self.ours(done.stdout.split())
         if missing := re.search(r"(lib\w\.so): cannot open shared object file", done.stderr):

@@ -151,7 +151,7 @@ def test_on_a_full_disk(tmp_path):
     bubblewrap = conda_prefix("bubblewrap 0.11.*") / "bin/bwrap"
     small_disk = [bubblewrap, "--dev-bind", "/", "/", "--size", str(2 << 20), "--tmpfs", tmp_path]
     command = [*small_disk, sys.executable, "-c", ON_A_FULL_DISK, tmp_path]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2], timeout=900)
     assert done.returncode == 0, done.stderr
     assert set(done.stdout.split()) == {"old", "new"}
 

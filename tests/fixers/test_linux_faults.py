@@ -261,9 +261,9 @@ def test_a_program_that_cannot_start(tmp_path):
     program = elf(
         tmp_path / "bin/tool", "int f(void); int main(void) { return f() + 41; }", needs=[elf(tmp_path / "lib/liba.so")]
     )
-    assert subprocess.run([program], capture_output=True).returncode == 127
+    assert subprocess.run([program], capture_output=True, timeout=900).returncode == 127
     assert kinds(fixers.fix(tmp_path).found.errors) == ["missing-rpath"]
-    assert subprocess.run([program]).returncode == 42
+    assert subprocess.run([program], timeout=900).returncode == 42
 
     run(patchelf(), "--set-interpreter", "/gone/ld-linux.so.2", program)
     [error] = fixers.check(program).errors

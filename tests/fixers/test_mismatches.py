@@ -93,7 +93,7 @@ def test_a_program_may_start_without_a_function(tmp_path, binding, starts):
     needs = [elf(tmp_path / "liba.so")]
     program = elf(tmp_path / "tool", source, needs=needs, rpath="$ORIGIN", flags=[f"-Wl,-z,{binding}"])
     elf(tmp_path / "liba.so", OTHER)
-    assert (subprocess.run([program], capture_output=True).returncode == 0) == starts
+    assert (subprocess.run([program], capture_output=True, timeout=900).returncode == 0) == starts
     report = fixers.check(tmp_path)
     assert (report.ok, kinds(report.errors + report.warnings)) == (starts, ["missing-symbol"])
 

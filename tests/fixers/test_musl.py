@@ -54,7 +54,7 @@ class MuslLayout(Layout):
         return [*folders, self.random.choice(["$LIB", ""])] if self.chance(0.08) else folders
 
     def by_loader(self):
-        done = subprocess.run([self.program, *self.opened], env=self.env, capture_output=True, text=True)
+        done = subprocess.run([self.program, *self.opened], env=self.env, capture_output=True, text=True, timeout=900)
         if done.returncode == 0:
             return "loaded", self.ours(done.stdout.split())
         if failure := re.search(r"loading shared library (\S+): (No such file|Exec format error)", done.stderr):
@@ -96,7 +96,7 @@ def test_the_model_picks_the_files_that_the_loader_picks(tmp_path, parts, seeds)
 
 
 def opened(opener, *words):
-    done = subprocess.run([opener, *words], env={}, capture_output=True, text=True)
+    done = subprocess.run([opener, *words], env={}, capture_output=True, text=True, timeout=900)
     return done.stdout + done.stderr
 
 

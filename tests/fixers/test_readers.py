@@ -167,7 +167,7 @@ def test_a_dynamic_section_past_its_segments_end_but_on_its_page_is_no_damage(tm
                 struct.pack_into("<QQ", content, file["e_phoff"] + 56 * index + 32, size, size)
     assert content != program.read_bytes()
     program.write_bytes(content)
-    assert subprocess.run([program]).returncode == 42
+    assert subprocess.run([program], timeout=900).returncode == 42
     report = fixers.check(program)
     assert (report.files_checked, report.errors) == (1, ())
 

@@ -36,7 +36,7 @@ def capped(harness, *arguments, most_bytes, most_seconds=900):
             own, whole = max(own, resident([parent])), max(whole, resident([parent, *parent.children(recursive=True)]))
         if whole > most_bytes or time.monotonic() > deadline:
             os.killpg(process.pid, signal.SIGKILL)
-            process.communicate()
+            process.communicate(timeout=60)
             pytest.fail(f"it passed a cap, at {whole // MIB} MiB")
         time.sleep(0.05)
     return harness.finish(process), own, whole

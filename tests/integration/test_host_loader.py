@@ -11,7 +11,7 @@ ON_MAC = sys.platform == "darwin"
 
 
 def fixers(*arguments):
-    return subprocess.run([sys.executable, "-m", "fixers", *arguments], capture_output=True).returncode
+    return subprocess.run([sys.executable, "-m", "fixers", *arguments], capture_output=True, timeout=900).returncode
 
 
 @pytest.mark.parametrize("flags", [[], ["--absolute"]])
@@ -22,21 +22,25 @@ def test_a_plug_in_loads_only_while_it_is_mended(tmp_path, flags):
     loadable = ["-bundle", "-Wl,-headerpad_max_install_names"] if ON_MAC else ["-shared", "-fPIC"]
     linked = [f"-L{library.parent}", "-lanswer", "-Wl,-rpath,/a/build/folder/that/is/gone"]
     subprocess.run(
-        ["cc", *named, "-o", library, write(tmp_path / "answer.c", "int answer(void) { return 42; }")], check=True
+        ["cc", *named, "-o", library, write(tmp_path / "answer.c", "int answer(void) { return 42; }")],
+        check=True,
+        timeout=900,
     )
     asking = write(tmp_path / "plug.c", "int answer(void); int ask(void) { return answer(); }")
-    subprocess.run(["cc", *loadable, "-o", plug_in, asking, *linked], check=True)
+    subprocess.run(["cc", *loadable, "-o", plug_in, asking, *linked], check=True, timeout=900)
 
     def asked():
         code = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).ask())"
-        return subprocess.run([sys.executable, "-c", code, plug_in], capture_output=True, text=True)
+        return subprocess.run([sys.executable, "-c", code, plug_in], capture_output=True, text=True, timeout=900)
 
     assert library.name in asked().stderr
     assert fixers("fix", tmp_path / "app", *flags) == 0
     assert asked().stdout == "42\n"
     if ON_MAC:
         subprocess.run(
-            ["codesign", "--verify", plug_in], check=subprocess.run(["codesign", "-d", library]).returncode == 0
+            ["codesign", "--verify", plug_in],
+            check=subprocess.run(["codesign", "-d", library], timeout=900).returncode == 0,
+            timeout=900,
         )
     assert fixers("undo", tmp_path / "app") == 0
     assert library.name in asked().stderr

@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import sys
 import zipfile
 
 import pytest
@@ -15,7 +14,7 @@ SHIPPED = ("harness", "fixers", "conf", "recipes", "pyproject.toml", "README.md"
 
 
 def run(*command, cwd=None):
-    subprocess.run(command, check=True, cwd=cwd, capture_output=True)
+    subprocess.run(command, check=True, cwd=cwd, capture_output=True, timeout=900)
 
 
 @pytest.fixture
@@ -27,8 +26,8 @@ def source(tmp_path):
     return folder
 
 
-def runs_the_main_job(requirement, tmp_path, base=sys.executable):
-    place = tmp_path / "my café"
+def runs_the_main_job(requirement, tmp_path, version):
+    place, base = tmp_path / "my café", conda_tool(f"python {version}.*") / "bin" / "python"
     run(find_uv_bin(), "venv", "--python", base, place / "venv")
     python = place / "venv" / "bin" / "python"
     run(find_uv_bin(), "pip", "install", "--python", python, "--constraints", ROOT / "requirements.lock", requirement)
@@ -40,8 +39,8 @@ def runs_the_main_job(requirement, tmp_path, base=sys.executable):
     try:
         statuses = harness(*BRIEF).statuses
         assert (harness("--help").status, harness("report").status) == (0, 0)
-        for script in ("rigbench", "rigbench-fixers"):
-            run(python.with_name(script), "--help")
+        run(python.with_name("rigbench"), "model=tiny", *BRIEF, cwd=place)
+        run(python.with_name("rigbench-fixers"), "check", next(place.glob("venv/lib/*/site-packages/msgspec")))
         assert before == {file for file in (place / "venv").rglob("*") if "__pycache__" not in file.parts}
     finally:
         run("chmod", "-R", "u+w", place / "venv")
@@ -54,11 +53,12 @@ def test_from_a_wheel(source, tmp_path, version):
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.split("/")[0] for name in names if "dist-info" not in name} == {"harness", "fixers"}
-    assert runs_the_main_job(wheel, tmp_path, conda_tool(f"python {version}.*") / "bin" / "python")
+    assert runs_the_main_job(wheel, tmp_path, version)
 
 
-def test_from_a_git_url(source, tmp_path):
+@pytest.mark.parametrize("version", ["3.11", pytest.param("3.14", marks=pytest.mark.slow)])
+def test_from_a_git_url(source, tmp_path, version):
     run("git", "init", cwd=source)
     run("git", "add", ".", cwd=source)
     run("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-m", "All", cwd=source)
-    assert runs_the_main_job(f"git+{source.as_uri()}", tmp_path)
+    assert runs_the_main_job(f"git+{source.as_uri()}", tmp_path, version)

@@ -30,7 +30,9 @@ def test_nnabla_is_mended(harness, tmp_path):
     for_mac = ["--python-platform", "x86_64-apple-darwin", "--python-version", "3.10", "--python", sys.executable]
     original = tmp_path / "original"
     subprocess.run(
-        [find_uv_bin(), "pip", "install", "--no-deps", *for_mac, "--target", original, "nnabla==1.35.1"], check=True
+        [find_uv_bin(), "pip", "install", "--no-deps", *for_mac, "--target", original, "nnabla==1.35.1"],
+        check=True,
+        timeout=900,
     )
     broken = [file for file in (original / "nnabla/bin").iterdir() if file.is_file() and is_mach_o(file)]
     broken = [file for file in broken if unreached_libraries(file)]

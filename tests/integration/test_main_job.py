@@ -62,11 +62,12 @@ def test_the_log_ends_with_the_convnet_line(harness):
 
 @pytest.mark.linux
 def test_one_memory_limit_parts_float32_from_float64(harness):
-    vgg = ("framework=theano", "model=vgg", "workload=forward_backward", "limits.memory=1792MiB", "threads=2")
+    # In float64 the weights and their gradients alone take 2,027 MiB. In float32 they leave half of the limit free.
+    vgg = ("framework=theano", "model=vgg", "workload=forward_backward", "limits.memory=2000MiB", "threads=2")
     call = harness("-m", *vgg, "dtype=float64,float32", "measure.steps=1", "measure.warmup=0")
     assert (call.status, call.statuses) == (0, ["oom", "ok"])
     memory = call.records[0]["memory"]
-    assert (memory["phase"], memory["where"], memory["limit_bytes"]) == ("compile", "host", 1792 * 2**20)
+    assert (memory["phase"], memory["where"], memory["limit_bytes"]) == ("compile", "host", 2000 * 2**20)
     assert memory["shapes"]
 
 

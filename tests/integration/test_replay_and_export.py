@@ -72,15 +72,15 @@ def test_an_export_installs_with_plain_pip_and_no_index(harness, tmp_path):
     Installers(Target.named(lock.target), lock.system_version).install_conda(lock.conda, tmp_path / "base")
     subprocess.run([tmp_path / "base" / "bin" / "python", "-m", "venv", tmp_path / "env"], check=True, timeout=300)
     install = next(line for line in (folder / "README.txt").read_text().splitlines() if "pip install" in line)
-    subprocess.run([python, *install.split()[1:], "--isolated"], cwd=folder, check=True)
-    subprocess.run([python, "-c", "import plaidml; plaidml.Context()"], check=True)
+    subprocess.run([python, *install.split()[1:], "--isolated"], cwd=folder, check=True, timeout=900)
+    subprocess.run([python, "-c", "import plaidml; plaidml.Context()"], check=True, timeout=900)
     assert harness("env", "export", "framework=plaidml", "--to", "handed over").status == 2
 
 
 def test_an_export_of_nnabla_for_macos_holds_the_mended_wheel(harness, tmp_path):
     assert harness("env", "export", "--to", "mac", "framework=nnabla", "platform=mac").status == 0
     (wheel,) = tmp_path.glob("mac/wheels/nnabla-1.35.1-*macosx*.whl")
-    assert subprocess.run([sys.executable, "-m", "fixers", "check", wheel]).returncode == 0
+    assert subprocess.run([sys.executable, "-m", "fixers", "check", wheel], timeout=900).returncode == 0
 
 
 def test_prune_spares_what_is_in_use(harness, empty_cache, tmp_path):

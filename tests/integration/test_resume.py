@@ -1,6 +1,7 @@
 import collections
 import json
 import random
+import signal
 import subprocess
 import time
 
@@ -14,25 +15,27 @@ JOB = ("model=tiny", "resume=true", *BRIEF)
 
 def test_a_sweep_killed_twenty_times_ends_with_one_record_a_point(harness, tmp_path):
     assert harness(*JOB, f"output={tmp_path / 'warm'}").status == 0
-    sweep, draw, mark = (*JOB, "batch=range(1,31)"), random.Random(0), {"KILLED_BY": str(tmp_path)}
+    draw, mark = random.Random(0), {"KILLED_BY": str(tmp_path)}
 
     def count(pattern):
         return len(list(tmp_path.glob(pattern)))
 
-    for _ in range(20):
-        # The moments fall while it starts, within a run, and around the writing of a record.
-        sign = draw.choice(["", "outputs/*/*", "outputs/*/*", "outputs/*/*/lock.json", "outputs/*/*/result.json"])
+    # The moments fall while it starts, within a run, and around the writing of a record.
+    for sign in ["", "outputs/*/*", "outputs/*/*", "outputs/*/*/lock.json", "outputs/*/*/result.json"] * 4:
         before = count(sign) if sign else -1
-        process = harness.start(*sweep, env=mark)
+        # So many points that no machine gets to their end before the kill.
+        process = harness.start(*JOB, "batch=range(1,301)", env=mark)
         wait_until(lambda: not sign or count(sign) > before or process.poll() is not None)  # noqa: B023
         time.sleep(draw.uniform(0, 0.1 if sign else 0.5) * draw.choice([0, 1, 1]))
         process.kill()
-        unfinished = harness.finish(process)
-    assert 0 < len(unfinished.records) < 30, "the kills must fall within the sweep"
-    call = harness(*sweep)
-    assert (call.status, call.statuses) == (0, ["ok"] * 30)
-    assert sorted(record["request"]["batch"] for record in call.records) == list(range(1, 31))
-    assert "30 ok" in call.stdout
+        killed = harness.finish(process)
+        assert killed.status == -signal.SIGKILL
+    total = len(killed.records) + 3
+    assert total >= 4 + 3
+    call = harness(*JOB, f"batch=range(1,{total + 1})")
+    assert (call.status, call.statuses) == (0, ["ok"] * total)
+    assert sorted(record["request"]["batch"] for record in call.records) == list(range(1, total + 1))
+    assert f"{total} ok" in call.stdout
 
     def strays():
         every = psutil.process_iter(["environ"])
@@ -47,7 +50,7 @@ def test_two_sweeps_share_a_store(harness):
     ]
     assert [call.status for call in calls] == [0, 0]
     assert sorted(collections.Counter(record["sweep_id"] for record in calls[1].records).values()) == [6, 6]
-    assert "across rounds" in calls[0].stdout
+    assert calls[0].stdout.count("2 ok") == 3
 
 
 @pytest.mark.parametrize(
@@ -88,14 +91,14 @@ def test_a_real_run_measures_adaptively_and_warns_when_it_falls_short(harness):
 @pytest.mark.linux
 def test_a_full_disk_gives_one_message_and_loses_nothing(harness, tmp_path):
     (store := tmp_path / "outputs").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=100k", "tmpfs", store], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=100k", "tmpfs", store], check=True, timeout=900)
     try:
         call = harness(*JOB, "batch=range(1,9)")
         earlier = call.records
         assert (call.status, call.stderr.count("The disk is full")) == (1, 1)
         assert 0 < len(earlier) < 8
-        subprocess.run(["mount", "-o", "remount,size=10m", store], check=True)
+        subprocess.run(["mount", "-o", "remount,size=10m", store], check=True, timeout=900)
         call = harness(*JOB, "batch=range(1,9)")
         assert (call.records[: len(earlier)], call.statuses) == (earlier, ["ok"] * 8)
     finally:
-        subprocess.run(["umount", store], check=True)
+        subprocess.run(["umount", store], check=True, timeout=900)

@@ -22,7 +22,9 @@ def theano_sdist():
     python = conda_tool("python 3.10.*") / "bin" / "python"
     fetch = [sys.executable, "-m", "pip", "--python", python, "download", "--no-deps", "theano==1.0.5", "--dest"]
     return next(
-        cached_folder("theano-sdist", lambda folder: subprocess.run([*fetch, folder], check=True)).glob("*.tar.gz")
+        cached_folder("theano-sdist", lambda folder: subprocess.run([*fetch, folder], check=True, timeout=900)).glob(
+            "*.tar.gz"
+        )
     )
 
 
@@ -77,7 +79,7 @@ def test_the_cmake_example_is_built_mended_and_runs_without_its_build_tree(harne
     zipfile.ZipFile(next(built.glob("unmended/*.whl"))).extractall(tmp_path / "unmended")
     python = Path(record["environment"]["path"], "bin", "python")
     unmended = subprocess.run(
-        [python, "-c", "import scaler"], cwd=tmp_path / "unmended", capture_output=True, text=True
+        [python, "-c", "import scaler"], cwd=tmp_path / "unmended", capture_output=True, text=True, timeout=900
     )
     assert "libscale" in unmended.stderr
 

@@ -193,9 +193,9 @@ def test_a_pretrained_classifier_from_pytorchs_exporter(harness, tmp_path):
 
     python = conda_prefix("python 3.12.*", "pytorch-cpu 2.13.*", "torchvision", "timm") / "bin" / "python"
     extras = ["pip", "install", "--python", python, "--target", tmp_path / "extras", "onnxscript"]
-    subprocess.run([find_uv_bin(), *extras], check=True)
+    subprocess.run([find_uv_bin(), *extras], check=True, timeout=900)
     script = write(tmp_path / "extras" / "export.py", EXPORT)
-    subprocess.run([python, script], cwd=tmp_path, check=True)
+    subprocess.run([python, script], cwd=tmp_path, check=True, timeout=900)
     files = ("model.path=resnet18.onnx", "model.input=input.npy", "model.expected=expected.npy")
     assert (
         harness("framework=onnxruntime,nnabla,theano,plaidml,torch", *files, "batch=8", *BRIEF).statuses == ["ok"] * 5
@@ -209,10 +209,10 @@ def test_an_install_of_the_users_own_is_measured_and_not_changed(harness, tmp_pa
     pins = [f"{wheel['name']}=={wheel['version']}" for wheel in lock["wheels"]]
     base = Path(harness("model=tiny", *BRIEF).records[0]["environment"]["path"], "bin", "python")
     venv = tmp_path / "my venv"
-    subprocess.run([find_uv_bin(), "venv", "--python", base, venv], check=True)
+    subprocess.run([find_uv_bin(), "venv", "--python", base, venv], check=True, timeout=900)
     assert "has no module onnxruntime" in harness(f"framework.python={venv}").records[-1]["reason"]
 
-    subprocess.run([find_uv_bin(), "pip", "install", "--python", venv, *pins], check=True)
+    subprocess.run([find_uv_bin(), "pip", "install", "--python", venv, *pins], check=True, timeout=900)
     before = {file: file.lstat().st_mtime_ns for file in venv.rglob("*")}
     record = harness(f"framework.python={venv}/bin/python", "model=tiny", *BRIEF).records[-1]
     assert (record["status"], record["request"]["version"]) == ("ok", lock["version"])

@@ -28,7 +28,9 @@ def apple_tool(name) -> Path:
 
 
 def run_apple_tool(name, *args) -> str:
-    done = subprocess.run([apple_tool(name), *args], capture_output=True, text=True, errors="surrogateescape")
+    done = subprocess.run(
+        [apple_tool(name), *args], capture_output=True, text=True, errors="surrogateescape", timeout=900
+    )
     assert done.returncode == 0, f"{name} failed: {done.stdout}{done.stderr}"
     return done.stdout
 

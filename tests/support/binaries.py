@@ -20,8 +20,8 @@ exports:
 """
 
 
-def run(*command, **options) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, errors="surrogateescape", **options)
+def run(*command, timeout=900, **options) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, errors="surrogateescape", timeout=timeout, **options)
     assert done.returncode == 0, f"{command} ended with {done.returncode}:\n{done.stdout}{done.stderr}"
     return done.stdout
 

@@ -44,7 +44,9 @@ def install_for_mac(folder, arch, *requirements, python="3.11", dependencies=Fal
 def run_python(prefix, code, **variables) -> subprocess.CompletedProcess:
     """Run `code` in the environment, under no loader variable but `variables`, and without writing bytecode."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("LD_")} | variables
-    return subprocess.run([Path(prefix, "bin/python"), "-IBc", code], capture_output=True, text=True, env=env)
+    return subprocess.run(
+        [Path(prefix, "bin/python"), "-IBc", code], capture_output=True, text=True, env=env, timeout=900
+    )
 
 
 def snapshot(folder) -> dict[str, object]:
