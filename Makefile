@@ -9,13 +9,25 @@ READY := .venv/ready
 # Gives a command pip's mirror, proxy and certificates.
 MIRRORED := $(BIN)/python -m harness.environments.through_mirror
 
-.PHONY: run test test-system test-slow lint benchmark lock setup
+# These download nothing, and build no framework's environment.
+QUICK := $(addprefix tests/harness/, config containers processes runs searches worker test_durable.py \
+		environments/test_recipes.py plan/test_planning.py models/checks models/references models/sources \
+		results/test_profiles.py results/test_statistics.py results/test_warnings.py \
+		report/test_answers.py report/test_compare.py report/test_exports.py report/test_manual.py report/test_tables.py) \
+	$(addprefix tests/fixers/test_, explain_messages.py explain_pastes.py import_order.py known_libraries.py \
+		necessity.py released.py) \
+	tests/test_time_limits.py
+
+.PHONY: run test test-quick test-system test-slow lint benchmark lock setup
 
 run: $(READY)
 	$(BIN)/python -m harness $(ARGS)
 
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
+
+test-quick: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist loadgroup $(QUICK) $(ARGS)
 
 test-system: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadgroup -m 'system and not slow' $(ARGS)
