@@ -100,8 +100,8 @@ class Keys:
     def not_default(self) -> Settings:
         """Those of the stated ones that someone chose, and what was measured with which framework."""
         defaults = DEFAULTS | {"threads": self.constant.get("usable_cores")}
-        stated = self.stated.items()
-        return {name: value for name, value in stated if name not in _OF_THE_HOST and value != defaults.get(name)}
+        chosen = (name for name in self.stated if not (name in _OF_THE_HOST or name.startswith(SHELL_PREFIX)))
+        return {name: value for name in chosen if (value := self.columns[name][0]) != defaults.get(name)}
 
     def tuples(self, names: Sequence[str]) -> Iterable[tuple[Any, ...]]:
         count = len(self.columns["workload"])

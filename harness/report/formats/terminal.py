@@ -13,7 +13,7 @@ from harness.report.analysis.points import ROUNDS_FOR_A_MARGIN, Point
 from harness.report.formats.grid import STAR_NOTE, Grid, text_grid
 
 _PROSE_WIDTH = 79
-_GAP = "  "
+_GAP, _NARROW_GAP = "  ", " "
 # A long list goes to the other formats whole.
 _MOST_OUTLIERS = 10
 
@@ -42,6 +42,8 @@ def draw(grid: Grid, width: int | None) -> str:
     if width:
         columns = [_folded(column, width - 10) for column in columns]
     padded = [_padded(column, right) for column, right in zip(columns, grid.numeric, strict=True)]
+    if _width(padded) > (width or _PROSE_WIDTH) >= _width(padded, _NARROW_GAP):
+        return _lines(padded, depth, _NARROW_GAP)
     labels, others = padded[: grid.labels], padded[grid.labels :]
     if width and _width(padded) > width and _width(labels) + max(_width([each]) for each in others) + 2 > width:
         # The labels alone are too wide to repeat, so a number stands for them.
@@ -76,8 +78,8 @@ def _padded(column: list[str], right: bool) -> list[str]:
     return [fill + text if right else text + fill for fill, text in zip(fills, column, strict=True)]
 
 
-def _width(columns: Sequence[list[str]]) -> int:
-    return sum(cell_len(column[0]) + len(_GAP) for column in columns) - len(_GAP)
+def _width(columns: Sequence[list[str]], gap: str = _GAP) -> int:
+    return sum(cell_len(column[0]) + len(gap) for column in columns) - len(gap)
 
 
 def _parts(labels: list[list[str]], others: list[list[str]], width: int | None) -> Iterator[list[list[str]]]:
@@ -90,9 +92,9 @@ def _parts(labels: list[list[str]], others: list[list[str]], width: int | None) 
     yield part
 
 
-def _lines(columns: list[list[str]], depth: int) -> str:
-    lines = [_GAP.join(cells).rstrip() for cells in zip(*columns, strict=True)]
-    return "\n".join([*filter(None, lines[:depth]), "-" * _width(columns), *lines[depth:]])
+def _lines(columns: list[list[str]], depth: int, gap: str = _GAP) -> str:
+    lines = [gap.join(cells).rstrip() for cells in zip(*columns, strict=True)]
+    return "\n".join([*filter(None, lines[:depth]), "-" * _width(columns, gap), *lines[depth:]])
 
 
 def section(title: str, lines: Iterable[str]) -> str:

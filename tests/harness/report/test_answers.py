@@ -30,6 +30,14 @@ def test_three_points_take_twelve_lines_at_most(reported, tmp_path, count, of_to
     assert not [word for word in ("FPS", "95%", "float32", "guess_once", "Some CPU") if word in "".join(lines)]
 
 
+def test_a_table_that_is_a_little_too_wide_moves_closer_together(reported, tmp_path):
+    save(tmp_path, [each for dtype in ("float32", "bfloat16") for each in three_frameworks(6, dtype=dtype, batch=8)])
+    lines = reported(tmp_path).stdout.splitlines()
+    assert max(map(len, lines)) <= 80
+    assert sum(line.startswith("---") for line in lines) == 1
+    assert "onnxruntime float32 " in "".join(lines)
+
+
 def test_what_was_chosen_is_stated_and_the_rest_is_behind_a_flag(reported, tmp_path):
     save(tmp_path, [record(0.01, dtype="int8", batch=4, edits=BUSY), record(0.02, dtype="int8", batch=4, threads=2)])
     brief, whole = reported(tmp_path).words, reported(tmp_path, "--explain").words
