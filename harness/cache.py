@@ -14,10 +14,10 @@ from typing import IO
 from harness.durable import write_atomically
 from harness.locations import cache_root
 
-# Any run may need anything of these, so each kind is held as a whole. Resolved locks are tiny and stay, so that
+# Any run may need any entry of these kinds, so a run holds the whole kind. Resolved locks are tiny and stay, so that
 # a version keeps meaning the same packages.
 SHARED_KINDS = ("networks", "files", "wheels", "images", "tools", "compiled")
-# Both list files with their sizes. The first is written last, and lists those that are looked at on every use.
+# Both list files with their sizes. `finished` is written last, and lists the files that every use checks.
 _FINISHED, _CONTENTS = "finished", "contents"
 _MOST_LOOKED_AT = 1000
 _NOTABLE_BYTES = 2**18

@@ -140,7 +140,7 @@ class Findings:
     profile: Profile | None = None
     correctness: Correctness = field(default_factory=Correctness)
     pair: dict[str, Any] | None = None
-    # What the worker saw round it.
+    # What the worker observed of the machine.
     system: dict[str, str | None] = field(default_factory=dict)
     other_load: float | None = None
     gpu: dict[str, Any] = field(default_factory=dict)

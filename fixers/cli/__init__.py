@@ -47,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         complain("Interrupted. No file is left half written.")
         return 130
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Keep Python from trying again on its way out.
+        # The reader, such as `head`, has closed the pipe. This keeps Python from flushing again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:

@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
     report = fixers.check(
         options.path, python=options.python, search=options.search, module=options.module, **shared.conditions(options)
     )
-    gc.freeze()  # Or Python would go through them all on its way out.
+    gc.freeze()  # Otherwise Python would scan them all at exit.
     if options.json:
         output.print_json(report.to_json())
     else:

@@ -81,7 +81,7 @@ class _Examiner:
         for loaded in run.trace.loaded:
             key = loaded.path, run.loader, is_opened
             if key not in self._of_images:
-                # The system's own libraries are its own affair, unless they make a load fail outright.
+                # A fault in a system library is reported only if it makes a load fail.
                 is_ours = loaded.image.execstack or scene.layout.holds(loaded.path)
                 self._of_images[key] = list(image_faults(scene, run, loaded)) if is_ours else []
             yield from self._of_images[key]

@@ -151,7 +151,7 @@ class Necessity:
 
     def _depends_on(self, user: str, file: str) -> bool:
         when = self._scene.sources.when_imported(user, file)
-        # Inside a package a condition chooses how to import. Between two, it mostly asks whether to.
+        # Inside a package, a condition usually chooses how to import. Between packages, it chooses whether to.
         is_own = self._layout.package_of(user) == self._layout.package_of(file) or not self._layout.package_of(file)
         return when is not None and when >= (When.PERHAPS if is_own else When.AT_ONCE)
 

@@ -127,7 +127,7 @@ class Simulation:
             trace = loader.dlopen(process, route.natives[len(snapshots) - 1])
             for miss in trace.misses:
                 self._lost.setdefault(miss.requester, []).extend([] if miss.copy else [miss])
-            # A failed attempt leaves nothing behind. Where all is judged we go on, lest one fault be reported as many.
+            # A failed load leaves nothing loaded. A whole check goes on anyway, so that one fault is reported once.
             snapshots.append(snapshots[-1] if trace.misses and self._route else process)
         return snapshots[count]
 

@@ -105,7 +105,7 @@ def exports(source: Source, table: SymbolTable) -> set[str]:
     exported = _name_offsets(source, table, count, _IS_VISIBLE, mul)
     if len(exported) < _MANY or not max(exported) < table.strings_size <= LONGEST_TABLE:
         return set(source.names(table.strings_at, table.strings_size, exported))
-    # To split the table at one go is thrice as fast as to cut out each name. That misses those that end another.
+    # Splitting the whole table is three times as fast as slicing out each name, but misses names that share a tail.
     strings = source.read(table.strings_at, table.strings_size)
     tails = list(compress(exported, itemgetter(*exported)(b"\0" + strings)))
     imported = list(

@@ -11,7 +11,7 @@ Format = Literal["elf", "macho"]
 Libc = Literal["glibc", "musl"]
 Version = tuple[int, ...]
 
-# No honest header table or path comes near these. They keep a garbled size from costing memory or time.
+# No valid header table or path comes near these. They keep a garbled size from costing memory or time.
 LONGEST_TABLE = 16 << 20
 LONGEST_STRING = 1 << 16
 _LONGEST_RECORD = 128

@@ -21,8 +21,8 @@ _REFUSALS: dict[Kind, dict[Version, Version]] = {
 _USUAL_RELEASES = ((15, 4), (26,))
 _FIRST_SDK_WITHOUT_FALLBACK = (14,)
 _FRAMEWORK = re.compile(r"(?:^|/)(([^/]+)\.framework/(?:Versions/[^/]+/)?\2)$")
-# System libraries are in the shared cache and not on disk. A file that links one by its full path is believed.
-# A search that merely passes through /usr/lib is not: it would find every name.
+# System libraries are in the shared cache and not on disk, so one linked by its full path is assumed to exist.
+# A search that merely passes through /usr/lib assumes nothing, or it would find every name.
 _IN_SHARED_CACHE = re.compile(
     r"/usr/lib/(swift/libswift\w+|lib(System|c|m|dl|pthread|objc|c\+\+|c\+\+abi|z|bz2|lzma|iconv|charset|sqlite3|xml2"
     r"|xslt|expat|curl|edit|ncurses|panel|form|ffi|resolv|compression|archive|icucore|blas|lapack)(\.[\dAB.]+)?)\.dylib"

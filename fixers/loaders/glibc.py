@@ -106,7 +106,7 @@ class Glibc(LinuxLoader):
         return _TOKEN.sub(lambda match: values[match[1] or match[2]], path)
 
     def lacking_versions(self, link: Link) -> list[str]:
-        offered = link.provider.image.versions  # One that has none at all gets by.
+        offered = link.provider.image.versions  # A library with no symbol versions at all is accepted.
         return [version for version in link.need.versions if version not in offered] if offered else []
 
     def objections(self, image: Image, opener: Process | None) -> Iterator[Objection]:

@@ -24,7 +24,7 @@ def main() -> None:
             error = "\n".join(f"{type(cause).__name__}: {cause}" for cause in causes)
         with open(report_to, "a") as report:
             print(json.dumps(error), file=report)
-    os._exit(0)  # A module's threads or exit handlers must not keep us.
+    os._exit(0)  # A module's threads or exit handlers must not delay the exit.
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def _show(command: str, arguments: list[str], outcomes: list[Outcome]) -> None:
                 [*stores, *(each.replace("{sweep}", sweep) for each in arguments)]
             )
         except UsageError as error:
-            # A key on the command line can take away what this table shows. The runs are good all the same.
+            # An override can remove the axis that this table shows. The runs are still valid.
             print(f"This experiment's `{command}` is left out: {error}", file=sys.stderr)
         print()
 

@@ -51,7 +51,7 @@ def shell_completion(arguments: Sequence[str]) -> str:
     if action != "query":
         return _SCRIPTS[action][shell]
     *before, word = re.split(r"(?<!\\)\s+", os.environ.get("COMP_LINE", "rigbench ").lstrip())
-    # A key, a folder or a list may go on, and anything else is whole.
+    # A key, a folder or a list can be continued, so only other candidates get a trailing space.
     found = [
         each if each.endswith(("=", "/", ".")) or shell == "fish" else f"{each} " for each in candidates(before, word)
     ]

@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "error: On Windows, Rigbench needs WSL. Run `wsl --install`, and install Rigbench there.", file=sys.stderr
         )
         return 1
-    # What imports and Hydra make lives to the end, so looking for garbage in it would only delay the start.
+    # The objects that imports and Hydra create live until the exit, so collecting garbage would only delay the start.
     gc.set_threshold(200_000)
     _reopen_closed_streams()
     for stream in (sys.stdout, sys.stderr):

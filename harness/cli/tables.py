@@ -14,7 +14,7 @@ def terminal_width() -> int | None:
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], numeric: Collection[str] = ()) -> None:
     """For cells of words, which wrap. They are text, never markup."""
-    # Every run needs this module, and few need these.
+    # Every run imports this module, and few need rich.
     from rich import box
     from rich.console import Console
     from rich.table import Table

@@ -103,7 +103,7 @@ class Composer:
         changes: Tree = {}
         for group in choices.keys() - experiment.keys():
             alone = self.tree(experiment | {group: choices[group]})
-            # A choice that is the default changes nothing here, but it may undo what another choice changed.
+            # Choosing the default changes nothing by itself, but it may undo what another choice changed.
             touched = {group} | {name for name in alone if alone[name] != base.get(name)}
             if touched & changes.keys():
                 return None

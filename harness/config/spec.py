@@ -55,7 +55,7 @@ class DtypeSpec:
     gradient_tolerance: float | None = key(values.fraction, "the largest relative L2 error of a gradient", None)
 
     def __post_init__(self) -> None:
-        # In a sweep over dtypes it goes to the two that can be mixed. Unset, it stays out of a point's id.
+        # Only float16 and bfloat16 can be mixed; a sweep's other dtypes ignore it. None stays out of a point's id.
         object.__setattr__(self, "mixed", (self.mixed and self.name in ("float16", "bfloat16")) or None)
         if self.logit_tolerance is None and not self.is_small:
             raise UsageError(f"dtype.logit_tolerance is missing, and {self.name} needs one. Set it, or leave it out.")
@@ -238,7 +238,7 @@ class RunSpec:
         # A list of batches takes the place of `batch`, which then must not tell points apart.
         object.__setattr__(self, "batch", self.batches[0])
         if self.device.is_cpu and self.limits.device_memory:
-            # In a sweep over devices it goes to the GPUs.
+            # The limit applies only to GPUs, so the CPU points of a sweep drop it.
             object.__setattr__(self, "limits", replace(self.limits, device_memory=None))
         if max(self.batches) > MOST_BATCH:
             raise UsageError(f"workload.batches is not valid. Give at most {MOST_BATCH:,}.")

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 class Versus(NamedTuple):
     key: str
-    # The sides are the same if the whole interval lies within this share. None stands for the usual one.
+    # The sides are the same if the whole interval lies within this fraction. None means the default.
     within: float | None
     # For each comparison. None leaves that to the search.
     budget_s: float | None = None
-    # A gate's share. A slowdown is measured until it is known to lie on one side of this.
+    # The slowdown that a gate allows. Measuring goes on until the ratio is known to be above or below it.
     gate: float | None = None
     # The two values as they were written, once the points are expanded.
     values: tuple[str, ...] = ()
-    # The rest is for searches. With edges, it only matters on which side of each the ratio lies.
+    # The remaining fields serve searches. With edges, measuring stops once the ratio is on a known side of each.
     edges: tuple[float, ...] = ()
     most_pairs: int | None = None
     times_wrong_answers: bool = False

@@ -84,7 +84,7 @@ def _bootstrapped(suite: str, bubblewrap: str, announce: Announce) -> Path:
                 "`apt-get install debootstrap`), or set runtime.image to a folder that holds a root file system."
             )
         announce(f"Fetching Debian {suite}; later runs reuse it")
-        # Unpacking the base packages is enough to run in, and needs root only in name.
+        # The unpacked base packages are enough to run in. Unpacking them needs only a user namespace's root.
         as_root = (
             []
             if os.getuid() == 0

@@ -6,7 +6,7 @@ import contextlib
 import re
 from pathlib import Path
 
-# Versions 1 and 2: the group's line in /proc/self/cgroup, where the groups are mounted, and the file with the count.
+# For cgroup v1 and v2: the group's line in /proc/self/cgroup, the mount point, and the file that counts OOM kills.
 _LAYOUTS = (
     (r"^\d+:memory:/(.*)", Path("/sys/fs/cgroup/memory"), "memory.oom_control"),
     (r"^0::/(.*)", Path("/sys/fs/cgroup"), "memory.events"),

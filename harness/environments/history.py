@@ -18,7 +18,7 @@ from harness.environments.sources import git, url_and_ref
 from harness.errors import BuildError, DownloadError, UsageError
 from harness.processes.supervise import run_tool
 
-# An index is asked what it has for one Python. With the recipe's own, these cover old and new releases.
+# An index lists releases for one Python at a time. These two and the recipe's own cover old and new releases.
 _OUTER_PYTHONS = ("3.8", "3.13")
 _LISTING_S = 120
 

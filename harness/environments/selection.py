@@ -18,7 +18,7 @@ class Selection:
     recipe_folder: str
     target: Target
     version: str
-    # For a version that the recipe doesn't list, the nearest release lends its pins.
+    # A version that the recipe doesn't list uses the pins of the nearest release.
     release: Release
     variant: str | None
     from_source: bool = False

@@ -102,7 +102,7 @@ def settle(run: Planned, detail: str = "") -> None:
     """Once a job has ended, sees to it that this machine can read its record, or one that says it left none."""
     if has_final_record(run.folder):
         return
-    # Only the disk's server knows whether there is a record, and it then refuses this one.
+    # NFS may be hiding the job's record from us. If there is one, the server refuses to create this one.
     reason = f"Its job ended without a record.{detail} Run the same command with resume=true."
     execute(Refused(run, Conclusion("interrupted", reason)), lambda line: None)
     deadline = time.monotonic() + _LATEST_SHOWING_S

@@ -95,7 +95,7 @@ def _batching(
         for name, each in inputs.items()
         if (fitting := [place for place in (axis, 0) if each.shape[place : place + 1] == (count,)])
     ]
-    # An input may be that long by chance, as a mask for all the examples is.
+    # An input's first axis may equal the batch size by chance, as that of a shared mask can.
     for batched in (dict(as_long[:size]) for size in range(len(as_long), 0, -1)):
         try:
             grown = _outputs(

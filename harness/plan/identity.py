@@ -31,7 +31,7 @@ _PARAMETER_KEYS = [
 ]
 # The first release had fixed tolerances for these dtypes, and its ids hold them.
 _FIRST_TOLERANCES = {"float16": 0.1, "int8": 0.3}
-# They also hold a variable as that release masked it.
+# Its ids also hold each variable masked by this rule.
 _FIRST_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
 
 

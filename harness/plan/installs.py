@@ -35,7 +35,7 @@ class Installs:
             if selection and (packages := _packages(point, recipe, model)):
                 selection = dataclasses.replace(selection, packages=packages)
             if written:
-                # Until it is pinned, it still tells this point from others.
+                # The source as it was written tells this point from others, even though it could not be pinned.
                 known = Install(None, source=Source("unknown", written, None, "unknown"))
             elif selection:
                 known = Install(selection.version)

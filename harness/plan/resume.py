@@ -17,7 +17,7 @@ from harness.stages import Planned
 from harness.statuses import UNFINISHED
 
 Slot = tuple[Path, str, int]
-# An upgrade doesn't void a store. The other two follow from the request, or are known only after the run.
+# Upgrading Rigbench doesn't invalidate a store. The other two follow from the request, or are known only afterwards.
 _LEFT_ASIDE = ("rigbench", "build", "container")
 _SET_BY_SLURM = ("usable_cores", "core_set", "driver", f"{SHELL_PREFIX}SLURM_", f"{SHELL_PREFIX}CUDA_VISIBLE_DEVICES")
 
@@ -57,7 +57,7 @@ class Finished:
         if "core_set" not in record["host"]:
             names = [name for name in names if _was_first_recorded(name)]
         if not self._on_this_host and record["host"].get("slurm_job"):
-            # A node has its own cores and variables. It got ours too.
+            # A node has its own cores and further variables, so only those that it inherits from us are compared.
             return all(
                 then.get(name) == now[name] for name in names if name in now and not name.startswith(_SET_BY_SLURM)
             )

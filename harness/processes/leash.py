@@ -75,7 +75,7 @@ class Leash:
                 groups.add(os.getpgid(member.pid))
         groups -= {0, 1, os.getpgrp()}
         if groups != self._groups:
-            # The warden first, so that it can end them if we are killed while they are stopped.
+            # The warden is told first, so that it can end the groups if we are killed while they are stopped.
             os.write(self._orders_in, " ".join(map(str, groups)).encode() + b"\n")
         self._groups, self._looked_at = groups, time.monotonic()
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 FASTER, SLOWER, SAME, UNDECIDED, NOT_COMPARED = "faster", "slower", "same", "undecided", "not compared"
 # The chance of any false verdict in a call, and the share within which two sides are the same.
 ALPHA, WITHIN = 0.01, 0.02
-# The sequence is narrowest for a change of about this many standard deviations of a pair.
+# The confidence sequence is narrowest for a change of about this many standard deviations of a pair.
 _EXPECTED_EFFECT = 4.0
-# The rest goes to the sequence for the median.
+# The mean's confidence sequence gets this share of alpha, and the median's gets the rest.
 _SHARE_FOR_THE_MEAN = 0.75
 
 
@@ -54,7 +54,7 @@ def judge_pairs(ratios: Sequence[float], alpha: float, within: float) -> PairedV
     ]
     if not (known := [(ends[1] - ends[0], centre, ends) for centre, ends in candidates if ends]):
         return PairedVerdict(UNDECIDED, math.exp(statistics.median(logarithms)), None, len(ratios))
-    # The mean's is narrower as a rule. The median's is not widened by a process that happens to be slow for life.
+    # The mean's interval is usually narrower. The median's is not widened by one process that happens to stay slow.
     _, centre, (low, high) = min(known)
     band = math.log1p(within)
     verdict = SAME if -band <= low and high <= band else SLOWER if low > 0 else FASTER if high < 0 else UNDECIDED

@@ -26,7 +26,7 @@ def find_warnings(
         return []
     of_the_gpu = list(_of_the_gpu(request, gpu)) if gpu else []
     if took_turns:
-        # The steps' own unevenness hits both sides, and the pairs show what is left of it.
+        # Uneven steps affect both sides alike, and the spread of the pairs already shows the remaining noise.
         return [*of_the_gpu, *_of_the_machine(request, host)]
     # What the GPU tells explains uneven steps, and has the better remedy.
     uneven = [] if of_the_gpu else _of_uneven_steps(request, timings)

@@ -36,7 +36,7 @@ def converted(prepared: Prepared, announce: Callable[[str], None]) -> Path:
         report = run_worker(
             on_host, job, Limits(budget.seconds, budget.memory_bytes, refuse_allocations=False), run.folder / LOG
         )
-        # A refusal of the device may not last, but one of the file does.
+        # Only a refusal of the file is cached, since a missing device may appear later.
         if report.facts.unsupported and report.facts.phase == "convert" and paths.runs_users_file:
             (folder / _REFUSAL).write_text(report.facts.unsupported, encoding="utf-8")
         elif report.ending.stopped_for in ("memory", "timeout"):

@@ -40,7 +40,7 @@ _FULL_DISK = re.compile(
 def failure_findings(prepared: Prepared, report: WorkerReport) -> Findings:
     facts, run = report.facts, prepared.planned
     if _FULL_DISK.search(facts.error) and not _script(run):
-        # That is no finding about this point, and the next would meet it too.
+        # A full disk says nothing about this point, and the next point would fail too.
         raise OSError(errno.ENOSPC, "", str(cache_root()))
     if fault := _engine_fault(prepared, report):
         return findings_so_far(prepared, report, fault)

@@ -19,7 +19,7 @@ from harness.runs.worker_report import WorkerReport
 from harness.stages import Built, Findings, Prepared, Refused
 from harness.units import format_bytes
 
-# Handing over its answers takes a worker some more.
+# A worker needs some extra memory to hand over its outputs.
 _HEADROOM = 1.2
 
 

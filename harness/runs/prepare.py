@@ -55,7 +55,7 @@ class _Preparation:
             file = model.module.export(self._dtype.float_type, self._announce)
             return self._as(self._stored(StoredModel.as_modules_export, self._batches, file, self._dtype.float_type))
         if model.module:
-            # Apart from its translation, so that each has a whole budget.
+            # The export runs apart from its translation, so that each gets the whole budget.
             model.module.export("float32", self._announce)
         if self._changes_baked_batch and not self._stored(_BATCHING).stretches:
             from harness.models.checks.batch import require_free_batch

@@ -19,9 +19,9 @@ from harness.runs.side import Side
 
 # A machine's speed changes within tenths of a second, so turns are as short as a median allows.
 _TURN_S = 0.01
-# Refilling the caches is nothing beside a step this long, which so gets no untimed one before it.
+# A step this long needs no untimed step before it, since refilling the CPU's caches costs little beside it.
 _LONG_STEP_S = 0.05
-# Data that fits in the last cache takes several passes to win it back from the other side.
+# Data that fits in the last-level cache takes several passes to displace the other side's.
 _MOST_UNTIMED = 8
 _FEWEST_TURNS, _FEWEST_LONG_TURNS, _VERY_LONG_TURN_S = 12, 4, 0.25
 # Beyond this share of `within`, more turns help less than a further pair does.

@@ -53,7 +53,7 @@ class WorkerFacts(msgspec.Struct, frozen=True):
     warmup_samples_s: list[float] = []
     samples_s: list[float] = []
     steps_cpu_s: float | None = None
-    # The same with the untimed steps of its turns, and for how long it was watched.
+    # The CPU time including the untimed steps of its turns, and the wall time over which that was measured.
     turns_cpu_s: float | None = None
     watched_s: float | None = None
     steady: bool | None = None

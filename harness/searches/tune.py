@@ -11,7 +11,7 @@ from harness.results.store import RecordData
 from harness.searches.search import Question, Trial
 
 DEFAULTS = 0
-# One run's quickest step can be off by a third on a noisy machine, and seldom by this much.
+# On a noisy machine a single run's quickest step can be off by a third, but seldom by this factor.
 _CLEARLY_LOST = 1.5
 _MOST_FINALISTS = 8
 # One pair decides a heat, so its turns need not be more precise than a process is.

@@ -59,7 +59,7 @@ def settle_matchup(matchup: Matchup, announce: Callable[[str], None]) -> None:
             return
         number = len(ratios)
         sides = [_for_pair(matchup, side, number) for side in range(2)]
-        # One for each, or the records of two equal sides would pass for copies of one.
+        # Each side gets its own start, or the records of two equal sides would look like copies of one record.
         starts = [Start() for _ in sides]
         order = (1, 0) if number % 2 else (0, 1)
         try:

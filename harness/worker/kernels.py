@@ -16,7 +16,7 @@ _LEAST_ROUNDS = 3
 _ENOUGH_S = 0.25
 # A kernel this many times slower than the best is not timed again.
 _HOPELESS = 3
-# Beyond this, what a first call sets up can't explain why it is slow.
+# If a first call takes longer than this, its one-time setup can't be the reason.
 _LONG_CALL_S = 0.1
 
 

@@ -19,7 +19,7 @@ Take = Callable[[int], Sequence[float]]
 _WINDOW = 3
 _FEWEST = 10
 _MOST = 100_000
-# Looking again only after this much more keeps the looks few, and with them the chance of stopping on a lucky run.
+# Precision is checked only after the samples have grown by this fraction. Frequent checks would stop on a lucky run.
 _GROWTH = 0.25
 _WARMUP_SHARE_OF_TIME = 0.5
 

@@ -30,7 +30,7 @@ class Turns:
         raise ConnectionError("Rigbench ended the turns")
 
     def _turn(self, order: dict[str, Any], samples: list[float]) -> dict[str, float]:
-        # The other side has had the caches, and this one's threads have slept.
+        # The other side has filled the CPU's caches, and this side's threads have been asleep.
         self._take(order["untimed"] * self._cycle)
         before = own_seconds()
         turn = self._take(order["timed"] * self._cycle)

@@ -30,7 +30,7 @@ from harness.results.record import Correctness, OutputCheck
 _PRECISION = 5e-4
 # What users and ONNX's evaluator give was most likely computed in float32.
 FLOAT32_TOLERANCE = 2e-4
-# Where no rounded reference can be had.
+# Used where no reference can be computed with the dtype's rounding.
 _GROSS_TOLERANCES = {"float16": 0.1, "tf32": 0.1, "bfloat16": 0.3}
 # A near tie may fall the other way.
 MISMATCHES = {"float64": 0.0, "float32": 1e-4} | dict.fromkeys(("float16", "bfloat16", "tf32", "int8"), 0.2)
@@ -72,7 +72,7 @@ def check_batch(stored: StoredModel, batch: int, standard: Standard, scratch: Pa
     found, gradients = map(load_tensors, handover_folders(scratch, batch))
     checked = _Checker(stored, batch, standard).check(found, gradients)
     if checked.reason and (module := stored.model.module) and module.description.has_fast_path and not gradients:
-        # Both of its answers are right, and PyTorch chooses between them unasked.
+        # The fast path and the ordinary one are both right, and PyTorch chooses between them by itself.
         other = stored.of(dataclasses.replace(stored.model, module=dataclasses.replace(module, fast_path=True)))
         on_the_fast_path = _Checker(other, batch, standard).check(found, gradients)
         checked = checked if on_the_fast_path.reason else on_the_fast_path
@@ -162,7 +162,7 @@ class _Checker:
         self._pairs.append(pair)
         judged = outputs.judge(name, pair, against, self._limit(name, pair, against), self._standard.dtype.name)
         if odd.any():
-            # Beside a pole the finite values are too touchy to blame a framework for.
+            # Near a pole even the finite values are ill-conditioned, so the run gets no verdict.
             return Judged(dataclasses.replace(judged.check, passed=None, note=note))
         return judged
 

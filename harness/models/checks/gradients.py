@@ -13,7 +13,7 @@ from harness.models.references.answers import Answers
 from harness.results.record import GradientCheck
 
 _CHUNK = 2**20
-# A gradient this much smaller than the usual one is only rounding. Attention's key biases have none in truth.
+# A gradient this much smaller than the typical one is rounding error. The true gradient of attention's key bias is 0.
 _VANISHING = 1e-9
 
 
@@ -53,7 +53,7 @@ def _lengths(expected: Array, found: Array | None) -> tuple[float, float]:
         size += part @ part
         for each in (expected, found):
             if isinstance(each.base, mmap.mmap):
-                # Or the pages that were read would add up to the files' size.
+                # Otherwise the resident memory would grow to the size of the files.
                 each.base.madvise(mmap.MADV_DONTNEED)
     return math.inf if math.isnan(missed) else math.sqrt(missed), math.sqrt(size)
 

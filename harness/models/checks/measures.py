@@ -13,7 +13,7 @@ TOP_K = 5
 _FEWEST_TO_CENTRE = 8
 # In a short row, a value within this share of the output's standard deviation ties with the best.
 _NEAR_TIE = 0.5
-# A framework's error was within 8% of the rounded reference's wherever it was honest.
+# The errors of correct frameworks were within 8% of the rounded reference's error.
 _MARGIN = 3
 
 

@@ -14,7 +14,7 @@ from harness.results.record import OutputCheck
 
 REMEDY = "Don't rely on these timings; try another framework.version, algo or device."
 _LEAST_COSINE, _LEAST_TOP_K_AGREEMENT, _MOST_LENGTH_FACTOR = 0.95, 0.8, 1.25
-# Within a wider relative L2 error, half an answer would pass.
+# With a wider tolerance on the relative L2 error, an output scaled by one half would pass.
 _WIDEST_WITH_POWER = 0.5
 
 

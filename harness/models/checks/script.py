@@ -12,7 +12,7 @@ from harness.models.checks.measures import Pair
 from harness.models.checks.outputs import Judged, Limit, unchecked
 
 _AGAINST = "step_expected"
-# No rounded reference can be had for a script. These are five times what honest transformers were seen to miss by.
+# A script has no rounded reference. These are five times the errors measured on correct transformers.
 _RELATIVE_L2 = {"bfloat16": 5e-2, "float16": 1e-2, "tf32": 1e-2}
 
 

@@ -113,7 +113,7 @@ class Answers:
         first, count = self.to_batch([0] * self._smallest), len(self.examples.labels)
         if any(differ(first, self.to_batch([number] * self._smallest)) for number in range(1, count)):
             return True
-        # Where examples are measured against each other, equal ones all give the same.
+        # In a model that compares examples with each other, a batch of equal examples always gives the same output.
         if count > 1 and self.batch_axes is None and differ(self.to_batch(self.every), self.to_batch(self.every[::-1])):
             return True
         if not (contrast := load_tensors(self._folder / CONTRAST)):

@@ -86,7 +86,7 @@ def add_gradients(
     tape: list[tuple[Node, Backward]] = []
     outputs, learning = forward(graph, weights, inputs, operators, tape), graph.downstream(graph.trainable)
 
-    # A dense layer's weight is its own, and so is the gradient, which is too large to copy for each example.
+    # Only its own layer uses a dense weight, whose gradient is too large to copy for each example.
     own = {node.inputs[1] for node in graph.nodes if node.op == "Gemm"}
 
     def add(name: str, gradient: Array) -> None:

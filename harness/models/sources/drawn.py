@@ -7,7 +7,7 @@ from harness.contract.graph import Graph, Parameter
 from harness.errors import UsageError
 from harness.models.graph_builder import GraphBuilder
 
-# Of biases and scales about their usual values. None is zero or one, so that a dropped one shows.
+# The spread of biases about 0 and of scales about 1. None is exactly 0 or 1, so that leaving one out shows.
 SPREAD = 0.1
 _MOST_IN_A_LAYER, _MOST_WEIGHTS = 2**28, 2**31
 

@@ -90,7 +90,7 @@ class MadeUp:
         if facts.dtype in ("uint8", "int8"):
             limits = np.iinfo(facts.dtype)
             return self._generator.integers(limits.min, limits.max, size=shape, endpoint=True)
-        # Whatever else these index or switch, it has two entries.
+        # 0 and 1 are valid for any table that this indexes, and for any switch.
         return self._generator.integers(2, size=shape)
 
     def _padded(self, count: int, length: int) -> Array:

@@ -49,7 +49,7 @@ class Description(msgspec.Struct, frozen=True):
     table_sizes: dict[str, int]
     keeps_examples_apart: bool
     parameter_count: int
-    # nn.TransformerEncoder has one, on which it gives zeros at padded positions.
+    # nn.TransformerEncoder has a fast path, which gives zeros at padded positions.
     has_fast_path: bool
     learns: bool
     language: Language | None

@@ -192,7 +192,7 @@ class _OnnxSource:
     files: UsersFiles
     identity: str
     signature: Signature
-    # At the file's own batch, where the translation tells.
+    # At the file's own batch size. None where the translation doesn't give the size.
     output_sizes: dict[str, int | None]
     output_axes: dict[str, int]
     text_outputs: frozenset[str]

@@ -33,7 +33,7 @@ def free_batch(model: onnx.ModelProto, batch_axes: Mapping[str, int], batch: int
         if node.op_type == "Reshape" and len(node.input) == 2 and node.input[1] in constants:
             shape = numpy_helper.to_array(constants[node.input[1]]).copy()
             if len(shape) and (shape[0] == batch or (shape[0] > 0 and -1 not in shape)):
-                # Only one size can be left to follow; otherwise 0 copies the input's first.
+                # Reshape infers only one size (-1). If that is taken, 0 copies the input's first size.
                 shape[0] = 0 if -1 in shape else -1
                 del node.attribute[:]
                 # A constant of its own, since weights may share the old one.

@@ -141,7 +141,7 @@ def _max_pool(tracer: Tracer, call: Call) -> Traced:
 def _average_pool(tracer: Tracer, call: Call) -> Traced:
     window = _window(tracer, call, call.setting("kernel_shape"))
     y = _pooled(tracer, window, "AveragePool", 0.0, "Add", count_include_pad=1)
-    # That divided by the whole window. This corrects it where part of a window doesn't count.
+    # The pooling divided by the whole window. This corrects the windows of which only a part counts.
     sides = list(zip(window.before, window.after, strict=True))
     counted = np.pad(np.ones(window.x.shape[2:]), sides, constant_values=call.setting("count_include_pad", default=0))
     counted = np.pad(counted, [(0, extra) for extra in window.overhang])

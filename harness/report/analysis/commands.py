@@ -136,7 +136,7 @@ class Commands:
 def _network(name: str, described: dict[str, Any]) -> str:
     """A network of the user's own is spelled out, so that the command needs no other file."""
     if described.get("id") or str(described.get("path")).endswith(".py"):
-        # Those keys choose the model, and follow.
+        # model.id or model.path comes later in the command, and chooses the model.
         return "" if described.get("name") in ("hub", "module") else _argument("model.name", name)
     if name in _built_in("model") or not described:
         basis, words = name, [_argument("model", name)]

@@ -64,7 +64,7 @@ def warnings_of(points: Iterable[Point], naming_keys: Sequence[str] = ()) -> lis
             by_kind[str(warning.get("kind"))].append((point, run, warning))
     lines = []
     for kind, found in by_kind.items():
-        # The example is the last, and is named first.
+        # The newest run supplies the message, so it is named first.
         names = [_name_of_run(point, run, naming_keys) for point, run, _ in found[::-1][:_MOST_NAMED]]
         more = "; ..." if len(found) > _MOST_NAMED else ""
         which = f" ({'; '.join(names)}{more})" if naming_keys and all(names) else ""
