@@ -17,3 +17,5 @@ SUCCESSFUL = ("ok", "prepared")
 TIMED = ("ok", "wrong")
 # These say nothing about the point itself, so `resume` tries them again.
 UNFINISHED = ("interrupted", "build_failed", "load_failed")
+# The last sentence of a `wrong` run's reason.
+IF_WRONG = "Don't rely on these timings; try another framework.version, algo or device."

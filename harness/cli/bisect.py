@@ -39,7 +39,8 @@ def build_parser() -> Parser:
 def run_bisect(call: Call, axes: Axes, flags: argparse.Namespace, announce: Callable[[str], None]) -> BisectReport:
     within, trials = share_within(flags.within), Trials(call.composer, axes, announce)
     key, revisions, settings = read_range(call.composer, axes)
-    announce(f"There are {len(revisions):,} from {revisions[0].name} to {revisions[-1].name}")
+    kind = "releases" if key == "framework.version" else "commits"
+    announce(f"There are {len(revisions):,} {kind} from {revisions[0].name} to {revisions[-1].name}")
 
     @functools.cache
     def planned(place: int) -> Planned:

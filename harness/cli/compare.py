@@ -25,7 +25,7 @@ def _alpha(written: str) -> float:
 
 def build_parser() -> Parser:
     parser = Parser(
-        prog="python -m harness compare",
+        prog="rigbench compare",
         usage="%(prog)s BASE NEW [flags]\n       %(prog)s [STORE ...] [--by KEY=A,B] [flags]",
         description="Say for each point whether it became faster or slower. That needs about six rounds a side. "
         "Given one store and no --by, it repeats the verdicts of `versus`.",

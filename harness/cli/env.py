@@ -35,7 +35,7 @@ _LAST_LINES = 30
 
 
 def main(arguments: list[str]) -> int:
-    parser = Parser(prog="python -m harness env", description="Manage the frameworks' environments and locks.")
+    parser = Parser(prog="rigbench env", description="Manage the frameworks' environments and locks.")
     actions = parser.add_subparsers(required=True, metavar="ACTION", dest="name")
     made = {}
     for action, purpose in (

@@ -27,7 +27,7 @@ def recipes_by_framework(composer: Composer) -> dict[str, Recipe]:
 
 
 def main(arguments: list[str]) -> int:
-    parser = Parser(prog="python -m harness list", description="Show what exists, and what is supported where.")
+    parser = Parser(prog="rigbench list", description="Show what exists, and what is supported where.")
     parser.add_argument("topic", nargs="?", metavar="TOPIC", help=f"{', '.join(TOPICS)}; default: the first seven")
     parser.add_argument("--config-dir", "-cd", action="append", default=[], metavar="DIR", help="your own configs too")
     flags = parser.parse_args(arguments)

@@ -21,7 +21,7 @@ from harness.results.store import CONFIG, RESULT
 
 
 def main(arguments: list[str]) -> int:
-    parser = Parser(prog="python -m harness replay", description="Run again from a run's lock and config.")
+    parser = Parser(prog="rigbench replay", description="Run again from a run's lock and config.")
     parser.add_argument("folder", metavar="RUN_DIR", help=f"the folder that holds {RESULT}")
     parser.add_argument("settings", nargs="*", metavar="key=value", help="such as output=DIR, or a moved file's path")
     parser.add_argument(

@@ -55,7 +55,7 @@ def print_problems(problems: list[str]) -> None:
 
 def build_parser() -> Parser:
     parser = Parser(
-        prog="python -m harness report",
+        prog="rigbench report",
         usage="%(prog)s [STORE ...] [flags]",
         description="Show the records of one store or several. A FILE of - is standard output.",
     )

@@ -20,7 +20,7 @@ _HYDRAS_FOLDERS = ("hydra.run.dir", "hydra.sweep.dir")
 
 def build_parser() -> Parser:
     """Hydra's flags. Its own parser refuses a flag between keys, and can't be built on Python 3.14."""
-    parser = Parser(prog="python -m harness", add_help=False, usage="%(prog)s [-m] [key=value ...]")
+    parser = Parser(prog="rigbench", add_help=False, usage="%(prog)s [-m] [key=value ...]")
     add = parser.add_argument
     add("overrides", nargs="*", help=argparse.SUPPRESS)
     add("--help", "-h", action="store_true", help="show this help")
@@ -66,7 +66,7 @@ class Call:
 def read_call(arguments: list[str]) -> Call:
     flags = build_parser().parse_intermixed_args(_with_info_topic(arguments))
     if flags.experimental_rerun:
-        raise UsageError("Rigbench keeps no pickled configs. Use `python -m harness replay RUN_DIR`.")
+        raise UsageError("Rigbench keeps no pickled configs. Use `rigbench replay RUN_DIR`.")
     settings = [_as_store(each) for each in flags.overrides]
     composer = Composer(
         config_folders(flags.config_dir + flags.config_path),

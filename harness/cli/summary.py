@@ -3,7 +3,6 @@
 import collections
 import os
 import sys
-import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ def print_points(outcomes: list[Outcome]) -> None:
     overview = Overview(points, Layout())
     print(answer_text(overview), end="\n\n")
     if len(points) > _MOST_ROWS:
-        print(f"{len(points):,} points are too many to show here. `python -m harness report` filters them.")
+        print(f"{len(points):,} points are too many to show here. `rigbench report` filters them.")
         return
     print(draw(_grid(overview, by_run), terminal_width()), end="\n\n")
     for line in filter(None, [overview.setup, too_few_rounds(points)]):
@@ -81,12 +80,14 @@ def _status(rounds: list[Outcome]) -> str:
 
 
 def _print_warnings(outcomes: list[Outcome]) -> None:
-    by_kind: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
-    for warning in (warning for outcome in outcomes for warning in outcome.record.get("warnings", [])):
-        by_kind[warning["kind"]].append(warning)
-    for first, *others in by_kind.values():
-        more = f" ({len(others):,} more run{'s' * (len(others) > 1)} like it)" if others else ""
-        print(textwrap.fill(f"warning{more}: {first['message']} {first['remedy']}", 79), file=sys.stderr)
+    by_kind: dict[str, list[tuple[str, dict[str, Any]]]] = collections.defaultdict(list)
+    for outcome in outcomes:
+        for warning in outcome.record.get("warnings", []):
+            by_kind[warning["kind"]].append((outcome.folder.name, warning))
+    for (run, first), *others in by_kind.values():
+        more = f", and {len(others):,} more like it" if others else ""
+        where = f" ({run}{more})" if len(outcomes) > 1 else ""
+        print(paragraph(f"warning{where}: {first['message']} {first['remedy']}"), file=sys.stderr)
 
 
 def _near(folder: Path) -> str:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from harness.cli.parser import Parser, percent
-from harness.cli.progress import Progress
+from harness.cli.progress import Progress, say
 from harness.cli.run import Call
 from harness.cli.searching import read_search, search_parser, share_within
 from harness.config.overrides import Axes
@@ -64,6 +64,8 @@ def main(arguments: list[str]) -> int:
     result = run_versus(
         call, call.axes, asked_versus(call.axes, flags.within, flags.budget, flags.fail_slower), Progress()
     )
+    if result.outcomes:
+        say(f"Records: {result.outcomes[-1].folder.parent}")
     matchups = matchups_among(result.outcomes)
     status = (
         show_verdicts(matchups, (flags.fail_slower, flags.fail_memory), flags.json, flags.markdown)
@@ -86,13 +88,16 @@ def show_verdicts(
     """`gated` holds the percentages for time and for memory. Returns the gate's exit status, if there is one."""
     from harness.cli.tables import terminal_width
     from harness.report.compare.versus import Verdicts
-    from harness.report.compare.versus_output import versus_json, versus_markdown, versus_text
+    from harness.report.compare.versus_output import versus_json, versus_lead, versus_markdown, versus_text
     from harness.report.formats.files import STDOUT, file_name, save
 
     verdicts = Verdicts(matchups)
     gate = verdicts.gate(*gated)
     markdown = file_name(markdown or "")
-    if markdown != STDOUT:
+    if markdown == STDOUT:
+        # The Markdown goes to a job's summary, and its log should say why it failed too.
+        say("\n".join(versus_lead(verdicts, gate)))
+    else:
         print(versus_json(verdicts, gate) if as_json else versus_text(verdicts, gate, terminal_width()), end="")
     if markdown:
         save("--markdown", markdown, versus_markdown(verdicts, gate))

@@ -36,7 +36,7 @@ def read_arguments(arguments: Iterable[str], composer: Composer, *, multirun: bo
     for argument in arguments:
         match = _ASSIGNMENT.fullmatch(argument.strip())
         if not match or (match[3] is None and match[1] != "~"):
-            raise UsageError(f"'{argument}' is not of the form key=value. See `python -m harness --help`.")
+            raise UsageError(f"'{argument}' is not of the form key=value. See `rigbench --help`.")
         key = _known_key(match[2])
         written = [None] if match[1] == "~" else _split(key, match[3].strip(), composer, multirun=multirun)
         axes[key] = _spelled_as_usual(key, written, composer)
@@ -70,7 +70,7 @@ def _known_key(key: str) -> str:
     by_last_part = [name for name in known if key.lower() in (name.rpartition(".")[2], name.partition(".")[0])]
     hint = suggest(by_last_part[0] if by_last_part else key, known)
     if not hint.startswith("Did you mean"):
-        hint = "`python -m harness list keys` shows the keys."
+        hint = "`rigbench list keys` shows the keys."
     raise UsageError(f"There is no key '{key}'. {hint}")
 
 
@@ -155,7 +155,7 @@ def _spelled_as_usual(key: str, written: list[Any], composer: Composer) -> list[
         if choice is None and value is not None:
             if misnamed := [file for folder in composer.folders if (file := folder / key / f"{value}.yml").exists()]:
                 raise UsageError(f"Hydra reads only files that end in .yaml. Rename {misnamed[0]}.")
-            where = "" if options else f" Put {key}/{value}.yaml in a folder, and name that with --config-dir."
+            where = f" For one of your own, put {key}/{value}.yaml in a folder, and name that with --config-dir."
             raise UsageError(f"There is no {key} '{value}'. {suggest(str(value), options)}{where}")
         found.append(choice)
     return found

@@ -86,7 +86,7 @@ class StoredModel:
             (folder / _BATCHING).write_text(json.dumps(vars(batching)))
             return self._write_graph(translation, folder)
 
-        writing = f"Writing the weights of {self.model.name} to the cache"
+        writing = "Writing the model's weights to the cache"
         return None if self.model.lacking else self.entry("graph", self._graph_identity, fill, writing)
 
     @property

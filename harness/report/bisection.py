@@ -15,8 +15,10 @@ from harness.results.profiles import OperatorChange, changed_operators
 from harness.results.store import RecordData
 from harness.searches.bisect import ANSWER, STATUS, TIME, Bisection, Difference
 from harness.searches.search import Trial
-from harness.statuses import TIMED
+from harness.statuses import IF_WRONG, TIMED
 from harness.units import counted, format_seconds
+
+_CHANGES_OF_ANSWER = {("ok", "wrong"): "became wrong", ("wrong", "ok"): "became right"}
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class BisectReport:
         if TIME in change.kinds and trial.judged:
             found.append(f"a step takes {format_ratio(trial.judged.ratio)} times as long")
         if ANSWER in change.kinds:
-            found.append("the answer changed")
+            found.append(f"the answer {_CHANGES_OF_ANSWER.get((trial.status(0), trial.status(1)), 'changed')}")
         if STATUS in change.kinds:
             found.append(f"the run went from {trial.status(0)} to {trial.status(1)}")
         return f"from {self._name(change.before)} to {self._name(change.after)}: {', and '.join(found)}."
@@ -164,7 +166,8 @@ def _is_unchecked(record: RecordData) -> bool:
 
 
 def _ending(record: RecordData) -> str:
-    return f"{record['status']}. {record['reason'] or ''}".strip()
+    """Without the advice to try another version, which is what a bisection does."""
+    return f"{record['status']}. {record['reason'] or ''}".removesuffix(IF_WRONG).strip()
 
 
 def _step_s(trial: Trial, side: int) -> float:

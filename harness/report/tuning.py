@@ -5,6 +5,7 @@ import fnmatch
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from harness.plan.setups import Setup
@@ -71,6 +72,9 @@ class TuneReport:
             notes.append("To go on, add resume=true and a larger --budget.")
         if tuning.baseline is not None and not tuning.is_checked(tuning.baseline):
             notes.append("No setup's answers could be checked.")
+        defaults = self.setups[DEFAULTS].run
+        if len({each.run.request.framework for each in self.setups}) > 1:
+            notes.append(f"The defaults are {defaults.recipe.title} in {defaults.request.dtype}.")
         return notes
 
     def _fate(self, place: int) -> str:
@@ -105,6 +109,8 @@ class TuneReport:
             blocks.append(
                 section(f"In {run.recipe.title}'s own code:", (f"  {one_line(each)}" for each in code_of(run)))
             )
+            if file := _export_for(run):
+                blocks.append(f"The model's export to ONNX:\n  {one_line(str(file))}")
         by_cause = collections.defaultdict(list)
         for place, cause in sorted(tuning.rejected.items()):
             by_cause[cause].append(tuning.name_of(place))
@@ -140,6 +146,13 @@ class TuneReport:
             ],
             "notes": self.notes,
         }
+
+
+def _export_for(run: Planned) -> Path | None:
+    """The file that the framework's own code needs. The run has left it in the cache."""
+    if run.model and run.model.module and run.recipe.takes == "onnx":
+        return run.model.module.export(run.spec.dtype.float_type, lambda line: None)
+    return None
 
 
 def code_of(run: Planned) -> Iterator[str]:

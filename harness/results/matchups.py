@@ -7,7 +7,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from harness.results.fields import mapping, number, sequence
-from harness.results.pairs import ALPHA, FASTER, NOT_COMPARED, SLOWER, WITHIN, PairedVerdict, judge_pairs
+from harness.results.pairs import (
+    ALPHA,
+    FASTER,
+    FINALIST,
+    NOT_COMPARED,
+    SETUP,
+    SLOWER,
+    WITHIN,
+    PairedVerdict,
+    judge_pairs,
+)
 from harness.results.profiles import OperatorChange, changed_operators
 from harness.results.reading import StoredRun
 from harness.results.store import RecordData
@@ -51,10 +61,13 @@ class StoredMatchup:
         return str(self._pair.get("key"))
 
     @property
+    def values(self) -> list[str]:
+        """Each side's, as it was written."""
+        return [*map(str, sequence(self._pair.get("values"))), "?", "?"][:2]
+
+    @property
     def names(self) -> list[str]:
-        """Each side's setting, as it was written."""
-        values = [*sequence(self._pair.get("values")), "?", "?"]
-        return [f"{self.key}={value}" for value in values[:2]]
+        return self.values if self.key == SETUP else [f"{self.key}={value}" for value in self.values]
 
     @property
     def alpha(self) -> float:
@@ -97,9 +110,9 @@ class StoredMatchup:
 
 
 def stored_matchups(runs: Iterable[StoredRun]) -> list[StoredMatchup]:
-    """Those that have runs of both sides, oldest first."""
+    """Those that have runs of both sides, oldest first. A single pair of `tune`'s finalists asks for no verdict."""
     by_id: dict[str, list[StoredRun]] = collections.defaultdict(list)
     for run in runs:
-        if run.record.get("pair"):
+        if run.record.get("pair") and pair_of(run.record).get("key") != FINALIST:
             by_id[str(pair_of(run.record).get("versus"))].append(run)
     return [matchup for matchup in map(StoredMatchup, by_id.values()) if all(matchup.runs)]

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 FASTER, SLOWER, SAME, UNDECIDED, NOT_COMPARED = "faster", "slower", "same", "undecided", "not compared"
 # The chance of any false verdict in a call, and the share within which two sides are the same.
 ALPHA, WITHIN = 0.01, 0.02
+# The keys of the pairs that `tune` measures, to confirm its winner and to choose it. Their values are whole setups.
+SETUP, FINALIST = "setup", "finalist"
 # The confidence sequence is narrowest for a change of about this many standard deviations of a pair.
 _EXPECTED_EFFECT = 4.0
 # The mean's confidence sequence gets this share of alpha, and the median's gets the rest.

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from harness.contract.effective import Effective
 from harness.contract.medians import median_interval, per_cycle
 from harness.results.record import Caution, Gpu, Host, Request, Timings
+from harness.units import counted
 
 _NOTABLE_CHANGE = 0.05
 _CROWDING_CORES = 0.3
@@ -34,9 +35,10 @@ def find_warnings(
 
 
 def of_the_threads(request: Request, effective: Effective) -> list[Caution]:
-    if not isinstance(effective.threads, int) or effective.threads <= request.threads:
+    if not isinstance(effective.threads, int) or effective.threads == request.threads:
         return []
-    message = f"The framework used {effective.threads} threads, although threads={request.threads} was asked for."
+    used = counted(effective.threads, "thread")
+    message = f"The framework used {used}, although threads={request.threads} was asked for."
     return [Caution("threads_ignored", message, f"Compare it only with runs at threads={effective.threads}.")]
 
 

@@ -89,8 +89,8 @@ def _conclusion(prepared: Prepared, report: WorkerReport, shortage: Shortage | N
         limit = format_seconds(run.spec.timeout_s)
         return Conclusion("timeout", f"It passed its limit of {limit} {during}. Raise limits.timeout, or do less.")
     what = f"raised {_quoted(facts.error)}" if facts.error else _death(ending.returncode)
-    if (script := _script(run) or run.spec.model.path) and (lines := _lines_in(str(script), facts.traceback)):
-        what += f" at {script.name}, {lines[-1]},"
+    if (script := _script(run) or run.spec.model.path) and (places := _users_frames(script, facts.traceback)):
+        what += f" at {places[-1]},"
     if facts.phase not in (None, "import") or ending.returncode == -signal.SIGKILL:
         baked, hint = run.model and run.model.own_batch, ""
         if baked not in (None, run.spec.batch):
@@ -136,8 +136,14 @@ def _shortage_reason(run: Planned, shortage: Shortage, during: str) -> str:
     return f"{', '.join(parts)}. {f'Raise {key}, or use' if limit else 'Use'} a smaller batch, dtype or model."
 
 
-def _lines_in(file: str, traceback: str) -> list[str]:
-    return re.findall(rf'File "{re.escape(file)}", (line .*)', traceback)
+def _users_frames(script: Path, traceback: str) -> list[str]:
+    """Those in the script and in the modules beside it, but for the packages of an environment that lies there."""
+    frames = re.findall(r'File "([^"]+)", (line .*)', traceback[traceback.find(f'File "{script}"') :])
+    return [
+        f"{Path(file).relative_to(script.parent)}, {line}"
+        for file, line in frames
+        if Path(file).is_relative_to(script.parent) and "/lib/python3" not in file.removeprefix(str(script.parent))
+    ]
 
 
 def _quoted(error: str) -> str:

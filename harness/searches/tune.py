@@ -6,7 +6,7 @@ from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
 from harness.config.versus import Versus
-from harness.results.pairs import FASTER, WITHIN, PairedVerdict
+from harness.results.pairs import FASTER, FINALIST, SETUP, WITHIN, PairedVerdict
 from harness.results.store import RecordData
 from harness.searches.search import Question, Trial
 
@@ -65,7 +65,7 @@ class Tuning:
             self.favourite = yield from self._knock_out()
             if len(self.rejected) == rejections and self.favourite != baseline:
                 left_s = self._budget_s and max(0.0, self._budget_s - (time.monotonic() - self._started))
-                versus = Versus("setup", self.within, left_s)
+                versus = Versus(SETUP, self.within, left_s)
                 self.judged = yield from self._pairs(baseline, self.favourite, versus, "Confirming")
             if len(self.rejected) == rejections:
                 return
@@ -81,7 +81,7 @@ class Tuning:
                 if self._is_past(_SHARE_FOR_HEATS):
                     # Those that have lost a heat are out. Among the others, the single runs must decide.
                     return min([leader, *challengers[challengers.index(challenger) :]], key=quickest.__getitem__)
-                versus = Versus("finalist", _WITHIN_A_HEAT, most_pairs=1)
+                versus = Versus(FINALIST, _WITHIN_A_HEAT, most_pairs=1)
                 if not (judged := (yield from self._pairs(leader, challenger, versus, "Trying"))):
                     break
                 self._heats[leader, challenger] = judged.ratio

@@ -25,8 +25,14 @@ def test_a_published_regression_and_its_report_from_the_store(harness, tmp_path)
 
     again = harness(*shlex.split(time["command"])[1:], "resume=true")
     assert len(again.records) == len(call.records)
-    assert "times as long, and the answer changed." in again.stdout.splitlines()[0]
+    assert "times as long, and the answer became right." in again.stdout.splitlines()[0]
+    assert "Don't rely" not in again.stdout
     assert all(each in again.stdout for each in ("- Operators: AveragePool", time["command"], "Machine: "))
+
+
+def test_versus_points_to_bisect_where_one_release_is_wrong(harness, tmp_path):
+    call = harness("versus", "framework.version=1.28,1.29", average_pool(tmp_path), *QUICK)
+    assert "`bisect framework.version=1.28..1.29` finds" in call.stdout
 
 
 def test_a_commit_that_does_not_build_is_stepped_over(harness, tmp_path):

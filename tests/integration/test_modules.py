@@ -2,6 +2,7 @@
 
 import struct
 
+import onnx
 import pytest
 
 from tests.calls import ADAPTERS, BRIEF, write
@@ -63,6 +64,13 @@ def test_it_runs_learns_and_is_exported(harness, net):
         True,
         False,
     )
+
+
+@pytest.mark.slow
+def test_tune_names_the_export_that_the_winners_code_needs(harness, tmp_path):
+    job = one_layer(tmp_path, "return super().forward(x)")
+    lines = harness("tune", *job, "framework=onnxruntime", "threads=1", "batch=1,256").stdout.splitlines()
+    assert onnx.load(lines[lines.index("The model's export to ONNX:") + 1].strip()).graph.node
 
 
 def test_an_edit_of_what_it_imports_is_other_work(harness, net, tmp_path):

@@ -59,7 +59,7 @@ def test_the_answer_comes_first_and_compare_and_resume_repeat_it(harness, work):
     call = harness(*asked, "--markdown", "pr.md", "--fail-slower", "10")
     first = call.stdout.splitlines()[0]
     assert (call.status, first.split(" takes ")[0]) == (1, "slower: workload.params.n=4")
-    assert (harness.folder / "pr.md").read_text().startswith(f"**{first}**\n\n| side |")
+    assert (harness.folder / "pr.md").read_text().startswith(f"**{first}**\n\n**Failed: 1 point slower by")
     pairs = [record["pair"] for record in call.records]
     assert all(pair["turns"] > 1 for pair in pairs)
     assert {record["status"] for record in call.records} == {"ok"}
@@ -88,19 +88,30 @@ def test_a_pull_request_that_changes_only_what_the_script_imports(harness, tmp_p
         write(tmp_path / folder / "library.py", f"def step(): sum(range({20_000 * n}))")
     call = harness("versus", "workload.path=base/bench.py,change/bench.py", *QUICK, "--fail-slower=3", "--markdown=-")
     assert (call.status, call.stdout.split(" takes")[0]) == (1, "**slower: workload.path=change/bench.py")
+    assert "own_modules" not in call.stdout.replace("\\", "")
+    assert call.stderr.endswith("Failed: 1 point slower by more than 3%.\n")
     assert harness("compare", "--fail-slower=3").status == 1
     assert "of 2 points" in harness("report").stdout
+
+
+def test_a_crash_is_traced_to_the_module_that_the_pull_request_broke(harness, tmp_path):
+    for folder, step in (("base", "pass"), ("change", "__import__('json').loads('')")):
+        write(tmp_path / folder / "bench.py", "from package import work\ndef step(): work()")
+        write(tmp_path / folder / "package/__init__.py", f"def work(): {step}")
+    call = harness("versus", "workload.path=base/bench.py,change/bench.py", *QUICK, "--fail-slower=3")
+    assert "at package/__init__.py, line 1, in work," in call.stdout.splitlines()[0]
 
 
 def test_a_spent_budget_is_undecided_and_no_pass(harness, work):
     call = harness("versus", "workload.params.n=1,1", *work, "--budget=1ms", "--fail-slower=5", "--json")
     found = json.loads(call.stdout)
     assert (call.status, found["verdict"], found["pairs"], found["interval"]) == (2, "undecided", 1, None)
+    assert "a higher limit with --fail-slower" in " ".join(found["notes"])
 
 
 def test_memory_can_be_gated(harness, work):
     call = harness("versus", "workload.params.mib=0,100", *work, "--budget=1ms", "--fail-memory=50")
-    assert (call.status, call.stdout.splitlines()[-1]) == (1, "Failed: 1 point using over 50% more memory.")
+    assert (call.status, call.stdout.splitlines()[1]) == (1, "Failed: 1 point using over 50% more memory.")
 
 
 @pytest.mark.parametrize(("values", "status"), [("false,true", 1), ("true,false", 2)])
@@ -108,6 +119,7 @@ def test_a_side_that_fails_is_not_compared_and_the_other_is_still_measured(harne
     call = harness("versus", f"workload.params.fails={values}", *work, "--fail-slower=5")
     assert (call.status, sorted(call.statuses)) == (status, ["crashed", "ok"])
     assert call.stdout.startswith("not compared: workload.params.fails=true ended crashed.")
+    assert ("side A, failed" in call.stdout.splitlines()[1]) == (status == 2)
 
 
 def test_a_side_that_is_wrong_is_not_compared(harness):

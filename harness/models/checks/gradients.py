@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from harness.contract.tensors import Array
-from harness.models.checks.outputs import REMEDY, finite
+from harness.models.checks.outputs import finite
 from harness.models.references.answers import Answers
 from harness.results.record import GradientCheck
+from harness.statuses import IF_WRONG
 
 _CHUNK = 2**20
 # A gradient this much smaller than the typical one is rounding error. The true gradient of attention's key bias is 0.
@@ -34,7 +35,7 @@ def check_gradients(
             f"{facts} The cause is pooling ties: this framework's max pooling sends the gradient to every tied "
             "maximum, and a reference that does the same matches it. Train this network on another framework."
         )
-    return check, f"{facts} {REMEDY}"
+    return check, f"{facts} {IF_WRONG}"
 
 
 def _lengths(expected: Array, found: Array | None) -> tuple[float, float]:

@@ -11,11 +11,12 @@ from harness.models.checks import measures
 from harness.models.checks.measures import Pair
 from harness.models.precision import stored_as
 from harness.results.record import OutputCheck
+from harness.statuses import IF_WRONG
 
-REMEDY = "Don't rely on these timings; try another framework.version, algo or device."
 _LEAST_COSINE, _LEAST_TOP_K_AGREEMENT, _MOST_LENGTH_FACTOR = 0.95, 0.8, 1.25
 # With a wider tolerance on the relative L2 error, an output scaled by one half would pass.
 _WIDEST_WITH_POWER = 0.5
+_IF_QUANTISED_BADLY = "Calibrate on real examples with model.input, quantise the file yourself, or use a wider dtype."
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def unchecked(note: str) -> Judged:
 
 def misfit(name: str, found: Array | None, truth: Array, against: str) -> Judged | None:
     if found is None:
-        reason = f"The output {name} is missing, so not all of the model's work was done. {REMEDY}"
+        reason = f"The output {name} is missing, so not all of the model's work was done. {IF_WRONG}"
     elif found.size != truth.size or (found.ndim == truth.ndim and found.shape != truth.shape):
         reason = (
             f"The output {name} has the shape {list(found.shape)}, and the {against}'s {list(truth.shape)}. "
@@ -66,7 +67,7 @@ def judge_exactly(name: str, pair: Pair, against: str, tolerance: float) -> Judg
     check = OutputCheck(
         passed=share <= tolerance, against=against, measure="mismatch", error=share, tolerance=tolerance
     )
-    reason = f"{share * found.size:,.0f} of the {found.size:,} values of the output {name} differ. {REMEDY}"
+    reason = f"{share * found.size:,.0f} of the {found.size:,} values of the output {name} differ. {IF_WRONG}"
     return Judged(check, None if check.passed else reason)
 
 
@@ -115,7 +116,8 @@ def judge(name: str, pair: Pair, against: str, limit: Limit, dtype: str) -> Judg
             f"The {what} are off by {error:.2g} (relative L2 error), and rounding this model to {dtype} explains "
             f"{limit.tolerance:.2g} at most."
         )
-    return Judged(dataclasses.replace(check, passed=fault is None), fault and f"{fault} {REMEDY}")
+    remedy = _IF_QUANTISED_BADLY if dtype == "int8" else IF_WRONG
+    return Judged(dataclasses.replace(check, passed=fault is None), fault and f"{fault} {remedy}")
 
 
 def _unlike(what: str, cosine: float, length_factor: float, agreement: float | None) -> str | None:

@@ -13,9 +13,10 @@ import numpy as np
 from harness.config.spec import DtypeSpec
 from harness.contract.optimizer import CHECKED_UPDATES, Optimizer, update_folders
 from harness.contract.tensors import Array, load_tensors
-from harness.models.checks.outputs import REMEDY, finite
+from harness.models.checks.outputs import finite
 from harness.models.precision import epsilon_of
 from harness.results.record import GradientCheck
+from harness.statuses import IF_WRONG
 
 # An update goes through about this many roundings, and float32's averages lose more, in 1 - beta.
 _ROUNDINGS, _LEAST_TOLERANCE = 8, 1e-3
@@ -44,12 +45,12 @@ def check_updates(
     largest = finite(errors[worst]) if worst else None
     reason = note = None
     if failing and largest is None:
-        remedy = "Add dtype.mixed=true, or use bfloat16." if stored == "float16" else REMEDY
+        remedy = "Add dtype.mixed=true, or use bfloat16." if stored == "float16" else IF_WRONG
         reason = f"After an update, {worst} is missing or holds NaN or infinity. {remedy}"
     elif failing:
         reason = (
             f"{len(failing)} of {len(errors)} parameters were not updated as {optimizer.name} prescribes; the change "
-            f"of {worst} is off by {largest:.2g} (relative L2 error; {tolerance:.2g} is allowed). {REMEDY}"
+            f"of {worst} is off by {largest:.2g} (relative L2 error; {tolerance:.2g} is allowed). {IF_WRONG}"
         )
     elif not a_skip_would_show:
         note = (
@@ -57,7 +58,7 @@ def check_updates(
             "Raise workload.learning_rate, or add dtype.mixed=true."
         )
     elif all(np.array_equal(gradients[0][name], gradients[1][name]) for name in errors):
-        reason = f"The second step's gradients are those of the first, so it did not use the new weights. {REMEDY}"
+        reason = f"The second step's gradients are those of the first, so it did not use the new weights. {IF_WRONG}"
     return (
         GradientCheck(
             passed=not reason, max_error=largest, tolerance=tolerance, checked=len(errors), worst=worst, failing=failing

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness.config.spec import KEYS
+from harness.config.spec import KEYS, OPTION_PREFIX
 from harness.printable import one_line
 from harness.report.analysis.points import OUTCOMES, Settings
 from harness.results.axes import format_setting, varying_keys
@@ -102,6 +102,13 @@ class Keys:
         defaults = DEFAULTS | {"threads": self.constant.get("usable_cores")}
         chosen = (name for name in self.stated if not (name in _OF_THE_HOST or name.startswith(SHELL_PREFIX)))
         return {name: value for name in chosen if (value := self.columns[name][0]) != defaults.get(name)}
+
+    @property
+    def of_one_framework(self) -> Settings:
+        """Options that have no column, since they were set for one framework and the others don't have them."""
+        unseen = (name for name in self.varying if name.startswith(OPTION_PREFIX) and name not in self.shown)
+        values = {name: {each for each in self.columns[name] if each is not None} for name in unseen}
+        return {name: each.pop() for name, each in values.items() if len(each) == 1}
 
     def tuples(self, names: Sequence[str]) -> Iterable[tuple[Any, ...]]:
         count = len(self.columns["workload"])

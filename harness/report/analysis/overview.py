@@ -110,7 +110,7 @@ class Overview:
     @property
     def setup(self) -> str:
         """The facts in brief, without defaults and machines."""
-        chosen = self.keys.not_default
+        chosen = self.keys.not_default | self.keys.of_one_framework
         usual = {key: value for key, value in self.table.usual.items() if value != DEFAULTS.get(key)}
         mostly = assignments(usual, usual)
         return "; ".join(filter(None, [assignments(chosen, chosen), mostly and f"mostly {mostly}", self._versions()]))

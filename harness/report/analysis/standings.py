@@ -8,6 +8,8 @@ from harness.config.workloads import declared_workloads
 from harness.report.analysis.figures import FIGURES
 from harness.report.analysis.keys import Keys, assignments
 from harness.report.analysis.points import Point
+from harness.results.matchups import paired_verdict
+from harness.results.pairs import FASTER, SLOWER, PairedVerdict
 
 _BATCHES = ("batch", "found_batch")
 # These say how a model is fetched or checked, or how a workload goes about its work.
@@ -28,6 +30,8 @@ class Contest:
     # The winner comes first. Each has its time over the winner's.
     ratios: dict[Point, float]
     naming_keys: list[str]
+    # The next one's time over the winner's, if the two have taken turns and have an interval.
+    in_turns: PairedVerdict | None
 
     @property
     def winner(self) -> Point:
@@ -39,6 +43,8 @@ class Contest:
         winner, second = list(self.ratios)[:2]
         if _trust(second) != _trust(winner):
             return False
+        if self.in_turns:
+            return self.in_turns.verdict != SLOWER
         if winner.margin is None or second.margin is None:
             return self.ratios[second] < _NOISE
         return self.ratios[second] * (1 - second.margin) <= 1 + winner.margin
@@ -46,6 +52,13 @@ class Contest:
 
 def _trust(point: Point) -> tuple[bool, bool]:
     return "unchecked" in point.marks, "emulated" in point.marks
+
+
+def _in_turns(base: Point, new: Point) -> PairedVerdict | None:
+    if base.settings["batch"] != new.settings["batch"] or _trust(base) != _trust(new):
+        return None
+    judged = paired_verdict(base.records, new.records)
+    return judged if judged and judged.interval else None
 
 
 def _is_part_of_the_work(key: str) -> bool:
@@ -79,9 +92,17 @@ class Standings:
 
     def _contest(self, times: dict[Point, float], work: list[str]) -> Contest:
         ranked = sorted(times, key=lambda point: (_trust(point), times[point]))
+        # Pairs that took turns are far more precise than the medians of separate runs, so they overrule those.
+        if (in_turns := _in_turns(*ranked[:2])) and in_turns.verdict == FASTER:
+            ranked[:2] = ranked[1], ranked[0]
+            in_turns = _in_turns(*ranked[:2])
         winner, shown = ranked[0], self._keys.shown
+        ratios = {point: times[point] / times[winner] for point in ranked}
+        if in_turns and in_turns.verdict == SLOWER:
+            ratios[ranked[1]] = in_turns.ratio
         return Contest(
             assignments(winner.settings, [key for key in shown if key in work]),
-            {point: times[point] / times[winner] for point in ranked},
+            ratios,
             [key for key in shown if any(point.settings.get(key) != winner.settings.get(key) for point in ranked)],
+            in_turns,
         )

@@ -44,4 +44,4 @@ def _folder(store: Store) -> Path:
 
 def _how_to_fill(folder: Path) -> str:
     output = "" if folder == Path(DEFAULT_STORE) else " " + one_line(shlex.quote(f"output={folder}"))
-    return f"To fill it, run a benchmark: python -m harness model=tiny{output}"
+    return f"To fill it, run a benchmark: rigbench model=tiny{output}"

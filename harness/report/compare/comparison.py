@@ -15,7 +15,7 @@ from harness.report.analysis.keys import find_keys, in_order, setting_text
 from harness.report.analysis.points import Point, gather
 from harness.report.analysis.stores import Store, open_stores
 from harness.report.analysis.table import order_of
-from harness.report.compare.gate import Gate
+from harness.report.compare.gate import TOO_LITTLE_TO_JUDGE, Gate
 from harness.report.compare.pairing import Pair, differences_of, may_differ, pair_up
 from harness.report.compare.verdicts import MIN_EFFECT, NO_DIFFERENCE, TOO_FEW, Judgement, are_interleaved, judge
 from harness.report.text import first_few
@@ -249,5 +249,5 @@ class Comparison:
         }
         gate = Gate.of(percent, failures, gaps, looked_for)
         if gate.exit_status == 0 and not (judgements or paired):
-            return Gate(percent, 2, "Too little to judge: no point has timings on both sides.")
+            return Gate(percent, TOO_LITTLE_TO_JUDGE, "Too little to judge: no point has timings on both sides.")
         return gate

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from harness.units import counted
 
+TOO_LITTLE_TO_JUDGE = 2
+
 
 @dataclass(frozen=True)
 class Gate:
@@ -19,7 +21,7 @@ class Gate:
         if any(failures.values()):
             return cls(percent, 1, f"Failed: {_listed(failures)}.")
         if any(gaps.values()):
-            return cls(percent, 2, f"Too little to judge: {_listed(gaps)}.")
+            return cls(percent, TOO_LITTLE_TO_JUDGE, f"Too little to judge: {_listed(gaps)}.")
         return cls(percent, 0, f"Passed: no point was found {looked_for}.")
 
 

@@ -9,7 +9,7 @@ from harness.report.analysis.filters import find_key, keys_in
 from harness.report.analysis.findings import warnings_of
 from harness.report.analysis.keys import assignments, find_keys, in_order, setting_text
 from harness.report.analysis.points import Point, gather
-from harness.report.compare.gate import Gate
+from harness.report.compare.gate import TOO_LITTLE_TO_JUDGE, Gate
 from harness.report.compare.pairing import differences_of
 from harness.report.text import first_few, format_interval, format_ratio
 from harness.results.fields import mapping
@@ -106,8 +106,7 @@ class Verdicts:
         sides = {" against ".join(each.matchup.names[::-1]) for each in self.told}
         return f"{sides.pop() if len(sides) == 1 else 'B against A'}: {tally}."
 
-    @property
-    def notes(self) -> list[str]:
+    def notes(self, gate: Gate | None) -> list[str]:
         matchups = [each.matchup for each in self.told]
         notes = [
             f"The sides ran one after the other, which is far less precise, since {why}."
@@ -117,7 +116,12 @@ class Verdicts:
             how = "" if notes else " that took turns"
             notes.insert(0, f"Measured in {counted(judged.pairs, 'pair')} of fresh processes{how}.")
         if any(each.verdict == UNDECIDED for each in matchups):
-            notes.append("To go on, add resume=true, a larger --budget, or a wider --within.")
+            if not gate:
+                notes.append("To go on, add resume=true, a larger --budget, or a wider --within.")
+            elif gate.exit_status == TOO_LITTLE_TO_JUDGE:
+                notes.append("To decide it, allow a larger --budget, or a higher limit with --fail-slower.")
+        if (first := matchups[0]).key == "framework.version" and sum(map(bool, first.failures)) == 1:
+            notes.append(f"`bisect {first.key}={'..'.join(first.values)}` finds the release where that changed.")
         if any("unchecked" in point.marks and point.settings["model"] for point in self.points):
             notes.append("Some answers could not be checked. The records' correctness.note says why.")
         notes += why_no_profile(record for point in self.points for record in point.records)
@@ -128,7 +132,12 @@ class Verdicts:
             return None
         matchups = [each.matchup for each in self.told]
         failures = {"no longer running": sum(map(_no_longer_runs, matchups))}
-        gaps, passed = {"not compared": sum(not each.judged for each in matchups)}, []
+        without_a_base = sum(bool(each.failures[0]) for each in matchups)
+        gaps = {
+            "whose base, side A, failed": without_a_base,
+            "not compared": sum(not each.judged for each in matchups) - without_a_base,
+        }
+        passed = []
         if slower_percent is not None:
             judged = [each.judged for each in matchups if each.judged]
             what = f"slower by more than {slower_percent:g}%"
@@ -160,7 +169,12 @@ def _differences(matchup: StoredMatchup, ours: Point, theirs: Point) -> dict[str
     except UsageError:
         # Both values may be ones that no record states, such as the default.
         compared = []
-    found = differences_of(ours, theirs, keys, compared)
+    found = {
+        key: both
+        for key, both in differences_of(ours, theirs, keys, compared).items()
+        # An adapter leaves out what its framework can't tell.
+        if not (key.startswith("effective.") and None in both)
+    }
     before, now = (mapping(point.runs[-1].record["environment"].get("packages")) for point in (ours, theirs))
     changed = {name: (before[name], now[name]) for name in before if name in now and before[name] != now[name]}
     own = (ours.settings["version"], theirs.settings["version"])

@@ -49,22 +49,26 @@ def _remarks(verdicts: Verdicts, gate: Gate | None) -> list[str]:
             if (changes := each.matchup.operator_changes)
         ),
         *(f"What else differs: {each}." for each in others),
-        *verdicts.notes,
-        *([gate.message] if gate else []),
+        *verdicts.notes(gate),
     ]
+
+
+def versus_lead(verdicts: Verdicts, gate: Gate | None) -> list[str]:
+    return [one_line(verdicts.headline), *([gate.message] if gate else [])]
 
 
 def versus_text(verdicts: Verdicts, gate: Gate | None, width: int | None) -> str:
     grid, remarks = versus_grid(verdicts), "\n".join(map(paragraph, _remarks(verdicts, gate)))
     table = draw(grid, width) if len(grid.headings) > 1 else ""
-    return "\n\n".join(filter(None, [one_line(verdicts.headline), table, remarks])) + "\n"
+    return "\n\n".join(filter(None, ["\n".join(versus_lead(verdicts, gate)), table, remarks])) + "\n"
 
 
 def versus_markdown(verdicts: Verdicts, gate: Gate | None) -> str:
     machines = dict.fromkeys(point.machine.description for point in verdicts.points)
     remarks = [*_remarks(verdicts, gate), f"Machine: {'; '.join(machines)}."]
     bullets = "\n".join(f"- {escaped(one_line(each))}" for each in remarks)
-    return f"**{escaped(one_line(verdicts.headline))}**\n\n{markdown_table(versus_grid(verdicts))}\n\n{bullets}\n"
+    lead = "\n\n".join(f"**{escaped(each)}**" for each in versus_lead(verdicts, gate))
+    return f"{lead}\n\n{markdown_table(versus_grid(verdicts))}\n\n{bullets}\n"
 
 
 def versus_data(told: Told) -> dict[str, Any]:
@@ -100,5 +104,5 @@ def versus_data(told: Told) -> dict[str, Any]:
 def versus_json(verdicts: Verdicts, gate: Gate | None) -> str:
     """At the top stands the comparison that most needs a look, which is the only one unless other keys sweep."""
     every = list(map(versus_data, verdicts.told))
-    rest = {"comparisons": every, "notes": verdicts.notes, "gate": gate and dataclasses.asdict(gate)}
+    rest = {"comparisons": every, "notes": verdicts.notes(gate), "gate": gate and dataclasses.asdict(gate)}
     return as_json(versus_data(verdicts.most_urgent) | rest)

@@ -123,10 +123,11 @@ def answer_text(overview: Overview) -> str:
     return "\n".join(map(paragraph, answer_lines(overview.points, overview.standings)))
 
 
-def too_few_rounds(points: Iterable[Point]) -> str:
+def too_few_rounds(points: Sequence[Point]) -> str:
     if not any(point.has_too_few_rounds for point in points):
         return ""
-    return f"Too few rounds for a margin: use rounds={ROUNDS_FOR_A_MARGIN}."
+    where = " in some rows" if any(point.margin is not None for point in points) else ""
+    return f"Too few rounds for a margin{where}: use rounds={ROUNDS_FOR_A_MARGIN}."
 
 
 def report_text(overview: Overview, width: int | None, *, explains: bool) -> str:

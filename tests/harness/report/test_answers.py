@@ -101,6 +101,43 @@ def test_rounds_decide_whether_it_is_close(reported, tmp_path):
     assert "too close" in reported(save(tmp_path / "b", [*rounds(6), *noisy])).words
 
 
+def in_pairs(ratios, key="threads"):
+    """The records of `versus threads=1,2`. By their medians alone, the second side is 1% slower."""
+    return [
+        record(
+            0.01 * (1 + 0.01 * side + 0.1 * (turn % 3)),
+            threads=1 + side,
+            round=turn,
+            edits={
+                "pair": {"versus": "v", "id": turn, "side": "AB"[side], "key": key, "values": [1, 2], "ratio": ratio}
+            },
+        )
+        for turn, ratio in enumerate(ratios)
+        for side in range(2)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ratio", "winner", "behind"), [(1.05, "threads=1", "1.05"), (0.8, "threads=2", "1.25"), (1, "threads=1", None)]
+)
+def test_pairs_that_took_turns_settle_the_first_place(reported, tmp_path, ratio, winner, behind):
+    words = reported(save(tmp_path, in_pairs([ratio * each for each in (0.999, 1, 1.001) * 2]))).words
+    assert words.startswith(f"Fastest correct: {winner},")
+    assert ("too close" in words) == (behind is None)
+    assert (behind or "1.01") + "\N{MULTIPLICATION SIGN}" in words
+
+
+@pytest.mark.parametrize(("key", "is_listed"), [("setup", True), ("finalist", False)])
+def test_the_page_lists_what_tune_confirmed_and_not_how_it_chose(reported, tmp_path, key, is_listed):
+    page = reported(save(tmp_path, in_pairs([1.1], key)), "--html", "-").stdout
+    assert ("undecided: 2 against 1, with 1 of the" in page, "undecided: " in page) == (is_listed, is_listed)
+
+
+def test_an_option_that_one_framework_got_is_stated(reported, tmp_path):
+    save(tmp_path, three_frameworks(params={"framework.options.compile": True}))
+    assert "framework.options.compile=true" in reported(tmp_path).words
+
+
 def test_an_interval_that_says_nothing_is_not_shown(reported, compared, tmp_path):
     times = {"float32": (0.01, 0.019), "int8": (0.01, 0.03)}
     save(tmp_path, [record(time, dtype=name, round=turn) for name in times for turn, time in enumerate(times[name])])

@@ -31,7 +31,7 @@ def test_the_examples(reported, compared, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for store in ("outputs", "laptop", "before", "after", "baseline"):
         save(tmp_path / store, in_turn(rounds(6), rounds(6, version="1.14.1"), rounds(6, batch=8)))
-    calls = re.findall(r"^python -m harness (report|compare)(.*)", "".join(PAGES.values()), re.MULTILINE)
+    calls = re.findall(r"^rigbench (report|compare)(.*)", "".join(PAGES.values()), re.MULTILINE)
     assert len(calls) > 5
     for command, arguments in calls:
         output = {"report": reported, "compare": compared}[command](*shlex.split(arguments, comments=True))

@@ -79,8 +79,8 @@ def test_an_empty_store_says_how_to_fill_it(harness, tmp_path):
     call = harness("report", "my store")
     assert (call.status, call.stdout) == (2, "")
     assert "no records in my store" in call.stderr
-    assert "python -m harness model=tiny 'output=my store'" in call.stderr
-    assert "python -m harness model=tiny\n" in harness("report").stderr
+    assert "rigbench model=tiny 'output=my store'" in call.stderr
+    assert "rigbench model=tiny\n" in harness("report").stderr
 
 
 def test_a_store_of_only_newer_records_says_so(reported, tmp_path):

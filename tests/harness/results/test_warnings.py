@@ -3,11 +3,12 @@ import random
 
 import pytest
 
+from harness.contract.effective import Effective
 from harness.contract.medians import precision_of
 from harness.results.host import describe_host
 from harness.results.record import Request
 from harness.results.statistics import summarise
-from harness.results.warnings import find_warnings
+from harness.results.warnings import find_warnings, of_the_threads
 
 
 def kinds(samples, *, threads=1, steady=True, params=None, **machine):
@@ -52,3 +53,10 @@ def test_quiet_work_is_rarely_warned_of():
 )
 def test_each_warning(samples, options, expected):
     assert kinds(samples, **options) == expected
+
+
+@pytest.mark.parametrize(("used", "said"), [(1, ["used 1 thread,"]), (2, []), (None, []), (4, ["used 4 threads,"])])
+def test_another_number_of_threads_than_was_asked_for(used, said):
+    request = Request(**dict.fromkeys((field.name for field in dataclasses.fields(Request)), "any") | {"threads": 2})
+    found = of_the_threads(request, Effective(threads=used))
+    assert [each.message.removeprefix("The framework ").partition(" although")[0] for each in found] == said
