@@ -25,8 +25,8 @@ def test_the_largest_batch_fits_and_the_next_does_not(harness, framework):
     assert largest < too_large <= largest * 1.1
     probes = {probe["batch"]: probe["status"] for probe in record["metrics"]["probes"]}
     assert probes[too_large] == "oom"
-    # At the boundary itself a run can go either way, so fresh ones confirm it from a distance.
-    assert harness(*job, f"batch={largest * 2 // 3},{too_large * 3 // 2}").statuses[1:] == ["ok", "oom"]
+    # At the boundary itself a run can go either way, and an arena may reserve twice what it needs.
+    assert harness(*job, f"batch={largest // 4},{too_large * 3 // 2}").statuses[1:] == ["ok", "oom"]
 
 
 @pytest.mark.linux
