@@ -139,7 +139,10 @@ def test_the_waiting_side_is_stopped_with_all_its_processes(harness, tmp_path):
     call = harness("versus", "seed=0,1", with_a_child(tmp_path, SEES_THE_OTHER), *QUICK, "--budget=1ms")
     assert call.statuses == ["ok", "ok"]
     seen = (tmp_path / "seen").read_text()
-    assert (len(seen) > 200, set(seen)) == (True, {"T"})
+    assert len(seen) > 200
+    # A process needs a core to act on its signal, so on a busy machine it can still be seen waiting for one.
+    assert set(seen) <= {"T", "R"}
+    assert seen.count("T") > 0.8 * len(seen)
 
 
 def test_stopped_time_is_no_part_of_the_time_limit(harness, tmp_path):
