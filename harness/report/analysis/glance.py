@@ -49,7 +49,8 @@ def _ratio(standings: Standings) -> Figure:
         "ratio",
         f"vs {best}",
         "",
-        f"The {time} over that of the {best} correct point that does the same work.",
+        f"The {time} over that of the {best} correct point that does the same work. Where the two took turns, "
+        "it is the ratio of their pairs.",
         standings.ratios.get,
         lambda ratio: best if ratio == 1 else times_as_long(ratio),
     )

@@ -100,7 +100,8 @@ class Keys:
     def not_default(self) -> Settings:
         """Those of the stated ones that someone chose, and what was measured with which framework."""
         defaults = DEFAULTS | {"threads": self.constant.get("usable_cores")}
-        chosen = (name for name in self.stated if not (name in _OF_THE_HOST or name.startswith(SHELL_PREFIX)))
+        implied = (*_OF_THE_HOST, *(("model", "model.revision") if "model.id" in self.stated else ()))
+        chosen = (name for name in self.stated if not (name in implied or name.startswith(SHELL_PREFIX)))
         return {name: value for name in chosen if (value := self.columns[name][0]) != defaults.get(name)}
 
     @property

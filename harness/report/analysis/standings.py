@@ -8,6 +8,7 @@ from harness.config.workloads import declared_workloads
 from harness.report.analysis.figures import FIGURES
 from harness.report.analysis.keys import Keys, assignments
 from harness.report.analysis.points import Point
+from harness.report.analysis.table import natural
 from harness.results.matchups import paired_verdict
 from harness.results.pairs import FASTER, SLOWER, PairedVerdict
 
@@ -30,12 +31,16 @@ class Contest:
     # The winner comes first. Each has its time over the winner's.
     ratios: dict[Point, float]
     naming_keys: list[str]
-    # The next one's time over the winner's, if the two have taken turns and have an interval.
-    in_turns: PairedVerdict | None
+    # For those that have taken turns with the winner, and have an interval: their time over its time.
+    in_turns: dict[Point, PairedVerdict]
 
     @property
     def winner(self) -> Point:
         return next(iter(self.ratios))
+
+    @property
+    def has_paired_ratios(self) -> bool:
+        return any(judged.verdict == SLOWER for judged in self.in_turns.values())
 
     @property
     def is_close(self) -> bool:
@@ -43,8 +48,8 @@ class Contest:
         winner, second = list(self.ratios)[:2]
         if _trust(second) != _trust(winner):
             return False
-        if self.in_turns:
-            return self.in_turns.verdict != SLOWER
+        if second in self.in_turns:
+            return self.in_turns[second].verdict != SLOWER
         if winner.margin is None or second.margin is None:
             return self.ratios[second] < _NOISE
         return self.ratios[second] * (1 - second.margin) <= 1 + winner.margin
@@ -88,21 +93,24 @@ class Standings:
         for point, values in zip(self._points, self._keys.tuples(work), strict=True):
             if point.status == "ok" and (time := time_of(point)):
                 groups[values][point] = time
-        return [self._contest(times, work) for times in groups.values() if len(times) > 1]
+        contests = [self._contest(times, work) for times in groups.values() if len(times) > 1]
+        return sorted(contests, key=lambda contest: natural(contest.work))
 
     def _contest(self, times: dict[Point, float], work: list[str]) -> Contest:
         ranked = sorted(times, key=lambda point: (_trust(point), times[point]))
-        # Pairs that took turns are far more precise than the medians of separate runs, so they overrule those.
-        if (in_turns := _in_turns(*ranked[:2])) and in_turns.verdict == FASTER:
-            ranked[:2] = ranked[1], ranked[0]
-            in_turns = _in_turns(*ranked[:2])
         winner, shown = ranked[0], self._keys.shown
+        # Pairs that took turns are far more precise than the medians of separate runs, so they overrule those.
+        paired = [point for point in ranked if any(record.get("pair") for record in point.records)]
+        for rival in paired:
+            if (judged := _in_turns(winner, rival)) and judged.verdict == FASTER:
+                winner = rival
+        in_turns = {rival: judged for rival in paired if (judged := _in_turns(winner, rival))}
         ratios = {point: times[point] / times[winner] for point in ranked}
-        if in_turns and in_turns.verdict == SLOWER:
-            ratios[ranked[1]] = in_turns.ratio
+        ratios |= {rival: judged.ratio for rival, judged in in_turns.items() if judged.verdict == SLOWER}
+        ranked.sort(key=lambda point: (point is not winner, _trust(point), ratios[point]))
         return Contest(
             assignments(winner.settings, [key for key in shown if key in work]),
-            ratios,
+            {point: ratios[point] for point in ranked},
             [key for key in shown if any(point.settings.get(key) != winner.settings.get(key) for point in ranked)],
             in_turns,
         )

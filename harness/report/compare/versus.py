@@ -81,16 +81,21 @@ class Verdicts:
         gathered = gather(*(side for matchup in matchups for side in matchup.runs))
         self.points = [point for side in gathered for point in side]
         facing = [(ours[-1], theirs[-1]) for ours, theirs in zip(gathered[::2], gathered[1::2], strict=True)]
-        # A side's own value of the key is in the answer already.
-        self.label_keys = find_keys([ours.settings for ours, _ in facing]).shown
+        # What a comparison's sides differ in is in its answer already.
+        shared = [
+            {key: value for key, value in ours.settings.items() if value == theirs.settings.get(key)}
+            for ours, theirs in facing
+        ]
+        shown = find_keys([ours.settings for ours, _ in facing]).shown
+        self.label_keys = [key for key in shown if any(key in each for each in shared)]
         self.told = [
             Told(
                 matchup,
-                assignments(ours.settings, self.label_keys),
+                assignments(common, self.label_keys),
                 {key: ours.settings.get(key) for key in self.label_keys},
                 _differences(matchup, ours, theirs),
             )
-            for matchup, (ours, theirs) in zip(matchups, facing, strict=True)
+            for matchup, (ours, theirs), common in zip(matchups, facing, shared, strict=True)
         ]
 
     @property

@@ -14,7 +14,7 @@ from harness.report.formats.page_data import folder_of
 from harness.units import counted
 
 _MOST_CARDS, _MOST_ENTRANTS, _MOST_FAILURES = 6, 4, 3
-_LONGEST_REASON = 200
+_LONGEST_REASON = 280
 
 
 def _link(point: Point) -> str:
@@ -34,6 +34,8 @@ def _card(contest: Contest, standings: Standings) -> dict[str, Any]:
         for point, ratio in itertools.islice(contest.ratios.items(), _MOST_ENTRANTS)
     ]
     notes = ["The first two are too close to call."] if contest.is_close else []
+    if contest.has_paired_ratios:
+        notes.append("Where two took turns, the ratio is that of their pairs.")
     if (more := len(contest.ratios) - _MOST_ENTRANTS) > 0:
         notes.append(f"The table has {counted(more, 'more point')}.")
     return {"title": title_of(contest, standings), "entrants": entrants, "note": " ".join(notes)}

@@ -133,6 +133,22 @@ def test_the_page_lists_what_tune_confirmed_and_not_how_it_chose(reported, tmp_p
     assert ("undecided: 2 against 1, with 1 of the" in page, "undecided: " in page) == (is_listed, is_listed)
 
 
+def test_a_comparison_is_not_labelled_by_what_it_compares(reported, tmp_path):
+    other = in_pairs([1.1])
+    for each in other:
+        each["pair"] |= {"versus": "w", "id": "w", "values": [3, 4]}
+        each["request"]["threads"] += 2
+    page = reported(save(tmp_path, in_pairs([1.1]) + other), "--html", "-").stdout
+    assert (page.count("<li>undecided: threads="), "At threads=" in page) == (2, False)
+
+
+def test_a_hub_model_is_named_once(reported, tmp_path):
+    save(tmp_path, rounds(1, model="bert", params={"model.id": "google/bert", "model.revision": "0123abcd" * 5}))
+    brief = reported(tmp_path).words
+    assert ("model.id=google/bert" in brief, "model=" in brief, "0123abcd" in brief) == (True, False, False)
+    assert "0123abcd" in reported(tmp_path, "--explain").words
+
+
 def test_an_option_that_one_framework_got_is_stated(reported, tmp_path):
     save(tmp_path, three_frameworks(params={"framework.options.compile": True}))
     assert "framework.options.compile=true" in reported(tmp_path).words
