@@ -48,7 +48,8 @@ def box(locator):
 
 def is_in_view(page, locator):
     left, top, right, bottom = box(locator)
-    return left >= 0 and top >= 0 and right <= page.viewport_size["width"] and bottom <= page.viewport_size["height"]
+    # A page scrolls by whole pixels, and its boxes lie on fractions of one.
+    return left > -1 and top > -1 and right <= page.viewport_size["width"] and bottom <= page.viewport_size["height"]
 
 
 def state(page):
