@@ -274,7 +274,8 @@ class TorchAdapter(Adapter):
             # Masks are made with float32's lowest number, which would round to infinity.
             most = torch.finfo(torch.bfloat16).max
             tensor = torch.where(tensor.isfinite(), tensor.clamp(-most, most), tensor)
-        return tensor.to(self._device, self._dtype if tensor.is_floating_point() else None)
+        # A copy is aligned like PyTorch's own tensors. NumPy's memory is so only by chance, and can be a tenth slower.
+        return tensor.to(self._device, self._dtype if tensor.is_floating_point() else None, copy=True)
 
     def _autocast(self) -> Any:
         return (

@@ -20,6 +20,22 @@ class Forgetful(import_file("shipped", {adapter!r}).ADAPTER):
 
 ADAPTER = Forgetful
 """
+NOTING_ADDRESSES = """
+from harness.worker.importing import import_file
+
+class Noting(import_file("shipped", {adapter!r}).ADAPTER):
+    offsets = []
+
+    def _on_device(self, array):
+        tensor = super()._on_device(array)
+        self.offsets.append(tensor.data_ptr() % 64)
+        return tensor
+
+    def metrics(self):
+        return dict(tensors=len(self.offsets), largest_offset=max(self.offsets))
+
+ADAPTER = Noting
+"""
 
 
 def options(**values):
@@ -94,6 +110,13 @@ def test_a_compile_during_the_steps_is_warned_of(harness, tmp_path):
     adapter = write(tmp_path / "forgetful.py", RECOMPILING.format(adapter=str(RECIPES / "torch/adapter.py")))
     record = harness("framework=torch", f"framework.adapter={adapter}", *TINY, *options(compile=True)).record
     assert "recompiled" in {warning["kind"] for warning in record["warnings"]}
+
+
+def test_pytorchs_weights_and_inputs_are_aligned_like_its_own_tensors(harness, tmp_path):
+    adapter = write(tmp_path / "noting.py", NOTING_ADDRESSES.format(adapter=str(RECIPES / "torch/adapter.py")))
+    metrics = harness("framework=torch", f"framework.adapter={adapter}", *TINY).record["metrics"]
+    assert metrics["tensors"] > 5
+    assert metrics["largest_offset"] == 0
 
 
 def test_openvinos_streams_share_the_batch(harness):
