@@ -60,6 +60,7 @@ ROWS = {
     "100ms": Row("versus", 2560, 10),
     "two-threads": Row("versus", 256, 20, ("threads=2",)),
     "pytorch": Row("versus", 6, 10, ("threads=1", "framework=torch")),
+    "pytorch-10ms": Row("versus", 256, 10, ("threads=1", "framework=torch")),
     "under-load": Row("versus", 6, 20, busy_processes=4),
     "rounds": Row("rounds", 6, 10),
     "hyperfine": Row("hyperfine", 6, 10),
