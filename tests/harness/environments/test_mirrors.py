@@ -281,7 +281,8 @@ def test_a_source_is_built_locked_and_installed_and_no_password_shows(
 
 
 def make(folder, *targets):
-    command = ["make", f"PYTHON={sys.executable}", *targets]
+    # The make that runs the tests would hand down its own ARGS.
+    command = ["make", f"PYTHON={sys.executable}", "ARGS=", *targets]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=1200)
 
 
