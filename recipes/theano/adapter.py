@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping
 
@@ -31,6 +32,8 @@ from harness.contract.adapter import (
 )
 
 _CUDNN_FLAGS = ("algo_fwd", "algo_bwd_filter", "algo_bwd_data")
+# Low enough for a stack of 8 MiB.
+_RECURSION_LIMIT = 15_000
 _THREAD_QUERIES = ("openblas_get_num_threads64_", "scipy_openblas_get_num_threads64_", "openblas_get_num_threads")
 
 
@@ -220,6 +223,8 @@ class TheanoAdapter(Adapter):
 
     def compile(self, feed: Feed) -> Step:
         graph = self._model.graph(feed.batch)
+        # Theano differentiates by recursion, and a model as deep as BERT passes Python's limit.
+        sys.setrecursionlimit(_RECURSION_LIMIT)
         conv, matmul = functools.partial(_conv, feed.kernels), functools.partial(_matmul, self._gpu is not None)
         evaluate = graph.bind(dict(OPERATORS, Conv=conv, MatMul=matmul))
         outputs = evaluate({name: theano.shared(x, borrow=True) for name, x in feed.inputs.items()}, self._weights)
