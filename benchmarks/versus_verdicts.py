@@ -1,7 +1,8 @@
 """How often `versus` is right, and how long it takes, beside rounds and hyperfine on the same work.
 
 The work is a chain of 100 equal matrix products, against one of 100, 102 or 105. Each trial is a whole command.
-All rows take some hours. Name rows to run only those: python -m benchmarks.versus_verdicts [--trials N] [ROW ...]
+All rows take about an hour. An error rate needs more trials, so rows can be run alone:
+python -m benchmarks.versus_verdicts [--trials N] [ROW ...]
 """
 
 import argparse
@@ -55,15 +56,15 @@ class Row(NamedTuple):
 
 
 ROWS = {
-    "0.3ms": Row("versus", 6, 100),
-    "10ms": Row("versus", 256, 100),
-    "100ms": Row("versus", 2560, 10),
-    "two-threads": Row("versus", 256, 20, ("threads=2",)),
-    "pytorch": Row("versus", 6, 10, ("threads=1", "framework=torch")),
-    "pytorch-10ms": Row("versus", 256, 10, ("threads=1", "framework=torch")),
-    "under-load": Row("versus", 6, 20, busy_processes=4),
-    "rounds": Row("rounds", 6, 10),
-    "hyperfine": Row("hyperfine", 6, 10),
+    "0.3ms": Row("versus", 6, 10),
+    "10ms": Row("versus", 256, 10),
+    "100ms": Row("versus", 2560, 4),
+    "two-threads": Row("versus", 256, 5, ("threads=2",)),
+    "pytorch": Row("versus", 6, 3, ("threads=1", "framework=torch")),
+    "pytorch-10ms": Row("versus", 256, 3, ("threads=1", "framework=torch")),
+    "under-load": Row("versus", 6, 5, busy_processes=4),
+    "rounds": Row("rounds", 6, 5),
+    "hyperfine": Row("hyperfine", 6, 5),
 }
 
 
