@@ -191,12 +191,13 @@ def test_bytes_after_the_last_segment_are_never_lost_to_a_signature(site, flags)
     assert snapshot(site) == before
 
 
-def test_there_is_a_warning_before_a_developers_signature_is_replaced(site, caplog):
+def test_there_is_a_warning_before_a_developers_signature_is_replaced(site, caplog, monkeypatch):
     core = mac_package(site)
     content = bytearray(core.read_bytes())
     content[content.rindex(b"\xfa\xde\x0c\x02") + 15] = 0  # the code directory's flags: no longer ad hoc
     core.write_bytes(content)
     unchanged_when_warned = []
+    monkeypatch.setattr(caplog.handler, "filters", [])  # Later tests share this handler.
     caplog.handler.addFilter(lambda record: unchanged_when_warned.append(core.read_bytes() == content) or True)
     with caplog.at_level(logging.WARNING, "fixers"):
         [repair] = fixers.fix(site).repairs
