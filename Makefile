@@ -41,8 +41,11 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# A missed target fails this only at the end, so that it doesn't cost the figures of the other benchmarks.
 benchmark: $(READY)
-	for each in benchmarks/*.py; do $(BIN)/python -m benchmarks.$$(basename $$each .py) || exit; done
+	failed=; for each in benchmarks/*.py; do \
+		echo "$$each"; $(BIN)/python -m benchmarks.$$(basename $$each .py) || failed="$$failed $$each"; done; \
+		test -z "$$failed" || { echo "These failed or missed a target:$$failed" >&2; exit 1; }
 
 lock: $(READY)
 	$(MIRRORED) $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
