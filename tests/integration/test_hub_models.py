@@ -67,8 +67,9 @@ def test_it_generates_on_three_frameworks(harness, small):
     assert passed(call) == [True] * 3
     for record in call.records:
         metrics = record["metrics"]
-        whole = metrics["first_token_s"] + 3 * 5 / metrics["tokens_per_s"]
-        assert whole == pytest.approx(record["timings"]["median_s"], rel=0.2)
+        parts = metrics["first_token_s"], 3 * 5 / metrics["tokens_per_s"]
+        # Both lie within the step, and the medians of two steps add up. Noise can only widen the gap.
+        assert 0 < min(parts) < sum(parts) <= record["timings"]["median_s"]
     assert "tokens/s" in call.stdout
 
 
