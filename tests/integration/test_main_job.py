@@ -61,6 +61,7 @@ def test_the_log_ends_with_the_convnet_line(harness):
 
 
 @pytest.mark.linux
+@pytest.mark.slow
 def test_one_memory_limit_parts_float32_from_float64(harness):
     # In float64 the weights and their gradients alone take 2,027 MiB. In float32 they leave half of the limit free.
     vgg = ("framework=theano", "model=vgg", "workload=forward_backward", "limits.memory=2000MiB", "threads=2")

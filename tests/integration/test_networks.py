@@ -18,6 +18,7 @@ def test_mobilenet_on_plaidmls_two_cpu_devices(harness):
 
 
 @pytest.mark.linux
+@pytest.mark.slow
 def test_old_onnx_runtimes_in_float32_and_int8(harness):
     call = harness("framework.version=1.14,1.16", "dtype=float32,int8", "model=mobilenet", "batch=2", *BRIEF)
     assert call.statuses == ["ok"] * 4

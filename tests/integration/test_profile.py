@@ -48,9 +48,9 @@ def test_each_profiler(harness, framework):
 
 def test_a_submodule_has_its_name_in_both_passes(harness, tmp_path):
     write(tmp_path / "net.py", MODULE)
-    call = harness(
-        "framework=torch", "model.path=net.py", "workload=forward_backward", "batch=32", "profile=true", *BRIEF
-    )
+    # With einops it shares the environment of the other tests of modules, which saves building 1.7 GB.
+    module = "framework=torch", "model.path=net.py", "framework.packages=[einops]"
+    call = harness(*module, "workload=forward_backward", "batch=32", "profile=true", *BRIEF)
     named = {each["type"] for each in call.record["profile"]["operators"] if each["name"] == "large"}
     assert {"aten::linear", "aten::mm"} <= named
 

@@ -35,6 +35,7 @@ def minilm():
     return cached_folder("minilm", download)
 
 
+@pytest.mark.slow
 def test_minilm_at_two_lengths_and_two_batches(harness, minilm):
     sizes = "model.dims.sequence_length=16,128", "batch=1,8"
     call = harness("framework=onnxruntime,torch", f"model.path={minilm / 'model.onnx'}", *sizes, *BRIEF)

@@ -27,7 +27,9 @@ def listed_cells(text, framework):
 
 
 @pytest.mark.linux
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize(
+    "framework", [pytest.param(each, marks=[pytest.mark.slow] if each == "plaidml" else []) for each in FRAMEWORKS]
+)
 def test_every_cell_runs_as_asked_or_is_unsupported(harness, tmp_path, framework):
     listed = listed_cells(harness("list", "support").stdout, framework)
     assert ("cpu", "float32", "forward") in listed

@@ -1,7 +1,7 @@
 import pytest
 
 from harness.environments.targets import Target
-from tests.calls import ADAPTERS, BRIEF
+from tests.calls import ADAPTERS, BRIEF, write
 
 SPOILED = ("framework=nnabla", "model=tiny", f"framework.adapter={ADAPTERS / 'miscalculating.py'}", *BRIEF)
 # PyTorch 2.2, the last for Intel Macs, has no layer norm in float16.
@@ -39,6 +39,16 @@ def test_a_silent_fallback_is_unsupported(harness):
     assert "fell back to float16" in record["reason"]
 
 
+def test_pooling_ties_are_named_as_the_cause(harness, tmp_path):
+    # Overlapping windows repeat a maximum, so the second pooling meets ties.
+    layers = "{conv: 8, kernel: 3}, {max_pool: 3, stride: 1}, {max_pool: 2}, {dense: 10, activation: none}"
+    write(tmp_path / "conf/model/tied.yaml", f"shape: [3, 16, 16]\nlayers: [{layers}]")
+    call = harness("--config-dir", "conf", "framework=nnabla,theano", "model=tied", "workload=forward_backward", *BRIEF)
+    assert call.statuses == ["ok", "wrong"]
+    assert "pooling ties" in call.records[1]["reason"]
+
+
+@pytest.mark.slow
 def test_googlenet_finds_theanos_pooling_ties(harness):
     nnabla, theano = harness("framework=nnabla,theano", "model=googlenet", "workload=forward_backward", *BRIEF).records
     assert (nnabla["status"], theano["status"]) == ("ok", "wrong")
