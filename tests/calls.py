@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.forked import can_fork, run_forked
+
 ROOT = Path(__file__).resolve().parent.parent
 ADAPTERS = ROOT / "tests" / "adapters"
 BRIEF = ("measure.steps=2", "measure.warmup=0")
@@ -58,7 +60,7 @@ class Harness:
         return subprocess.Popen(
             [*wrapper, self.python, "-m", "harness", *map(str, arguments)],
             cwd=self.folder,
-            env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+            env=_variables(env),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -72,11 +74,21 @@ class Harness:
         except subprocess.TimeoutExpired:
             process.kill()
             raise
-        assert "Traceback" not in stderr, stderr
-        return Call(process.returncode, stdout, stderr, self.folder / "outputs")
+        return self._call(process.returncode, stdout, stderr)
 
-    def __call__(self, *arguments, **options):
-        return self.finish(self.start(*arguments, **options))
+    def __call__(self, *arguments, env=None, wrapper=(), fresh=False):
+        """With `fresh`, the call gets a new Python even where a fork would do."""
+        if fresh or wrapper or self.python != sys.executable or not can_fork(_variables(env)):
+            return self.finish(self.start(*arguments, env=env, wrapper=wrapper))
+        return self._call(*run_forked(list(map(str, arguments)), self.folder, _variables(env), _LONGEST_CALL_S))
+
+    def _call(self, status, stdout, stderr):
+        assert "Traceback" not in stderr, stderr
+        return Call(status, stdout, stderr, self.folder / "outputs")
+
+
+def _variables(added):
+    return os.environ | {name: str(value) for name, value in (added or {}).items()}
 
 
 def wait_until(condition, seconds=600):

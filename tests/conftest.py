@@ -15,6 +15,12 @@ from harness.resolve.points import resolve_points
 from harness.system.credentials import forget
 from harness.system.locations import cache_root
 from tests.calls import Harness
+from tests.forked import start_server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fork_server():
+    start_server()
 
 
 @pytest.fixture

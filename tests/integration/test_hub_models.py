@@ -143,7 +143,7 @@ def test_its_own_code_does_not_run_unasked(harness, small, tmp_path):
     assert not mark.exists()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_code_and_pickles_run_when_asked_for_and_a_replay_tells(harness, small, tmp_path):
     folder, mark = with_its_own_code(small, tmp_path)
     (folder / "model.safetensors").unlink()
@@ -156,7 +156,7 @@ def test_code_and_pickles_run_when_asked_for_and_a_replay_tells(harness, small, 
     assert "the pickled weights" in told
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_generating_compiled_and_in_small_dtypes(harness, small):
     harness(f"model.id={small}", "framework=torch", "framework.options.compile=true", *GENERATING)
     harness(f"model.id={small}", "framework=torch", "dtype=bfloat16", "dtype.mixed=false,true", *GENERATING)
@@ -165,7 +165,7 @@ def test_generating_compiled_and_in_small_dtypes(harness, small):
     assert not any(record["metrics"].get("recompilations") for record in call.records)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_minilm_side_by_side(harness):
     call = harness(
         "model.id=sentence-transformers/all-MiniLM-L6-v2",

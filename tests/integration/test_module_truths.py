@@ -89,7 +89,7 @@ def test_what_is_cached_follows_the_variables_and_files_that_it_reads(harness, t
     assert len({record["correctness"]["output_sha256"] for record in call.records}) == 3
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_each_value_of_a_variable_has_its_own_export_and_winner(harness, tmp_path):
     np.float32(1).tofile(tmp_path / "1.bin")
     model = f"model.path={write(tmp_path / 'net.py', READING)}", "framework.env.GAINS=."

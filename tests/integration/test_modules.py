@@ -66,7 +66,7 @@ def test_it_runs_learns_and_is_exported(harness, net):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_tune_names_the_export_that_the_winners_code_needs(harness, tmp_path):
     job = one_layer(tmp_path, "return super().forward(x)")
     lines = harness("tune", *job, "framework=onnxruntime", "threads=1", "batch=1,256").stdout.splitlines()
@@ -82,7 +82,7 @@ def test_an_edit_of_what_it_imports_is_other_work(harness, net, tmp_path):
     assert (passed(second), len({record["point_id"] for record in second.records})) == ([True, True], 2)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_eager_and_compiled_in_two_dtypes_and_replayed_in_an_empty_cache(harness, net, tmp_path):
     axes = "framework.options.compile=false,true", "dtype=float32,bfloat16", "workload=forward,optimizer_step"
     call = harness(*net, "framework=torch", "model.params.width=24", "batch=5", *axes)
@@ -93,13 +93,13 @@ def test_eager_and_compiled_in_two_dtypes_and_replayed_in_an_empty_cache(harness
     assert (passed(replayed)[-1], replayed.records[-1]["point_id"]) == (True, replayed.records[-2]["point_id"])
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_in_training_mode_dropout_leaves_an_output_unchecked(harness, net):
     outputs = harness(*net, "framework=torch", "model.training=true", "batch=3").record["correctness"]["outputs"]
     assert (outputs["scores"]["passed"], outputs["tokens"]["passed"]) == (None, True)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "forward",
     ["y = super().forward(x); return y - y.mean(0)", "return super().forward(x).square().mean()"],
@@ -124,7 +124,7 @@ def build(batch_first):
 """
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(("batch_first", "axis"), [("true", 0), ("false", 1)])
 def test_a_stock_encoder_with_padding_passes_on_each_of_its_paths(harness, tmp_path, batch_first, axis):
     model = f"model.path={write(tmp_path / 'encoder.py', ENCODER)}", f"model.params.batch_first={batch_first}"
@@ -135,7 +135,7 @@ def test_a_stock_encoder_with_padding_passes_on_each_of_its_paths(harness, tmp_p
     assert call.records[0]["model"]["inputs"]["x"]["shape"] == ([7, 3, 8] if axis else [3, 7, 8])
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_batch_statistics_are_checked(harness, tmp_path):
     normalising = one_layer(
         tmp_path, "return torch.nn.functional.batch_norm(super().forward(x), None, None, training=True)"
@@ -143,7 +143,7 @@ def test_batch_statistics_are_checked(harness, tmp_path):
     assert passed(harness(*normalising, "framework=torch", "model.training=true", "batch=8")) == [True]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_new_weights_in_safetensors_are_other_work(harness, tmp_path):
     loading = "import torch, safetensors.torch\ndef build():\n    net = torch.nn.Linear(4, 1, bias=False)\n"
     loading += (
@@ -172,9 +172,9 @@ def test_one_that_will_not_export_still_runs_on_pytorch(harness, tmp_path):
     [
         ("def build(): raise ValueError('no weights')", 'raised "ValueError: no weights" at bad.py, line 1'),
         ("import absent_package", "Name the package in framework.packages"),
-        pytest.param("x = 1", "defines no function build()", marks=pytest.mark.slow),
-        pytest.param("def build(width): pass", "model.params.NAME", marks=pytest.mark.slow),
-        pytest.param("import torch\ndef build(): return torch.nn.ReLU()", "returned a ReLU", marks=pytest.mark.slow),
+        pytest.param("x = 1", "defines no function build()", marks=pytest.mark.thorough),
+        pytest.param("def build(width): pass", "model.params.NAME", marks=pytest.mark.thorough),
+        pytest.param("import torch\ndef build(): return torch.nn.ReLU()", "returned a ReLU", marks=pytest.mark.thorough),
     ],
 )
 def test_a_file_that_fails_gets_one_message(harness, tmp_path, text, words):
