@@ -6,11 +6,10 @@ A build may give Refused instead, and a preparation that fails gives the RunResu
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness.config.experiments import Closing, Expectation
 from harness.config.spec import RunSpec
-from harness.config.versus import Versus
 from harness.contract.forms import ModelForms
 from harness.contract.job import Effective
 from harness.environments.containers.container import Container
@@ -42,6 +41,29 @@ class Status:
 
 
 STOPPED_FROM_OUTSIDE = Status("interrupted", "It was stopped from outside. Run it again with resume=true.")
+
+
+class Versus(NamedTuple):
+    """Which key a comparison varies, how long it may measure, and what decides it."""
+
+    key: str
+    # The sides are the same if the whole interval lies within this fraction. None means the default.
+    within: float | None
+    # The time for each comparison. None leaves that to the search.
+    budget_s: float | None = None
+    # A gate's limits, in percent. Measuring goes on until it has passed or failed.
+    fail_slower: float | None = None
+    fail_memory: float | None = None
+    # The two values as they were written, once the points are expanded.
+    values: tuple[str, ...] = ()
+    # The remaining fields serve searches. With edges, measuring stops once the ratio is on a known side of each.
+    edges: tuple[float, ...] = ()
+    most_pairs: int | None = None
+    times_wrong_answers: bool = False
+    # B's work over A's, by which each ratio is divided before it is judged.
+    par: float = 1.0
+    # How many starts in a row a side must fail before that counts. With more than one, other failures are passed over.
+    tries: int = 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,7 +12,6 @@ from harness.config.composer import Composer
 from harness.config.overrides import Axes
 from harness.config.schema import Role
 from harness.config.spec import role_of
-from harness.config.versus import Versus
 from harness.environments.history import Revision, commits_between, project_commits_between, releases_between
 from harness.environments.recipe import find_recipe
 from harness.errors import UsageError
@@ -23,7 +22,7 @@ from harness.report.text import shell_word
 from harness.search.bisect import Bisection
 from harness.search.bisect_report import BisectReport
 from harness.search.search import run_search
-from harness.stages import Planned
+from harness.stages import Planned, Versus
 
 _VERSION, _SOURCE, _PROJECT = _ORDERED_KEYS = "framework.version", "framework.source", "project"
 _FORMS = f"{_VERSION}=1.24..1.32, {_SOURCE}=URL@OLD..NEW or {_PROJECT}=DIR@OLD..NEW"

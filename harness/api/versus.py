@@ -11,7 +11,6 @@ from harness.compare.gate import Gate
 from harness.compare.result import AS_MEASURED, Criteria
 from harness.compare.verdicts import WITHIN
 from harness.config.arguments import Call
-from harness.config.versus import Versus
 from harness.errors import UsageError
 from harness.executors.finished import FinishedRun, SweepResult
 from harness.executors.progress import Listener, Progress
@@ -19,6 +18,7 @@ from harness.plan.expand import expand, first_choices
 from harness.records.reading import StoredRun
 from harness.report.compare.comparisons import Comparisons, comparisons_of_versus
 from harness.report.compare.data import versus_rows
+from harness.stages import Versus
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,11 +12,10 @@ from harness.compare.paired_test import fewest_pairs, judge_pairs
 from harness.compare.result import ComparisonResult, Criteria
 from harness.compare.separation import why_not_apart
 from harness.compare.verdicts import UNDECIDED, WITHIN, Judgement
-from harness.config.versus import Versus
 from harness.records.record import TIMED, Pair, Record
 from harness.records.store import PAIRS, listed_runs, load_record
 from harness.runs.record import Start, record_run
-from harness.stages import Built, Planned, Refused
+from harness.stages import Built, Planned, Refused, Versus
 from harness.system.atomic_files import write_atomically
 
 # Without a budget, it goes on for this long, and with slow steps for this many pairs beyond the fewest.

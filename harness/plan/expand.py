@@ -19,11 +19,11 @@ from harness.config.resolved import GROUPS_WITH_OWN_KEYS
 from harness.config.schema import Role, build
 from harness.config.spec import LABEL_PREFIX, OPEN_PREFIXES, RunSpec, role_of
 from harness.config.user_text import leaves, mask_setting, note_secrets
-from harness.config.versus import Versus
 from harness.config.workloads import declared_workloads
 from harness.errors import UsageError
 from harness.plan.trees import refuse_crossed_sides
-from harness.records.fields import plain
+from harness.records.record import plain
+from harness.stages import Versus
 from harness.system.credentials import without_credentials
 
 # Giving one of these keys also chooses the option that it belongs to.

@@ -13,8 +13,6 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
-from harness.records.fields import number
-
 SCHEMA_VERSION = 1
 Seconds = Annotated[float, Meta(ge=0, lt=1e12)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
@@ -37,6 +35,7 @@ TIMED = ("ok", "wrong")
 UNFINISHED = ("interrupted", "build_failed", "load_failed")
 # The last sentence of a `wrong` run's reason.
 IF_WRONG = "Don't rely on these timings; try another framework.version, algo or device."
+_LARGEST = 1e100
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -379,6 +378,21 @@ class Record:
         """Returns one field of a section, or None if the run has no such section or the value is no number."""
         part = getattr(self, section)
         return number(part.get(name) if section == "metrics" else part and getattr(part, name))
+
+
+def number(value: Any) -> float | None:
+    """Returns the value if it is a number of a sane size, and else None. A field that is `Any` may hold anything."""
+    kind = type(value)
+    return value if (kind is float or kind is int) and -_LARGEST < value < _LARGEST else None
+
+
+def plain(value: Any) -> str | float | None:
+    """Returns the value in a form that fits in one cell, and can be a dictionary's key."""
+    if value is None or type(value) is str or number(value) is not None:
+        return value  # type: ignore[no-any-return]
+    if type(value) is list:
+        return f"[{','.join(map(str, value))}]"
+    return str(value).lower() if type(value) is bool else str(value)
 
 
 class RecordParser:

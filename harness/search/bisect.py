@@ -6,10 +6,10 @@ from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
 from harness.compare.verdicts import FASTER, SLOWER
-from harness.config.versus import Versus
 from harness.environments.history import Revision
 from harness.records.record import TIMED, Record
 from harness.search.search import Question, Trial, middle
+from harness.stages import Versus
 
 TIME, ANSWER, STATUS = "time", "answer", "status"
 # Releases differ a little for many small reasons.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from harness.compare.verdicts import Judgement
-from harness.config.versus import Versus
 from harness.records.record import Record
+from harness.stages import Versus
 
 
 def middle(low: int, high: int, left_out: Collection[int] = ()) -> int | None:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from harness.compare.paired_test import FINALIST, SETUP
 from harness.compare.verdicts import FASTER, WITHIN, Judgement
-from harness.config.versus import Versus
 from harness.records.record import Record, Timings
 from harness.search.search import Question, Trial
+from harness.stages import Versus
 
 DEFAULTS = 0
 # On a noisy machine a single run's quickest step can be off by a third, but seldom by this factor.

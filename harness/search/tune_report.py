@@ -13,7 +13,7 @@ from harness.config.user_text import mask_setting
 from harness.models.conversions import EXPORT
 from harness.models.sources.module_source import module_source_of
 from harness.plan.support import route_of
-from harness.records.fields import plain
+from harness.records.record import plain
 from harness.report.compare.sentences import ratio_in_words
 from harness.report.formats.grid import Grid
 from harness.report.formats.terminal import draw, paragraph, section

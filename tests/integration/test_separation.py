@@ -4,9 +4,9 @@ import pytest
 
 from harness.config.composer import Composer
 from harness.config.overrides import read_arguments
-from harness.config.versus import Versus
 from harness.errors import UsageError
 from harness.plan.expand import expand
+from harness.stages import Versus
 from tests.calls import Harness, write
 from tests.support.projects import BENCH, QUICK, make_project, set_work, venv_with
 from tests.support.regressions import commit, git

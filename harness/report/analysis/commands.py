@@ -10,8 +10,8 @@ import yaml
 
 from harness.config.spec import KEYS, OPEN_PREFIXES, PATH_KEYS, VARIABLE_PREFIX
 from harness.config.user_text import mask_setting, users_name
-from harness.records.fields import plain
 from harness.records.reading import StoredRun
+from harness.records.record import plain
 from harness.records.store import CONFIG
 from harness.report.analysis.keys import DEFAULTS
 from harness.report.text import shell_word

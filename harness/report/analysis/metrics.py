@@ -12,8 +12,7 @@ from typing import Any
 from harness.config.workloads import declared_metrics
 from harness.contract.medians import SAMPLES_FOR_PERCENTILE
 from harness.errors import UsageError, suggest
-from harness.records.fields import number, plain
-from harness.records.record import Record
+from harness.records.record import Record, number, plain
 from harness.report.analysis.points import Point
 from harness.system.text import one_line
 

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from harness.records.fields import number
 from harness.records.older_formats import where_search_ran_out
 from harness.records.profiles import by_type, operator_shares
 from harness.records.reading import StoredRun
-from harness.records.record import Record
+from harness.records.record import Record, number
 from harness.report.analysis.default_columns import RANKINGS, TOO_CLOSE, counted_things
 from harness.report.analysis.headline import CHECKS, SENTENCES, example_counts, what_ran
 from harness.report.analysis.keys import assignments, brief_name

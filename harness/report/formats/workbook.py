@@ -8,7 +8,7 @@ from typing import Any
 
 import xlsxwriter
 
-from harness.records.fields import number
+from harness.records.record import number
 from harness.report.analysis.caveats import MARKS
 from harness.report.analysis.metrics import all_metrics
 from harness.report.analysis.overview import Overview

@@ -8,12 +8,12 @@ import pytest
 
 from harness.compare.paired_test import judge_pairs
 from harness.compare.verdicts import ALPHA, UNDECIDED
-from harness.config.versus import Versus
 from harness.environments.history import Revision
 from harness.search.bisect import Bisection
 from harness.search.bisect_report import BisectReport
 from harness.search.search import Trial, middle, run_search
 from harness.search.tune import Tuning
+from harness.stages import Versus
 from tests.harness.report.records import parsed
 
 
