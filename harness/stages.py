@@ -1,7 +1,7 @@
-"""A run on its way from its plan to its record: Planned, Built, Prepared and RunResult. See runs/pipeline.py.
+"""A run on its way to its record: ResolvedPoint, Planned, Built, Prepared and RunResult. See runs/pipeline.py.
 
-A build may give Refused instead, and a preparation that fails gives the RunResult at once. Only Status has `eq` and
-`repr`, since generating those for the others would delay every start.
+A build may give Refused instead, and a preparation that fails gives the RunResult at once. Most have no `eq` or
+`repr`, since generating those would delay every start.
 """
 
 from dataclasses import dataclass, field
@@ -79,29 +79,24 @@ class Install:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Planned:
-    """A run with its identity and its folder, and all that its keys refer to. Nothing is built yet."""
+class ResolvedPoint:
+    """A point with all that its keys refer to."""
 
     spec: RunSpec
     expect: Expectation | None
     # The closing commands of each experiment that has this point.
     closings: frozenset[Closing]
+    # It is set for one side of a comparison, which stands for all that side's runs.
+    versus: Versus | None
     recipe: Recipe
     model: Model | None
     target: Target
     install: Install
     files: UsersFiles
-    request: Request
-    point_id: str
-    sweep_id: str
-    folder: Path
-    # The commit of the repository that the call was made from.
-    commit: str | None = None
-    # It is set for one side of a comparison, which stands for all that side's runs.
-    versus: Versus | None = None
-    project: "Project | None" = None
-    # A replay's lock of the project's requirements.
-    project_lock: Lock | None = None
+    project: Project | None
+    # A replay's locks: of the framework, and of the project's requirements.
+    lock_file: Path | None
+    project_lock: Lock | None
 
     @property
     def model_dependencies(self) -> Dependencies:
@@ -120,12 +115,24 @@ class Planned:
         return [*given, *filter(None, [self.recipe.own_adapter])]
 
 
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Planned(ResolvedPoint):
+    """One run of a point, with its identity and its folder. Nothing is built yet."""
+
+    request: Request
+    point_id: str
+    sweep_id: str
+    folder: Path
+    # The commit of the repository that the call was made from.
+    commit: str | None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Site:
     """Where a worker runs: its environment, and its container if it has one."""
 
     environment: Environment
-    container: "Container | None" = None
+    container: Container | None = None
     suite_log: str | None = None
 
 

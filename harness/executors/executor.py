@@ -12,7 +12,7 @@ from harness.executors.finished import SweepResult, read_finished_runs
 from harness.executors.local import execute_and_report, run_here
 from harness.executors.progress import Listener
 from harness.plan.expand import RequestedPoint
-from harness.plan.planning import ResolvedPoint, comparison_pairs, interleaved, plan_runs
+from harness.plan.planning import comparison_pairs, interleaved, plan_runs
 from harness.plan.resume import ResumableRuns, Slot, slot_of
 from harness.records import store
 from harness.records.reading import collector_paused
@@ -20,7 +20,7 @@ from harness.resolve.installs import resolve_installs
 from harness.resolve.points import resolve_points
 from harness.runs.build import Builder
 from harness.runs.pipeline import prepare_in_advance
-from harness.stages import Built, Planned, Refused
+from harness.stages import Built, Planned, Refused, ResolvedPoint
 from harness.system.cache import clear_abandoned_scratch
 from harness.system.locations import cache_root
 from harness.system.machine import usable_cores

@@ -4,23 +4,16 @@ import dataclasses
 import random
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from harness.config.schema import Role
-from harness.config.spec import DIMS_PREFIX, KEYS, RunSpec
+from harness.config.spec import DIMS_PREFIX, KEYS
 from harness.config.user_text import mask_setting
-from harness.environments.lock import read_lock
-from harness.environments.projects import Project
-from harness.environments.recipe import Recipe
-from harness.environments.targets import Target
-from harness.models.model import Model
-from harness.plan.expand import RequestedPoint
 from harness.records.host import calling_commit
 from harness.records.older_formats import hashed_params
 from harness.records.record import Request
-from harness.stages import Install, Planned
+from harness.stages import Planned, ResolvedPoint
 from harness.system.credentials import digest, mask_name
 from harness.system.hashing import hash_data
 from harness.system.users_files import UsersFiles
@@ -33,55 +26,30 @@ _PARAMETER_KEYS = [
 _PINS, _HASH = (".sha256", ".identity", "model.revision"), re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
-@dataclass(frozen=True)
-class ResolvedPoint:
-    """A point with all that its keys refer to."""
-
-    point: RequestedPoint
-    recipe: Recipe
-    model: Model | None
-    files: UsersFiles
-    target: Target
-    install: Install
-    project: "Project | None" = None
-
-
 def plan_runs(points: Sequence[ResolvedPoint], sweep_id: str, default_threads: int) -> list[Planned]:
     """Returns one run for each round of each point. Equal points collapse into one."""
     commit = calling_commit()
     runs: dict[tuple[Path, str, int], Planned] = {}
     for resolved in points:
-        spec, expect, closings = resolved.point.spec, resolved.point.expect, frozenset([resolved.point.closing])
-        request = _make_request(resolved, default_threads)
+        spec, versus, request = resolved.spec, resolved.versus, _make_request(resolved, default_threads)
         identity = point_id(request)
         name = "-".join(filter(None, [request.framework, request.model, request.dtype, request.workload]))
         name = name.replace(":", "-")
-        versus, project_lock = resolved.point.versus, resolved.point.project_lock_file
         for number in range(1 if versus else spec.rounds):
             # The two sides of a comparison stay two, even if they are equal.
             slot = (spec.output, identity, -1 - len(runs) if versus else number)
             if earlier := runs.get(slot):
                 runs[slot] = dataclasses.replace(
-                    earlier, expect=earlier.expect or expect, closings=earlier.closings | closings
+                    earlier, expect=earlier.expect or resolved.expect, closings=earlier.closings | resolved.closings
                 )
                 continue
             runs[slot] = Planned(
-                spec=spec,
-                expect=expect,
-                closings=closings,
-                recipe=resolved.recipe,
-                model=resolved.model,
-                target=resolved.target,
-                install=resolved.install,
-                files=resolved.files,
+                **vars(resolved),
                 request=dataclasses.replace(request, round=number) if number else request,
                 point_id=identity,
                 sweep_id=sweep_id,
                 folder=spec.output / sweep_id / f"{len(runs) + 1:03}-{'versus' if versus else name}",
                 commit=commit,
-                versus=versus,
-                project=resolved.project,
-                project_lock=read_lock(project_lock) if project_lock else None,
             )
     return list(runs.values())
 
@@ -105,8 +73,7 @@ def interleaved(runs: Sequence[Planned]) -> list[Planned]:
 
 def _make_request(resolved: ResolvedPoint, default_threads: int) -> Request:
     """Returns all that can move a point's result, with files as their hashes and secrets as masks."""
-    spec, model, version = resolved.point.spec, resolved.model, resolved.install.version
-    params = dict([*_params(spec, model, resolved.files), *_code_origins(resolved)])
+    spec, model, version = resolved.spec, resolved.model, resolved.install.version
     return Request(
         platform=resolved.target.platform,
         arch=resolved.target.arch,
@@ -122,7 +89,7 @@ def _make_request(resolved: ResolvedPoint, default_threads: int) -> Request:
         threads=spec.threads or default_threads,
         seed=spec.seed,
         round=0,
-        params=_masked(params, resolved.recipe.choice_keys),
+        params=_masked(dict(_params(resolved)), resolved.recipe.choice_keys),
     )
 
 
@@ -146,19 +113,9 @@ def point_id(request: Request) -> str:
     return hash_data(stated | {"params": hashed_params(params, request.dtype)})[:16]
 
 
-def _code_origins(resolved: ResolvedPoint) -> Iterator[tuple[str, str]]:
-    """Yields the parameters of the code that doesn't come from a shipped recipe and lock."""
-    if not resolved.recipe.is_shipped:
-        yield "framework.recipe", resolved.recipe.name
-        yield "framework.recipe.sha256", resolved.recipe.content_sha256(resolved.files.sha256)
-    for key, origin in (("framework.source", resolved.install.source), ("project", resolved.project)):
-        if origin:
-            yield key, origin.label
-            yield f"{key}.identity", origin.identity
-
-
-def _params(spec: RunSpec, model: Model | None, files: UsersFiles) -> Iterator[tuple[str, Any]]:
-    """Yields a spec's parameters. Unset keys and default options are left out, so that a new one changes no id."""
+def _params(resolved: ResolvedPoint) -> Iterator[tuple[str, Any]]:
+    """Yields a point's parameters. Unset keys and default options are left out, so that a new one changes no id."""
+    spec, model, recipe, files = resolved.spec, resolved.model, resolved.recipe, resolved.files
     # Every request states these two, even if they are not set.
     yield "limits.memory", spec.limits.memory
     yield "limits.timeout", spec.timeout_s
@@ -169,6 +126,13 @@ def _params(spec: RunSpec, model: Model | None, files: UsersFiles) -> Iterator[t
         yield "framework.python", str(spec.framework.python)
     yield from _flattened("workload.", spec.workload.options, files)
     yield from _flattened("", {name: spec.setting(name) for name in _PARAMETER_KEYS}, files)
+    if not recipe.is_shipped:
+        yield "framework.recipe", recipe.name
+        yield "framework.recipe.sha256", recipe.content_sha256(files.sha256)
+    for key, origin in (("framework.source", resolved.install.source), ("project", resolved.project)):
+        if origin:
+            yield key, origin.label
+            yield f"{key}.identity", origin.identity
 
 
 def _flattened(prefix: str, settings: Mapping[str, Any], files: UsersFiles) -> Iterator[tuple[str, Any]]:

@@ -6,18 +6,13 @@ from collections.abc import Sequence
 
 from harness.environments.lock import Lock, read_lock
 from harness.environments.locking import obtain_lock
-from harness.environments.recipe import Recipe
 from harness.environments.selection import Selection, select
 from harness.environments.sources import Source, pin_source
-from harness.environments.targets import Target
 from harness.environments.verification import examine_install
 from harness.errors import RunStoppedError, UnsupportedError
-from harness.models.model import Model
 from harness.plan.devices import require_device
-from harness.plan.expand import RequestedPoint
-from harness.plan.planning import ResolvedPoint
 from harness.plan.support import is_exported, require_support
-from harness.stages import Install, Status
+from harness.stages import Install, ResolvedPoint, Status
 from harness.system.cache import Announce, hold_shared_kinds
 
 
@@ -26,7 +21,7 @@ def resolve_installs(points: Sequence[ResolvedPoint], announce: Announce, *, on_
     installs = _Installs(announce, on_this_host=on_this_host)
 
     def resolve(each: ResolvedPoint) -> Install:
-        install = installs.resolve(each.point, each.recipe, each.model, each.target)
+        install = installs.resolve(each)
         return dataclasses.replace(install, refusal=each.install.refusal) if each.install.refusal else install
 
     return [dataclasses.replace(each, install=resolve(each)) for each in points]
@@ -39,21 +34,23 @@ class _Installs:
         self._pinned = functools.cache(pin_source)
         hold_shared_kinds()
 
-    def resolve(self, point: RequestedPoint, recipe: Recipe, model: Model | None, target: Target) -> Install:
+    def resolve(self, point: ResolvedPoint) -> Install:
         """Returns a point's install. A refused one still holds what is known of its version and source."""
-        spec, framework = point.spec, point.spec.framework
+        spec, framework, recipe, target = point.spec, point.spec.framework, point.recipe, point.target
         written = None if framework.python or framework.version else framework.source or recipe.source
         known = Install(framework.version)
         try:
             selection = None if framework.python else select(recipe, target, framework.version, spec.device.name)
-            if selection and (packages := _packages(point, recipe, model)):
+            packages = point.model_dependencies.packages or framework.packages
+            # A framework that gets a module as its export needs none of the packages.
+            if selection and packages and not is_exported(point.model, recipe):
                 selection = dataclasses.replace(selection, packages=packages)
             if written:
                 # The source as it was written tells this point from others, even though it could not be pinned.
                 known = Install(None, source=Source("unknown", written, None, "unknown"))
             elif selection:
                 known = Install(selection.version)
-            require_support(recipe, spec, model)
+            require_support(recipe, spec, point.model)
             require_device(spec.device, target, look_here=self._on_this_host and target.runs_here)
             if framework.python and not target.runs_here:
                 raise UnsupportedError(f"framework.python runs on this host, which is not {target}. Drop one of them.")
@@ -75,7 +72,7 @@ class _Installs:
                 self._known[identity] = dataclasses.replace(known, refusal=Status.of(failure))
         return self._known[identity]
 
-    def _lock_install(self, point: RequestedPoint, selection: Selection, source: Source | None) -> Install:
+    def _lock_install(self, point: ResolvedPoint, selection: Selection, source: Source | None) -> Install:
         """Returns the install from a replay's lock, from the selection's, or from a build of the source."""
         given = read_lock(point.lock_file) if point.lock_file else None
         selection.target.require_host_support((given or selection).system_version, selection.recipe.title)
@@ -89,13 +86,6 @@ class _Installs:
         fresh = obtain_source_lock(selection, source, self._announce, built["build"] if built else None)
         lock = given if given and built else fresh
         return Install(lock.version, lock, source)
-
-
-def _packages(point: RequestedPoint, recipe: Recipe, model: Model | None) -> tuple[str, ...] | None:
-    """Returns a point's extra packages. A framework that gets a module as its export needs none of them."""
-    if is_exported(model, recipe):
-        return None
-    return (model.dependencies.packages if model else None) or point.spec.framework.packages
 
 
 def without_needless_cuda(lock: Lock, selection: Selection) -> Lock:

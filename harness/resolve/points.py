@@ -6,6 +6,7 @@ from dataclasses import replace
 from harness.config.composer import Composer
 from harness.config.spec import RunSpec
 from harness.contract.job import POLICIES
+from harness.environments.lock import read_lock
 from harness.environments.projects import pin_project
 from harness.environments.recipe import Recipe, find_recipe, shipped_recipes
 from harness.environments.selection import choose_target
@@ -13,9 +14,8 @@ from harness.environments.targets import Target
 from harness.errors import UsageError, suggest
 from harness.models.catalogue import describe_models
 from harness.plan.expand import RequestedPoint
-from harness.plan.planning import ResolvedPoint
 from harness.plan.support import native_dtype
-from harness.stages import Install
+from harness.stages import Install, ResolvedPoint
 from harness.system.cache import Announce, hold
 from harness.system.locations import cache_root
 from harness.system.users_files import UsersFiles
@@ -57,9 +57,22 @@ def resolve_points(points: Sequence[RequestedPoint], composer: Composer, announc
                 install = Install(None, refusal=failure.status)
         if (dtype := native_dtype(recipe, spec, model)) and point.with_dtype:
             spec = point.with_dtype(dtype)
-        spec = _with_options_read(spec, recipe)
-        settled = point if spec is point.spec else replace(point, spec=spec)
-        resolved.append(ResolvedPoint(settled, recipe, model, files, _target_of(spec, recipe), install, project))
+        resolved.append(
+            ResolvedPoint(
+                spec=_with_options_read(spec, recipe),
+                expect=point.expect,
+                closings=frozenset([point.closing]),
+                versus=point.versus,
+                recipe=recipe,
+                model=model,
+                target=_target_of(spec, recipe),
+                install=install,
+                files=files,
+                project=project,
+                lock_file=point.lock_file,
+                project_lock=read_lock(point.project_lock_file) if point.project_lock_file else None,
+            )
+        )
     return resolved
 
 
