@@ -18,22 +18,24 @@ class MemoryKills:
 
     def __init__(self) -> None:
         self._file = counter_file()
-        self._before, self._others = self._count(), self._members()
+        self._before, self._others = count_kills(self._file), self._members()
 
     def since(self) -> int:
         """Returns the number of kills, less one for each process that was in the group before and is now gone."""
-        kills = self._count() - self._before
+        kills = count_kills(self._file) - self._before
         return max(0, kills - len(self._others - self._members())) if kills else 0
-
-    def _count(self) -> int:
-        found = re.search(r"^oom_kill (\d+)", _read_text(self._file), re.MULTILINE) if self._file else None
-        return int(found[1]) if found else 0
 
     def _members(self) -> set[str]:
         with contextlib.suppress(OSError):
             lists = self._file.parent.rglob("cgroup.procs") if self._file else ()
             return {pid for each in lists for pid in _read_text(each).split()}
         return set()
+
+
+def count_kills(file: Path | None) -> int:
+    """Returns the number of kills in one of Linux's files of counters, or 0 if it has none."""
+    found = re.search(r"^oom_kill (\d+)", _read_text(file), re.MULTILINE) if file else None
+    return int(found[1]) if found else 0
 
 
 def counter_file() -> Path | None:

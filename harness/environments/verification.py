@@ -15,6 +15,7 @@ from harness.errors import LoadError, UsageError
 from harness.system.hashing import hash_data
 from harness.system.locations import cache_root
 from harness.system.supervise import run_tool
+from harness.system.text import last_line
 
 _IMPORT_SECONDS = 600
 _MARK = "rigbench-probe "
@@ -45,7 +46,7 @@ def verify_import(
     statement = recipe.quick_check
     process_exit = run_tool([python, "-c", statement], variables=variables, seconds=_IMPORT_SECONDS)
     if process_exit.returncode != 0:
-        said = (process_exit.output.strip().splitlines() or [f"it ended with status {process_exit.returncode}"])[-1]
+        said = last_line(process_exit.output, f"it ended with status {process_exit.returncode}")
         remedy = broken[0] if broken else f"Check what is installed for {python}."
         raise LoadError(f"`{statement}` failed: {said.rstrip('.')}. {remedy}", log + process_exit.output)
     return quick_verification("import", statement, broken)
@@ -97,5 +98,5 @@ def _probe(recipe: Recipe, python: Path, users: Mapping[str, str]) -> dict[str, 
             if release_of(facts["version"]) < (3, 8):
                 raise UsageError(f"framework.python={python} is Python {facts['version']}. Give 3.8 or newer.")
             return facts
-    said = f" ({output.strip().splitlines()[-1][:200]})" if output.strip() else ""
+    said = f" ({last_line(output)[:200]})" if output.strip() else ""
     raise UsageError(f"framework.python={python} does not run as a Python{said}. Give an environment's bin/python.")

@@ -1,7 +1,6 @@
 """Lets several calls resume one sweep at once, and still do each run once."""
 
 import contextlib
-import fcntl
 import json
 import os
 import platform
@@ -12,6 +11,7 @@ from typing import IO
 from harness.plan.resume import ResumableRuns
 from harness.records.reading import read_stores
 from harness.stages import Planned
+from harness.system.cache import take_lock
 from harness.system.hashing import hash_data
 
 _FOLDER = ".claims"
@@ -22,11 +22,7 @@ def _locked(store: Path, name: str, on_wait: Callable[[], None]) -> Iterator[IO[
     """Holds a lock file of the store, and gives it open. It calls `on_wait` before waiting for another holder."""
     (store / _FOLDER).mkdir(exist_ok=True)
     with os.fdopen(os.open(store / _FOLDER / name, os.O_RDWR | os.O_CREAT, 0o666), "r+") as claim:
-        try:
-            fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            on_wait()
-            fcntl.flock(claim, fcntl.LOCK_EX)
+        take_lock(claim, on_wait)
         yield claim
 
 

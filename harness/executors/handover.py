@@ -25,6 +25,7 @@ from harness.stages import Built, Planned, Refused, Status
 from harness.system.cache import hold, hold_shared_kinds
 from harness.system.credentials import remember
 from harness.system.slurm import own_job_is_over
+from harness.system.text import first_line
 
 LAUNCHER_FOLDER = ".launcher"
 # NFS remembers for up to a minute that a file was not there.
@@ -100,7 +101,7 @@ def run_by_launcher(
             launcher.launch(jobs, initial_job_idx=0)
         except Exception as error:
             # A launcher raises when one job is lost. The store tells what became of each.
-            detail = f" The launcher said: {(str(error).strip().splitlines() or [type(error).__name__])[0]}"
+            detail = f" The launcher said: {first_line(error)}"
         finally:
             for number in range(len(runs)):
                 handover_file(launcher_folder(runs), number).unlink(missing_ok=True)

@@ -20,7 +20,7 @@ from harness.models.model import UnsupportedOpsError
 from harness.system.locations import PACKAGE, cache_root
 from harness.system.machine import usable_cores
 from harness.system.supervise import Limits, supervise
-from harness.system.text import format_bytes, format_seconds
+from harness.system.text import format_bytes, format_seconds, last_line
 
 T = TypeVar("T")
 # Each thread of NumPy's BLAS reserves memory, which counts towards the limit.
@@ -83,9 +83,7 @@ def run_in_own_process(budget: Budget, task: Callable[..., T], *arguments: Any) 
         return result  # type: ignore[return-value]
     if error:
         raise error
-    message = (process_exit.output.strip().splitlines() or [f"it ended with status {process_exit.returncode}"])[-1][
-        :300
-    ]
+    message = last_line(process_exit.output, f"it ended with status {process_exit.returncode}")[:300]
     if process_exit.stopped_for or process_exit.kernel_ran_out or _SHORTAGE.search(message):
         raise budget.exceeded(process_exit.stopped_for or "memory")
     raise PreparationError(f"failed ({message}). Check the model, and report this if it is sound.", process_exit.output)

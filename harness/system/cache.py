@@ -64,15 +64,20 @@ def open_lock_file(file: Path) -> IO[str]:
     return mark
 
 
+def take_lock(file: IO[str], on_wait: Callable[[], None]) -> None:
+    """Locks an open file until it is closed. It calls `on_wait` before waiting for another holder."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        on_wait()
+        fcntl.flock(file, fcntl.LOCK_EX)
+
+
 @contextlib.contextmanager
 def locked(folder: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Keeps other processes out of `folder`. The kernel lets go when the holder dies."""
     with open_lock_file(folder.with_name(f".{folder.name}.lock")) as guard:
-        try:
-            fcntl.flock(guard, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            on_wait()
-            fcntl.flock(guard, fcntl.LOCK_EX)
+        take_lock(guard, on_wait)
         yield
 
 

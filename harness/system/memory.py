@@ -1,11 +1,9 @@
-"""How much memory a tree of processes holds, and whether the kernel killed for lack of it."""
+"""How much memory a tree of processes holds, and how much is free."""
 
 import contextlib
 import ctypes
-import re
 import struct
 import sys
-from pathlib import Path
 
 import psutil
 
@@ -79,11 +77,3 @@ def free_bytes() -> int:
                 counts = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
                 free.append(int((group / limit_file).read_text()) - int(counts.get(held, 0)))
     return int(min(free))
-
-
-def kernel_oom_kills() -> int:
-    """Counts the processes that Linux has killed for lack of memory, in any control group."""
-    with contextlib.suppress(OSError):
-        if found := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
-            return int(found[1])
-    return 0

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from harness.contract.memory_kills import MemoryKills
+from harness.contract.memory_kills import MemoryKills, count_kills
 from harness.errors import UsageError
 from harness.system.log import BoundedLog
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from harness.system.pause_control import PauseControl
 
 _WATCHDOG = Path(__file__).with_name("watchdog.py")
+# It counts the kills for lack of memory in any control group.
+_SYSTEM_COUNTERS = Path("/proc/vmstat")
 _LOOK_WITH_LIMIT_S = 0.1
 _LOOK_WITHOUT_LIMIT_S = 1.0
 _SLEEP_PER_LOOK = 100
@@ -142,7 +144,7 @@ class _Watch:
         pause_control: "PauseControl | None",
     ) -> None:
         # Loaded only now, while the command is already starting.
-        from harness.system.memory import TreeWatch, kernel_oom_kills
+        from harness.system.memory import TreeWatch
 
         self._watchdog, self._channel, self._limits = watchdog, channel, limits
         self._report = bytearray()
@@ -151,8 +153,7 @@ class _Watch:
         if pause_control:
             self._listeners[pause_control.orders] = self._relay_orders
         self._tree = TreeWatch(watchdog.pid)
-        self._count_kills = kernel_oom_kills
-        self._kills_before = kernel_oom_kills()
+        self._kills_before = count_kills(_SYSTEM_COUNTERS)
         self._first_deadline = time.monotonic() + (limits.seconds or float("inf"))
         self._stopped_for: StopCause | None = None
         self._tree_peak = self._last_held = 0
@@ -252,7 +253,7 @@ class _Watch:
             output=output,
             stopped_for=self._stopped_for,
             peak_bytes=max(self._tree_peak, reported[2] if whole else 0) or None,
-            kernel_ran_out=self._count_kills() > self._kills_before,
+            kernel_ran_out=count_kills(_SYSTEM_COUNTERS) > self._kills_before,
             memory_kills=memory_kills,
         )
 

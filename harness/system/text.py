@@ -27,6 +27,16 @@ def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def last_line(output: str, otherwise: str = "nothing") -> str:
+    """Returns the last line of a program's output."""
+    return (output.strip().splitlines() or [otherwise])[-1]
+
+
+def first_line(error: BaseException) -> str:
+    """Returns the first line of an exception's message, or else the name of its type."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
 def one_line(text: str) -> str:
     """Returns text with its control characters spelled out, as in Python."""
     return text if text.isprintable() else UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

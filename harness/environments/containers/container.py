@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.system import machine
+from harness.system.text import last_line
 
 _PROVIDED = ("/dev", "/proc", "/sys", "/tmp")
 # The engine failed, the command can't be run, the command isn't there.
@@ -132,8 +133,3 @@ def engine_error(status: int, output: str, *, worker_began: bool) -> str | None:
     if status in _ENGINE_STATUSES and not _LOADER.search(output):
         return last_line(output)
     return None
-
-
-def last_line(output: str) -> str:
-    """Returns the last line of a program's output."""
-    return (output.strip().splitlines() or ["nothing"])[-1]

@@ -7,7 +7,7 @@ import tarfile
 from pathlib import Path
 
 from harness.config.spec import RuntimeSpec
-from harness.environments.containers.container import Container, last_line
+from harness.environments.containers.container import Container
 from harness.environments.installers import conda_tool
 from harness.errors import BuildError, UnsupportedError
 from harness.system import machine
@@ -15,6 +15,7 @@ from harness.system.cache import Announce, fill_once
 from harness.system.hashing import hash_data, hash_file
 from harness.system.locations import cache_root
 from harness.system.supervise import run_tool
+from harness.system.text import last_line
 
 _DEBIAN = re.compile(r"debian:([a-z]+)(-slim)?")
 # Its daemon does the work, so a stall can't be told from a large download.
@@ -99,7 +100,7 @@ def _bootstrap_debian(suite: str, bubblewrap: str, announce: Announce) -> Path:
             downloads=True,
         )
         if process_exit.returncode != 0:
-            last = (process_exit.output.strip().splitlines() or ["no message"])[-1]
+            last = last_line(process_exit.output, "no message")
             raise BuildError(
                 f"Fetching Debian {suite} failed: {last}. Check the suite's name and the network.", process_exit.output
             )

@@ -16,6 +16,7 @@ from harness.models.references import float64
 from harness.models.references.float64 import Rounding
 from harness.models.references.numpy_operators import OPERATORS, in_strips, max_pool_feeding_every_tie
 from harness.models.stored import StoredModel
+from harness.system.text import first_line
 
 # The record's names for our own reference and for ONNX's evaluator.
 OURS, ONNXS = "reference", "onnx.reference"
@@ -73,8 +74,9 @@ class GraphReference:
         except (MemoryError, OSError, ImportError):
             raise
         except Exception as error:
-            message = (str(error).strip().splitlines() or [type(error).__name__])[0]
-            message = textwrap.shorten(re.split(r", known|\. ", message)[0], _QUOTE_LENGTH, placeholder=" [...]")
+            message = textwrap.shorten(
+                re.split(r", known|\. ", first_line(error))[0], _QUOTE_LENGTH, placeholder=" [...]"
+            )
             raise NoReferenceError(
                 f"Our reference lacks {unsupported_ops}, and ONNX's own fails: {message.rstrip('.')}."
             ) from None

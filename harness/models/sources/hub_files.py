@@ -16,6 +16,7 @@ from harness.system.cache import locked
 from harness.system.credentials import mask_name, without_credentials
 from harness.system.hashing import hash_data
 from harness.system.locations import cache_root
+from harness.system.text import first_line
 
 _CONFIG = "config.json"
 _SAFE, _PICKLED = "model.safetensors", "pytorch_model.bin"
@@ -171,7 +172,7 @@ def _explain_failure(error: Exception, repository: str, revision: str | None) ->
         return f"{repository} can't be saved in {cause.filename} ({cause.strerror}). Name another folder in HF_HOME."
     if constants.HF_HUB_OFFLINE:
         return f"{repository} has not been downloaded whole, and HF_HUB_OFFLINE is set. Unset it for the first run."
-    message = f"status {status}" if status else (str(cause).strip().splitlines() or [type(cause).__name__])[0][:120]
+    message = f"status {status}" if status else first_line(cause)[:120]
     return without_credentials(
         f"{repository} can't be downloaded from {constants.ENDPOINT} ({message}). The first run needs the network. "
         "Check it, or give model.id a folder that holds the model."
