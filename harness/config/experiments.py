@@ -80,8 +80,9 @@ def _read_case(written: Any, composer: Composer, size: str) -> Case:
         written = {"overrides": written}
     written = dict(written)
     sized = {name: written.pop(name, None) for name in _SIZES}.get(size)
+    listed, because = written.pop("expect", None), written.pop("because", None)
     try:
-        expected, because = statuses(_as_list(written.pop("expect", None))), written.pop("because", None)
+        expected = statuses([part.strip() for part in listed.split(",")] if isinstance(listed, str) else listed or [])
     except ValueError as error:
         raise UsageError(f"'expect' must list statuses. {error}") from None
     if because is not None and not expected:
@@ -122,7 +123,3 @@ def _read_closing(written: Any) -> Closing:
     if unknown := [command for command, *_ in closing if command not in _CLOSING_COMMANDS]:
         raise UsageError(f"An experiment can't end with '{unknown[0]}'. {suggest(unknown[0], _CLOSING_COMMANDS)}")
     return closing
-
-
-def _as_list(value: Any) -> Any:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value or []

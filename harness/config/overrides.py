@@ -103,10 +103,10 @@ def _split_values(key: str, value: str, composer: Composer, *, multirun: bool) -
         return [value]
     if is_variable:
         # Variables often hold commas: THEANO_FLAGS=a=1,b=2, or CUDA_VISIBLE_DEVICES=0,1.
-        return list(value.split(",")) if multirun and "=" not in value else [value]
+        return value.split(",") if multirun and "=" not in value else [value]
     if key.startswith(LABEL_PREFIX):
         # A label is text as it is typed: 1.20 and 0012345 are no numbers. Its commas sweep only with -m.
-        return list(value.split(",")) if multirun else [value]
+        return value.split(",") if multirun else [value]
     syntax = _syntax_of(key)
     if syntax is Syntax.PATH and (key == "output" or _exists(value)):
         return [value]

@@ -198,19 +198,15 @@ def image(value: Any) -> str:
 PATH_READERS = (path, existing_file, interpreter, source, project, hub_id, image)
 
 
-class _Choice:
-    def __init__(self, choices: tuple[str, ...]) -> None:
-        self.choices = choices
-
-    def __call__(self, value: Any) -> str:
-        if (choice := usual_spelling(text(value), self.choices)) is None:
-            raise ValueError(suggest(str(value), self.choices))
-        return choice
-
-
 def one_of(*choices: str) -> Reader[str]:
     """Returns a reader of one of these choices, in any of its spellings."""
-    return _Choice(choices)
+
+    def read(value: Any) -> str:
+        if (choice := usual_spelling(text(value), choices)) is None:
+            raise ValueError(suggest(str(value), choices))
+        return choice
+
+    return read
 
 
 def list_of(read_item: Reader[T]) -> Reader[tuple[T, ...]]:

@@ -1,6 +1,5 @@
 """Expands a call into validated points, before anything is built."""
 
-import functools
 import itertools
 import math
 import re
@@ -96,7 +95,8 @@ def make_point(composer: Composer, settings: dict[str, Any], unused: set[str] | 
     """Composes and validates one point. The keys that it has a use for are taken out of `unused`."""
     spec = build(RunSpec, _compose(composer, settings, set() if unused is None else unused))
     is_open = "dtype" not in settings and "dtype.name" not in settings and spec.dtype.name == "float32"
-    return RequestedPoint(spec, with_dtype=functools.partial(_with_dtype, composer, settings) if is_open else None)
+    with_dtype = (lambda dtype: make_point(composer, settings | {"dtype": dtype}).spec) if is_open else None
+    return RequestedPoint(spec, with_dtype=with_dtype)
 
 
 def _comparison_of(case: Case, asked: Versus | None) -> Versus | None:
@@ -123,10 +123,6 @@ def format_value(key: str, value: Any) -> str:
     if value is None:
         return "null"
     return str(plain(mask_setting(key, without_credentials(str(value)) if key == "framework.source" else value)))
-
-
-def _with_dtype(composer: Composer, settings: dict[str, Any], dtype: str) -> RunSpec:
-    return make_point(composer, settings | {"dtype": dtype}).spec
 
 
 def _has_use_for(tree: Tree, key: str) -> bool:

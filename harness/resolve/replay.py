@@ -1,6 +1,5 @@
 """Finds the point that a run's folder describes, and checks that its files are unchanged."""
 
-import dataclasses
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -45,19 +44,18 @@ def replayed_point(
         spec = build(RunSpec, tree)
     except UsageError as error:
         raise UsageError(f"{folder / CONFIG}: {error} A key=value after the folder overrides that file.") from None
-    point = RequestedPoint(
+    locks = {name: folder / name for name in (LOCK, MODEL_LOCK, PROJECT_LOCK) if (folder / name).exists()}
+    if LOCK not in locks and earlier.environment.lock_sha256:
+        raise UsageError(f"{folder / LOCK} is missing. Copy the run's whole folder.")
+    if LOCK in locks and read_lock(locks[LOCK]).sha256 != earlier.environment.lock_sha256:
+        say(f"{folder / LOCK} has been edited since that run.")
+    return RequestedPoint(
         spec,
-        model_lock_file=folder / MODEL_LOCK if (folder / MODEL_LOCK).exists() else None,
-        project_lock_file=folder / PROJECT_LOCK if (folder / PROJECT_LOCK).exists() else None,
+        lock_file=locks.get(LOCK),
+        model_lock_file=locks.get(MODEL_LOCK),
+        project_lock_file=locks.get(PROJECT_LOCK),
         reports=_reports_of(earlier),
     )
-    if (folder / LOCK).exists():
-        if read_lock(folder / LOCK).sha256 != earlier.environment.lock_sha256:
-            say(f"{folder / LOCK} has been edited since that run.")
-        return dataclasses.replace(point, lock_file=folder / LOCK)
-    if earlier.environment.lock_sha256:
-        raise UsageError(f"{folder / LOCK} is missing. Copy the run's whole folder.")
-    return point
 
 
 def _reports_of(earlier: Record) -> tuple[Path, ...]:

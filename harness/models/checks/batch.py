@@ -144,7 +144,7 @@ class _Checker:
         try:
             truths, against = self.truth.of(name)
         except NoReferenceError as failure:
-            self._require_the_whole_batch(name, found[0])
+            self._require_the_whole_batch(found[0])
             return unchecked(f"{failure}{_give_the_truth(self._model)}")
         arrays = []
         for index, (each, truth) in enumerate(zip(found, truths, strict=True)):
@@ -224,7 +224,7 @@ class _Checker:
             return limit("cosine_distance", outputs.MOST_COSINE_DISTANCE)
         return limit("logit_error", _GROSS_TOLERANCES[dtype.name]) if noise() is None else limit("relative_l2", None)
 
-    def _require_the_whole_batch(self, name: str, found: Array | None) -> None:
+    def _require_the_whole_batch(self, found: Array | None) -> None:
         """Refuses an output that lacks the batch. With no reference, only this shows a constant that pins it."""
         is_freed = self._model.fixed_batch not in (None, self._batch)
         if is_freed and found is not None and all(size % self._batch for size in found.shape):
