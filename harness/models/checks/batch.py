@@ -29,8 +29,6 @@ from harness.models.references.module_reference import MODULES
 from harness.models.stored import StoredModel
 from harness.records.record import IF_WRONG
 
-# What users and ONNX's evaluator give was most likely computed in float32.
-FLOAT32_TOLERANCE = 2e-4
 # Used where no reference can be computed with the dtype's rounding.
 _GROSS_TOLERANCES = {"float16": 0.1, "tf32": 0.1, "bfloat16": 0.3}
 # ONNX Runtime's sigmoid is this exact, however small its result is.
@@ -198,8 +196,8 @@ class _Checker:
         return judged if value is None else beside(value)
 
     def _limit(self, name: str, pair: Pair, against: str, shapes: list[tuple[int, ...]]) -> Limit:
-        """Chooses an output's measure and tolerance, by the dtype and by how exact its truth is."""
-        dtype, is_exact = self._settings.dtype, against in (OURS, MODULES)
+        """Returns the dtype's limit, as it suits this output and what its reference can compute."""
+        dtype = self._settings.dtype
 
         @functools.cache
         def noise() -> Array | None:
@@ -211,18 +209,15 @@ class _Checker:
                 [each.reshape(shape) for each, shape in zip(errors, shapes, strict=True)], pair.is_stacked
             )
 
-        limit = functools.partial(Limit, dtype=dtype.name, noise=noise, is_truth_exact=is_exact)
+        limit = outputs.limit_for(dtype, noise, is_exact=against in (OURS, MODULES))
         if pair.truth.dtype.kind not in "fc":
-            return limit("mismatch", None)
-        if dtype.logit_tolerance:
-            least = 0 if is_exact else FLOAT32_TOLERANCE
-            if self._model.outputs[name].is_sigmoid and dtype.name == "float32":
-                scale = measures.scale_of(np.nanstd(pair.truth), np.nanmax(pair.truth))
-                least = max(least, _SIGMOIDS_ERROR / (float(scale) or 1.0))
-            return limit("logit_error", max(dtype.logit_tolerance, least))
-        if dtype.name == "int8":
-            return limit("cosine_distance", outputs.MOST_COSINE_DISTANCE)
-        return limit("logit_error", _GROSS_TOLERANCES[dtype.name]) if noise() is None else limit("relative_l2", None)
+            return dataclasses.replace(limit, measure="mismatch", tolerance=None)
+        if limit.tolerance and self._model.outputs[name].is_sigmoid and dtype.name == "float32":
+            scale = measures.scale_of(np.nanstd(pair.truth), np.nanmax(pair.truth))
+            return dataclasses.replace(limit, tolerance=max(limit.tolerance, _SIGMOIDS_ERROR / (float(scale) or 1.0)))
+        if limit.tolerance is None and noise() is None:
+            return dataclasses.replace(limit, measure="logit_error", tolerance=_GROSS_TOLERANCES[dtype.name])
+        return limit
 
     def _require_the_whole_batch(self, found: Array | None) -> None:
         """Refuses an output that lacks the batch. With no reference, only this shows a constant that pins it."""

@@ -12,7 +12,6 @@ from harness.contract.decoder import LOGITS, TOKENS
 from harness.contract.magnitudes import magnitudes_of
 from harness.contract.tensors import Array, Examples, handover_folders, load_tensors
 from harness.models.checks import outputs
-from harness.models.checks.allowance import Limit
 from harness.models.checks.batch import CheckSettings, advice_for
 from harness.models.checks.outputs import OutputVerdict, unchecked
 from harness.models.checks.pairs import Pair
@@ -61,12 +60,7 @@ def _judge(
         with np.errstate(invalid="ignore"):
             return np.nan_to_num(np.abs(centred(reference(dtype.name)) - truth), nan=np.inf, posinf=np.inf)
 
-    if dtype.logit_tolerance:
-        limit = Limit("logit_error", dtype.logit_tolerance, dtype.name, noise)
-    elif dtype.name == "int8":
-        limit = Limit("cosine_distance", outputs.MOST_COSINE_DISTANCE, dtype.name)
-    else:
-        limit = Limit("relative_l2", None, dtype.name, noise)
+    limit = outputs.limit_for(dtype, noise)
     pair = Pair(centred(found), truth, np.ones(truth.shape, bool), order, len(order) / len(texts))
     return outputs.judge(LOGITS, pair, MODULES, limit, advice_for(stored.model, LOGITS, MODULES, dtype.name))
 

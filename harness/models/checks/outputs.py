@@ -2,11 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from harness.config.spec import DtypeSpec
 from harness.contract.magnitudes import NOTHING, Band, magnitudes_of
 from harness.contract.tensors import Array
 from harness.models.checks import measures
@@ -20,6 +21,8 @@ from harness.records.record import IF_WRONG, OutputCheck
 
 _LEAST_COSINE, _LEAST_TOP_K_AGREEMENT, _MOST_LENGTH_FACTOR = 0.95, 0.8, 1.25
 MOST_COSINE_DISTANCE = round(1 - _LEAST_COSINE, 9)
+# What users and ONNX's evaluator give was most likely computed in float32.
+_FLOAT32_TOLERANCE = 2e-4
 # With a wider tolerance on the relative L2 error, an output scaled by one half would pass.
 _WIDEST_WITH_POWER = 0.5
 # A lower mask may be clipped to the dtype's lowest number, or become minus infinity.
@@ -72,6 +75,17 @@ def check_shape(name: str, found: Array | None, truth: Array, against: str) -> O
     else:
         return None
     return OutputVerdict(OutputCheck(passed=False, against=against), reason)
+
+
+def limit_for(dtype: DtypeSpec, noise: Callable[[], Array | None] = lambda: None, *, is_exact: bool = True) -> Limit:
+    """Chooses an output's measure and tolerance, by the dtype and by whether its truth `is_exact`."""
+    if dtype.logit_tolerance:
+        measure, tolerance = "logit_error", max(dtype.logit_tolerance, 0 if is_exact else _FLOAT32_TOLERANCE)
+    elif dtype.name == "int8":
+        measure, tolerance = "cosine_distance", MOST_COSINE_DISTANCE
+    else:
+        measure, tolerance = "relative_l2", None
+    return Limit(measure, tolerance, dtype.name, noise, is_exact)
 
 
 def judge(name: str, pair: Pair, against: str, limit: Limit, advice: Advice) -> OutputVerdict:

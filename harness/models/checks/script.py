@@ -1,5 +1,6 @@
 """Holds what a user's script computed against the truth that the script gives for it."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +8,6 @@ import numpy as np
 from harness.config.spec import DtypeSpec
 from harness.contract.tensors import Array, load_tensors, script_folders
 from harness.models.checks import outputs
-from harness.models.checks.allowance import Limit
-from harness.models.checks.batch import FLOAT32_TOLERANCE
 from harness.models.checks.outputs import Advice, OutputVerdict, unchecked
 from harness.models.checks.pairs import Pair
 from harness.models.checks.summary import RunVerdict, require_power, summarise_outputs
@@ -58,13 +57,9 @@ def _judge(name: str, found: Array | None, truth: Array, dtype: DtypeSpec) -> Ou
     advice = Advice(f"The truth of {name} is empty, or holds NaN or infinity. Give finite values.", _IF_WRONG)
     if not truth.size:
         return unchecked(advice.if_not_finite)
-    is_exact = truth.dtype.kind not in "fc" or truth.real.itemsize >= 8
-    if dtype.logit_tolerance:
-        measure, tolerance = "logit_error", max(dtype.logit_tolerance, 0 if is_exact else FLOAT32_TOLERANCE)
-    elif dtype.name == "int8":
-        measure, tolerance = "cosine_distance", outputs.MOST_COSINE_DISTANCE
-    else:
-        measure, tolerance = "relative_l2", _RELATIVE_L2[dtype.name]
+    limit = outputs.limit_for(dtype, is_exact=truth.dtype.kind not in "fc" or truth.real.itemsize >= 8)
+    if limit.tolerance is None:
+        limit = dataclasses.replace(limit, tolerance=_RELATIVE_L2[dtype.name])
     truth = np.atleast_1d(truth)
     pair = Pair(found.reshape(truth.shape), truth, np.ones(truth.shape, bool))
-    return outputs.judge(name, pair, _AGAINST, Limit(measure, tolerance, dtype.name, is_truth_exact=is_exact), advice)
+    return outputs.judge(name, pair, _AGAINST, limit, advice)
