@@ -18,7 +18,7 @@ from harness.system.machine import cpu_features
 
 # Raise this when the same lock would now be built or mended differently.
 _BUILD_REVISION = 2
-MANIFEST, COMPILED = "environment.json", "compiled"
+ENVIRONMENTS, MANIFEST, COMPILED = "environments", "environment.json", "compiled"
 _SIZES = "sizes.json"
 
 
@@ -81,7 +81,7 @@ def folder_for(recipe: Recipe, lock: Lock, mended_for: str | None = None) -> Pat
     named_by = next((each for each in committed if each.content == lock.content), lock.content)
     how = [recipe.verify.quick or recipe.module, recipe.allow_fixes, str(Target.host()), *filter(None, [mended_for])]
     content = hash_data([_BUILD_REVISION, named_by.sha256, *how])
-    return cache_root() / "environments" / f"{recipe.name}-{lock.version}-{lock.target}-{content[:10]}"
+    return cache_root() / ENVIRONMENTS / f"{recipe.name}-{lock.version}-{lock.target}-{content[:10]}"
 
 
 def read_environment(folder: Path, lock: Lock) -> Environment:

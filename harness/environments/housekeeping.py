@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.environments.environment import ENVIRONMENTS
 from harness.system.cache import SHARED_KINDS, open_lock_file, remove, use_mark
 from harness.system.locations import cache_root
-
-ENVIRONMENTS = "environments"
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,7 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from harness.environments.checkouts import HOOK_VARIABLES
-from harness.environments.environment import Environment, InstalledProject
-from harness.environments.housekeeping import ENVIRONMENTS
+from harness.environments.environment import ENVIRONMENTS, Environment, InstalledProject
 from harness.environments.layers import STARTUP, Base, examine_base, join_to_base
 from harness.environments.lock import Lock
 from harness.environments.project_requirements import lock_requirements

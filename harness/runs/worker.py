@@ -20,13 +20,11 @@ from harness.plan.inherited_env import inherited_variables
 from harness.records.record import Kernels, Memory
 from harness.runs.worker_report import WorkerFacts, WorkerReport, read_events
 from harness.stages import Planned, Prepared, RunResult, Site, Status
-from harness.system.locations import PACKAGE
+from harness.system.locations import PACKAGE, WORKER_ENTRY_POINT
 from harness.system.supervise import Limits, ProcessExit, supervise
 
 if TYPE_CHECKING:
     from harness.system.pause_control import PauseControl
-
-_ENTRY_POINT = PACKAGE / "worker" / "__main__.py"
 
 
 def compile_folder(site: Site) -> Path:
@@ -117,7 +115,7 @@ def run_worker(
         pipe, job_file = Path(local, "events"), Path(local, "job.json")
         os.mkfifo(pipe)
         dataclasses.replace(job, events_pipe=str(pipe)).write(job_file)
-        command: list[str | Path] = [site.environment.python, _ENTRY_POINT, job_file]
+        command: list[str | Path] = [site.environment.python, WORKER_ENTRY_POINT, job_file]
         variables = with_inherited(worker_variables(run, site), site.environment.prefix)
         if container := site.container:
             entry = _container_entry(prepared, job, limits, Path(local))

@@ -12,6 +12,7 @@ _DATA = PACKAGE / "_data" if (PACKAGE / "_data").is_dir() else PACKAGE.parent
 CONF = _DATA / "conf"
 RECIPES = _DATA / "recipes"
 WORKLOADS = PACKAGE / "workloads"
+WORKER_ENTRY_POINT = PACKAGE / "worker" / "__main__.py"
 
 
 def recipe_places(config_folders: Iterable[Path]) -> list[Path]:

@@ -12,10 +12,8 @@ from harness.environments.environment import InstalledProject
 from harness.environments.variables import with_inherited
 from harness.errors import UsageError
 from harness.models.budget import Budget, ModuleFailedError, PreparationError
-from harness.system.locations import PACKAGE
+from harness.system.locations import WORKER_ENTRY_POINT
 from harness.system.supervise import Limits, supervise
-
-_ENTRY_POINT = PACKAGE / "worker" / "__main__.py"
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class ModelEnvironment:
             asked = {"name": task, "origin": vars(origin), "folder": str(folder), "arguments": arguments}
             task_file.write_text(json.dumps(asked), encoding="utf-8")
             process_exit = supervise(
-                [self.python, _ENTRY_POINT, task_file, "harness.torch_tasks.tasks"],
+                [self.python, WORKER_ENTRY_POINT, task_file, "harness.torch_tasks.tasks"],
                 limits=Limits(self.budget.seconds, self.budget.memory_bytes, refuse_allocations=False),
                 variables=with_inherited(self.variables, self.prefix),
                 folder=self.working_folder,
