@@ -13,7 +13,7 @@ _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(
     [
         __name__,
-        *(f"harness.cli.{name}" for name in ("main", "run", "summary", "report", "compare", "versus", "replay")),
+        *(f"harness.cli.{name}" for name in ("main", "run", "summary", "report", "compare", "searches", "replay")),
         "harness.models.checks.batch",
         "harness.models.sources.onnx_model",
         "hydra._internal.core_plugins.basic_sweeper",

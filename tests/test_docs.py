@@ -1,7 +1,7 @@
 """The manual names every key and field that the schemas have."""
 
 import dataclasses
-import importlib
+import pkgutil
 import re
 import shlex
 import subprocess
@@ -79,7 +79,8 @@ def test_every_command_composes(harness, tmp_path, line):
     for name in ("model.onnx", "resnet18.onnx", "average_pool.onnx", "net.py", "bench.py"):
         (tmp_path / name).touch()
     if (arguments := shlex.split(line)[3:]) and (command := arguments[0]) in NEED_A_STORE + SEARCHES:
-        flags = importlib.import_module(f"harness.cli.{command}").build_parser().parse_intermixed_args(arguments[1:])
+        parser = f"searches:{command}_parser" if command in SEARCHES else f"{command}:build_parser"
+        flags = pkgutil.resolve_name(f"harness.cli.{parser}")().parse_intermixed_args(arguments[1:])
         if command in NEED_A_STORE:
             return
         # A search's keys are a sweep's. A range stands for its first end, and the reader's project for this folder.

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from harness.cli import SUBCOMMANDS
+from harness.cli import SUBCOMMANDS, run_subcommand
 from harness.config.arguments import build_parser
 from harness.config.composer import GROUPS, Composer
 from harness.config.spec import DIMS_PREFIX, KEYS, OPTION_PREFIX, PATH_KEYS, VARIABLE_PREFIX
@@ -86,9 +86,11 @@ def _help(is_fixers: bool, arguments: list[str]) -> str:
     """Returns the help that the command with these first arguments prints."""
     if not is_fixers and not (arguments and arguments[0] in SUBCOMMANDS):
         return build_parser().format_help()
-    module = "fixers.cli" if is_fixers else f"harness.cli.{SUBCOMMANDS[arguments[0]][0]}"
     with contextlib.redirect_stdout(io.StringIO()) as shown, contextlib.suppress(SystemExit, RigbenchError):
-        importlib.import_module(module).main([*(arguments if is_fixers else arguments[1:]), "--help"])
+        if is_fixers:
+            importlib.import_module("fixers.cli").main([*arguments, "--help"])
+        else:
+            run_subcommand(arguments[0], [*arguments[1:], "--help"])
     return shown.getvalue()
 
 

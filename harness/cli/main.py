@@ -2,14 +2,13 @@
 
 import errno
 import gc
-import importlib
 import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from harness.cli import SUBCOMMANDS
+from harness.cli import SUBCOMMANDS, run_subcommand
 from harness.errors import RigbenchError, UsageError, suggest
 from harness.system.credentials import mask_text
 from harness.system.text import printable_lines
@@ -62,14 +61,13 @@ def _reopen_closed_streams() -> None:
 
 def _dispatch(arguments: list[str]) -> int:
     first = arguments[0] if arguments else ""
-    module = "run"
     if first in SUBCOMMANDS:
-        module, arguments = SUBCOMMANDS[first][0], arguments[1:]
-    elif first == "help":
-        arguments = ["--help"]
-    elif first.isalpha():
+        return run_subcommand(first, arguments[1:])
+    if first.isalpha() and first != "help":
         raise UsageError(f"There is no command '{first}'. {suggest(first, SUBCOMMANDS)} A run takes key=value.")
-    return int(importlib.import_module(f"harness.cli.{module}").main(arguments))
+    from harness.cli import run
+
+    return run.main(["--help"] if first == "help" else arguments)
 
 
 def _explained(error: OSError) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from harness.cli import run_subcommand
 from harness.cli.tables import terminal_width
 from harness.config.experiments import Closing
 from harness.environments.recipe import shipped_recipes
@@ -79,9 +80,7 @@ def _show(command: str, arguments: list[str], runs: list[FinishedRun]) -> None:
         sweep = str(runs[-1].folder.parent)
         stores = [str(run.folder) for run in runs]
         try:
-            importlib.import_module(f"harness.cli.{command}").main(
-                [*stores, *(each.replace("{sweep}", sweep) for each in arguments)]
-            )
+            run_subcommand(command, [*stores, *(each.replace("{sweep}", sweep) for each in arguments)])
         except UsageError as error:
             # An override can remove the axis that this table shows. The runs are still valid.
             print(f"This experiment's `{command}` is left out: {error}", file=sys.stderr)

@@ -9,8 +9,7 @@ from markdown_it import MarkdownIt
 
 import harness as rigbench
 from harness.api.bisect import run_bisect
-from harness.cli.bisect import build_parser
-from harness.cli.searching import read_search
+from harness.cli.searches import bisect_parser, read_search
 from harness.executors.progress import Messages
 from tests.calls import write
 from tests.support.regressions import average_pool, commit, git, layer_norm, planted_repository, products
@@ -52,7 +51,7 @@ def test_a_commit_that_does_not_build_is_stepped_over_and_the_report_can_be_past
     commits[-1] = git(tmp_path / "counter", "rev-parse", "HEAD")
     monkeypatch.chdir(tmp_path)
     asked = f"framework.source={tmp_path}/counter@{commits[0][:8]}..HEAD", *job, *QUICK
-    call = read_search(flags := build_parser().parse_intermixed_args(asked))
+    call = read_search(flags := bisect_parser().parse_intermixed_args(asked))
     report = run_bisect(call, flags.within, flags.budget, Messages(), measures_all=False)
     found = report.data
     assert [(each["before"], each["after"], each["kind"]) for each in found["changes"]] == [(*commits[2:], "time")]
