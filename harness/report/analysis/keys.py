@@ -1,14 +1,14 @@
 """Which keys tell points apart, which only follow from others, and which are the same throughout."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from harness.config.spec import KEYS, OPTION_PREFIX
 from harness.records.axes import format_setting, varying_keys
 from harness.records.conditions import CONDITIONS, SHELL_PREFIX
-from harness.report.analysis.points import OUTCOMES, Settings
+from harness.report.analysis.points import OUTCOMES, Point, Settings
 from harness.system.text import one_line
 
 _LEADING = (
@@ -85,15 +85,39 @@ def brief_name(settings: Settings, names: Iterable[str]) -> str:
     return ", ".join(self_explaining(name, value, setting_text(name, value)) for name, value in pairs) or "the defaults"
 
 
-@dataclass(frozen=True)
 class Keys:
     """The keys of some points, and which of them vary."""
 
-    # Every key that has a value somewhere, and that value for each point.
-    columns: dict[str, list[Any]]
-    varying: list[str]
-    # Those of the varying keys that a table needs.
-    shown: list[str]
+    def __init__(self, points: Iterable[Point]) -> None:
+        settings = [point.settings for point in points]
+        names = in_order(set().union(*settings))
+        # Visiting each point once is several times quicker than visiting all of them for each key.
+        rows = [list(map(each.get, names)) for each in settings]
+        columns = dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
+        self.varying = [name for name, column in columns.items() if column.count(column[0]) < len(column)]
+        # Every key that has a value somewhere, and that value for each point.
+        self.columns = {name: each for name, each in columns.items() if name in self.varying or each[0] is not None}
+
+    @functools.cached_property
+    def shown(self) -> list[str]:
+        """The varying keys that tell the points apart, without those that follow from others."""
+        asked = [name for name in self.varying if name not in _CAUSES and name not in _LAST_RESORT]
+        # Only a key with a dot, or the version, can follow from another, and the search for those is slow.
+        shown = asked
+        if any("." in name or name == "version" for name in asked):
+            shown = varying_keys([dict(zip(asked, values, strict=True)) for values in set(self.tuples(asked))])
+        for name, causes in _CAUSES.items():
+            if name in self.varying:
+                # A run that never got an environment has no lock, which says nothing new.
+                known = {each for each in self.tuples([name, *causes]) if each[0] is not None or name != "lock"}
+                if len(known) > len({each[1:] for each in known}):
+                    shown.append(name)
+        distinct = self.distinct(shown)
+        for name in self.varying:
+            if distinct < len(self.columns[name]) and (more := self.distinct([*shown, name])) > distinct:
+                shown.append(name)
+                distinct = more
+        return in_order(shown)
 
     @property
     def constant(self) -> Settings:
@@ -132,39 +156,3 @@ class Keys:
     def follows(self, name: str, causes: Sequence[str]) -> bool:
         """Tells whether the `causes` decide a key's value."""
         return self.distinct([*causes, name]) == self.distinct(causes)
-
-
-def find_keys(points: Sequence[Settings]) -> Keys:
-    """Finds the keys of these settings, and those that a table needs."""
-    columns, varying = {}, []
-    names = in_order(set().union(*points))
-    # Visiting each point once is several times quicker than visiting all of them for each key.
-    rows = [list(map(settings.get, names)) for settings in points]
-    for name, column in zip(names, map(list, zip(*rows, strict=True)), strict=True):
-        if column.count(column[0]) < len(column):
-            varying.append(name)
-        if name in varying or column[0] is not None:
-            columns[name] = column
-    keys = Keys(columns, varying, [])
-    return Keys(columns, varying, in_order(_needed_keys(keys)))
-
-
-def _needed_keys(keys: Keys) -> list[str]:
-    """Returns the varying keys that tell the points apart, without those that follow from others."""
-    asked = [name for name in keys.varying if name not in _CAUSES and name not in _LAST_RESORT]
-    # Only a key with a dot, or the version, can follow from another, and the search for those is slow.
-    shown = asked
-    if any("." in name or name == "version" for name in asked):
-        shown = varying_keys([dict(zip(asked, values, strict=True)) for values in set(keys.tuples(asked))])
-    for name, causes in _CAUSES.items():
-        if name in keys.varying:
-            # A run that never got an environment has no lock, which says nothing new.
-            known = {each for each in keys.tuples([name, *causes]) if each[0] is not None or name != "lock"}
-            if len(known) > len({each[1:] for each in known}):
-                shown.append(name)
-    distinct = keys.distinct(shown)
-    for name in keys.varying:
-        if distinct < len(keys.columns[name]) and (more := keys.distinct([*shown, name])) > distinct:
-            shown.append(name)
-            distinct = more
-    return shown

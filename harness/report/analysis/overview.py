@@ -10,7 +10,7 @@ from harness.report.analysis.caveats import MARKS, Outlier, find_outliers, warni
 from harness.report.analysis.commands import Commands
 from harness.report.analysis.default_columns import default_columns
 from harness.report.analysis.filters import Filters, find_key, keys_in, select
-from harness.report.analysis.keys import DEFAULTS, Keys, assignments, find_keys, setting_text
+from harness.report.analysis.keys import DEFAULTS, Keys, assignments, setting_text
 from harness.report.analysis.metrics import (
     Metric,
     all_metrics,
@@ -52,7 +52,7 @@ class Overview:
         self, points: list[Point], layout: Layout, problems: Sequence[str] = (), *, each_run: bool = False
     ) -> None:
         self.points, self.layout, self.problems, self.each_run = points, layout, list(problems), each_run
-        self.keys: Keys = find_keys([point.settings for point in points])
+        self.keys = Keys(points)
         self.commands = Commands()
 
     @classmethod

@@ -14,7 +14,7 @@ from harness.records.reading import StoredRun
 from harness.report.analysis.caveats import Outlier, find_outliers
 from harness.report.analysis.commands import Commands
 from harness.report.analysis.filters import Filters, find_key, keys_in, select
-from harness.report.analysis.keys import Keys, find_keys, in_order
+from harness.report.analysis.keys import Keys, in_order
 from harness.report.analysis.points import Point, gather_points
 from harness.report.analysis.table import order_of
 from harness.report.compare.pairing import Sides, differences_of, may_differ, pair_up
@@ -58,7 +58,7 @@ class Comparisons:
 
     @property
     def keys(self) -> Keys:
-        return find_keys([each.settings for each in self.points or [*self.only_in_base, *self.only_in_new]])
+        return Keys(self.points or [*self.only_in_base, *self.only_in_new])
 
     @property
     def confidence(self) -> str:
@@ -81,8 +81,7 @@ class Comparisons:
 
 def telling_keys(*sides: Iterable[Point]) -> list[str]:
     """Returns the keys that tell the points of one side apart."""
-    found = (find_keys([point.settings for point in dict.fromkeys(side)]) for side in sides if side)
-    return in_order({key for keys in found for key in keys.shown})
+    return in_order({key for side in sides if side for key in Keys(dict.fromkeys(side)).shown})
 
 
 def _share_alpha(criteria: Criteria, count: int) -> Criteria:
@@ -95,7 +94,7 @@ def compare_sides(sides: Sides, criteria: Criteria, ignored: Sequence[str] = ())
     compared, present = [sides.by] if sides.by else [], keys_in([*sides.base, *sides.new])
     partners = pair_up(sides.base, sides.new, [*compared, *(find_key(key, present) for key in ignored)])
     paired = dict.fromkeys(point for pair in partners for point in pair)
-    varying = find_keys([point.settings for point in paired]).varying if paired else []
+    varying = Keys(paired).varying
     label_keys = telling_keys(*zip(*partners, strict=True))
     timed = sum(all(each.status == "ok" and each.times for each in pair) for pair in partners)
     for_each = _share_alpha(criteria, timed)
@@ -122,7 +121,7 @@ def how_to_pair(sides: Sides) -> str:
         return "The filters leave one side empty. Leave one out."
     apart = [
         key
-        for key in find_keys([point.settings for point in (*sides.base, *sides.new)]).shown
+        for key in Keys([*sides.base, *sides.new]).shown
         if key != sides.by and not {p.settings.get(key) for p in sides.base} & {p.settings.get(key) for p in sides.new}
     ]
     if not (strict := [key for key in apart if not may_differ(key)]):
