@@ -1,11 +1,9 @@
 """`python -m harness compare`: whether one store or setting is faster than another."""
 
 import argparse
-from typing import Any
 
 from harness.cli.report import add_filter_flag, print_problems
 from harness.cli.verdicts import add_gate_flags, gate_of, show_comparisons
-from harness.compare.gate import GateResult
 from harness.compare.result import Criteria
 from harness.compare.verdicts import ALPHA
 from harness.config.flags import Parser, parse_number, percent
@@ -14,8 +12,7 @@ from harness.records.reading import collector_paused
 from harness.report.analysis.filters import names_in, read_choice
 from harness.report.analysis.stores import open_stores
 from harness.report.compare.comparisons import Comparisons, compare_sides, comparisons_of_versus, how_to_pair
-from harness.report.compare.data import sides_data, versus_data
-from harness.report.compare.pairing import Sides, two_stores, two_values
+from harness.report.compare.pairing import two_stores, two_values
 from harness.report.formats.comparison import closing_lines, explanation
 
 
@@ -46,8 +43,8 @@ def build_parser() -> Parser:
     return parser
 
 
-def _compare(flags: argparse.Namespace, criteria: Criteria, problems: list[str]) -> tuple[Comparisons, Sides | None]:
-    """Returns the comparisons, and their two sides unless `versus` chose those."""
+def _compare(flags: argparse.Namespace, criteria: Criteria, problems: list[str]) -> Comparisons:
+    """Compares the sides that the flags name, or else finds the comparisons that `versus` made."""
     filters = [read_choice("--where", each) for each in flags.where]
     if len(flags.by) > 1:
         raise UsageError("One key is compared at a time. Give --by once, and fix other keys with --where.")
@@ -65,27 +62,23 @@ def _compare(flags: argparse.Namespace, criteria: Criteria, problems: list[str])
             raise UsageError("--ignore finds partners, and those of `versus` are known. Leave it out, or add --by.")
         if not (found := comparisons_of_versus(runs, criteria, filters, problems)).matches:
             raise UsageError("No comparison has both its sides here. Leave a filter out, or name the whole store.")
-        return found, None
-    return compare_sides(sides, criteria, names_in(flags.ignore)), sides
+        return found
+    return compare_sides(sides, criteria, names_in(flags.ignore))
 
 
+@collector_paused()
 def main(arguments: list[str]) -> int:
     """Runs the command, and returns its exit status."""
     flags = build_parser().parse_intermixed_args(arguments)
     min_effect = None if flags.min_effect is None else flags.min_effect / 100
     criteria = Criteria(flags.alpha, min_effect, gate_of(flags).limit)
     problems: list[str] = []
-    with collector_paused():
-        try:
-            comparisons, sides = _compare(flags, criteria, problems)
-        finally:
-            print_problems(problems)
-
-        def as_data(found: Comparisons, gate: GateResult | None) -> dict[str, Any]:
-            return (sides_data(found, gate, sides.names) if sides else versus_data(found, gate)) | {"skipped": problems}
-
-        closing = (explanation if flags.explain else closing_lines)(comparisons)
-        status = show_comparisons(comparisons, flags, as_data, closing)
-    if sides and not comparisons.matches:
-        raise UsageError(f"No point has a partner. {how_to_pair(sides)}")
+    try:
+        comparisons = _compare(flags, criteria, problems)
+    finally:
+        print_problems(problems)
+    closing = (explanation if flags.explain else closing_lines)(comparisons)
+    status = show_comparisons(comparisons, flags, closing, skipped=problems)
+    if comparisons.sides and not comparisons.matches:
+        raise UsageError(f"No point has a partner. {how_to_pair(comparisons.sides)}")
     return status or 0

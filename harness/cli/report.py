@@ -1,6 +1,5 @@
 """`python -m harness report`: tables and pages from stores of records."""
 
-import argparse
 import sys
 from collections.abc import Callable
 
@@ -77,17 +76,12 @@ def build_parser() -> Parser:
     return parser
 
 
+@collector_paused()
 def main(arguments: list[str]) -> int:
     """Runs the command, and returns its exit status."""
     flags = build_parser().parse_intermixed_args(arguments)
     files = {flag: name for flag in _FORMATS if (name := getattr(flags, flag)) is not None}
     check_targets(files | ({"--json": STDOUT} if flags.json else {}))
-    with collector_paused():
-        _report(flags, files)
-    return 0
-
-
-def _report(flags: argparse.Namespace, files: dict[str, str]) -> None:
     filters = [read_choice("--where", each) for each in flags.where]
     layout = Layout(names_in(flags.rows), names_in(flags.columns), names_in(flags.values))
     problems: list[str] = []
@@ -107,3 +101,4 @@ def _report(flags: argparse.Namespace, files: dict[str, str]) -> None:
         print(shown, end="", flush=True)
     if written := [name for name in files.values() if name != STDOUT]:
         print(one_line(f"Wrote {', '.join(written)}"), file=sys.stderr)
+    return 0

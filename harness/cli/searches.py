@@ -16,7 +16,6 @@ from harness.config.arguments import Call, read_call
 from harness.config.flags import Parser, duration, percent
 from harness.errors import UsageError
 from harness.executors.progress import Messages, Progress, say
-from harness.report.compare.data import versus_data
 from harness.report.formats.exports import as_json
 from harness.search.bisect import USUAL_WITHIN
 
@@ -64,7 +63,7 @@ def versus(arguments: list[str]) -> int:
     if result.runs:
         say(f"Records: {result.runs[-1].folder.parent}")
     comparisons = comparisons_among(result.runs, Criteria(min_effect=versus.within, limit=gate.limit))
-    status = show_comparisons(comparisons, flags, versus_data) if comparisons.matches else None
+    status = show_comparisons(comparisons, flags) if comparisons.matches else None
     if result.interrupted:
         print("Interrupted. Add resume=true to go on from the pairs so far.", file=sys.stderr)
     elif lost := [each for each in result.runs if not each.record.pair]:

@@ -1,14 +1,14 @@
 """The gate's flags and the printing of comparisons, which `versus` and `compare` share."""
 
 import argparse
-from collections.abc import Callable
 from typing import Any
 
 from harness.cli.tables import terminal_width
-from harness.compare.gate import TOO_LITTLE_TO_JUDGE, Gate, GateResult
+from harness.compare.gate import TOO_LITTLE_TO_JUDGE, Gate
 from harness.config.flags import Parser, percent
 from harness.executors.progress import say
 from harness.report.compare.comparisons import Comparisons
+from harness.report.compare.data import comparisons_data
 from harness.report.formats.comparison import as_markdown, as_text, lead
 from harness.report.formats.exports import as_json
 from harness.report.formats.files import STDOUT, check_targets, file_name, save
@@ -29,13 +29,11 @@ def gate_of(flags: argparse.Namespace) -> Gate:
     return Gate(flags.fail_slower, flags.fail_memory)
 
 
-def show_comparisons(
-    comparisons: Comparisons,
-    flags: argparse.Namespace,
-    as_data: Callable[[Comparisons, GateResult | None], dict[str, Any]],
-    closing: str = "",
-) -> int | None:
-    """Prints the comparisons as the flags ask. Returns the exit status, if a gate or a refusal decides it."""
+def show_comparisons(comparisons: Comparisons, flags: argparse.Namespace, closing: str = "", **more: Any) -> int | None:
+    """Prints the comparisons as the flags ask. Returns the exit status, if a gate or a refusal decides it.
+
+    The text ends with `closing`, and the JSON with the fields in `more`.
+    """
     gate = Gate(flags.fail_slower, flags.fail_memory)
     without_a_partner = sum(point.status == "ok" for point in comparisons.only_in_base)
     judged = gate.judge(comparisons.results, without_a_partner) if gate.is_set else None
@@ -43,7 +41,7 @@ def show_comparisons(
         # The Markdown goes to a job's summary, and its log should say why it failed too.
         say("\n".join(lead(comparisons, judged)))
     elif flags.json:
-        print(as_json(as_data(comparisons, judged)), end="", flush=True)
+        print(as_json(comparisons_data(comparisons, judged) | more), end="", flush=True)
     else:
         print(as_text(comparisons, judged, terminal_width()) + (closing and f"\n{closing}\n"), end="", flush=True)
     if flags.markdown:

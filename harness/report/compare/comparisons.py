@@ -42,10 +42,10 @@ class Comparisons:
     # The keys that tell the matches apart.
     label_keys: list[str]
     criteria: Criteria
+    # None if `versus` chose the partners.
+    sides: Sides | None = None
     only_in_base: list[Point] = field(default_factory=list)
     only_in_new: list[Point] = field(default_factory=list)
-    # What is to be said of the stores.
-    notes: list[str] = field(default_factory=list)
 
     @property
     def results(self) -> list[ComparisonResult]:
@@ -112,7 +112,7 @@ def compare_sides(sides: Sides, criteria: Criteria, ignored: Sequence[str] = ())
     order = order_of(list(map(values, matches)))
     matches.sort(key=lambda match: order(values(match)))
     lonely = ([point for point in side if point not in paired] for side in (sides.base, sides.new))
-    return Comparisons(matches, label_keys, criteria, next(lonely), next(lonely), sides.notes)
+    return Comparisons(matches, label_keys, criteria, sides, *lonely)
 
 
 def how_to_pair(sides: Sides) -> str:

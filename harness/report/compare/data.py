@@ -48,8 +48,10 @@ def versus_rows(comparisons: Comparisons) -> list[dict[str, Any]]:
     return rows
 
 
-def versus_data(comparisons: Comparisons, gate: GateResult | None) -> dict[str, Any]:
-    """At the top stands the comparison that most needs a look, which is the only one unless other keys sweep."""
+def comparisons_data(comparisons: Comparisons, gate: GateResult | None) -> dict[str, Any]:
+    """Returns what --json prints. For `versus`, the comparison that most needs a look stands at the top."""
+    if comparisons.sides:
+        return _sides_data(comparisons, gate, comparisons.sides.names)
     rows = versus_rows(comparisons)
     said = [*notes(comparisons, gate), *(f"Warning {each}" for each in warnings_of(comparisons.points))]
     most_urgent = min(rows, key=lambda row: MOST_URGENT_FIRST.index(row["verdict"]))
@@ -68,7 +70,7 @@ def _point_data(point: Point) -> dict[str, Any]:
     }
 
 
-def sides_data(comparisons: Comparisons, gate: GateResult | None, names: tuple[str, str]) -> dict[str, Any]:
+def _sides_data(comparisons: Comparisons, gate: GateResult | None, names: tuple[str, str]) -> dict[str, Any]:
     """Describes two stores, or two values of a key, point by point."""
     points = [
         _match_data(each, comparisons)

@@ -109,7 +109,7 @@ def notes(comparisons: Comparisons, gate: GateResult | None) -> list[str]:
     judged = [each for each in comparisons.matches if each.result.judged]
     paired = [each.result for each in judged if each.result.pairs]
     found = [
-        *comparisons.notes,
+        *(comparisons.sides.notes if comparisons.sides else []),
         *_on_pairs(paired, gate),
         *_caveats_for_rounds([each.result for each in judged if not each.result.pairs], comparisons, gate),
         *_on_the_work(judged),
