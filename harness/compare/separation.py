@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -25,25 +24,27 @@ _PROJECT_UNUSED = (
 )
 
 
-@dataclass(frozen=True)
 class _Side:
-    name: str
-    run: Planned
-    # The files of the modules that it imported from outside its environment.
-    files: list[Path]
-    # For each top-level name that it imported, a file of that package, wherever it lies.
-    packages: dict[str, Path]
-    # The checksum of each module in its project's wheel.
-    wheel: dict[str, int]
+    """Where the code that one side ran came from."""
 
-    @property
-    def scripts(self) -> list[Path]:
-        return [file.resolve() for key, file in self.run.spec.users_files().items() if key in SCRIPT_KEYS]
+    def __init__(self, name: str, run: Planned, result: RunResult) -> None:
+        self.name, self.run = name, run
+        self.scripts = [file.resolve() for key, file in run.spec.users_files().items() if key in SCRIPT_KEYS]
+        files = [each["file"] for each in result.modules.values()]
+        # A framework that gets a module's export imports none of it, so what the module read counts too.
+        model = run.model_dependencies
+        files += [each for each in model.files or () if each.endswith(_MODULES)]
+        # The files of the modules that it imported from outside its environment.
+        self.files = [Path(each).resolve() for each in files]
+        # For each top-level name that it imported, a file of that package, wherever it lies.
+        self.packages = {package: Path(file).resolve() for package, file in (model.imports | result.packages).items()}
+        # The checksum of each module in its project's wheel.
+        self.wheel = result.project_modules or (model.project.modules if model.project else {})
 
 
 def why_not_apart(sides: Sequence[Planned], results: Sequence[RunResult]) -> str | None:
     """Says which file makes the comparison one of a thing against itself, and the remedy. A comes before B."""
-    first, second = map(_side, "AB", sides, results)
+    first, second = map(_Side, "AB", sides, results)
     key = sides[0].versus.key if sides[0].versus else ""
     if key == "project":
         objections = [*_around_the_install(first, second), *_beside_the_install(first, second)]
@@ -65,19 +66,6 @@ def why_not_apart(sides: Sequence[Planned], results: Sequence[RunResult]) -> str
         # Either tree stands for both, but for what git ignores, such as an extension that was built in place.
         return next(_from_the_other_tree(first, second, trees, only_changed=True), None)
     return next(iter(objections), None)
-
-
-def _side(name: str, run: Planned, result: RunResult) -> _Side:
-    files = [each["file"] for each in result.modules.values()]
-    # A framework that gets a module's export imports none of it, so what the module read counts too.
-    model = run.model_dependencies
-    files += [each for each in model.files or () if each.endswith(_MODULES)]
-    packages, wheel = (
-        model.imports | result.packages,
-        result.project_modules or (model.project.modules if model.project else {}),
-    )
-    located = {package: Path(file).resolve() for package, file in packages.items()}
-    return _Side(name, run, [Path(each).resolve() for each in files], located, wheel)
 
 
 def _folder_named_by(key: str, run: Planned) -> Path | None:

@@ -21,16 +21,23 @@ _MOST_ROW_KEYS = 6
 OTHER_SETTINGS = "other settings"
 
 
-@dataclass(frozen=True)
 class Measure:
     """A metric's values, in the unit that suits this table."""
 
-    metric: Metric
-    unit: str
-    factor: float
-    # For each point, in the record's unit.
-    values: list[Any]
-    points: Sequence[Point]
+    def __init__(self, metric: Metric, points: Sequence[Point]) -> None:
+        self.metric, self._points = metric, points
+        # For each point, in the record's unit.
+        self.values: list[Any] = [metric.of(point) if point.timed else None for point in points]
+        self.unit = "" if self.is_text else metric.unit
+        self.factor: float = 1
+        if metric.unit == "bytes":
+            self.unit, self.factor = "MiB", 2**-20
+        elif metric.unit == "s":
+            # The interval must have the median's unit.
+            is_median = metric.name in ("median", "interval")
+            times = [point.times[0] for point in points if point.times] if is_median else self.values
+            if min(filter(None, times), default=0) < 0.1:
+                self.unit, self.factor = "ms", 1000
 
     @property
     def heading(self) -> list[str]:
@@ -47,9 +54,9 @@ class Measure:
         if self.is_text:
             return ["-" if value is None else str(value) for value in self.values]
         if self.metric.name == "interval":
-            return [_interval_text(point, factor) for point in self.points]
+            return [_interval_text(point, factor) for point in self._points]
         if write := self.metric.write:
-            words, cells = self.metric.words or {}, zip(self.points, self.values, strict=True)
+            words, cells = self.metric.words or {}, zip(self._points, self.values, strict=True)
             return [words.get(point) or ("-" if value is None else write(value)) for point, value in cells]
         if self.unit in ("", "examples") and all(value is None or value % 1 == 0 for value in self.values):
             return ["-" if value is None else f"{value:,.0f}" for value in self.values]
@@ -60,19 +67,6 @@ def _interval_text(point: Point, factor: float) -> str:
     if point.has_too_few_rounds:
         return "too few rounds"
     return " to ".join(format_number(end * factor) for end in point.interval or ()) or "-"
-
-
-def _measure(metric: Metric, points: Sequence[Point]) -> Measure:
-    of = metric.of
-    values = [of(point) if point.timed else None for point in points]
-    if metric.unit == "bytes":
-        return Measure(metric, "MiB", 2**-20, values, points)
-    if metric.unit == "s":
-        # The interval must have the median's unit.
-        times = [point.times[0] for point in points if point.times] if metric.name in ("median", "interval") else values
-        if min(filter(None, times), default=0) < 0.1:
-            return Measure(metric, "ms", 1000, values, points)
-    return Measure(metric, "" if metric.unit == "text" else metric.unit, 1, values, points)
 
 
 @dataclass(frozen=True)
@@ -212,4 +206,4 @@ def lay_out(
         cells[group_indices[group]] = index
     order = order_of(row_values)
     lines.sort(key=lambda line: order(line[0]))
-    return Table(points, down, across, groups, [_measure(metric, points) for metric in metrics], lines, usual)
+    return Table(points, down, across, groups, [Measure(metric, points) for metric in metrics], lines, usual)
