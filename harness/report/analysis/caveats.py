@@ -33,24 +33,17 @@ class Outlier:
     command: str
 
 
-def _describe(point: Point, turns: list[int]) -> str:
-    times = sorted(run.record.timings.median_s for run in point.outliers if run.record.timings)
+def describe_outlier(point: Point, keys: Sequence[str], commands: Commands, side: str = "") -> Outlier:
+    """Describes the outlying rounds of a point that has some. The `side` and the `keys` name the point."""
+    runs = point.outliers
+    name = ", ".join(filter(None, [side, assignments(point.settings, keys or ("model", "framework"))]))
+    turns = [run.record.request.round for run in runs]
+    times = sorted(run.record.timings.median_s for run in runs if run.record.timings)
     ours = " to ".join(dict.fromkeys(map(format_seconds, (times[0], times[-1]))))
     theirs = format_seconds(point.median_s or 0)
     which = f"Round{'s' * (len(turns) > 1)} {first_few(map(str, turns))}"
-    return f"{which} took {ours} a step, where the median of {len(point.times)} rounds is {theirs}."
-
-
-def find_outliers(points: Iterable[Point], keys: Sequence[str], commands: Commands, prefix: str = "") -> list[Outlier]:
-    """Describes the outlying rounds of each point that has some. The `keys` name the point."""
-    found = []
-    for point in points:
-        if runs := point.outliers:
-            name = ", ".join(filter(None, [prefix, assignments(point.settings, keys or ("model", "framework"))]))
-            turns = [run.record.request.round for run in runs]
-            folders = [mask_name(run.path) for run in runs]
-            found.append(Outlier(name, turns, folders, _describe(point, turns), commands.to_add_a_round(runs[-1])))
-    return found
+    message = f"{which} took {ours} a step, where the median of {len(point.times)} rounds is {theirs}."
+    return Outlier(name, turns, [mask_name(run.path) for run in runs], message, commands.to_add_a_round(runs[-1]))
 
 
 def warnings_of(points: Iterable[Point], naming_keys: Sequence[str] = ()) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness.report.analysis.caveats import MARKS, Outlier, find_outliers, warnings_of
+from harness.report.analysis.caveats import MARKS, Outlier, describe_outlier, warnings_of
 from harness.report.analysis.commands import Commands
 from harness.report.analysis.default_columns import default_columns
 from harness.report.analysis.filters import Filters, find_key, keys_in, select
@@ -98,7 +98,7 @@ class Overview:
 
     @functools.cached_property
     def outliers(self) -> list[Outlier]:
-        return find_outliers(self.points, self.keys.shown, self.commands)
+        return [describe_outlier(point, self.keys.shown, self.commands) for point in self.points if point.outliers]
 
     @functools.cached_property
     def warnings(self) -> list[str]:

@@ -11,7 +11,7 @@ from harness.compare.result import AS_MEASURED, ComparisonResult, Criteria
 from harness.compare.verdicts import ALPHA
 from harness.errors import UsageError
 from harness.records.reading import StoredRun
-from harness.report.analysis.caveats import Outlier, find_outliers
+from harness.report.analysis.caveats import Outlier, describe_outlier
 from harness.report.analysis.commands import Commands
 from harness.report.analysis.filters import Filters, find_key, keys_in, select
 from harness.report.analysis.keys import Keys, in_order
@@ -76,7 +76,7 @@ class Comparisons:
         named = {
             pair: None for each in self.matches for pair in zip((each.base, each.new), each.result.names, strict=True)
         }
-        return [found for point, name in named for found in find_outliers([point], self.label_keys, commands, name)]
+        return [describe_outlier(point, self.label_keys, commands, name) for point, name in named if point.outliers]
 
 
 def telling_keys(*sides: Iterable[Point]) -> list[str]:

@@ -13,7 +13,7 @@ from harness.records.reading import StoredRun
 from harness.records.record import Record, number
 from harness.report.analysis.default_columns import RANKINGS, TOO_CLOSE, counted_things
 from harness.report.analysis.headline import CHECKS, SENTENCES, example_counts, what_ran
-from harness.report.analysis.keys import assignments, brief_name
+from harness.report.analysis.keys import assignments, brief_name, setting_text
 from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import Point
 from harness.report.analysis.ranking import DOUBTS, LIMITS, Evidence, Grouping, Ranking, distrust
@@ -182,7 +182,7 @@ def page_data(overview: Overview) -> dict[str, Any]:
         "keys": [_key(name, keys.columns[name], is_shown=name in keys.shown) for name in keys.varying],
         "shown": [name for name in (*table.row_keys, *table.column_keys) if name in keys.varying],
         "usual": {name: labels_for(name, set(keys.columns[name]))[value] for name, value in table.usual.items()},
-        "constant": {name: labels_for(name, [value])[value] for name, value in keys.constant.items()},
+        "constant": {name: setting_text(name, value) for name, value in keys.constant.items()},
         "table": {
             "labels": len(table.row_headings),
             "status": table.has_status_column,
