@@ -14,7 +14,6 @@ from harness.errors import UsageError, suggest
 from harness.models.model import Model
 from harness.models.sources.described import describe_layers
 from harness.plan.devices import found_devices
-from harness.report.analysis.metrics import METRICS
 from harness.system.text import one_line
 
 
@@ -140,6 +139,9 @@ def _print_flags(_composer: Composer) -> None:
 
 
 def _print_figures(_composer: Composer) -> None:
+    # This loads all of the report's modules, which no other topic needs.
+    from harness.report.analysis.metrics import METRICS
+
     rows = [[name, metric.definition] for name, metric in METRICS.items()]
     rows += [[name, metric.meaning] for name, metric in declared_metrics().items()]
     print_table(["report --values", "meaning"], rows)
