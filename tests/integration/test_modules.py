@@ -174,7 +174,9 @@ def test_one_that_will_not_export_still_runs_on_pytorch(harness, tmp_path):
         ("import absent_package", "Name the package in framework.packages"),
         pytest.param("x = 1", "defines no function build()", marks=pytest.mark.thorough),
         pytest.param("def build(width): pass", "model.params.NAME", marks=pytest.mark.thorough),
-        pytest.param("import torch\ndef build(): return torch.nn.ReLU()", "returned a ReLU", marks=pytest.mark.thorough),
+        pytest.param(
+            "import torch\ndef build(): return torch.nn.ReLU()", "returned a ReLU", marks=pytest.mark.thorough
+        ),
     ],
 )
 def test_a_file_that_fails_gets_one_message(harness, tmp_path, text, words):
