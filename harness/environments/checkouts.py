@@ -5,12 +5,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from harness.environments.sources import git
+from harness.environments.sources import git, git_variables
 from harness.errors import BuildError, UsageError
 from harness.system.credentials import without_credentials
 
-# A git hook has these set, and they would lead every command to the hook's own repository.
-HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 SHALLOW_REMEDY = (
     "This is a shallow clone. Fetch the rest with `git fetch --unshallow origin '+refs/heads/*:refs/remotes/origin/*'`"
     ", or give actions/checkout `fetch-depth: 0`."
@@ -109,8 +107,7 @@ def _git(
     folder: Path, *arguments: str | Path, optional: bool = False, given: str = "", index: Path | None = None
 ) -> str:
     """Returns git's whole output without its warnings, which a supervised tool's log would cut and mix."""
-    variables = {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES}
-    variables |= {"GIT_TERMINAL_PROMPT": "0"} | ({"GIT_INDEX_FILE": str(index)} if index else {})
+    variables = git_variables() | ({"GIT_INDEX_FILE": str(index)} if index else {})
     try:
         done = subprocess.run(
             ["git", "-C", folder, *arguments], input=os.fsencode(given), capture_output=True, env=variables

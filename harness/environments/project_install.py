@@ -19,7 +19,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from harness.environments.checkouts import HOOK_VARIABLES
 from harness.environments.environment import ENVIRONMENTS, Environment, InstalledProject
 from harness.environments.layers import STARTUP, Base, examine_base, join_to_base
 from harness.environments.lock import Lock
@@ -27,7 +26,7 @@ from harness.environments.project_requirements import lock_requirements
 from harness.environments.projects import PROJECT_FILES, Project, no_project
 from harness.environments.recipe import Recipe
 from harness.environments.source_builds import run_build_step
-from harness.environments.sources import wheel_folder, wheel_in
+from harness.environments.sources import HOOK_VARIABLES, wheel_folder, wheel_in
 from harness.environments.verification import verify_import
 from harness.errors import BuildError, LoadError, UsageError
 from harness.system.cache import Announce, fill_once, hold

@@ -16,7 +16,10 @@ from harness.system.supervise import run_tool, stall_advice
 
 # In the folder of a build from source: its repairs, and a copy of the source for its test suite.
 FACTS, SOURCE_TREE = "facts.json", "source"
+# A git hook has these set, and they would lead every command to the hook's own repository.
+HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
+_NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
 _NOT_SOURCE = (".git", "__pycache__", ".venv", ".tox")
 
 
@@ -123,9 +126,14 @@ def _commit_of(url: str, ref: str) -> str:
     raise BuildError(f"{without_credentials(url)} has no branch, tag or commit '{ref}'. Correct framework.source.")
 
 
+def git_variables() -> dict[str, str]:
+    """Returns the variables under which git asks nothing, and reads the repository that it is told to."""
+    return {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES} | _NO_PROMPT
+
+
 def git(*arguments: str | Path, optional: bool = False) -> str:
     """Runs git under supervision, and returns its output. An `optional` command that fails returns nothing."""
-    process_exit = run_tool(["git", *arguments], variables=os.environ | {"GIT_TERMINAL_PROMPT": "0"}, downloads=True)
+    process_exit = run_tool(["git", *arguments], variables=git_variables(), downloads=True)
     output = without_credentials(process_exit.output)
     if process_exit.stopped_for == "stall":
         raise BuildError(f"git failed: {stall_advice()}", output)

@@ -141,3 +141,10 @@ def test_the_commits_label_marks_a_tree_with_changes(project, monkeypatch):
     assert calling_commit() == (head := git(project, "rev-parse", "HEAD"))
     set_work(project, 2)
     assert calling_commit() == f"{head}-dirty"
+
+
+def test_a_range_of_commits_is_read_in_a_git_hook_of_another_repository(project, tmp_path, monkeypatch):
+    commits = [git(project, "rev-parse", "HEAD"), commit(project, "Change")]
+    git(tmp_path, "init", "--quiet", "other")
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / "other" / ".git"))
+    assert [each.commit for each in project_commits_between(f"{project}@HEAD~1", "HEAD")] == commits
