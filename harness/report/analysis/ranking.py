@@ -242,7 +242,8 @@ class Ranking:
                 if record.pair:
                     sharing[group, distrust(point), record.pair.id][point] = None
         turns: dict[Point, Turns] = collections.defaultdict(dict)
-        for base, new in {both for points in sharing.values() for both in itertools.permutations(points, 2)}:
+        met = (both for points in sharing.values() for both in itertools.permutations(points, 2))
+        for base, new in dict.fromkeys(met):
             if (judged := ComparisonResult([base.records, new.records]).judged) and judged.interval:
                 turns[base][new] = (judged.verdict, judged.ratio)
         return dict(turns)
