@@ -149,8 +149,10 @@ class _Build:
             )
         # The wheel takes the place of the framework's own release.
         selection = dataclasses.replace(selection, from_source=True)
-        python, constraints = selection.release.python, self._recipe.build_constraints
+        python, recipe, wanted = selection.release.python, self._recipe, [*selection.wheels, wheel.as_uri()]
         conda = self._installers.solve_conda([f"python {python}.*", *selection.conda])
-        wheels = self._installers.solve_wheels([*selection.wheels, wheel.as_uri()], python, constraints, own=True)
+        wheels = self._installers.solve_wheels(
+            wanted, python, recipe.build_constraints, own=True, skipped=recipe.leaves_out
+        )
         source = {"kind": self._source.kind, "identity": self._source.identity, "build": key}
         return dataclasses.replace(selection.lock_of(version, python, conda, wheels), source=source)
