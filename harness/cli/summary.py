@@ -5,10 +5,8 @@ import importlib
 import os
 import statistics
 import sys
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from harness.cli import run_subcommand
 from harness.cli.tables import terminal_width
@@ -25,9 +23,10 @@ from harness.report.analysis.metrics import METRICS, Metric
 from harness.report.analysis.overview import Layout, Overview
 from harness.report.analysis.points import ROUNDS_FOR_A_MARGIN, gather_points
 from harness.report.formats.grid import Grid
-from harness.report.formats.terminal import draw, headline_text, paragraph, too_few_rounds
+from harness.report.formats.terminal import draw, headline_text, paragraph, section, too_few_rounds
+from harness.report.text import first_few
 from harness.system.credentials import mask_name
-from harness.system.text import format_count, format_seconds, one_line
+from harness.system.text import format_seconds, one_line
 
 _MOST_ROWS, _TYPES_SHOWN, _FILES_NAMED = 200, 8, 3
 _CHECK = Metric("check", "check", "text", "", lambda point: METRICS["correctness"].of(point).replace("PASS", "pass"))
@@ -75,7 +74,10 @@ def _show(command: str, arguments: list[str], runs: list[FinishedRun]) -> None:
         _print_points(runs)
     elif command == "repairs":
         for record in {each.record.environment.path: each.record for each in runs}.values():
-            _print_repairs(record)
+            if record.verification:
+                request = record.request
+                print(f"{request.framework} {request.version} for {request.platform}-{request.arch}\n")
+                print(_repairs_text(record), end="\n\n")
     else:
         sweep = str(runs[-1].folder.parent)
         stores = [str(run.folder) for run in runs]
@@ -87,30 +89,27 @@ def _show(command: str, arguments: list[str], runs: list[FinishedRun]) -> None:
         print()
 
 
-def _print_repairs(record: Record) -> None:
-    verification, request = record.verification, record.request
-    if not verification:
-        return
-    changes = collections.defaultdict(list)
+def _repairs_text(record: Record) -> str:
+    """Says what was broken in a run's environment, what was changed, and what was proved."""
+    verification, changes = record.verification or {}, collections.defaultdict(list)
     for fix in record.environment.fixes:
         changes[fix["change"]].append(fix["file"].rpartition("site-packages/")[2])
-    proved = [f"`{verification['command']}`: {verification['passed']} passed, {verification['failed']} failed."]
+    proved = f"`{verification['command']}`: {verification['passed']} passed, {verification['failed']} failed."
     if record.status == "prepared":
-        proved = [f"`{verification['command']}` finds every library that dyld would look for. Nothing was run."]
+        # An environment for another platform is refused if anything is left unmended.
+        proved = f"`{verification['command']}` finds every library that the loader would look for. Nothing was run."
     sections = {
-        "What was broken": verification.get("broken") or ["Nothing."],
-        "What was changed": [f"{change}, in {_some(files)}." for change, files in changes.items()] or ["Nothing."],
-        "What was proved": proved + [f"Failed: {name}" for name in verification["failing"]],
+        "What was broken": verification.get("broken"),
+        "What was changed": [
+            f"{change}, in {format_count(len(files), 'file')}: {first_few(files, _FILES_NAMED)}."
+            for change, files in changes.items()
+        ],
+        "What was proved": [proved, *(f"Failed: {name}" for name in verification["failing"])],
     }
-    print(f"{request.framework} {request.version} for {request.platform}-{request.arch}\n")
-    for heading, lines in sections.items():
-        wrapped = (textwrap.fill(line, 79, initial_indent="  ", subsequent_indent="    ") for line in lines)
-        print(heading, *wrapped, sep="\n", end="\n\n")
-
-
-def _some(files: list[str]) -> str:
-    more = len(files) - _FILES_NAMED
-    return ", ".join(files[:_FILES_NAMED]) + (f" and {more} more files" if more > 0 else "")
+    return "\n\n".join(
+        section(title, (paragraph(line, "  ", "  ") for line in lines or ["Nothing."]))
+        for title, lines in sections.items()
+    )
 
 
 def _print_points(runs: list[FinishedRun]) -> None:
@@ -227,20 +226,11 @@ def _prepared_text(record: Record) -> str:
     lead = f"{title} {request.version} is built for {target}. This host can't run it, so nothing was timed."
     blocks = [
         paragraph(lead, hanging=""),
-        "\n".join(map(paragraph, _repairs(environment.fixes, record.verification or {}))),
+        _repairs_text(record),
         f"It lies in:\n  {one_line(str(environment.path))}",
         "\n".join(_next_steps(record)),
     ]
     return "\n\n".join(blocks)
-
-
-def _repairs(fixes: list[dict[str, Any]], verification: dict[str, Any]) -> Iterator[str]:
-    yield from (f"Broken: {each}" for each in verification["broken"])
-    for change, count in collections.Counter(fix["change"] for fix in fixes).items():
-        yield f"Mended: {change}, in {format_count(count, 'file')}."
-    yield from (f"Not mended: {each}" for each in verification["unmended"])
-    if not verification["unmended"]:
-        yield f"Checked: {'every library is now found' if fixes else 'every library is found, with nothing to mend'}."
 
 
 def _next_steps(record: Record) -> Iterator[str]:
