@@ -6,18 +6,17 @@ from typing import TYPE_CHECKING, Any
 from harness.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from harness.api.bisect import bisect
+    from harness.api.searches import bisect, tune
     from harness.api.sweep import run
-    from harness.api.tune import tune
     from harness.api.versus import versus
     from harness.errors import UsageError
 
 __all__ = ["UsageError", "bisect", "run", "tune", "versus"]
 _MODULES = {
     "UsageError": "harness.errors",
-    "bisect": "harness.api.bisect",
+    "bisect": "harness.api.searches",
     "run": "harness.api.sweep",
-    "tune": "harness.api.tune",
+    "tune": "harness.api.searches",
     "versus": "harness.api.versus",
 }
 

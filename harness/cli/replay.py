@@ -21,8 +21,7 @@ from harness.records.conditions import modules_hash
 from harness.records.reading import read_stores
 from harness.records.record import Correctness, Record, Timings
 from harness.records.store import CONFIG, RESULT
-from harness.resolve.replay import replayed_point, require_unchanged
-from harness.resolve.replay_trust import list_untrusted
+from harness.resolve.replay import list_untrusted, replayed_point, require_unchanged
 from harness.system.text import format_seconds, one_line
 
 # These differ from minute to minute.

@@ -5,11 +5,10 @@ import os
 import sys
 from pathlib import Path
 
-from harness.api.bisect import refuse_unordered, run_bisect
-from harness.api.tune import run_tune
+from harness.api.searches import refuse_unordered, run_bisect, run_tune
 from harness.api.versus import comparisons_among, read_versus, run_versus
+from harness.cli.compare import add_gate_flags, gate_of, show_comparisons
 from harness.cli.tables import terminal_width
-from harness.cli.verdicts import add_gate_flags, gate_of, show_comparisons
 from harness.compare.result import Criteria
 from harness.compare.verdicts import WITHIN
 from harness.config.arguments import Call, read_call

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 from harness.config.composer import Composer
 from harness.config.hydra_internals import has_basic_launcher
 from harness.errors import UsageError
-from harness.executors.claims import lock_stores
 from harness.executors.finished import SweepResult, read_finished_runs
-from harness.executors.local import execute_and_report, run_here
+from harness.executors.local import execute_and_report, lock_stores, run_here
 from harness.executors.progress import Listener
 from harness.plan.expand import RequestedPoint
 from harness.plan.planning import comparison_pairs, interleaved, plan_runs
@@ -77,7 +76,7 @@ class Executor:
             built = [self._builder.build(run) for run in interleaved(singles) if slot_of(run) not in folders]
             comparisons = []
             if ours := [pair for pair in pairs if slot_of(pair[0]) not in folders]:
-                from harness.executors.comparisons import build_comparisons
+                from harness.compare.job import build_comparisons
 
                 comparisons = build_comparisons(ours, len(pairs), self._builder, on_this_host=self._on_this_host)
             self._listener.begin(singles, resumed=len(folders) - len(queued))

@@ -1,13 +1,19 @@
-"""Hands built runs over, in files, to the processes that one of Hydra's launchers starts."""
+"""Hands built runs over, in files, to the processes that one of Hydra's launchers starts.
+
+A run is pickled without its secrets, which reach its job in a variable instead.
+"""
 
 import contextlib
 import dataclasses
+import json
 import os
+import pickle
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, Any
 
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
@@ -17,7 +23,8 @@ from harness.compare.job import ComparisonJob
 from harness.config.hydra_internals import start_launcher
 from harness.config.resolved import resolved_tree
 from harness.config.user_text import secrets_of
-from harness.executors import job_secrets
+from harness.environments.variables import JOB_SECRETS
+from harness.errors import RigbenchError
 from harness.executors.local import execute
 from harness.executors.progress import Listener
 from harness.records.store import has_final_record, load_record
@@ -27,9 +34,61 @@ from harness.system.credentials import remember
 from harness.system.slurm import own_job_is_over
 from harness.system.text import first_line
 
+# A shorter secret is withheld only where it is a whole value.
+_SHORTEST_PART = 4
+Withheld = list[str | int | float]
 LAUNCHER_FOLDER = ".launcher"
 # NFS remembers for up to a minute that a file was not there.
 _NFS_DELAY_S = 90
+
+
+class _Withholding(pickle.Pickler):
+    """A pickler that writes an index into `withheld` in place of each value with a secret."""
+
+    def __init__(self, file: IO[bytes], secrets: Collection[str], withheld: Withheld) -> None:
+        super().__init__(file)
+        self._secrets, self._withheld = secrets, withheld
+        self._parts = [each for each in secrets if len(each) >= _SHORTEST_PART]
+
+    def persistent_id(self, value: Any) -> int | None:
+        if type(value) not in (str, int, float):
+            return None
+        if not (str(value) in self._secrets or (type(value) is str and any(each in value for each in self._parts))):
+            return None
+        if value not in self._withheld:
+            self._withheld.append(value)
+        return self._withheld.index(value)
+
+
+class _Restoring(pickle.Unpickler):
+    def persistent_load(self, index: Any) -> Any:
+        if JOB_SECRETS not in os.environ:
+            raise RigbenchError(
+                f"This run's settings hold a secret, and the variable {JOB_SECRETS} did not bring it to the job. "
+                "Let jobs inherit the caller's variables, as Slurm's --export=ALL does."
+            )
+        return json.loads(os.environ[JOB_SECRETS])[index]
+
+
+def dump_without(secrets: Collection[str], job: object, file: IO[bytes], withheld: Withheld) -> None:
+    """Pickles the job, and adds each value that holds one of the secrets to `withheld` instead."""
+    (_Withholding(file, secrets, withheld) if secrets else pickle.Pickler(file)).dump(job)
+
+
+def load_job(file: IO[bytes]) -> Any:
+    """Unpickles a job, with the values that were withheld from its file."""
+    return _Restoring(file).load()
+
+
+@contextlib.contextmanager
+def exported(withheld: Withheld) -> Iterator[None]:
+    """Puts the withheld values into a variable, for the jobs that are started meanwhile."""
+    if withheld:
+        os.environ[JOB_SECRETS] = json.dumps(withheld)
+    try:
+        yield
+    finally:
+        os.environ.pop(JOB_SECRETS, None)
 
 
 def launcher_folder(runs: Sequence[Built | ComparisonJob]) -> Path:
@@ -52,7 +111,7 @@ class _RunFromFile:
         file = handover_file(self.folder, config.planned_run)
         try:
             with file.open("rb") as stream:
-                secrets, run = job_secrets.load(stream)
+                secrets, run = load_job(stream)
         except FileNotFoundError:
             print("This job had ended for good. To do its run again, repeat the command that submitted it.")
             return
@@ -77,7 +136,7 @@ def hand_over(
     runs: Sequence[Built | ComparisonJob], context: HydraContext, config: DictConfig
 ) -> Iterator[tuple[Launcher, list[list[str]]]]:
     """Writes each run to its file, and yields the launcher with each job's overrides. Jobs inherit the secrets."""
-    withheld: job_secrets.Withheld = []
+    withheld: Withheld = []
     folder = launcher_folder(runs)
     folder.mkdir(parents=True, exist_ok=True)
     for number, run in enumerate(runs):
@@ -85,9 +144,9 @@ def hand_over(
         run.planned.folder.mkdir(parents=True, exist_ok=True)
         with os.fdopen(os.open(handover_file(folder, number), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             secrets = {each for side in run.sides for each in secrets_of(resolved_tree(side.planned.spec))}
-            job_secrets.dump_without(secrets, (secrets, _safe_to_store(run)), file, withheld)
+            dump_without(secrets, (secrets, _safe_to_store(run)), file, withheld)
     launcher = start_launcher(context, config, _RunFromFile(folder), folder)
-    with job_secrets.exported(withheld):
+    with exported(withheld):
         yield launcher, [[f"+planned_run={number}"] for number in range(len(runs))]
 
 

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from harness.plan.inherited_env import recorded_variables
-from harness.records.conditions import SHELL_PREFIX, conditions_of, describe_conditions
+from harness.records.conditions import SHELL_PREFIX, conditions_of, describe_conditions, machine_of
 from harness.records.host import describe_host, driver_versions
-from harness.records.machines import machine_of
 from harness.records.older_formats import could_record
 from harness.records.reading import StoredRun, read_stores
 from harness.records.record import UNFINISHED, EnvironmentFacts, Record

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from harness.records.machines import MachineName
+from harness.records.conditions import MachineName
 from harness.records.record import Request
 from harness.system.text import format_bytes, format_seconds
 

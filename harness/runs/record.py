@@ -1,9 +1,11 @@
 """Leaves a run's folder whole: its config, lock, log and record."""
 
+import dataclasses
 import os
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from harness.config.resolved import resolved_tree, to_yaml
 from harness.config.spec import OPTION_PREFIX
@@ -24,12 +26,17 @@ from harness.records.record import (
     ProjectFacts,
     Record,
 )
-from harness.records.redaction import redact
 from harness.records.warnings import compiler_warnings, find_warnings, graph_warnings, thread_warnings
 from harness.runs.worker import worker_variables
 from harness.stages import Planned, RunResult, Site
-from harness.system.credentials import is_mask, mask_text, mask_variables
+from harness.system.credentials import Secrets, is_mask, mask, mask_text, mask_variables, secrets_in
 from harness.version import __version__
+
+# These hold words of the user's, of a script or of an exception. Everything else is a name, a path or another fact.
+_FREE_TEXT = frozenset({"reason", "note", "metrics"})
+_FACTS_AMONG_METRICS = frozenset({"probes", "start_method"})
+# Numbers and hashes, and the parts that are masked by their keys as they are made.
+_KEPT = frozenset({"timings", "request", "labels", "sha256", "lock_sha256", "output_sha256", "commit"})
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,9 @@ def make_record(run: Planned, site: Site | None, result: RunResult, start: Start
         environment=_environment_facts(run, site, result),
         host=host,
     )
-    return redact(record)
+    # Only now, after its facts have been judged.
+    clean: Record = _redact(record, Secrets(), is_name=True)
+    return clean
 
 
 def _effective_facts(effective: Effective, run: Planned) -> EffectiveFacts:
@@ -204,3 +213,30 @@ def _end_of_log(record: Record) -> str:
             f"{len(timings.samples_s)} steps, {timings.mean_s:.3f} +/- {timings.sd_s:.3f} sec / batch"
         )
     return "\n".join(lines) + "\n"
+
+
+def _redact(value: Any, secrets: Secrets, *, is_name: bool) -> Any:
+    """Returns a record, or a part of one, with each secret masked."""
+
+    def part(name: str, item: Any) -> Any:
+        if name in _KEPT and is_name:
+            return item
+        if not is_name and isinstance(item, str) and item in secrets_in(name, item):
+            return mask(item)
+        return _redact(item, secrets, is_name=name in _FACTS_AMONG_METRICS or (is_name and name not in _FREE_TEXT))
+
+    if isinstance(value, str):
+        return secrets.mask_text(value, is_name=is_name)
+    if not is_name and isinstance(value, int) and str(value) in secrets.spellings:
+        return mask(str(value))
+    if isinstance(value, list | tuple):
+        return [_redact(item, secrets, is_name=is_name) for item in value]
+    if isinstance(value, dict):
+        # A script names its own metrics, and may name one after a parameter.
+        return {
+            secrets.mask_text(str(name), is_name=is_name or name not in secrets.spellings): part(str(name), item)
+            for name, item in value.items()
+        }
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.replace(value, **{name: part(name, item) for name, item in vars(value).items()})
+    return value

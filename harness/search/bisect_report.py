@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.compare.result import ComparisonResult
-from harness.records.machines import machine_of
+from harness.records.conditions import machine_of
 from harness.records.profiles import OperatorChange, changed_operators
 from harness.records.record import IF_WRONG, TIMED, Record
 from harness.report.compare.sentences import caveats, changes_in_words, ratio_in_words

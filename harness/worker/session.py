@@ -65,7 +65,7 @@ class Session:
         with events.phase("steps"):
             samples = None
             if job.turns_address:
-                from harness.worker.turns import Turns
+                from harness.worker.loop import Turns
 
                 turns = Turns(job.turns_address, take, len(cycle))
                 samples, readings = _watched(turns.serve, probes)

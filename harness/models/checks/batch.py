@@ -15,17 +15,15 @@ from harness.contract.tensors import Array, handover_folders, load_tensors
 from harness.errors import UnsupportedError
 from harness.models.checks import measures, outputs
 from harness.models.checks.allowance import Limit
-from harness.models.checks.gradients import check_gradients
+from harness.models.checks.gradients import check_gradients, check_updates
 from harness.models.checks.outputs import Advice, OutputVerdict, unchecked
 from harness.models.checks.pairs import Pair, join_answers, join_batches
 from harness.models.checks.summary import RunVerdict, require_power, summarise_outputs
 from harness.models.checks.truth import USERS, Truth, spread_over
-from harness.models.checks.updates import check_updates
 from harness.models.model import Model, NoReferenceError
-from harness.models.references.answers import Answers
+from harness.models.references.answers import MODULES, Answers
 from harness.models.references.float64 import Rounding
 from harness.models.references.graph_reference import OURS
-from harness.models.references.module_reference import MODULES
 from harness.models.stored import StoredModel
 from harness.records.record import IF_WRONG
 

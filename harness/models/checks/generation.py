@@ -17,7 +17,7 @@ from harness.models.checks.outputs import OutputVerdict, unchecked
 from harness.models.checks.pairs import Pair
 from harness.models.checks.summary import RunVerdict, require_power, summarise_outputs
 from harness.models.model import NoReferenceError
-from harness.models.references.module_reference import MODULES, ModuleReference
+from harness.models.references.answers import MODULES, ModuleReference
 from harness.models.stored import StoredModel
 
 

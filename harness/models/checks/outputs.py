@@ -12,7 +12,6 @@ from harness.contract.magnitudes import NOTHING, Band, magnitudes_of
 from harness.contract.tensors import Array
 from harness.models.checks import measures
 from harness.models.checks.allowance import Limit
-from harness.models.checks.exact import judge_exactly
 from harness.models.checks.pairs import Pair
 from harness.models.checks.parts import judge_parts, restrict_to_band
 from harness.models.checks.slices import Slices
@@ -29,6 +28,10 @@ _WIDEST_WITH_POWER = 0.5
 _ANY_MASK = -1e8
 _CANCELLED_ROUNDINGS = 64
 _SUBJECTS = {"logits": "logits", "output": "values of the output"}
+# A near tie may fall the other way.
+_MISMATCHES = {"float64": 0.0, "float32": 1e-4} | dict.fromkeys(("float16", "bfloat16", "tf32", "int8"), 0.2)
+# So many near ties don't all fall the other way in one channel or example.
+_FEWEST_IN_A_SLICE = 8
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ def limit_for(dtype: DtypeSpec, noise: Callable[[], Array | None] = lambda: None
 def judge(name: str, pair: Pair, against: str, limit: Limit, advice: Advice) -> OutputVerdict:
     """Judges one output against its truth."""
     if pair.truth.dtype.kind not in "fc" or pair.found.dtype.kind in "US":
-        check, fault = judge_exactly(name, pair, against, limit.dtype)
+        check, fault = _judge_exactly(name, pair, against, limit.dtype)
         return OutputVerdict(check, fault and f"{fault} {advice.if_wrong}", _has_power(pair))
     with np.errstate(all="ignore"):
         counted = pair.counted & ~_masked_alike(pair, limit.dtype)
@@ -228,4 +231,48 @@ def _int8_fault(what: str, cosine: float, length_factor: float, agreement: float
             f"In the {what}, only {agreement:.0%} of the rows rank the true best high enough, "
             f"and int8 needs {_LEAST_TOP_K_AGREEMENT:.0%}."
         )
+    return None
+
+
+def _judge_exactly(name: str, pair: Pair, against: str, dtype: str) -> tuple[OutputCheck, str | None]:
+    """Counts the integers, truth values or texts that differ. Returns the check, and why it failed."""
+    differs, count = _differs(pair.found, pair.truth) & pair.counted, int(pair.counted.sum())
+    # Where nearly all values are the same, as in a sparse mask, a constant must still fail.
+    uncommon = 1 - np.unique(pair.truth[pair.counted], return_counts=True)[1].max() / count
+    tolerance = float(min(_MISMATCHES.get(dtype, 0.0), uncommon / 2))
+    share, fault = float(differs.sum() / count), None
+    if share > tolerance:
+        fault = f"{int(differs.sum()):,} of the {count:,} values of the output {name} differ."
+    elif share and (where := _spoiled_slice(pair, differs)):
+        fault, tolerance = f"The values of the output {name} differ throughout {where}.", 0.0
+    return OutputCheck(passed=not fault, against=against, measure="mismatch", error=share, tolerance=tolerance), fault
+
+
+def _differs(found: Array, truth: Array) -> Array:
+    if (found.dtype.kind in "US") != (truth.dtype.kind in "US"):
+        return np.ones(truth.shape, bool)
+    if found.dtype.kind not in "fc":
+        return found != truth
+    # An integer that was computed in floats may be off by their rounding, and by no more.
+    truth = truth.astype(np.float64)
+    slack = np.clip(4 * np.finfo(np.float32).eps * np.abs(truth), 0.01, 0.25)
+    with np.errstate(invalid="ignore"):
+        return ~(np.abs(found - truth) <= slack)
+
+
+def _spoiled_slice(pair: Pair, differs: Array) -> str | None:
+    """Names an example that is mostly wrong, or a channel that is constant where its truth is not."""
+    for axis in range(pair.truth.ndim):
+        found, truth, wrong, counted = (
+            np.moveaxis(each, axis, 0).reshape(each.shape[axis], -1)
+            for each in (pair.found, pair.truth, differs, pair.counted)
+        )
+        is_row = axis == 0
+        is_enough = wrong.sum(axis=1) >= _FEWEST_IN_A_SLICE * (1 if is_row else pair.repeats)
+        is_constant = ((found == found[:, :1]) | ~counted).all(axis=1)
+        is_negated = (wrong.sum(axis=1) == ((truth != 0) & counted).sum(axis=1)) & (truth.dtype.kind in "ib")
+        is_spoiled = is_enough & (is_constant | is_negated | (is_row & (wrong.sum(axis=1) > counted.sum(axis=1) * 0.6)))
+        if is_spoiled.any():
+            index = is_spoiled.argmax()
+            return f"row {index}" if is_row else f"channel {index} of axis {axis - pair.is_stacked}"
     return None

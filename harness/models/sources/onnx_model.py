@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import version_converter
+from onnx import external_data_helper, numpy_helper, version_converter
 
 from harness.config.spec import ModelSpec
 from harness.contract.forms import ONNX, RANDOM_NUMBERS
@@ -29,8 +29,8 @@ from harness.models.model import (
     may_be_a_padding_mask,
     size_of,
 )
+from harness.models.onnx_facts import every_graph
 from harness.models.sources import users_arrays
-from harness.models.sources.onnx_file import read_onnx
 from harness.models.sources.rebatching import free_batch, keeps_examples_apart
 from harness.models.sources.signature import Signature, declared_shape, format_shapes, read_signature, tensor_dtype
 from harness.models.sources.synthetic_inputs import SyntheticInputs
@@ -48,7 +48,7 @@ _OLDEST_OPSET, _PLAIN_OPSET = 7, 13
 def describe_file(spec: ModelSpec, files: UsersFiles) -> Model:
     """Describes an ONNX file at the sizes that the user asks for, and puts its one copy into the cache."""
     assert spec.path
-    proto, external_files = read_onnx(spec.path, files)
+    proto, external_files = _read_onnx(spec.path, files)
     names = [each.name for each in onnx_facts.fed_inputs(proto.graph)]
     if not names:
         raise UsageError(f"{spec.path} has no input, so there is nothing to run it on. Export it with its inputs.")
@@ -288,7 +288,7 @@ class OnnxSource:
         def fill(folder: Path) -> None:
             if proto is None:
                 self.files.require_unchanged(path)
-            model = read_onnx(path, self.files)[0] if proto is None else proto
+            model = _read_onnx(path, self.files)[0] if proto is None else proto
             # Exporters stamp the newest IR version whether or not they use it, and older runtimes refuse that.
             needed = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
             model.ir_version = min(model.ir_version, max(needed, 8))
@@ -310,9 +310,72 @@ class OnnxSource:
         return proto if batch == self.signature.fixed_batch else self._free_batch(proto)
 
     def _read(self) -> onnx.ModelProto:
-        return read_onnx(self.cached_file(), CachedFiles())[0]
+        return _read_onnx(self.cached_file(), CachedFiles())[0]
 
     def _free_batch(self, proto: onnx.ModelProto) -> onnx.ModelProto:
         if self.signature.fixed_batch:
             free_batch(proto, batch_axes_of(self.signature.inputs), self.signature.fixed_batch)
         return proto
+
+
+def _read_onnx(path: Path, files: UsersFiles) -> tuple[onnx.ModelProto, list[Path]]:
+    """Returns the model with all its weights, and the other files that those came from."""
+    files.pin(path)
+    proto = _parse(path)
+    external_files = _load_external_data(proto, path, files)
+    for file in (path, *external_files):
+        files.require_unchanged(file)
+    return proto, external_files
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    with path.open("rb") as stream:
+        start = stream.read(64)
+    proto = onnx.ModelProto()
+    try:
+        proto.ParseFromString(path.read_bytes())
+    except MemoryError:
+        raise
+    except Exception as error:
+        if "alloc" in str(error).lower():
+            raise
+        # Protobuf's implementations raise different types.
+        proto = onnx.ModelProto()
+    if proto.graph.output and proto.opset_import:
+        return proto
+    if start.startswith(b"version https://git-lfs"):
+        raise UsageError(f"{path} is a Git LFS pointer, not the model. Fetch the model with `git lfs pull`.")
+    # A model opens with field 1, its IR version, which is a small number.
+    if len(start) > 1 and start[0] == 8 and 0 < start[1] < 32:
+        raise UsageError(f"{path} starts like an ONNX model, but is cut short or damaged. Download or export it again.")
+    raise UsageError(f"{path} is not an ONNX model. Export the model to ONNX, and name that file.")
+
+
+def _load_external_data(proto: onnx.ModelProto, path: Path, files: UsersFiles) -> list[Path]:
+    graphs = list(every_graph(proto.graph))
+    tensors = [tensor for graph in graphs for tensor in graph.initializer]
+    tensors += [each.t for graph in graphs for node in graph.node for each in node.attribute]
+    found = set()
+    for tensor in filter(external_data_helper.uses_external_data, tensors):
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = Path(entries.get("location", ""))
+        file = path.parent / location
+        if location.is_absolute() or ".." in location.parts:
+            raise UsageError(f"{path} takes weights from outside its own folder ({location}). Export it again.")
+        try:
+            files.pin(file)
+            with file.open("rb") as stream:
+                stream.seek(int(entries.get("offset", 0)))
+                tensor.raw_data = stream.read(int(entries.get("length", -1)))
+            tensor.data_location = onnx.TensorProto.DEFAULT
+            del tensor.external_data[:]
+            numpy_helper.to_array(tensor)
+        except OSError as error:
+            raise UsageError(
+                f"{path} keeps its weights in the external data file {file}, which can't be read ({error.strerror}). "
+                "Put that file beside the model."
+            ) from None
+        except ValueError:
+            raise UsageError(f"The external data file {file} is cut short. Download or export it again.") from None
+        found.add(file)
+    return sorted(found)

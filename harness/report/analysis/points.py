@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from harness.records.axes import flat_request
-from harness.records.conditions import conditions_of, modules_hash
-from harness.records.machines import Machine, machine_of, name_machines
+from harness.records.conditions import Machine, conditions_of, machine_of, modules_hash, name_machines
 from harness.records.reading import StoredRun
 from harness.records.record import SUCCESSFUL, Record, RunWarning, plain
 from harness.records.statistics import interval_across_rounds, outlier_indices

@@ -1,7 +1,7 @@
 import pytest
 
 from harness.environments.recipe import shipped_recipes
-from harness.runs.out_of_memory import Shortage, read_shortage
+from harness.runs.failures import Shortage, read_shortage
 
 TEXTS = [recipe.out_of_memory for recipe in shipped_recipes()]
 THEANO_ON_CUDA = """\

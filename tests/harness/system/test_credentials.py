@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from harness.errors import RigbenchError
-from harness.executors import job_secrets
+from harness.executors import handover
 from harness.system.credentials import mask_variables
 from tests.calls import BRIEF, write
 
@@ -87,12 +87,12 @@ def test_no_secret_reaches_the_store_the_page_or_the_terminal(harness, tmp_path)
 
 def test_a_job_that_did_not_inherit_its_secret_says_so():
     job, file, withheld = {"flags": "--pin 4711", "pin": 4711, "batch": 8}, io.BytesIO(), []
-    job_secrets.dump_without({"4711"}, job, file, withheld)
+    handover.dump_without({"4711"}, job, file, withheld)
     assert withheld == ["--pin 4711", 4711]
-    with job_secrets.exported(withheld):
-        assert job_secrets.load(io.BytesIO(file.getvalue())) == job
+    with handover.exported(withheld):
+        assert handover.load_job(io.BytesIO(file.getvalue())) == job
     with pytest.raises(RigbenchError, match="--export=ALL"):
-        job_secrets.load(io.BytesIO(file.getvalue()))
+        handover.load_job(io.BytesIO(file.getvalue()))
 
 
 def test_a_metric_holds_no_secret_in_its_name_or_under_a_telling_one(harness, tmp_path):

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
+from harness.worker.loop import Turns
 from harness.worker.probes.host import Counters, time_used
-from harness.worker.turns import Turns
 
 
 def test_it_is_ready_only_with_the_first_order_that_counts_and_keeps_only_such_steps():

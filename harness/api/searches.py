@@ -1,4 +1,4 @@
-"""Finds since which release or commit a framework or a project is slower, wrong or broken."""
+"""The searches `bisect` and `tune`: since when it is slower, wrong or broken, and which setup is the fastest."""
 
 import functools
 import re
@@ -22,6 +22,9 @@ from harness.report.text import shell_word
 from harness.search.bisect import Bisection
 from harness.search.bisect_report import BisectReport
 from harness.search.search import run_search
+from harness.search.setups import find_setups
+from harness.search.tune import Tuning
+from harness.search.tune_report import TuneReport
 from harness.stages import Planned, Versus
 
 _VERSION, _SOURCE, _PROJECT = _ORDERED_KEYS = "framework.version", "framework.source", "project"
@@ -109,3 +112,31 @@ def _read_range(composer: Composer, axes: Axes) -> tuple[str, list[Revision], di
         raise UsageError(f"{key}={old}..{new} is not valid. {error}") from None
     recipe = find_recipe(point.spec.framework.recipe or point.spec.framework.name, composer.folders)
     return key, releases_between(recipe, old, new), settings
+
+
+def tune(
+    *overrides: str,
+    within: Amount = None,
+    budget: Amount = None,
+    config_dir: Folder = None,
+    progress: bool = False,
+    **keys: Any,
+) -> dict[str, Any]:
+    """Returns what `rigbench tune --json` prints. The arguments are those of `versus`."""
+    with python_call(["--multirun", *overrides], config_dir, keys) as call:
+        report = run_tune(call, within, budget, Messages() if progress else Listener())
+    if not report.is_whole:
+        raise KeyboardInterrupt
+    return report.data
+
+
+def run_tune(call: Call, within: Amount, budget: Amount, listener: Listener) -> TuneReport:
+    """Tries the call's setups, and confirms the best against the defaults."""
+    (share, budget_s), trials = read_limits(within, budget), Trials(call, listener)
+    # For the mistakes that show only in the sweep as a whole.
+    expand(call.composer, call.axes)
+    setups = find_setups(call.axes, call.composer.tree({})["framework"]["name"], trials.plan)
+    tuning = Tuning([each.overrides for each in setups], share, budget_s)
+    is_whole = run_search(tuning.search(), functools.partial(trials.attempt, lambda index: setups[index].run))
+    trials.name_the_records()
+    return TuneReport(tuning, setups, is_whole)
