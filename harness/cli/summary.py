@@ -26,7 +26,7 @@ from harness.report.formats.grid import Grid
 from harness.report.formats.terminal import draw, headline_text, paragraph, section, too_few_rounds
 from harness.report.text import first_few
 from harness.system.credentials import mask_name
-from harness.system.text import format_seconds, one_line
+from harness.system.text import format_count, format_seconds, one_line
 
 _MOST_ROWS, _TYPES_SHOWN, _FILES_NAMED = 200, 8, 3
 _CHECK = Metric("check", "check", "text", "", lambda point: METRICS["correctness"].of(point).replace("PASS", "pass"))
