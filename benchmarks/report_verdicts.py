@@ -8,7 +8,6 @@ import random
 import statistics
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 from harness.compare.result import ComparisonResult, Criteria
@@ -24,7 +23,7 @@ SLOWDOWNS = (1.05, 1.1, 1.15, 1.2, 1.25, 1.3, 1.4, 1.5, 1.75, 2)
 
 def slowed(runs, factor):
     def slower(record):
-        return replace(record, timings=replace(record.timings, median_s=record.timings.median_s * factor))
+        return record.replace(timings=record.timings.replace(median_s=record.timings.median_s * factor))
 
     return [StoredRun(run.path, slower(run.record)) for run in runs]
 

@@ -1,12 +1,12 @@
 """A run on its way to its record: ResolvedPoint, Planned, Built, Prepared and RunResult. See runs/pipeline.py.
 
-A build may give Refused instead, and a preparation that fails gives the RunResult at once. Most have no `eq` or
-`repr`, since generating those would delay every start.
+A build may give Refused instead, and a preparation that fails gives the RunResult at once.
 """
 
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import msgspec
 
 from harness.config.experiments import Closing, Expectation
 from harness.config.spec import RunSpec
@@ -20,13 +20,13 @@ from harness.environments.recipe import Recipe
 from harness.environments.sources import Source
 from harness.environments.targets import Target
 from harness.errors import RunStoppedError
+from harness.frozen import Frozen
 from harness.models.model import Dependencies, Model
 from harness.records.record import Correctness, Energy, Kernels, Memory, Pair, Profile, Request, Timings
 from harness.system.users_files import UsersFiles
 
 
-@dataclass(frozen=True)
-class Status:
+class Status(Frozen):
     """How a run ended, and why."""
 
     name: str
@@ -66,8 +66,7 @@ class Versus(NamedTuple):
     tries: int = 1
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Install:
+class Install(Frozen, eq=False):
     """Which build of the framework a run gets, as far as that could be settled."""
 
     version: str | None
@@ -78,8 +77,7 @@ class Install:
     refusal: Status | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ResolvedPoint:
+class ResolvedPoint(Frozen, kw_only=True, eq=False):
     """A point with all that its keys refer to."""
 
     spec: RunSpec
@@ -115,8 +113,7 @@ class ResolvedPoint:
         return [*given, *filter(None, [self.recipe.own_adapter])]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Planned(ResolvedPoint):
+class Planned(ResolvedPoint, kw_only=True, eq=False):
     """One run of a point, with its identity and its folder. Nothing is built yet."""
 
     request: Request
@@ -127,8 +124,7 @@ class Planned(ResolvedPoint):
     commit: str | None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Site:
+class Site(Frozen, eq=False):
     """Where a worker runs: its environment, and its container if it has one."""
 
     environment: Environment
@@ -136,8 +132,7 @@ class Site:
     suite_log: str | None = None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Built:
+class Built(Frozen, eq=False):
     """A run whose environment is installed and verified."""
 
     planned: Planned
@@ -149,8 +144,7 @@ class Built:
         return (self,)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Refused:
+class Refused(Frozen, eq=False):
     """A run that ends without a worker."""
 
     planned: Planned
@@ -158,8 +152,7 @@ class Refused:
     site: Site | None = None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Prepared:
+class Prepared(Frozen, eq=False):
     """A built run whose model is in the form that its framework takes. The status `prepared` is unrelated."""
 
     planned: Planned
@@ -168,32 +161,31 @@ class Prepared:
     forms: ModelForms | None = None
     converted: Path | None = None
     # The names of the conversions that led to them.
-    conversions: list[str] = field(default_factory=list)
+    conversions: list[str] = []
     # What the record says of the form in which the model ran.
-    metrics: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, Any] = {}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class RunResult:
+class RunResult(Frozen, eq=False):
     """All that a run found, which its record is made from."""
 
     status: Status
-    effective: Effective = field(default_factory=Effective)
+    effective: Effective = msgspec.field(default_factory=Effective)
     timings: Timings | None = None
     kernels: Kernels | None = None
     conversions: list[str] | None = None
-    metrics: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, Any] = {}
     memory: Memory | None = None
     energy: Energy | None = None
     profile: Profile | None = None
-    correctness: Correctness = field(default_factory=Correctness)
+    correctness: Correctness = msgspec.field(default_factory=Correctness)
     pair: Pair | None = None
     # What the worker observed of the machine.
-    system: dict[str, str | None] = field(default_factory=dict)
+    system: dict[str, str | None] = {}
     other_load: float | None = None
-    gpu: dict[str, Any] = field(default_factory=dict)
-    modules: dict[str, dict[str, str]] = field(default_factory=dict)
+    gpu: dict[str, Any] = {}
+    modules: dict[str, dict[str, str]] = {}
     # For one side of a comparison: a file of each top-level package that it imported, but for Python's own.
-    packages: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, str] = {}
     # The checksum of each module in its project's wheel.
-    project_modules: dict[str, int] = field(default_factory=dict)
+    project_modules: dict[str, int] = {}

@@ -16,9 +16,7 @@ from harness.records import record
 from harness.records.record import STATUSES
 from tests.calls import BRIEF, ROOT, write
 
-RECORD_FIELDS = {
-    field.name for each in vars(record).values() if dataclasses.is_dataclass(each) for field in dataclasses.fields(each)
-}
+RECORD_FIELDS = {name for each in vars(record).values() for name in getattr(each, "__struct_fields__", ())}
 
 
 def examples(language, page):

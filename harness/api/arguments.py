@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -28,7 +27,7 @@ def python_call(overrides: Sequence[str], config_dir: Folder, keys: dict[str, An
             call = read_call([*overrides, *([f"--config-dir={os.fspath(config_dir)}"] if config_dir else [])])
             if call.only_shows:
                 raise UsageError("--help, --cfg and their like only show something. Use them on the command line.")
-            yield dataclasses.replace(call, axes=call.axes | read_axes(_as_yaml_has_it(keys), call.composer))
+            yield call.replace(axes=call.axes | read_axes(_as_yaml_has_it(keys), call.composer))
     except RigbenchError as error:
         error.args = (mask_text(str(error)),)
         raise error from None

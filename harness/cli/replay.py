@@ -124,7 +124,9 @@ def _code(record: Record) -> dict[str, Any]:
 
 
 def _result(record: Record) -> dict[str, Any]:
-    return {"status": record.status} | {name: value for name, value in vars(record.effective).items() if value != {}}
+    return {"status": record.status} | {
+        name: value for name, value in record.effective.as_dict().items() if value != {}
+    }
 
 
 def _outputs(before: Correctness, after: Correctness) -> list[str]:

@@ -4,10 +4,10 @@ import collections
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from harness.compare.result import ComparisonResult
 from harness.compare.verdicts import TOO_FEW
+from harness.frozen import Frozen
 from harness.system.text import format_count
 
 PASSED, FAILED, TOO_LITTLE_TO_JUDGE = 0, 1, 2
@@ -15,8 +15,7 @@ PASSED, FAILED, TOO_LITTLE_TO_JUDGE = 0, 1, 2
 PAIRS_TO_PASS = 10
 
 
-@dataclass(frozen=True)
-class GateResult:
+class GateResult(Frozen):
     """What a gate decided, and why."""
 
     # The slowdown that is allowed. None if only memory is gated.
@@ -25,8 +24,7 @@ class GateResult:
     message: str
 
 
-@dataclass(frozen=True)
-class Gate:
+class Gate(Frozen):
     """By how many percent B may be slower, and may need more memory. None is no limit."""
 
     slower: float | None = None

@@ -1,11 +1,9 @@
 """Builds or resumes a comparison, and adds fresh pairs until there is a verdict or the budget is spent."""
 
 import collections
-import dataclasses
 import json
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.compare.gate import FAILED, PAIRS_TO_PASS, PASSED, Gate
@@ -14,6 +12,7 @@ from harness.compare.paired_test import fewest_pairs, judge_pairs
 from harness.compare.result import ComparisonResult, Criteria
 from harness.compare.separation import why_not_apart
 from harness.compare.verdicts import ALPHA, UNDECIDED, WITHIN, Judgement
+from harness.frozen import Frozen
 from harness.plan.resume import ResumableRuns
 from harness.records.older_formats import compared_total_time
 from harness.records.reading import StoredRun, read_stores
@@ -29,8 +28,7 @@ _USUAL_BUDGET_S, _USUAL_BUDGET_OF_A_GATE_S, _USUAL_FURTHER_PAIRS = 120.0, 300.0,
 SIDES = "AB"
 
 
-@dataclass(frozen=True)
-class ComparisonJob:
+class ComparisonJob(Frozen):
     """Two runs that differ in one key. Its folder is A's, and lists the folders of its pairs' runs."""
 
     sides: tuple[Built | Refused, Built | Refused]
@@ -162,7 +160,7 @@ def _add_pair(
         side=SIDES[0],
     )
     for name, run, result, start in zip(SIDES, sides, results, starts, strict=True):
-        record_run(run.planned, run.site, replace(result, pair=replace(pair, side=name)), start)
+        record_run(run.planned, run.site, result.replace(pair=pair.replace(side=name)), start)
     if pair.ratio:
         outcome = f"B over A is {pair.ratio / versus.par:.3f}{'' if versus.par == 1 else ' for each example'}"
     else:
@@ -175,8 +173,8 @@ def _for_pair(job: ComparisonJob, side: int, number: int) -> Built | Refused:
     run, home = job.sides[side], job.planned.folder
     folder = home.with_name(f"{home.name}-{number + 1:02}{SIDES[side]}")
     folder.mkdir(exist_ok=True)
-    request = replace(run.planned.request, round=number)
-    return replace(run, planned=replace(run.planned, request=request, folder=folder))
+    request = run.planned.request.replace(round=number)
+    return run.replace(planned=run.planned.replace(request=request, folder=folder))
 
 
 def build_comparisons(
@@ -209,4 +207,4 @@ def _resume(job: ComparisonJob, stored: Sequence[StoredRun], finished: Resumable
         return job
     latest = whole[-1][0]
     earlier = tuple(folders[name] for identity, folders in whole if identity == latest for name in SIDES)
-    return dataclasses.replace(job, id=latest, earlier=earlier)
+    return job.replace(id=latest, earlier=earlier)

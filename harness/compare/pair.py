@@ -1,7 +1,6 @@
 """Measures two runs against each other, in fresh workers: in turns, or else one after the other."""
 
 import contextlib
-import dataclasses
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -135,7 +134,7 @@ def _in_turns(
                 if turns_hide_a_wait(stretch, in_turns[index]):
                     raise NoTurnsError(f"side {'AB'[index]} waits for something that goes on while it is stopped")
                 # A wait that comes later could still be hidden.
-                timing = dataclasses.replace(timing, steps=min(timing.steps, stretch.used.steps))
+                timing = timing.replace(steps=min(timing.steps, stretch.used.steps))
     for side in sides:
         side.release(alone=timing is None)
         if timing is None:
@@ -170,4 +169,4 @@ def _without_the_other(result: RunResult, own: WorkerReport, other: WorkerReport
             "other_bytes": None,
             "other_processes": max(0, (gpu.get("other_processes") or 0) - 1),
         }
-    return dataclasses.replace(result, other_load=load, energy=None, gpu=gpu)
+    return result.replace(other_load=load, energy=None, gpu=gpu)

@@ -4,10 +4,10 @@ import functools
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from harness.compare.paired_test import judge_pairs
 from harness.compare.verdicts import ALPHA, FASTER, NO_DIFFERENCE, NOT_COMPARED, SAME, SLOWER, WITHIN, Judgement
+from harness.frozen import Frozen
 from harness.records.older_formats import compared_total_time
 from harness.records.profiles import OperatorChange, changed_operators
 from harness.records.record import Correctness, OutputCheck, Record
@@ -18,8 +18,7 @@ _NOTABLE = 0.02
 _SHORTEST_S, _LARGEST_RATIO = 1e-9, 1e12
 
 
-@dataclass(frozen=True)
-class Criteria:
+class Criteria(Frozen):
     """What a verdict takes. Where a field is None, pairs go by what they were measured for."""
 
     # The chance of a false verdict in this one comparison.
@@ -33,8 +32,7 @@ class Criteria:
 AS_MEASURED = Criteria()
 
 
-@dataclass(frozen=True)
-class RareSteps:
+class RareSteps(Frozen):
     """Slow steps that are too rare to move the typical step, and that move the total time."""
 
     # 0 if A has them, and 1 if B has.

@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 import psutil
 
+from harness.frozen import Frozen
 from harness.records.store import LOG
 from harness.runs.worker import limits_of, make_job, run_worker
 from harness.runs.worker_report import WorkerReport
@@ -30,8 +31,7 @@ class DroppedOutError(Exception):
     """The worker has ended, and its report tells why."""
 
 
-@dataclasses.dataclass(frozen=True)
-class TimeUsed:
+class TimeUsed(Frozen):
     """What some steps took in all, as the worker's `time_used` splits it."""
 
     steps: int = 0
@@ -52,8 +52,7 @@ class TimeUsed:
         )
 
 
-@dataclasses.dataclass(frozen=True)
-class Turn:
+class Turn(Frozen):
     """What one side did in one turn."""
 
     # The median of its timed steps.

@@ -12,7 +12,6 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import psutil
@@ -20,6 +19,7 @@ import psutil
 from harness.compare.side import Side, TimeUsed, Turn
 from harness.config.spec import MeasureSpec, RunSpec
 from harness.contract.medians import ENOUGH_STEPS, SAMPLES_FOR_PERCENTILE, TIME_FOR_ENOUGH_STEPS_S
+from harness.frozen import Frozen
 
 # A machine's speed changes within tenths of a second, so turns are as short as a median allows.
 _TURN_S = 0.01
@@ -46,8 +46,7 @@ _NOTABLE_WAIT = 0.02
 _NOTABLE_SINGLE_WAIT = 0.05
 
 
-@dataclass(frozen=True)
-class PairTiming:
+class PairTiming(Frozen):
     """How one pair of processes compared. Each ratio is B's over A's."""
 
     # Of the total time, for each step.
@@ -62,8 +61,7 @@ class PairTiming:
     core: int | None = None
 
 
-@dataclass(frozen=True)
-class Stretch:
+class Stretch(Frozen):
     """What a side used in a number of steps."""
 
     used: TimeUsed
@@ -118,9 +116,9 @@ def take_turns(
     # A model's steps all do the same work. A script may well have slow spells of its own.
     if all(spec.workload.runs_a_model for spec in specs) and min(count for _, count in orders) >= _STEPS_FOR_A_SPEED:
         excess_s = excess_from_speed_changes([[each.step_s for each in own] for own in turns], typical_ratio)
-        used[1] = replace(used[1], wall_s=used[1].wall_s - excess_s * used[1].steps)
+        used[1] = used[1].replace(wall_s=used[1].wall_s - excess_s * used[1].steps)
     timing = timing_of(used, typical_ratio, has_children=any(each.childrens_cpu_s for each in stretches))
-    return replace(timing, steps=min(steps), turns=len(logarithms), core=core), stretches
+    return timing.replace(steps=min(steps), turns=len(logarithms), core=core), stretches
 
 
 def excess_from_speed_changes(medians_s: Sequence[Sequence[float]], typical_ratio: float) -> float:

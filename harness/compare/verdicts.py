@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from harness.frozen import Frozen
 
 FASTER, SLOWER, NOT_COMPARED = "faster", "slower", "not compared"
 # Pairs can show that two sides are the same. Rounds can only fail to show a difference.
@@ -14,8 +15,7 @@ ALPHA, WITHIN = 0.01, 0.02
 Interval = tuple[float, float]
 
 
-@dataclass(frozen=True)
-class Judgement:
+class Judgement(Frozen):
     """A verdict on one figure of two sides, such as their time."""
 
     verdict: str

@@ -3,13 +3,13 @@
 import argparse
 import importlib.util
 import itertools
-from dataclasses import dataclass
 from pathlib import Path
 
 from harness.config.composer import Composer
 from harness.config.flags import Parser
 from harness.config.overrides import Axes, is_for_hydra, read_arguments
 from harness.errors import UsageError
+from harness.frozen import Frozen
 from harness.system.credentials import forget
 
 _HYDRAS_FOLDERS = ("hydra.run.dir", "hydra.sweep.dir")
@@ -48,8 +48,7 @@ def config_folders(names: list[str]) -> list[Path]:
     return folders
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Frozen):
     """A call's flags, the configs that it can choose from, and the values of each key that it gives."""
 
     flags: argparse.Namespace

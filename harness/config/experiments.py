@@ -1,6 +1,5 @@
 """Reads an experiment's cases, each a set of overrides that may sweep."""
 
-from dataclasses import dataclass, replace
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -11,6 +10,7 @@ from harness.config.overrides import Axes, read_arguments, read_axes
 from harness.config.spec import statuses
 from harness.config.user_text import unseal
 from harness.errors import UsageError, suggest
+from harness.frozen import Frozen
 
 _SIZES = ("quick", "full")
 _CLOSING_COMMANDS = ("summary", "repairs", "report", "compare")
@@ -18,8 +18,7 @@ _CLOSING_COMMANDS = ("summary", "repairs", "report", "compare")
 Closing = tuple[tuple[str, ...], ...]
 
 
-@dataclass(frozen=True)
-class Expectation:
+class Expectation(Frozen):
     """The statuses that a case is expected to end with."""
 
     statuses: tuple[str, ...]
@@ -31,8 +30,7 @@ class Expectation:
         return status in self.statuses and (status == "ok" or (self.because or "") in (reason or ""))
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(Frozen):
     """One entry of an experiment, with the values of each of its keys."""
 
     axes: Axes
@@ -68,7 +66,7 @@ def read_cases(composer: Composer, choices: dict[str, str], size: str | None) ->
             where = f"{experiment['file']}, case {number}"
             case = _read_case(written, composer, size)
             axes = hydras_own | common.axes | case.axes
-            cases.append(replace(_overlay(common, case), axes=axes, closing=closing))
+            cases.append(_overlay(common, case).replace(axes=axes, closing=closing))
     except UsageError as error:
         raise UsageError(f"{where}: {error}") from None
     return cases
@@ -110,8 +108,8 @@ def _read_case(written: Any, composer: Composer, size: str) -> Case:
 
 def _overlay(general: Case, special: Case) -> Case:
     """Returns the general case, with all that the special one sets in place of its own."""
-    given: dict[str, Any] = {name: value for name, value in vars(special).items() if value}
-    return replace(replace(general, **given), axes=general.axes | special.axes)
+    given = {name: value for name, value in special.as_dict().items() if value}
+    return general.replace(**given).replace(axes=general.axes | special.axes)
 
 
 def _read_closing(written: Any) -> Closing:

@@ -1,14 +1,14 @@
-"""Makes a frozen dataclass a schema: each field is a key that says how it is read, what it means and what it is for."""
+"""Defines schemas: each field is a key that says how it is read, what it means and what it is for."""
 
 import dataclasses
 import enum
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar, dataclass_transform
 
 from harness.config import values
 from harness.config.values import Reader
 from harness.errors import UsageError, suggest
+from harness.frozen import Frozen
 
 T = TypeVar("T")
 
@@ -43,8 +43,7 @@ class Syntax(enum.Enum):
     OPEN = enum.auto()
 
 
-@dataclass(frozen=True)
-class Key:
+class Key(Frozen):
     """All that is declared of one key."""
 
     read: Reader[Any]
@@ -62,6 +61,18 @@ class Key:
         except ValueError as error:
             shown = dotted if isinstance(written, dict | list) else f"{dotted}={written}"
             raise UsageError(f"{shown} is not valid. {error}") from None
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class Schema:
+    """Keys that are read together. A subclass becomes a frozen dataclass, whose fields come from `key` or `section`."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+
+    def replace(self, /, **changes: Any) -> Self:
+        """Returns a copy with these keys changed."""
+        return type(self)(**vars(self) | changes)
 
 
 def key(
@@ -156,8 +167,7 @@ def _conditions(value: Any) -> dict[str, str]:
     return conditions
 
 
-@dataclass(frozen=True, kw_only=True)
-class Option:
+class Option(Schema):
     """A setting that a recipe or a workload declares for itself."""
 
     meaning: str = key(values.text, "what it does, for `list`")

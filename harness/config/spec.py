@@ -1,13 +1,13 @@
-"""Declares every key of a run, in one frozen dataclass for each group. Later stages read keys only from these."""
+"""Declares every key of a run, in one schema for each group. Later stages read keys only from these."""
 
 import functools
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from harness.config import values
-from harness.config.schema import Key, Role, Syntax, key, keys_of, require_known, section
+from harness.config.schema import Key, Role, Schema, Syntax, key, keys_of, require_known, section
 from harness.config.workloads import declared_workloads
 from harness.contract.job import float_type_of
 from harness.contract.medians import SAMPLES_FOR_PERCENTILE
@@ -22,16 +22,14 @@ NO_PACKAGES_IN_AN_OWN_INSTALL = (
 statuses = values.list_of(values.one_of(*STATUSES))
 
 
-@dataclass(frozen=True, kw_only=True)
-class PlatformSpec:
+class PlatformSpec(Schema):
     """The system that a framework is built for."""
 
     name: str = key(values.one_of("auto", "linux", "mac"), "the operating system to build for")
     arch: str = key(values.one_of("auto", "x86_64", "arm64"), "auto, x86_64 or arm64", "auto", is_parameter=False)
 
 
-@dataclass(frozen=True, kw_only=True)
-class FrameworkSpec:
+class FrameworkSpec(Schema):
     """Which build of which framework runs, and with which settings."""
 
     name: str = key(values.name, "the framework's name")
@@ -70,8 +68,7 @@ class FrameworkSpec:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class DtypeSpec:
+class DtypeSpec(Schema):
     """The type of number that a model computes in, and how far its answers may be off."""
 
     name: str = key(values.one_of(*DTYPES), "the type that the network computes in")
@@ -100,15 +97,13 @@ class DtypeSpec:
         return float_type_of(self.name, mixed=bool(self.mixed))
 
 
-@dataclass(frozen=True, kw_only=True)
-class AlgoSpec:
+class AlgoSpec(Schema):
     """How convolutions are computed."""
 
     name: str = key(values.name, "a policy for choosing convolution kernels, or a kernel's name")
 
 
-@dataclass(frozen=True, kw_only=True)
-class DeviceSpec:
+class DeviceSpec(Schema):
     """The processor that the steps run on."""
 
     name: str = key(values.name, "the kind of device")
@@ -119,8 +114,7 @@ class DeviceSpec:
         return self.name in ("cpu", "opencl_cpu")
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelSpec:
+class ModelSpec(Schema):
     """The model that runs: a built-in network, an ONNX file, a PyTorch module or a hub model."""
 
     name: str = key(values.name, "the network's name", role=Role.WORK)
@@ -236,8 +230,7 @@ def _read_workload(tree: Any) -> WorkloadSpec:
     return WorkloadSpec(name, {each: value for each, value in given.items() if value != keys[each].default})
 
 
-@dataclass(frozen=True, kw_only=True)
-class RuntimeSpec:
+class RuntimeSpec(Schema):
     """Where the worker runs: on the host, or in a container."""
 
     name: str = key(values.one_of("host", "container"), "where the worker runs")
@@ -252,8 +245,7 @@ class RuntimeSpec:
         return Path(self.image) if self.image and self.image.startswith("/") else None
 
 
-@dataclass(frozen=True, kw_only=True)
-class LimitsSpec:
+class LimitsSpec(Schema):
     """The most memory and time that a run and its preparation may take."""
 
     memory: int | None = key(values.byte_size, "for the worker's whole process tree: 2GiB, 512M or bytes", None)
@@ -265,8 +257,7 @@ class LimitsSpec:
     preparation_timeout: float | None = key(values.duration, "for each of those; 10m", None)
 
 
-@dataclass(frozen=True, kw_only=True)
-class MeasureSpec:
+class MeasureSpec(Schema):
     """How many steps are timed."""
 
     steps: int | None = key(values.whole_number(1, 10**7), "a fixed count of timed steps; default: as needed", None)
@@ -282,8 +273,7 @@ class MeasureSpec:
             )
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunSpec:
+class RunSpec(Schema):
     """All keys of one point, validated."""
 
     platform: PlatformSpec = section(PlatformSpec)
@@ -323,7 +313,7 @@ class RunSpec:
         object.__setattr__(self, "batch", self.batches[0])
         if self.device.is_cpu and self.limits.device_memory:
             # The limit applies only to GPUs, so the CPU points of a sweep drop it.
-            object.__setattr__(self, "limits", replace(self.limits, device_memory=None))
+            object.__setattr__(self, "limits", self.limits.replace(device_memory=None))
         if max(self.batches) > MOST_BATCH:
             raise UsageError(f"workload.batches is not valid. Give at most {MOST_BATCH:,}.")
         if workload.name == "script" and "path" not in workload.options:

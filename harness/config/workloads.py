@@ -1,16 +1,14 @@
 """Reads what each workload declares in its workload.yaml: its keys, its metrics and its check."""
 
 import functools
-from dataclasses import dataclass
 
 from harness.config import values
-from harness.config.schema import Option, build, key, nested
+from harness.config.schema import Option, Schema, build, key, nested
 from harness.config.yaml_files import read_mapping
 from harness.system.locations import WORKLOADS
 
 
-@dataclass(frozen=True, kw_only=True)
-class DeclaredMetric:
+class DeclaredMetric(Schema):
     """A figure that a workload reports besides its time."""
 
     meaning: str = key(values.text, "its definition, as a sentence")
@@ -19,8 +17,7 @@ class DeclaredMetric:
     heading: str | None = key(values.text, "its column's title, if tables show it unasked", None)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Workload:
+class Workload(Schema):
     """The content of a workload.yaml."""
 
     aliases: tuple[str, ...] = key(values.list_of(values.text), "its other names", ())

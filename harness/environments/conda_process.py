@@ -5,7 +5,6 @@ python -m harness.environments.conda_process install PACKAGES_FILE SUBDIR PREFIX
 """
 
 import asyncio
-import dataclasses
 import json
 import os
 import sys
@@ -50,7 +49,7 @@ async def _solve(result: Path, subdir: str, system_version: str, *specs: str) ->
         )
         for record in sorted(records, key=lambda record: record.name.normalized)
     ]
-    result.write_text(json.dumps([dataclasses.asdict(package) for package in packages]))
+    result.write_text(json.dumps([package.as_dict() for package in packages]))
 
 
 def _record(package: CondaPackage) -> rattler.RepoDataRecord:

@@ -3,13 +3,13 @@
 import contextlib
 import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness.environments.lock import Lock, read_lock
 from harness.environments.recipe import Recipe
 from harness.environments.targets import Target
+from harness.frozen import Frozen
 from harness.system.atomic_files import write_atomically
 from harness.system.cache import Announce, make_folder, remove, sizes_in
 from harness.system.hashing import hash_data
@@ -35,8 +35,7 @@ class InstalledProject(NamedTuple):
     modules: dict[str, int]
 
 
-@dataclass(frozen=True)
-class Environment:
+class Environment(Frozen):
     """An install of a framework that is ready to run: one that Rigbench built, or the user's own."""
 
     prefix: Path

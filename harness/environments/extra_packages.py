@@ -30,7 +30,7 @@ def extend_lock(base: Lock, selection: Selection) -> Lock:
         if _has_framework(conda, selection) and (linked := _linked_specs(wheels, selection)):
             conda = installers.solve_conda([*(f"{each.name} =={each.version} {each.build}" for each in conda), *linked])
             wheels = _solve_wheels(conda, base, selection, installers)
-    return dataclasses.replace(base, fingerprint=selection.fingerprint, conda=conda, wheels=wheels)
+    return base.replace(fingerprint=selection.fingerprint, conda=conda, wheels=wheels)
 
 
 def _solve_wheels(conda: list[CondaPackage], base: Lock, selection: Selection, installers: Installers) -> list[Wheel]:

@@ -4,16 +4,15 @@ import contextlib
 import fcntl
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from harness.environments.environment import ENVIRONMENTS
+from harness.frozen import Frozen
 from harness.system.cache import SHARED_KINDS, open_lock_file, remove, use_mark
 from harness.system.locations import cache_root
 
 
-@dataclass(frozen=True)
-class Cached:
+class Cached(Frozen):
     """A folder in the cache that can be pruned."""
 
     folder: Path

@@ -1,7 +1,6 @@
 """Calls py-rattler and uv, and keeps what they print."""
 
 import contextlib
-import dataclasses
 import functools
 import json
 import os
@@ -51,7 +50,7 @@ class Installers:
         """Installs exactly these packages from conda-forge."""
         with tempfile.TemporaryDirectory() as scratch:
             listing = Path(scratch, "packages.json")
-            listing.write_text(json.dumps([dataclasses.asdict(package) for package in packages]))
+            listing.write_text(json.dumps([package.as_dict() for package in packages]))
             self._conda("install", listing, str(prefix), doing="Installing from conda-forge")
 
     def solve_wheels(

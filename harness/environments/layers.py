@@ -3,10 +3,8 @@
 import json
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 from packaging.utils import canonicalize_name
 
 from harness.environments.environment import Environment
@@ -15,6 +13,7 @@ from harness.environments.recipe import Recipe
 from harness.environments.targets import Target
 from harness.environments.verification import probe_variables
 from harness.errors import LoadError
+from harness.frozen import Frozen
 from harness.system.hashing import hash_data
 from harness.system.locations import PACKAGE
 from harness.system.supervise import run_tool
@@ -31,15 +30,14 @@ print({_MARK!r} + json.dumps(dict(sites=sites, installed=found)))
 """
 
 
-class Distribution(msgspec.Struct, frozen=True):
+class Distribution(Frozen):
     """An installed package's version and requirements."""
 
     version: str
     requires: list[str]
 
 
-@dataclass(frozen=True)
-class Base:
+class Base(Frozen):
     """The framework's environment, as its own Python sees it."""
 
     recipe: Recipe

@@ -1,23 +1,21 @@
 """Defines the lock format: names, versions and hashes. A lock holds no URL, so it works behind any mirror."""
 
-import dataclasses
 import functools
 import hashlib
 import json
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from harness.environments.targets import TARGET_NAMES
 from harness.errors import UsageError
+from harness.frozen import Frozen
 
 LOCK_VERSION = 1
 
 
-@dataclass(frozen=True)
-class CondaPackage:
+class CondaPackage(Frozen):
     """One file of conda-forge's."""
 
     name: str
@@ -29,8 +27,7 @@ class CondaPackage:
     noarch: str | None = None
 
 
-@dataclass(frozen=True)
-class Wheel:
+class Wheel(Frozen):
     """One release on the Python index, with the hashes of its wheels, or of its sdist if it has none."""
 
     name: str
@@ -39,8 +36,7 @@ class Wheel:
     sdist: bool = False
 
 
-@dataclass(frozen=True)
-class Lock:
+class Lock(Frozen, dict=True):
     """All the packages of one environment. `fingerprint` is that of the selection that it was resolved from."""
 
     recipe: str
@@ -59,7 +55,7 @@ class Lock:
     def text(self) -> str:
         """The lock as JSON with one package a line, which keeps a diff readable."""
         lines = []
-        for name, value in {"lock_version": LOCK_VERSION, **dataclasses.asdict(self)}.items():
+        for name, value in {"lock_version": LOCK_VERSION, **msgspec.to_builtins(self)}.items():
             if name in ("conda", "wheels") and value:
                 packages = ",\n".join(f"    {json.dumps(package)}" for package in value)
                 lines.append(f'  "{name}": [\n{packages}\n  ]')
@@ -79,7 +75,7 @@ class Lock:
     @property
     def content(self) -> "Lock":
         """The lock without its fingerprint, which tells how it was asked for and not what it installs."""
-        return dataclasses.replace(self, fingerprint="")
+        return self.replace(fingerprint="")
 
     @property
     def packages(self) -> dict[str, str]:

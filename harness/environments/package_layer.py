@@ -1,7 +1,6 @@
 """Installs what framework.packages adds to a lock in a layer, over the environment of the lock without them."""
 
 import contextlib
-import dataclasses
 import os
 from pathlib import Path
 
@@ -21,7 +20,7 @@ class CannotShareError(Exception):
 
 def added_packages(lock: Lock, base: Lock) -> Lock:
     """Returns the lock of what `lock` adds to `base`. Raises CannotShareError unless a layer can hold that."""
-    if dataclasses.replace(lock, conda=base.conda, wheels=base.wheels).content != base.content:
+    if lock.replace(conda=base.conda, wheels=base.wheels).content != base.content:
         raise CannotShareError("it was locked for another release or system")
     # The old version would stay in sight, and native libraries find each other by relative paths.
     if changed := [each.name for each in base.entries if each not in lock.entries]:
@@ -29,7 +28,7 @@ def added_packages(lock: Lock, base: Lock) -> Lock:
     conda = [each for each in lock.conda if each not in base.conda]
     if noarch := [each.name for each in conda if each.noarch == "python"]:
         raise CannotShareError(f"conda installs {noarch[0]} only beside its own Python")
-    return dataclasses.replace(lock, conda=conda, wheels=[each for each in lock.wheels if each not in base.wheels])
+    return lock.replace(conda=conda, wheels=[each for each in lock.wheels if each not in base.wheels])
 
 
 def edited_file(folder: Path) -> str | None:
@@ -60,8 +59,7 @@ def obtain_layer(
     # By this name it is listed under its base, and pruned with it.
     hold(folder := Path(f"{base.prefix.parent}-plus-{key}"))
     fill_once(folder, fill, announce, what=f"layer over {title}", thorough=thorough)
-    return dataclasses.replace(
-        base,
+    return base.replace(
         prefix=folder / "prefix",
         python=folder / "prefix" / "bin" / "python",
         compile_cache=folder / COMPILED,
@@ -90,7 +88,7 @@ def _install(added: Lock, base: Base, folder: Path) -> None:
     if faulty := [*broken, *(repair.file for repair in plan.repairs)]:
         raise CannotShareError(f"{Path(faulty[0]).name} would not load in a layer")
     check = Verify(quick="\n".join([recipe.quick_check, *(f"import {name}" for name in linked)]))
-    verify_import(dataclasses.replace(recipe, verify=check), python, base.variables, [], installers.log)
+    verify_import(recipe.replace(verify=check), python, base.variables, [], installers.log)
     (folder / "build.log").write_text(installers.log, encoding="utf-8")
 
 

@@ -5,14 +5,12 @@ One layer holds the requirements, and serves every commit that has the same. Ano
 
 import ast
 import contextlib
-import dataclasses
 import email
 import re
 import shutil
 import tomllib
 import zipfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -29,6 +27,7 @@ from harness.environments.source_builds import run_build_step
 from harness.environments.sources import HOOK_VARIABLES, wheel_folder, wheel_in
 from harness.environments.verification import verify_import
 from harness.errors import BuildError, LoadError, UsageError
+from harness.frozen import Frozen
 from harness.system.cache import Announce, fill_once, hold
 from harness.system.hashing import hash_data, hash_file
 from harness.system.locations import cache_root
@@ -36,8 +35,7 @@ from harness.system.locations import cache_root
 _MODULE = re.compile(r"(\w+/)*\w+(\.pyc?|(\.[\w-]+)?\.so)")
 
 
-@dataclass(frozen=True)
-class ProjectWheel:
+class ProjectWheel(Frozen):
     """A project's wheel, with what its metadata says."""
 
     file: Path
@@ -77,8 +75,7 @@ def install_project(
 
     under = [layer("requirements", None, fill_requirements)] if lock.wheels else []
     own = layer(project.identity[:12], hash_file(wheel.file), lambda at: _install_wheel(at, wheel, lock, base, under))
-    return dataclasses.replace(
-        environment,
+    return environment.replace(
         python=own / "bin" / "python",
         packages=environment.packages | lock.packages | {wheel.name: wheel.version},
         project=InstalledProject(wheel.name, wheel.version, lock, (own, *under), wheel.modules),
@@ -101,7 +98,7 @@ def _install_requirements(folder: Path, lock: Lock, base: Base, project: str) ->
 def _install_wheel(folder: Path, wheel: ProjectWheel, lock: Lock, base: Base, under: Sequence[Path]) -> None:
     installers = base.installers()
     base.make_layer(folder, installers)
-    installers.install_wheels(dataclasses.replace(lock, wheels=[]), folder, wheel.file)
+    installers.install_wheels(lock.replace(wheels=[]), folder, wheel.file)
     join_to_base(folder, base, under, wheel.top_level)
 
 

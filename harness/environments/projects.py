@@ -5,13 +5,13 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from harness.config.values import folder_and_ref
 from harness.environments import checkouts
 from harness.environments.sources import copy_files, file_content, source_files
 from harness.errors import UsageError
+from harness.frozen import Frozen
 from harness.system.cache import fill_once, hold
 from harness.system.hashing import hash_data
 from harness.system.locations import cache_root
@@ -24,8 +24,7 @@ _GENERATED = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(Frozen):
     """A project's content as it was when the call began."""
 
     folder: Path

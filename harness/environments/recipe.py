@@ -4,12 +4,11 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from harness.config import values
-from harness.config.schema import Option, build, key, nested
+from harness.config.schema import Option, Schema, build, key, nested
 from harness.config.workloads import declared_workloads
 from harness.config.yaml_files import read_mapping
 from harness.contract.forms import GRAPH, MODULE, ONNX
@@ -36,8 +35,7 @@ def _code_line(value: Any) -> tuple[str, ...]:
     return conditions_and_line
 
 
-@dataclass(frozen=True, kw_only=True)
-class Release:
+class Release(Schema):
     """One version of a framework that has locks."""
 
     version: str = key(values.version, "the framework's full version")
@@ -49,8 +47,7 @@ class Release:
     glibc: str = key(_minor_version, "the oldest glibc that its packages must suit", "2.28")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Variant:
+class Variant(Schema):
     """Another build of a framework, which some devices need."""
 
     devices: tuple[str, ...] = key(_texts, "the devices that need it")
@@ -59,8 +56,7 @@ class Variant:
     conda: tuple[str, ...] | None = key(_texts, "in place of the recipe's and the release's conda packages", None)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Supports:
+class Supports(Schema):
     """The devices, dtypes and workloads that a framework runs."""
 
     devices: dict[str, tuple[str, ...]] = key(values.mapping_of(_texts), "each one's dtypes", {"cpu": ("float32",)})
@@ -72,8 +68,7 @@ class Supports:
     why_not: dict[str, str] = key(values.mapping_of(values.text), "a reason for each choice that is left out", {})
 
 
-@dataclass(frozen=True, kw_only=True)
-class Build:
+class Build(Schema):
     """The tools and steps that make a wheel from a framework's source."""
 
     tools: tuple[str, ...] = key(_texts, "conda-forge's packages for the build", ())
@@ -83,8 +78,7 @@ class Build:
     makes: tuple[str, ...] = key(_texts, "where the steps leave a wheel, such as build/dist/*.whl", ())
 
 
-@dataclass(frozen=True, kw_only=True)
-class Suite:
+class Suite(Schema):
     """A framework's test suite."""
 
     pytest: tuple[str, ...] = key(values.command, "pytest's arguments")
@@ -93,8 +87,7 @@ class Suite:
     timeout: float = key(values.duration, "for the whole suite", 3600.0)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Verify:
+class Verify(Schema):
     """The checks that prove a build."""
 
     quick: str | None = key(values.text, "Python code that proves a build; default: the import", None)
@@ -102,8 +95,7 @@ class Verify:
     source_suite: Suite | None = key(nested(Suite), "in its place, in the source's folder, after a source build", None)
 
 
-@dataclass(frozen=True, kw_only=True)
-class OutOfMemoryTexts:
+class OutOfMemoryTexts(Schema):
     """The patterns of a framework's errors when memory runs out."""
 
     on_host: tuple[str, ...] = key(_patterns, "what it says when the host's memory runs out", ())
@@ -114,8 +106,7 @@ class OutOfMemoryTexts:
     shapes: tuple[str, ...] = key(_patterns, "with a group that catches a list of its inputs' shapes", ())
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(Schema):
     """All that is known of one framework, as its recipe.yaml says it."""
 
     name: str = key(values.name, "the recipe's name; default: its folder's")

@@ -155,4 +155,4 @@ class _Build:
             wanted, python, recipe.build_constraints, own=True, skipped=recipe.leaves_out
         )
         source = {"kind": self._source.kind, "identity": self._source.identity, "build": key}
-        return dataclasses.replace(selection.lock_of(version, python, conda, wheels), source=source)
+        return selection.lock_of(version, python, conda, wheels).replace(source=source)

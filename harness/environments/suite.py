@@ -4,7 +4,6 @@ import fnmatch
 import shlex
 import shutil
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -15,6 +14,7 @@ from harness.environments.recipe import Recipe, Suite
 from harness.environments.sources import SOURCE_TREE, wheel_folder
 from harness.environments.targets import Target
 from harness.environments.variables import chosen_variables, with_inherited
+from harness.frozen import Frozen
 from harness.records.store import SUITE_LOG
 from harness.system.cache import fill_once
 from harness.system.hashing import hash_data
@@ -25,8 +25,7 @@ from harness.system.supervise import run_tool
 _NAMED_IN_REASON = 3
 
 
-@dataclass(frozen=True)
-class SuiteResult:
+class SuiteResult(Frozen):
     """What a test suite showed."""
 
     verification: dict[str, Any]

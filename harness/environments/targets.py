@@ -1,18 +1,17 @@
 """Names the platforms that environments are built for, in each installer's words."""
 
 import platform
-from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
 from harness.errors import UnsupportedError
+from harness.frozen import Frozen
 from harness.system import machine
 
 TARGET_NAMES = ("linux-x86_64", "linux-arm64", "mac-x86_64", "mac-arm64")
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Frozen):
     """An operating system and an architecture."""
 
     platform: str

@@ -1,16 +1,15 @@
 """How a sweep ended, as read back from the store."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from harness.config.experiments import Closing, Expectation
+from harness.frozen import Frozen
 from harness.records.record import SUCCESSFUL, Record
 from harness.records.store import listed_runs, load_record
 from harness.stages import Planned
 
 
-@dataclass(frozen=True)
-class FinishedRun:
+class FinishedRun(Frozen):
     """A run's record, with what its experiment expects of it."""
 
     record: Record
@@ -44,8 +43,7 @@ def read_finished_runs(run: Planned, folder: Path) -> list[FinishedRun]:
     return list(filter(None, (FinishedRun.of(run, each) for each in folders)))
 
 
-@dataclass(frozen=True)
-class SweepResult:
+class SweepResult(Frozen):
     """The runs that a sweep finished, and whether it was interrupted."""
 
     # By point, and within a point by round.

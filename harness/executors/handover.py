@@ -11,7 +11,6 @@ import pickle
 import signal
 import time
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -27,6 +26,7 @@ from harness.environments.variables import JOB_SECRETS
 from harness.errors import RigbenchError
 from harness.executors.local import execute
 from harness.executors.progress import Listener
+from harness.frozen import Frozen
 from harness.records.store import has_final_record, load_record
 from harness.stages import Built, Planned, Refused, Status
 from harness.system.cache import hold, hold_shared_kinds
@@ -101,8 +101,7 @@ def handover_file(folder: Path, number: int) -> Path:
     return folder / f"{number}.pickle"
 
 
-@dataclass(frozen=True)
-class _RunFromFile:
+class _RunFromFile(Frozen):
     """Hydra's task function. A job carries only a number, so no user's text has to survive Hydra's grammar."""
 
     folder: Path
@@ -173,7 +172,7 @@ def _safe_to_store(job: Built | ComparisonJob) -> Built | Refused | ComparisonJo
     if isinstance(job, Built):
         return _without_source_credentials(job)
     first, second = map(_without_source_credentials, job.sides)
-    return dataclasses.replace(job, sides=(first, second))
+    return job.replace(sides=(first, second))
 
 
 def _without_source_credentials(built: Built | Refused) -> Built | Refused:
@@ -181,9 +180,9 @@ def _without_source_credentials(built: Built | Refused) -> Built | Refused:
     run, source = built.planned, built.planned.install.source
     if not source:
         return built
-    spec = dataclasses.replace(run.spec, framework=dataclasses.replace(run.spec.framework, source=source.pinned))
-    install = dataclasses.replace(run.install, source=dataclasses.replace(source, location=source.shown))
-    return dataclasses.replace(built, planned=dataclasses.replace(run, spec=spec, install=install))
+    spec = run.spec.replace(framework=run.spec.framework.replace(source=source.pinned))
+    install = run.install.replace(source=dataclasses.replace(source, location=source.shown))
+    return built.replace(planned=run.replace(spec=spec, install=install))
 
 
 def ensure_record(run: Planned, detail: str = "") -> None:

@@ -1,7 +1,6 @@
 """Carries out runs and comparisons in this process. Claims let several calls resume one sweep at once."""
 
 import contextlib
-import dataclasses
 import json
 import os
 import platform
@@ -57,7 +56,7 @@ def run_here(
         with _claim_run(run.planned, finished) as done_elsewhere:
             if done_elsewhere:
                 folders[slot_of(run.planned)] = done_elsewhere
-                listener.ended(dataclasses.replace(run.planned, folder=done_elsewhere))
+                listener.ended(run.planned.replace(folder=done_elsewhere))
             else:
                 execute_and_report(run, listener)
     for comparison in comparisons:

@@ -1,6 +1,5 @@
 """Carries out what `bisect` and `tune` ask for, as ordinary runs in one sweep's folder."""
 
-import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Sequence
@@ -71,6 +70,6 @@ class Trials:
     def _number(self, run: Planned, number: int, question: Question) -> Planned:
         """Returns the run as the question wants it, in the folder of the search's next trial."""
         name = "versus" if question.versus else run.folder.name.partition("-")[2]
-        spec = dataclasses.replace(run.spec, profile=run.spec.profile or question.profile)
+        spec = run.spec.replace(profile=run.spec.profile or question.profile)
         self._folder = run.folder.parent
-        return dataclasses.replace(run, spec=spec, versus=question.versus, folder=self._folder / f"{number:03}-{name}")
+        return run.replace(spec=spec, versus=question.versus, folder=self._folder / f"{number:03}-{name}")

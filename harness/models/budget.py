@@ -10,12 +10,12 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from harness.config.spec import LimitsSpec
 from harness.errors import RigbenchError, RunStoppedError
+from harness.frozen import Frozen
 from harness.models.model import UnsupportedOpsError
 from harness.system.locations import PACKAGE, cache_root
 from harness.system.machine import usable_cores
@@ -41,8 +41,7 @@ class ModuleFailedError(PreparationError):
     """A PyTorch module, or the work on it, raised an exception."""
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(Frozen):
     """The memory and the time that work on a model may take."""
 
     memory_bytes: int

@@ -6,19 +6,18 @@ Each does its work through `FormRequest.supervised`, so it runs under a budget, 
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.config.spec import DtypeSpec
 from harness.contract.forms import GRAPH, MODULE, ONNX, GraphForm, ModelForms, OnnxForm
 from harness.errors import UnsupportedError
+from harness.frozen import Frozen
 from harness.models.model import Model
 from harness.models.stored import StoredModel
 
 
-@dataclass(frozen=True)
-class FormRequest:
+class FormRequest(Frozen):
     """What a run needs of a model: a form of it, at some batches and in some dtype."""
 
     model: Model

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+import msgspec
+
 from harness.contract.forms import GRAPH
 from harness.contract.graph import Graph
+from harness.frozen import Frozen
 from harness.system.hashing import hash_data
 from harness.system.locations import cache_root
 
@@ -40,8 +43,7 @@ class NoReferenceError(Exception):
     """The truth can't be computed. The text says why, as a sentence."""
 
 
-@dataclass(frozen=True)
-class InputFacts:
+class InputFacts(Frozen):
     """The type and the shape of one of a model's inputs."""
 
     dtype: str
@@ -53,8 +55,7 @@ class InputFacts:
         return [batch if axis == self.batch_axis else size for axis, size in enumerate(self.shape)]
 
 
-@dataclass(frozen=True)
-class OutputFacts:
+class OutputFacts(Frozen):
     """What the checks need to know of one of a model's outputs."""
 
     # None for what is no tensor, such as a list of maps.
@@ -76,8 +77,7 @@ def may_be_a_padding_mask(name: str, facts: InputFacts) -> bool:
     return len(facts.shape) == 2 and facts.dtype != "str" and any(word in name.lower() for word in ("mask", "pad"))
 
 
-@dataclass(frozen=True)
-class Translation:
+class Translation(Frozen):
     """A model's neutral graph, with its parameters' values."""
 
     graph: Graph
@@ -88,8 +88,7 @@ class Translation:
     weights_sha256: str
 
 
-@dataclass(frozen=True)
-class Batching:
+class Batching(Frozen):
     """How a model's graph follows the batch."""
 
     # Whether the graph at batch 1 holds for every batch.
@@ -98,16 +97,15 @@ class Batching:
     file_follows: bool = True
 
 
-@dataclass(frozen=True)
-class ModelData:
+class ModelData(Frozen):
     """A model's examples, with what else the checks need of them."""
 
     examples: "Examples"
     # The user's own outputs for them, each with the axis that holds the examples.
-    expected: dict[str, Any] = field(default_factory=dict)
-    expected_axes: dict[str, int] = field(default_factory=dict)
+    expected: dict[str, Any] = {}
+    expected_axes: dict[str, int] = {}
     # Where the examples may all be the same: other inputs, to see whether the answer depends on them.
-    contrast: dict[str, Any] = field(default_factory=dict)
+    contrast: dict[str, Any] = {}
 
 
 class ModelSource(Protocol):
@@ -147,8 +145,7 @@ class Dependencies:
     project: "InstalledProject | None" = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Model:
+class Model(Frozen, kw_only=True):
     """What is known of a model without loading its weights."""
 
     name: str
@@ -173,7 +170,7 @@ class Model:
     # The operators that keep a user's file from having a neutral graph.
     unsupported_ops: str | None = None
     source: ModelSource
-    dependencies: Dependencies = field(default_factory=Dependencies)
+    dependencies: Dependencies = msgspec.field(default_factory=Dependencies)
     # From model.reference.
     original: "Model | None" = None
     # Which part of it runs, where that is not the whole.

@@ -87,7 +87,7 @@ class StoredModel:
 
         def fill(folder: Path) -> None:
             translation, batching = self._smallest_translation
-            (folder / _BATCHING).write_text(json.dumps(vars(batching)))
+            (folder / _BATCHING).write_text(json.dumps(batching.as_dict()))
             self._write_graph(translation, folder)
 
         writing = "Writing the model to the cache"

@@ -1,6 +1,5 @@
 """Turns resolved points into the list of runs, each with its request, its id and its folder."""
 
-import dataclasses
 import random
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -39,13 +38,13 @@ def plan_runs(points: Sequence[ResolvedPoint], sweep_id: str, default_threads: i
             # The two sides of a comparison stay two, even if they are equal.
             slot = (spec.output, identity, -1 - len(runs) if versus else number)
             if earlier := runs.get(slot):
-                runs[slot] = dataclasses.replace(
-                    earlier, expect=earlier.expect or resolved.expect, closings=earlier.closings | resolved.closings
+                runs[slot] = earlier.replace(
+                    expect=earlier.expect or resolved.expect, closings=earlier.closings | resolved.closings
                 )
                 continue
             runs[slot] = Planned(
-                **vars(resolved),
-                request=dataclasses.replace(request, round=number) if number else request,
+                **resolved.as_dict(),
+                request=request.replace(round=number) if number else request,
                 point_id=identity,
                 sweep_id=sweep_id,
                 folder=spec.output / sweep_id / f"{len(runs) + 1:03}-{'versus' if versus else name}",
@@ -109,7 +108,7 @@ def point_id(request: Request) -> str:
     # model.sha256 holds the sizes and the batch's axis, whichever key gave them.
     covered = (DIMS_PREFIX, "model.batch_dim")
     params = {name: value for name, value in request.params.items() if not name.startswith(covered)}
-    stated = {name: value for name, value in vars(request).items() if name != "round"}
+    stated = {name: value for name, value in request.as_dict().items() if name != "round"}
     return hash_data(stated | {"params": hashed_params(params, request.dtype)})[:16]
 
 

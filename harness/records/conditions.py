@@ -33,7 +33,7 @@ def describe_conditions(
     """Returns each of CONDITIONS but the machine, which `machine_of` describes, and the shell's variables."""
     # An install of the user's own has no lock, and is known by its packages.
     lock = environment.lock_sha256 or (hash_data(environment.packages) if environment.packages else "")
-    source, container = environment.source or {}, vars(host.container) if host.container else {}
+    source, container = environment.source or {}, host.container.as_dict() if host.container else {}
     # Slurm picks the cores, as it does the nodes.
     cores = host.core_set if isinstance(host.core_set, list) and not host.slurm_job else []
     return {

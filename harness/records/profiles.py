@@ -3,9 +3,9 @@
 import collections
 import statistics
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from harness.frozen import Frozen
 from harness.records.record import Record
 
 # A change of less than this share of the longer step is within a profile's noise.
@@ -24,8 +24,7 @@ class Operator(NamedTuple):
 Amounts = Mapping[Operator, float]
 
 
-@dataclass(frozen=True)
-class TypeShare:
+class TypeShare(Frozen):
     """The share of a step that all layers of one type take."""
 
     type: str
@@ -35,8 +34,7 @@ class TypeShare:
     largest: str
 
 
-@dataclass(frozen=True)
-class OperatorChange:
+class OperatorChange(Frozen):
     """How the time of one type of operator differs between two points."""
 
     type: str

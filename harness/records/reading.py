@@ -4,10 +4,10 @@ import contextlib
 import gc
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.frozen import Frozen
 from harness.records.record import UNFINISHED, Record, RecordParser
 from harness.records.store import RESULT
 
@@ -30,8 +30,7 @@ class StoredRun:
         return Path(self.path)
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(Frozen):
     """What some stores hold."""
 
     # Oldest first.

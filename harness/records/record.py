@@ -1,17 +1,17 @@
 """The record of one run, as it is written to result.json and read from it. docs/record.md defines each field.
 
 Reading checks a file against these annotations. So a field that an earlier release didn't write needs a default, and
-one whose value an adapter or a script chooses is `Any`. Most classes can't be compared or printed, since making those
-methods would delay every start.
+one whose value an adapter or a script chooses is `Any`.
 """
 
 import json
 import re
-from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
+
+from harness.frozen import Frozen
 
 SCHEMA_VERSION = 1
 Seconds = Annotated[float, Meta(ge=0, lt=1e12)]
@@ -38,8 +38,7 @@ IF_WRONG = "Don't rely on these timings; try another framework.version, algo or 
 _LARGEST = 1e100
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Request:
+class Request(Frozen, kw_only=True, eq=False):
     """What was asked for. The point's id is a hash of it."""
 
     platform: str
@@ -60,8 +59,7 @@ class Request:
     params: dict[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ModelFacts:
+class ModelFacts(Frozen, kw_only=True, eq=False):
     """What is known of the model that ran."""
 
     source_format: str | None = None
@@ -77,8 +75,7 @@ class ModelFacts:
     conversions: list[str] | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Timings:
+class Timings(Frozen, kw_only=True, eq=False):
     """The times of one process's phases and steps."""
 
     import_s: float | None
@@ -102,19 +99,17 @@ class Timings:
     samples_s: Annotated[list[Seconds], Meta(min_length=1)]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class EffectiveFacts:
+class EffectiveFacts(Frozen, kw_only=True, eq=False):
     """What ran, as the adapter reports it."""
 
     device: Any = None
     dtype: Any = None
     algo: Any = None
     threads: Any = None
-    options: Any = field(default_factory=dict)
+    options: Any = {}
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Kernels:
+class Kernels(Frozen, kw_only=True, eq=False):
     """Who chose the convolutions' kernels, and which they were."""
 
     chosen_by: str
@@ -124,8 +119,7 @@ class Kernels:
     choices: list[dict[str, Any]] | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Memory:
+class Memory(Frozen, kw_only=True, eq=False):
     """The peaks and the limits of memory, and where it ran out."""
 
     peak_rss_bytes: Count | None = None
@@ -140,8 +134,7 @@ class Memory:
     shapes: list[list[Any]] | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Energy:
+class Energy(Frozen, kw_only=True, eq=False):
     """The energy that one step took."""
 
     device_j: float | None
@@ -151,8 +144,7 @@ class Energy:
     note: str | None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ProfiledOperator:
+class ProfiledOperator(Frozen, kw_only=True, eq=False):
     """One layer's time in a step."""
 
     type: str
@@ -161,11 +153,10 @@ class ProfiledOperator:
     share: float
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Profile:
+class Profile(Frozen, kw_only=True, eq=False):
     """Where a step's time goes, by operator."""
 
-    operators: list[ProfiledOperator] = field(default_factory=list)
+    operators: list[ProfiledOperator] = []
     accounted_share: float | None = None
     # Under the profiler.
     step_s: float | None = None
@@ -175,8 +166,7 @@ class Profile:
     note: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Gpu:
+class Gpu(Frozen, kw_only=True, eq=False):
     """The GPU, and its state around the timed steps."""
 
     name: str | None = None
@@ -195,8 +185,7 @@ class Gpu:
     other_bytes: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class GradientCheck:
+class GradientCheck(Frozen, kw_only=True, eq=False):
     """How the gradients, or the updated weights, compare with the reference."""
 
     passed: bool
@@ -207,8 +196,7 @@ class GradientCheck:
     failing: list[str]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class OutputCheck:
+class OutputCheck(Frozen, kw_only=True, eq=False):
     """How one output compares with the reference."""
 
     passed: bool | None = None
@@ -227,8 +215,7 @@ class OutputCheck:
     top_k_agreement: float | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Correctness:
+class Correctness(Frozen, kw_only=True, eq=False):
     """Whether a run's answers were right, and by how much they were off."""
 
     passed: bool | None = None
@@ -242,45 +229,42 @@ class Correctness:
     max_abs_error: float | None = None
     fail_ratio: float | None = None
     cosine: float | None = None
-    outputs: dict[str, OutputCheck] = field(default_factory=dict)
+    outputs: dict[str, OutputCheck] = {}
     gradients: GradientCheck | None = None
     updates: GradientCheck | None = None
     output_sha256: str | None = None
     output_sketch: list[float] | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ProjectFacts:
+class ProjectFacts(Frozen, kw_only=True, eq=False):
     """The user's own project, and once it is installed, its package."""
 
     location: str
     ref: str | None
     commit: str | None
     changed_files: int
-    left_out: list[str] = field(default_factory=list)
+    left_out: list[str] = []
     name: str | None
     version: str | None
     path: str | None
     lock_sha256: str | None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class EnvironmentFacts:
+class EnvironmentFacts(Frozen, kw_only=True, eq=False):
     """The install of the framework, and the user's code that ran in it."""
 
     path: str | None = None
     python: str | None = None
     lock_sha256: str | None = None
     packages: dict[str, Any] | None = None
-    fixes: list[dict[str, Any]] = field(default_factory=list)
+    fixes: list[dict[str, Any]] = []
     variables: dict[str, str] | None = None
     source: dict[str, str | None] | None = None
     project: ProjectFacts | None = None
-    modules: dict[str, dict[str, str]] = field(default_factory=dict)
+    modules: dict[str, dict[str, str]] = {}
 
 
-@dataclass(frozen=True)
-class RunWarning:
+class RunWarning(Frozen):
     """A sign that a run's timings can't be trusted, with its remedy."""
 
     kind: str
@@ -288,8 +272,7 @@ class RunWarning:
     remedy: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class ContainerFacts:
+class ContainerFacts(Frozen, kw_only=True):
     """The container that the worker ran in."""
 
     engine: str | None = None
@@ -298,8 +281,7 @@ class ContainerFacts:
     libc: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Host:
+class Host(Frozen, kw_only=True, eq=False):
     """The machine that a run was on, and its load."""
 
     name: str
@@ -321,8 +303,7 @@ class Host:
     variables: dict[str, str]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Pair:
+class Pair(Frozen, kw_only=True, eq=False):
     """The comparison and the pair that a run was one side of. docs/versus.md defines each field."""
 
     versus: str
@@ -341,8 +322,7 @@ class Pair:
     side: str
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Record:
+class Record(Frozen, kw_only=True, eq=False):
     """All that is known of one run."""
 
     schema_version: int = SCHEMA_VERSION
@@ -352,27 +332,27 @@ class Record:
     point_id: str
     status: str
     reason: str | None
-    warnings: list[RunWarning] = field(default_factory=list)
-    labels: dict[str, Any] = field(default_factory=dict)
+    warnings: list[RunWarning] = []
+    labels: dict[str, Any] = {}
     pair: Pair | None = None
     request: Request
     model: ModelFacts
-    effective: EffectiveFacts = field(default_factory=EffectiveFacts)
+    effective: EffectiveFacts = msgspec.field(default_factory=EffectiveFacts)
     timings: Timings | None = None
     kernels: Kernels | None = None
-    metrics: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, Any] = {}
     memory: Memory
     energy: Energy | None = None
     profile: Profile | None = None
     gpu: Gpu | None = None
-    correctness: Correctness = field(default_factory=Correctness)
+    correctness: Correctness = msgspec.field(default_factory=Correctness)
     verification: dict[str, Any] | None = None
     environment: EnvironmentFacts
     host: Host
 
     def to_json(self) -> str:
         """Returns the text of result.json."""
-        return json.dumps(self, default=vars, indent=1, allow_nan=False) + "\n"
+        return json.dumps(self, default=Frozen.as_dict, indent=1, allow_nan=False) + "\n"
 
     def read_number(self, section: str, name: str) -> float | None:
         """Returns one field of a section, or None if the run has no such section or the value is no number."""

@@ -22,9 +22,9 @@ def resolve_installs(points: Sequence[ResolvedPoint], announce: Announce, *, on_
 
     def resolve(each: ResolvedPoint) -> Install:
         install = installs.resolve(each)
-        return dataclasses.replace(install, refusal=each.install.refusal) if each.install.refusal else install
+        return install.replace(refusal=each.install.refusal) if each.install.refusal else install
 
-    return [dataclasses.replace(each, install=resolve(each)) for each in points]
+    return [each.replace(install=resolve(each)) for each in points]
 
 
 class _Installs:
@@ -57,7 +57,7 @@ class _Installs:
             if spec.project and not target.runs_here:
                 raise UnsupportedError(f"A project can be built for {target} only on such a machine. Run it there.")
         except RunStoppedError as refusal:
-            return dataclasses.replace(known, refusal=Status.of(refusal))
+            return known.replace(refusal=Status.of(refusal))
         identity = (selection, written) if selection else (recipe.folder, framework.python, *framework.env.items())
         if identity not in self._known:
             try:
@@ -69,7 +69,7 @@ class _Installs:
                     own = examine_install(recipe, framework.python, framework.env)
                     self._known[identity] = Install(recipe.version_among(own.packages), own=own)
             except RunStoppedError as failure:
-                self._known[identity] = dataclasses.replace(known, refusal=Status.of(failure))
+                self._known[identity] = known.replace(refusal=Status.of(failure))
         return self._known[identity]
 
     def _lock_install(self, point: ResolvedPoint, selection: Selection, source: Source | None) -> Install:

@@ -1,7 +1,6 @@
 """Reads each point's recipe, model and project, and finds the last mistakes in its keys."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from harness.config.composer import Composer
 from harness.config.spec import RunSpec
@@ -52,7 +51,7 @@ def resolve_points(points: Sequence[RequestedPoint], composer: Composer, announc
             try:
                 model = modules.describe(point, recipe, project)
                 # A branch moves on, so the record and a replay name the commit.
-                spec = replace(spec, model=replace(spec.model, revision=model.dependencies.commit))
+                spec = spec.replace(model=spec.model.replace(revision=model.dependencies.commit))
             except ProjectFailedError as failure:
                 install = Install(None, refusal=failure.status)
         if (dtype := native_dtype(recipe, spec, model)) and point.with_dtype:
@@ -108,4 +107,4 @@ def _with_options_read(spec: RunSpec, recipe: Recipe) -> RunSpec:
     if not spec.framework.options:
         return spec
     options = recipe.read_options(spec.framework.options)
-    return replace(spec, framework=replace(spec.framework, options=options))
+    return spec.replace(framework=spec.framework.replace(options=options))

@@ -1,6 +1,5 @@
 """Builds what the runs need, each thing once. All of it comes before the first run, so that it disturbs no timing."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -62,7 +61,7 @@ class Builder:
             return run_suite(run.recipe, environment, variables)
 
         result = self._once(("suite", run.recipe.folder, environment.python, *variables.items()), verify)
-        site = Site(dataclasses.replace(environment, verification=result.verification), site.container, result.log)
+        site = Site(environment.replace(verification=result.verification), site.container, result.log)
         return Refused(run, Status("build_failed", result.complaint), site) if result.complaint else Built(run, site)
 
     def _once(self, identity: object, make: Callable[[], T]) -> T:

@@ -1,13 +1,10 @@
 """Turns a worker's report into a result, and checks its answers unless the reference passes its budget."""
 
 import contextlib
-import dataclasses
 import itertools
 import statistics
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-import msgspec
 
 from harness.contract.forms import ONNX
 from harness.contract.job import Effective, Optimizer
@@ -45,13 +42,13 @@ def check_run(prepared: Prepared, report: WorkerReport, scratch: Path, announce:
     note_sizes(compile_folder(prepared.site))
     facts, result = report.facts, partial_result(prepared, report, Status("ok"))
     batches = itertools.islice(itertools.cycle(prepared.planned.spec.batches), len(facts.samples_s))
-    timings = summarise_steps(msgspec.structs.asdict(facts), facts.examples_per_step or statistics.fmean(batches))
+    timings = summarise_steps(facts.as_dict(), facts.examples_per_step or statistics.fmean(batches))
     try:
         _require_as_asked(prepared, result.effective)
-        return _check_answers(prepared.planned, scratch, dataclasses.replace(result, timings=timings), announce)
+        return _check_answers(prepared.planned, scratch, result.replace(timings=timings), announce)
     except UnsupportedError as refusal:
         # Timings of something else than was asked for are not kept.
-        return dataclasses.replace(result, status=Status.of(refusal), energy=None)
+        return result.replace(status=Status.of(refusal), energy=None)
 
 
 def _require_as_asked(prepared: Prepared, effective: Effective) -> None:
@@ -106,7 +103,7 @@ def _check_answers(run: Planned, scratch: Path, result: RunResult, announce: Ann
 
 def _with_verdict(result: RunResult, checked: "RunVerdict") -> RunResult:
     status = Status("wrong", checked.reason) if checked.reason else result.status
-    return dataclasses.replace(result, status=status, correctness=checked.correctness)
+    return result.replace(status=status, correctness=checked.correctness)
 
 
 def _check_script(run: Planned, scratch: Path, result: RunResult) -> RunResult:
@@ -122,7 +119,7 @@ def _check_script(run: Planned, scratch: Path, result: RunResult) -> RunResult:
             result, run_in_own_process(Budget.of(run.spec.limits), check_script, run.spec.dtype, scratch)
         )
     except PreparationError as failure:
-        return dataclasses.replace(result, correctness=Correctness(note=f"Comparing its outputs {failure}"))
+        return result.replace(correctness=Correctness(note=f"Comparing its outputs {failure}"))
 
 
 def _check_batch(
@@ -146,8 +143,8 @@ def _check_batch(
     if not settings.backward:
         return RunVerdict(Correctness(note=f"Its reference {_OVER_BUDGET[work]}"), None)
     # The outputs alone may fit, and can still be wrong.
-    forward = _check_batch(run, batch, dataclasses.replace(settings, backward=False, optimizer=None), scratch, announce)
+    forward = _check_batch(run, batch, settings.replace(backward=False, optimizer=None), scratch, announce)
     if not forward.correctness.passed:
         return forward
     note = f"The reference for its gradients {_OVER_BUDGET[work]}"
-    return RunVerdict(dataclasses.replace(forward.correctness, passed=None, note=note), None)
+    return RunVerdict(forward.correctness.replace(passed=None, note=note), None)

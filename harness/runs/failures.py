@@ -4,18 +4,17 @@ Each framework's own words for running out of memory are in its recipe.
 """
 
 import ast
-import dataclasses
 import errno
 import math
 import os
 import re
 import signal
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from harness.environments.containers.container import engine_error
 from harness.environments.recipe import OutOfMemoryTexts, shipped_recipes
+from harness.frozen import Frozen
 from harness.records.store import LOG
 from harness.runs.worker import partial_result
 from harness.runs.worker_report import WorkerReport
@@ -65,8 +64,7 @@ _FULL_DISK = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Shortage:
+class Shortage(Frozen):
     """Where memory ran out, on the host or the device, and what is known of the request that failed."""
 
     where: str
@@ -130,9 +128,9 @@ def diagnose_failure(prepared: Prepared, report: WorkerReport) -> RunResult:
     result = partial_result(prepared, report, _failure_status(prepared, report, shortage))
     if shortage and result.memory and result.status.name == "oom":
         phase = facts.phase if facts.phase in _DURING else None if facts.phase else "import"
-        result = dataclasses.replace(result, memory=dataclasses.replace(result.memory, **vars(shortage), phase=phase))
+        result = result.replace(memory=result.memory.replace(**shortage.as_dict(), phase=phase))
     if facts.traceback:
-        result = dataclasses.replace(result, metrics=result.metrics | {"traceback": facts.traceback})
+        result = result.replace(metrics=result.metrics | {"traceback": facts.traceback})
     return result
 
 

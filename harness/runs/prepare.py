@@ -98,7 +98,7 @@ def _prepare_by(route: Route, built: Built, model: Model, announce: Announce, **
     if not run.recipe.converts:
         return prepared
     converted = _convert_by_adapter(prepared, announce)
-    return dataclasses.replace(prepared, converted=converted, conversions=[*names, "convert"])
+    return prepared.replace(converted=converted, conversions=[*names, "convert"])
 
 
 def _convert_by_adapter(prepared: Prepared, announce: Announce) -> Path:
@@ -112,7 +112,7 @@ def _convert_by_adapter(prepared: Prepared, announce: Announce) -> Path:
 
     def fill(folder: Path) -> None:
         # On the host, so that a container runs the very same file.
-        on_host = dataclasses.replace(prepared, site=Site(environment), converted=folder)
+        on_host = prepared.replace(site=Site(environment), converted=folder)
         job = dataclasses.replace(make_job(on_host, folder), convert_only=True)
         run.folder.mkdir(parents=True, exist_ok=True)
         limits = Limits(budget.seconds, budget.memory_bytes, refuse_allocations=False)

@@ -28,7 +28,7 @@ def add_profile(prepared: Prepared, result: RunResult) -> RunResult:
             raise KeyboardInterrupt
         if not (found := report.facts.profile):
             note = report.facts.unsupported or diagnose_failure(prepared, report).status.reason
-            return dataclasses.replace(result, profile=Profile(note=note))
+            return result.replace(profile=Profile(note=note))
         if has_trace := trace.exists():
             with trace.open("rb") as source, gzip.open(run.folder / TRACE, "wb", compresslevel=3) as target:
                 shutil.copyfileobj(source, target)
@@ -44,4 +44,4 @@ def add_profile(prepared: Prepared, result: RunResult) -> RunResult:
         trace=TRACE if has_trace else None,
         note=None if operators else "The profiler saw no operator.",
     )
-    return dataclasses.replace(result, profile=profile)
+    return result.replace(profile=profile)

@@ -1,17 +1,18 @@
 """Leaves a run's folder whole: its config, lock, log and record."""
 
-import dataclasses
 import os
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from harness.config.resolved import resolved_tree, to_yaml
 from harness.config.spec import OPTION_PREFIX
 from harness.config.user_text import mask_setting
 from harness.contract.job import Effective
 from harness.environments.environment import InstalledProject
+from harness.frozen import Frozen
 from harness.plan.inherited_env import recorded_variables
 from harness.records import store
 from harness.records.host import describe_host, driver_versions
@@ -39,12 +40,11 @@ _FACTS_AMONG_METRICS = frozenset({"probes", "start_method"})
 _KEPT = frozenset({"timings", "request", "labels", "sha256", "lock_sha256", "output_sha256", "commit"})
 
 
-@dataclass(frozen=True)
-class Start:
+class Start(Frozen):
     """The time and the machine's load before a run."""
 
-    at: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
-    load: list[float] = field(default_factory=lambda: [round(average, 2) for average in os.getloadavg()])
+    at: str = msgspec.field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
+    load: list[float] = msgspec.field(default_factory=lambda: [round(average, 2) for average in os.getloadavg()])
 
 
 def record_run(run: Planned, site: Site | None, result: RunResult, start: Start) -> None:
@@ -237,6 +237,6 @@ def _redact(value: Any, secrets: Secrets, *, is_name: bool) -> Any:
             secrets.mask_text(str(name), is_name=is_name or name not in secrets.spellings): part(str(name), item)
             for name, item in value.items()
         }
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.replace(value, **{name: part(name, item) for name, item in vars(value).items()})
+    if isinstance(value, Frozen):
+        return value.replace(**{name: part(name, item) for name, item in value.as_dict().items()})
     return value

@@ -10,8 +10,6 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from harness.config.spec import RunSpec
 from harness.contract.job import Effective, Job
 from harness.environments.containers.container import Entry
@@ -142,8 +140,8 @@ def run_worker(
     # Whether a run fits must not depend on when we looked, nor on whether the worker missed a child that was killed.
     passed_limit = facts.finished and (process_exit.peak_bytes or 0) > memory_limit
     if (passed_limit or process_exit.memory_kills) and process_exit.stopped_for != "interrupt":
-        process_exit = dataclasses.replace(process_exit, stopped_for="memory")
-        facts = msgspec.structs.replace(facts, phase="unknown") if facts.finished else facts
+        process_exit = process_exit.replace(stopped_for="memory")
+        facts = facts.replace(phase="unknown") if facts.finished else facts
     return WorkerReport(facts, process_exit)
 
 
@@ -178,8 +176,7 @@ def _exit_inside_container(site: Site, process_exit: ProcessExit, facts: WorkerF
     signalled = 128 < process_exit.returncode <= 128 + signal.NSIG
     apart = site.container.has_own_processes
     peaks = [facts.peak_rss_bytes, facts.largest_child_bytes, None if apart else process_exit.peak_bytes]
-    return dataclasses.replace(
-        process_exit,
+    return process_exit.replace(
         returncode=128 - process_exit.returncode if signalled else process_exit.returncode,
         peak_bytes=max(filter(None, peaks), default=None),
         memory_kills=facts.memory_kills if apart else process_exit.memory_kills,

@@ -2,17 +2,17 @@
 
 import contextlib
 import json
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
+from harness.frozen import Frozen
 from harness.records.record import Energy
 from harness.system.supervise import ProcessExit
 from harness.system.text import format_seconds
 
 
-class EnergyWindow(msgspec.Struct, frozen=True):
+class EnergyWindow(Frozen):
     """The joules that all timed steps used, by part, and the time over which they were counted."""
 
     joules: dict[str, float]
@@ -31,7 +31,7 @@ class EnergyWindow(msgspec.Struct, frozen=True):
         return Energy(device_j=device_j, cpu_j=cpu_j, window_s=self.window_s, note=note)
 
 
-class ProfileFacts(msgspec.Struct, frozen=True):
+class ProfileFacts(Frozen):
     """What the profiler saw."""
 
     steps: int
@@ -40,7 +40,7 @@ class ProfileFacts(msgspec.Struct, frozen=True):
     operators: list[tuple[str, str, float]]
 
 
-class WorkerFacts(msgspec.Struct, frozen=True):
+class WorkerFacts(Frozen):
     """A worker's events, merged. One that failed has sent only some."""
 
     system: dict[str, str | None] = {}
@@ -92,8 +92,7 @@ def read_events(received: bytes | bytearray) -> WorkerFacts:
     return msgspec.convert(merged, WorkerFacts)
 
 
-@dataclass(frozen=True)
-class WorkerReport:
+class WorkerReport(Frozen):
     """All that is known of one worker once it has ended."""
 
     facts: WorkerFacts

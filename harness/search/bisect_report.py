@@ -1,12 +1,11 @@
 """What `bisect` found: as data, and as a text that is also Markdown for the framework's tracker."""
 
-import dataclasses
 import statistics
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from harness.compare.result import ComparisonResult
+from harness.frozen import Frozen
 from harness.records.conditions import machine_of
 from harness.records.profiles import OperatorChange, changed_operators
 from harness.records.record import IF_WRONG, TIMED, Record
@@ -21,8 +20,7 @@ from harness.system.text import format_count, format_seconds, one_line
 _CHANGES_OF_ANSWER = {("ok", "wrong"): "became wrong", ("wrong", "ok"): "became right"}
 
 
-@dataclass(frozen=True)
-class BisectReport:
+class BisectReport(Frozen):
     """A bisection's result, with its exit status, its text and its data."""
 
     bisection: Bisection
@@ -156,7 +154,7 @@ class BisectReport:
             "kind": kind,
             "ratio": judged and judged.ratio,
             "interval": judged and judged.interval,
-            "operators": list(map(dataclasses.asdict, _operators(change))),
+            "operators": [each.as_dict() for each in _operators(change)],
             "statuses": [change.trial.status(side) for side in range(2)],
             "reasons": [change.trial.best(side).reason for side in range(2)],
             "between": self._between(change),

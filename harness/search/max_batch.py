@@ -1,7 +1,6 @@
 """Finds the largest batch that fits. Each probe is a whole run in a fresh worker, as a real one is."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -30,9 +29,9 @@ def find_max_batch(built: Built, announce: Callable[[str], None]) -> RunResult:
     try:
         while True:
             batch, is_timed = _next_batch(probes, run.spec)
-            spec = dataclasses.replace(run.spec, batch=batch)
-            spec = spec if is_timed else dataclasses.replace(spec, measure=_FEW_STEPS, profile=False)
-            result = measure(Built(dataclasses.replace(run, spec=spec), built.site), announce)
+            spec = run.spec.replace(batch=batch)
+            spec = spec if is_timed else spec.replace(measure=_FEW_STEPS, profile=False)
+            result = measure(Built(run.replace(spec=spec), built.site), announce)
             if (status := result.status.name) == "interrupted":
                 return RunResult(result.status, metrics={"probes": probes})
             probes.append(_probe(batch, result))
@@ -51,8 +50,8 @@ def _conclude(result: RunResult, probes: list[Probe], *, found: bool) -> RunResu
     batch, status = probes[-1]["batch"], result.status
     search = {"max_batch": batch if found else None, "smallest_too_large": _bounds(probes)[1], "probes": probes}
     if not found:
-        status = dataclasses.replace(status, reason=f"At batch {batch}: {status.reason}")
-    return dataclasses.replace(result, status=status, metrics=result.metrics | search)
+        status = status.replace(reason=f"At batch {batch}: {status.reason}")
+    return result.replace(status=status, metrics=result.metrics | search)
 
 
 def _bounds(probes: list[Probe]) -> tuple[int, int | None]:

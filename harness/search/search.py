@@ -1,10 +1,10 @@
 """What searches share. `bisect` and `tune` are generators: each yields what to try next, and is sent how that went."""
 
 from collections.abc import Callable, Collection, Generator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from harness.compare.verdicts import Judgement
+from harness.frozen import Frozen
 from harness.records.record import Record
 from harness.stages import Versus
 
@@ -28,8 +28,7 @@ class Question(NamedTuple):
     times_preparation: bool = False
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(Frozen):
     """The answer to a question: the records of its runs, and their verdict."""
 
     # For each of the question's indices.

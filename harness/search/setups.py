@@ -70,7 +70,7 @@ def _require_like_work(setups: Sequence[Setup], swept: Axes) -> None:
 
 def _worth_trying(run: Planned, fixed: Settings) -> Axes:
     """Returns the options that the recipe marks as worth trying for this run, with their values."""
-    request = vars(run.request)
+    request = run.request.as_dict()
     axes: Axes = {
         OPTION_PREFIX + name: [option.default, *option.worth_trying]
         for name, option in run.recipe.options.items()

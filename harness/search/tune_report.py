@@ -4,12 +4,12 @@ import collections
 import fnmatch
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from harness.compare.verdicts import UNDECIDED
 from harness.config.user_text import mask_setting
+from harness.frozen import Frozen
 from harness.models.conversions import EXPORT
 from harness.models.sources.module_source import module_source_of
 from harness.plan.support import route_of
@@ -26,8 +26,7 @@ from harness.system.text import format_bytes, format_count, format_seconds, one_
 _MOST_ROWS = 12
 
 
-@dataclass(frozen=True)
-class TuneReport:
+class TuneReport(Frozen):
     """A tuning's result, with its exit status, its text and its data."""
 
     tuning: Tuning

@@ -9,12 +9,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from harness.contract.memory_kills import MemoryKills, count_kills
 from harness.errors import UsageError
+from harness.frozen import Frozen
 from harness.system.log import BoundedLog
 
 if TYPE_CHECKING:
@@ -35,8 +35,7 @@ _BUSY_SHARE, _BUSY_BYTES = 0.05, 2**14
 StopCause = Literal["timeout", "memory", "interrupt", "stall"]
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(Frozen):
     """The bounds at which a command is stopped."""
 
     seconds: float | None = None
@@ -47,8 +46,7 @@ class Limits:
     stall_seconds: float | None = None
 
 
-@dataclass(frozen=True)
-class ProcessExit:
+class ProcessExit(Frozen):
     """How a supervised command ended, and what it printed."""
 
     returncode: int

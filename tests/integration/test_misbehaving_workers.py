@@ -1,4 +1,3 @@
-import dataclasses
 import os
 import signal
 import sys
@@ -8,7 +7,7 @@ import pytest
 from harness.records.record import Record
 from tests.calls import ADAPTERS, BRIEF, is_alive, wait_until
 
-FIELDS = [field.name for field in dataclasses.fields(Record)]
+FIELDS = list(Record.__struct_fields__)
 # The worker must reach its steps in this time, and a Mac may have to translate NNabla first.
 SECONDS = 30 if sys.platform == "darwin" else 6
 

@@ -1,6 +1,5 @@
 """An environment that only adds packages is a layer over the one without them."""
 
-import dataclasses
 import os
 import shutil
 import subprocess
@@ -76,5 +75,5 @@ def test_a_moved_pin_needs_a_whole_build(plan):
 def test_locks_with_the_same_packages_have_one_environment(plan):
     (run,) = plan()
     shipped = run.install.lock
-    for lock in (shipped, dataclasses.replace(shipped, version="1.24.4")):
-        assert folder_for(run.recipe, lock) == folder_for(run.recipe, dataclasses.replace(lock, fingerprint="other"))
+    for lock in (shipped, shipped.replace(version="1.24.4")):
+        assert folder_for(run.recipe, lock) == folder_for(run.recipe, lock.replace(fingerprint="other"))

@@ -4,9 +4,9 @@ import os
 import re
 import resource
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from harness.frozen import Frozen
 from harness.system import machine
 from harness.system.text import last_line
 
@@ -22,8 +22,7 @@ _LOST_DAEMON = re.compile(r"(?i)error waiting for container.*")
 _LOADER = re.compile("error while loading shared libraries|symbol lookup error")
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Frozen):
     """What a worker needs inside. Each path is the same there as outside."""
 
     readable: Sequence[Path]
@@ -36,8 +35,7 @@ class Entry:
     name: str
 
 
-@dataclass(frozen=True)
-class Container:
+class Container(Frozen):
     """An image, and the engine that runs it."""
 
     engine: str

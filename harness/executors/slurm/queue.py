@@ -1,12 +1,10 @@
 """Submits runs to Slurm and waits for them. The jobs outlive a call, so they are listed for the calls that follow."""
 
 import contextlib
-import dataclasses
 import json
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -19,6 +17,7 @@ from harness.errors import RigbenchError
 from harness.executors.handover import LAUNCHER_FOLDER, ensure_record, hand_over, handover_file, launcher_folder
 from harness.executors.progress import Listener
 from harness.executors.slurm.allocation import fit_allocation
+from harness.frozen import Frozen
 from harness.plan.resume import Slot, slot_of
 from harness.records.store import has_final_record
 from harness.stages import Built, Planned
@@ -32,8 +31,7 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 15.0
 _SILENCES_BEFORE_GIVING_UP = 40
 
 
-@dataclass(frozen=True)
-class QueuedRun:
+class QueuedRun(Frozen):
     """A run that Slurm has."""
 
     planned: Planned
@@ -41,8 +39,7 @@ class QueuedRun:
     handover: Path
 
 
-@dataclass(frozen=True)
-class _SavedJob:
+class _SavedJob(Frozen):
     id: str
     slot: tuple[Any, ...]
     folder: Path
@@ -77,7 +74,7 @@ def queued_jobs(runs: Sequence[Planned]) -> dict[Slot, QueuedRun]:
         raise RigbenchError("Slurm does not answer `squeue`, so jobs might be submitted twice. Try again later.")
     queued, owner = {}, _this_owner()
     for job in jobs:
-        run = dataclasses.replace(resumed[job.slot], folder=job.folder, sweep_id=job.folder.parent.name)
+        run = resumed[job.slot].replace(folder=job.folder, sweep_id=job.folder.parent.name)
         if job.id in live and job.owner in (owner, None):
             queued[slot_of(run)] = QueuedRun(run, job.id, job.handover)
         elif job.owner == owner and job.folder.is_dir():

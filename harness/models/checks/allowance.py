@@ -1,11 +1,11 @@
 """Works out how much error honest rounding leaves in each slice of an output, and how much is allowed there."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from harness.contract.tensors import Array
+from harness.frozen import Frozen
 from harness.models.checks.measures import scale_of
 from harness.models.checks.slices import Slices
 from harness.models.precision import epsilon_of, smallest_of
@@ -31,8 +31,7 @@ _OFTEN, _HARDLY_EVER = 0.05, 1e-6
 _TAILS_ERROR = 1e-7
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(Frozen):
     """The tolerance that one output is held to."""
 
     # Which of the whole output's errors decides, and the most that it may be. None lets it follow the noise.
@@ -50,8 +49,7 @@ class Limit:
         return "float32" if self.dtype == "float64" and not self.is_truth_exact else self.dtype
 
 
-@dataclass(frozen=True)
-class Allowance:
+class Allowance(Frozen):
     """The error that slices have and may have. Each array has one entry for each slice, in the slices' unit."""
 
     # The slice's error, by the measure that decides, and the most that it may be.

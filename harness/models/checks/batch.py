@@ -1,9 +1,7 @@
 """Checks all that a worker handed over for one batch size."""
 
-import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +11,7 @@ from harness.contract.forms import MODULE
 from harness.contract.job import Optimizer
 from harness.contract.tensors import Array, handover_folders, load_tensors
 from harness.errors import UnsupportedError
+from harness.frozen import Frozen
 from harness.models.checks import measures, outputs
 from harness.models.checks.allowance import Limit
 from harness.models.checks.gradients import check_gradients, check_updates
@@ -33,8 +32,7 @@ _GROSS_TOLERANCES = {"float16": 0.1, "tf32": 0.1, "bfloat16": 0.3}
 _SIGMOIDS_ERROR = 2 * float(np.finfo(np.float32).eps)
 
 
-@dataclass(frozen=True)
-class CheckSettings:
+class CheckSettings(Frozen):
     """What a run's answers are held to."""
 
     dtype: DtypeSpec
@@ -156,9 +154,9 @@ class _Checker:
         del arrays, truths
         # The graph computes integers in floats, and a user may give floats as integers.
         if (kind := np.dtype(facts.dtype).kind) in "iub" and pair.truth.dtype.kind == "f":
-            pair = dataclasses.replace(pair, truth=np.round(pair.truth).astype(np.int64))
+            pair = pair.replace(truth=np.round(pair.truth).astype(np.int64))
         elif kind == "f" and pair.truth.dtype.kind != "f":
-            pair = dataclasses.replace(pair, truth=pair.truth.astype(np.float64))
+            pair = pair.replace(truth=pair.truth.astype(np.float64))
         return self._judge_beside_padding(name, pair, against, shapes)
 
     def _judge_beside_padding(
@@ -175,10 +173,10 @@ class _Checker:
 
         def beside(value: int) -> OutputVerdict:
             kept = [spread_over(mask != value, shape) for mask, shape in zip(masks, shapes, strict=True)]
-            unpadded = dataclasses.replace(pair, counted=join_batches(kept, pair.is_stacked))
+            unpadded = pair.replace(counted=join_batches(kept, pair.is_stacked))
             result = outputs.judge(name, unpadded, against, limit, advice)
-            check = dataclasses.replace(result.check, padding=self._model.outputs[name].mask)
-            return dataclasses.replace(result, check=check)
+            check = result.check.replace(padding=self._model.outputs[name].mask)
+            return result.replace(check=check)
 
         if judged is None:
             return beside(0)
@@ -209,12 +207,12 @@ class _Checker:
 
         limit = outputs.limit_for(dtype, noise, is_exact=against in (OURS, MODULES))
         if pair.truth.dtype.kind not in "fc":
-            return dataclasses.replace(limit, measure="mismatch", tolerance=None)
+            return limit.replace(measure="mismatch", tolerance=None)
         if limit.tolerance and self._model.outputs[name].is_sigmoid and dtype.name == "float32":
             scale = measures.scale_of(np.nanstd(pair.truth), np.nanmax(pair.truth))
-            return dataclasses.replace(limit, tolerance=max(limit.tolerance, _SIGMOIDS_ERROR / (float(scale) or 1.0)))
+            return limit.replace(tolerance=max(limit.tolerance, _SIGMOIDS_ERROR / (float(scale) or 1.0)))
         if limit.tolerance is None and noise() is None:
-            return dataclasses.replace(limit, measure="logit_error", tolerance=_GROSS_TOLERANCES[dtype.name])
+            return limit.replace(measure="logit_error", tolerance=_GROSS_TOLERANCES[dtype.name])
         return limit
 
     def _require_the_whole_batch(self, found: Array | None) -> None:

@@ -4,7 +4,6 @@ The true update is worked out in float64 from the framework's own gradients, whi
 gradients it would prove nothing: AdamW turns the rounding of a gradient near zero into a whole step.
 """
 
-import dataclasses
 import math
 import mmap
 import statistics
@@ -122,7 +121,7 @@ def check_updates(
         )
     elif all(np.array_equal(gradients[0][name], gradients[1][name]) for name in errors):
         reason = f"The second step's gradients are those of the first, so it did not use the new weights. {IF_WRONG}"
-    return dataclasses.replace(check, passed=not reason), reason, note
+    return check.replace(passed=not reason), reason, note
 
 
 def _true_moves(optimizer: Optimizer, weights: Sequence[Array], gradients: Sequence[Array]) -> Iterator[Array]:

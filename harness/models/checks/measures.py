@@ -1,11 +1,11 @@
 """Measures of how far a whole output lies from its truth, and how far it may."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from harness.contract.tensors import Array
+from harness.frozen import Frozen
 from harness.models.checks.pairs import Pair
 from harness.models.precision import epsilon_of
 
@@ -20,8 +20,7 @@ _NEAR_TIE = 0.5
 _MARGIN = 3
 
 
-@dataclass(frozen=True)
-class PlaidbenchErrors:
+class PlaidbenchErrors(Frozen):
     """The largest relative error, and the count of failing values among all, as plaidbench defines them."""
 
     largest: float

@@ -1,15 +1,14 @@
 """Judges one output: as a whole, and then part by part."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from harness.config.spec import DtypeSpec
 from harness.contract.magnitudes import NOTHING, Band, magnitudes_of
 from harness.contract.tensors import Array
+from harness.frozen import Frozen
 from harness.models.checks import measures
 from harness.models.checks.allowance import Limit
 from harness.models.checks.pairs import Pair
@@ -34,16 +33,14 @@ _MISMATCHES = {"float64": 0.0, "float32": 1e-4} | dict.fromkeys(("float16", "bfl
 _FEWEST_IN_A_SLICE = 8
 
 
-@dataclass(frozen=True)
-class Advice:
+class Advice(Frozen):
     """The sentences that depend on where the truth comes from, and on what the user has given already."""
 
     if_not_finite: str
     if_wrong: str
 
 
-@dataclass(frozen=True)
-class OutputVerdict:
+class OutputVerdict(Frozen):
     """The verdict on one output."""
 
     check: OutputCheck
@@ -102,7 +99,7 @@ def judge(name: str, pair: Pair, against: str, limit: Limit, advice: Advice) -> 
         counted &= np.isfinite(pair.truth)
         if not counted.any():
             return unchecked(advice.if_not_finite)
-        judged = _judge_finite(name, dataclasses.replace(pair, counted=counted), against, limit, advice)
+        judged = _judge_finite(name, pair.replace(counted=counted), against, limit, advice)
     # Near a pole even the finite values are ill-conditioned, so the run gets no verdict.
     return _without_verdict(judged, advice.if_not_finite) if is_odd else judged
 
@@ -119,8 +116,8 @@ def excuse_zero_outputs(judged: Mapping[str, OutputVerdict], dtype: str) -> dict
         error = each.check.max_abs_error
         if not each.reason or error is None or error > allowed or each.largest > NOTHING * largest:
             return each
-        check = dataclasses.replace(each.check, passed=True, measure="max_abs_error", error=error, tolerance=allowed)
-        return dataclasses.replace(each, check=check, reason=None, has_power=False)
+        check = each.check.replace(passed=True, measure="max_abs_error", error=error, tolerance=allowed)
+        return each.replace(check=check, reason=None, has_power=False)
 
     return {name: excused(each) for name, each in judged.items()}
 
@@ -131,7 +128,7 @@ def _has_power(pair: Pair) -> bool:
 
 
 def _without_verdict(judged: OutputVerdict, note: str) -> OutputVerdict:
-    return dataclasses.replace(judged, check=dataclasses.replace(judged.check, passed=None, note=note), reason=None)
+    return judged.replace(check=judged.check.replace(passed=None, note=note), reason=None)
 
 
 def _largest_number(dtype: str) -> float:
@@ -175,11 +172,9 @@ def _judge_finite(name: str, pair: Pair, against: str, limit: Limit, advice: Adv
             if not part.is_certain:
                 doubt = "That may be a fault, or what is left where large values cancel."
                 return _without_verdict(judged, f"{fault} {doubt}")
-            check = dataclasses.replace(
-                check, measure=part.measure, error=finite_or_none(part.error), tolerance=part.tolerance
-            )
-    check = dataclasses.replace(check, passed=fault is None)
-    return dataclasses.replace(judged, check=check, reason=fault and f"{fault} {remedy}")
+            check = check.replace(measure=part.measure, error=finite_or_none(part.error), tolerance=part.tolerance)
+    check = check.replace(passed=fault is None)
+    return judged.replace(check=check, reason=fault and f"{fault} {remedy}")
 
 
 def _judge_whole(what: str, whole: Slices, against: str, limit: Limit) -> tuple[OutputCheck, str | None]:

@@ -1,18 +1,17 @@
 """An output beside its truth, for every example that was checked."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from harness.contract.tensors import Array
+from harness.frozen import Frozen
 
 # Rows are widened and compared in blocks of about this many values, so that memory stays near the output's own size.
 _BLOCK = 2**20
 
 
-@dataclass(frozen=True)
-class Pair:
+class Pair(Frozen):
     """An output and its truth. All three arrays have the same shape, with at least one axis."""
 
     found: Array

@@ -1,15 +1,14 @@
 """Judges each part of an output on its own scale: each slice along each axis, and each band of like values."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from harness.contract.magnitudes import Band, Magnitudes
 from harness.contract.tensors import Array
+from harness.frozen import Frozen
 from harness.models.checks.allowance import Allowance, Limit, compute_allowances
 from harness.models.checks.pairs import Pair
 from harness.models.checks.slices import Slices
@@ -25,8 +24,7 @@ _ROUNDINGS_FOR_ONE_DRAW = 12
 _MOST_RIVALS = 16
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(Frozen):
     """What is wrong with some part of an output."""
 
     # Which values, as in "in channel 3 of axis 1", and what is the matter with them, as in "are off by 0.2".
@@ -44,7 +42,7 @@ def restrict_to_band(pair: Pair, band: Band) -> Pair:
     if band == (0, np.inf):
         return pair
     sizes = np.abs(pair.truth)
-    return dataclasses.replace(pair, counted=pair.counted & (sizes >= band.least) & (sizes < band.most))
+    return pair.replace(counted=pair.counted & (sizes >= band.least) & (sizes < band.most))
 
 
 def judge_parts(
@@ -97,7 +95,7 @@ def _without_strays(band: Pair, gap: float) -> Pair:
         return band
     errors, counted = np.where(band.counted, np.abs(band.found - band.truth), -1).ravel(), band.counted.copy()
     counted.flat[np.argpartition(errors, -count)[-count:]] = False
-    return dataclasses.replace(band, counted=counted)
+    return band.replace(counted=counted)
 
 
 def _could_be_cancellation(slices: Slices, limit: Limit, largest: float) -> Array:

@@ -1,6 +1,5 @@
 """Holds what a user's script computed against the truth that the script gives for it."""
 
-import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +58,7 @@ def _judge(name: str, found: Array | None, truth: Array, dtype: DtypeSpec) -> Ou
         return unchecked(advice.if_not_finite)
     limit = outputs.limit_for(dtype, is_exact=truth.dtype.kind not in "fc" or truth.real.itemsize >= 8)
     if limit.tolerance is None:
-        limit = dataclasses.replace(limit, tolerance=_RELATIVE_L2[dtype.name])
+        limit = limit.replace(tolerance=_RELATIVE_L2[dtype.name])
     truth = np.atleast_1d(truth)
     pair = Pair(found.reshape(truth.shape), truth, np.ones(truth.shape, bool))
     return outputs.judge(name, pair, _AGAINST, limit, advice)

@@ -1,13 +1,12 @@
 """Sums up the outputs' checks as a run's correctness."""
 
-import dataclasses
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from harness.contract.tensors import Array
+from harness.frozen import Frozen
 from harness.models.checks.outputs import OutputVerdict, finite_or_none
 from harness.records.record import Correctness, OutputCheck
 
@@ -15,8 +14,7 @@ _POWERLESS = "Its true outputs are all zero, so an answer of zeros would pass to
 _SKETCH_LENGTH, _MOST_SKETCHED = 8, 4096
 
 
-@dataclass(frozen=True)
-class RunVerdict:
+class RunVerdict(Frozen):
     """The verdict on all of a run's answers."""
 
     correctness: Correctness
@@ -27,7 +25,7 @@ class RunVerdict:
         """Returns the verdict with a further check's result added. The first reason and the first note stand."""
         reason, note = self.reason or reason, self.correctness.note or note
         verdict = {"passed": False if reason else None if note else True, "note": None if reason else note}
-        return RunVerdict(dataclasses.replace(self.correctness, **verdict, **fields), reason)  # type: ignore[arg-type]
+        return RunVerdict(self.correctness.replace(**verdict, **fields), reason)
 
 
 def summarise_outputs(
@@ -53,8 +51,7 @@ def summarise_outputs(
     )
     if errors := [each.plaidbench for each in judged.values() if each.plaidbench]:
         largest = [each.check.max_abs_error for each in judged.values() if each.plaidbench]
-        summary = dataclasses.replace(
-            summary,
+        summary = summary.replace(
             tolerance=_as_logit_error(worst),
             cosine=min((each.cosine for each in checks.values() if each.cosine is not None), default=None),
             max_error=finite_or_none(np.max([each.largest for each in errors])),

@@ -4,7 +4,6 @@ import collections
 import functools
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from harness.contract.forms import MODULE
 from harness.contract.magnitudes import are_alike
 from harness.contract.tensors import Array, Examples, load_tensors, save_tensors
+from harness.frozen import Frozen
 from harness.models.budget import ModuleFailedError
 from harness.models.model import Model, NoReferenceError
 from harness.models.references.float64 import Rounding
@@ -61,8 +61,7 @@ class ModuleReference:
         self.evaluate("differentiate", feeds, folder, labels=labels, shares=shares)
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(Frozen):
     """The true outputs for one batch."""
 
     outputs: Outputs

@@ -3,20 +3,19 @@
 import functools
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from harness.contract.graph import Graph, Node
 from harness.contract.tensors import Array
+from harness.frozen import Frozen
 from harness.models.precision import epsilon_of, rounded
 from harness.models.references.numpy_operators import OPERATORS, Backward, Operator, Result
 
 Operators = Mapping[str, Operator]
 
 
-@dataclass(frozen=True)
-class Rounding:
+class Rounding(Frozen):
     """How a framework loses digits in a small dtype."""
 
     dtype: str

@@ -3,11 +3,10 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from harness.config import values
-from harness.config.schema import build, key
+from harness.config.schema import Schema, build, key
 from harness.config.spec import ModelSpec
 from harness.errors import UsageError, suggest
 from harness.models.model import MOST_VALUES, Model, OutputFacts, size_of
@@ -28,8 +27,7 @@ def _padding(value: Any) -> str | int:
     return int(value)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Conv:
+class _Conv(Schema):
     conv: int = key(_count, "the number of filters")
     kernel: int = key(_count, "their size", 1)
     stride: int = key(_count, "the stride", 1)
@@ -40,21 +38,18 @@ class _Conv:
     activation: str = key(_activation, "what follows", "relu")
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Pool:
+class _Pool(Schema):
     size: int = key(_count, "the window's size")
     stride: int | None = key(_count, "the stride; default: the size", None)
     padding: str | int = key(_padding, "same, valid or pixels", "valid")
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Dense:
+class _Dense(Schema):
     dense: int = key(_count, "the number of outputs")
     activation: str = key(_activation, "what follows", "relu")
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Repeat:
+class _Repeat(Schema):
     repeat: int = key(_count, "how often", 1)
 
 

@@ -5,12 +5,12 @@ import json
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from harness.config.spec import ModelSpec
 from harness.errors import UsageError
+from harness.frozen import Frozen
 from harness.system.atomic_files import write_atomically
 from harness.system.cache import locked
 from harness.system.credentials import mask_name, without_credentials
@@ -25,8 +25,7 @@ _INDEX = "{}.index.json"
 Fetch = Callable[[str], Path | None]
 
 
-@dataclass(frozen=True)
-class HubFiles:
+class HubFiles(Frozen):
     """Where a hub model's files lie on this machine."""
 
     folder: Path

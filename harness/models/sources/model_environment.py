@@ -3,7 +3,6 @@
 import json
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,13 @@ from harness.contract.forms import ModuleOrigin
 from harness.environments.environment import InstalledProject
 from harness.environments.variables import with_inherited
 from harness.errors import UsageError
+from harness.frozen import Frozen
 from harness.models.budget import Budget, ModuleFailedError, PreparationError
 from harness.system.locations import WORKER_ENTRY_POINT
 from harness.system.supervise import Limits, supervise
 
 
-@dataclass(frozen=True)
-class ModelEnvironment:
+class ModelEnvironment(Frozen):
     """A built PyTorch environment, with the variables and the budget for its tasks."""
 
     prefix: Path

@@ -10,6 +10,7 @@ import msgspec
 from harness.contract.forms import FROM_A_FILE, ModuleOrigin
 from harness.environments.variables import is_login_variable, with_inherited
 from harness.errors import UsageError
+from harness.frozen import Frozen
 from harness.models.budget import ModuleFailedError, PreparationError
 from harness.models.sources.model_environment import ModelEnvironment
 from harness.system.cache import fill_once
@@ -22,7 +23,7 @@ _REVISION = 6
 _FINGERPRINT = "fingerprint.txt"
 
 
-class Input(msgspec.Struct, frozen=True):
+class Input(Frozen):
     """One of a module's inputs."""
 
     dtype: str
@@ -31,14 +32,14 @@ class Input(msgspec.Struct, frozen=True):
     batch_axis: int | None
 
 
-class Output(msgspec.Struct, frozen=True):
+class Output(Frozen):
     """One of a module's outputs."""
 
     dtype: str
     varies_by: str | None
 
 
-class Size(msgspec.Struct, frozen=True):
+class Size(Frozen):
     """A dimension whose size the user may choose."""
 
     usual: int
@@ -46,14 +47,14 @@ class Size(msgspec.Struct, frozen=True):
     is_free: bool
 
 
-class Language(msgspec.Struct, frozen=True):
+class Language(Frozen):
     """The sizes of a causal language model."""
 
     vocabulary: int
     context: int | None
 
 
-class Reads(msgspec.Struct, frozen=True):
+class Reads(Frozen):
     """What building and calling a module read. A relative path starts in the folder of the call."""
 
     # The user's further files, those that it looked for in vain, and the folders that it listed.
@@ -68,7 +69,7 @@ class Reads(msgspec.Struct, frozen=True):
     packages: dict[str, str]
 
 
-class Description(msgspec.Struct, frozen=True):
+class Description(Frozen):
     """What a module takes and gives, and how it behaves."""
 
     inputs: dict[str, Input]

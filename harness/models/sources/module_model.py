@@ -6,8 +6,6 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
-
 from harness.config.spec import ModelSpec, RunSpec
 from harness.contract.forms import FROM_A_FILE, MODULE, ModuleOrigin
 from harness.errors import UsageError, suggest
@@ -82,7 +80,7 @@ def describe_module(
         # This finds what is wrong with the user's data before any run.
         _require_fitting(spec, source)
     given = [files.sha256(spec.input)] if spec.input else []
-    made_from = [content, list(further.values()), spec.params, list(map(vars, inputs.values())), given]
+    made_from = [content, list(further.values()), spec.params, [each.as_dict() for each in inputs.values()], given]
     mask = next((each for each, facts in inputs.items() if may_be_a_padding_mask(each, facts)), None)
     synthetic = tuple(each for each in inputs if each not in source.given_inputs())
     return Model(
@@ -152,9 +150,7 @@ def _for_generation(name: str, description: Description, run: RunSpec) -> Descri
             "Lower workload.prompt_tokens or workload.new_tokens."
         )
     logits = Output("float32", next(filter(None, (each.varies_by for each in description.outputs.values())), None))
-    return msgspec.structs.replace(
-        description, inputs={"input_ids": Input("int64", [1, prompt], 0)}, outputs={"logits": logits}
-    )
+    return description.replace(inputs={"input_ids": Input("int64", [1, prompt], 0)}, outputs={"logits": logits})
 
 
 def _dims(name: str, spec: ModelSpec, description: Description, files: UsersFiles) -> dict[str, int]:

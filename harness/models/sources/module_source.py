@@ -1,13 +1,13 @@
 """A PyTorch module's forms: its examples, its exports to ONNX, and its answers in float64."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from harness.config.spec import ModelSpec
 from harness.contract.forms import FROM_A_FILE, ModuleOrigin
 from harness.errors import UnsupportedError
+from harness.frozen import Frozen
 from harness.models.budget import ModuleFailedError
 from harness.models.model import Batching, InputFacts, Model, ModelData, Translation, UnsupportedOpsError, cache_folder
 from harness.models.sources.model_environment import ModelEnvironment
@@ -23,8 +23,7 @@ _CLASSES = 2**20
 _FAILED_EXPORTS: dict[Path, UnsupportedError] = {}
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModuleSource:
+class ModuleSource(Frozen, kw_only=True):
     """The source of a model that is a PyTorch module."""
 
     name: str

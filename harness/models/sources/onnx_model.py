@@ -1,9 +1,7 @@
 """A user's ONNX file as a Model."""
 
 import contextlib
-import dataclasses
 import math
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +13,7 @@ from harness.contract.forms import ONNX, RANDOM_NUMBERS
 from harness.contract.graph import Graph
 from harness.contract.tensors import Array
 from harness.errors import UsageError
+from harness.frozen import Frozen
 from harness.models import onnx_facts
 from harness.models.model import (
     MOST_VALUES,
@@ -90,7 +89,9 @@ def describe_file(spec: ModelSpec, files: UsersFiles) -> Model:
         fixed_batch=signature.fixed_batch,
         dtype=onnx_facts.computing_dtype(proto.graph),
         parameter_count=graph.parameter_count if graph else onnx_facts.stored_values(proto.graph),
-        sha256=hash_data([hashed_shapes(list(map(vars, signature.inputs.values())), len(proto.graph.output)), *hashes]),
+        sha256=hash_data(
+            [hashed_shapes([each.as_dict() for each in signature.inputs.values()], len(proto.graph.output)), *hashes]
+        ),
         graph_size=size_of(graph) if graph else None,
         unsupported_ops=unsupported_ops,
         source=source,
@@ -179,7 +180,7 @@ def _describe_original(spec: ModelSpec, signature: Signature, output_count: int,
     """Describes the file that `model.reference` names."""
     if not spec.reference:
         return None
-    original = describe_file(dataclasses.replace(spec, path=spec.reference, reference=None, expected=None), files)
+    original = describe_file(spec.replace(path=spec.reference, reference=None, expected=None), files)
     ours, theirs = (
         {
             name: ["batch" if axis == each.batch_axis else size for axis, size in enumerate(each.shape)]
@@ -196,8 +197,7 @@ def _describe_original(spec: ModelSpec, signature: Signature, output_count: int,
     return original
 
 
-@dataclass(frozen=True, kw_only=True)
-class OnnxSource:
+class OnnxSource(Frozen, kw_only=True):
     """A user's ONNX file. It is read again when it is needed, so that a sweep over many models holds none of them."""
 
     spec: ModelSpec
@@ -269,7 +269,7 @@ class OnnxSource:
             agrees = False
         if not (agrees or self.signature.fixed_batch):
             return own, Batching(batch_scalable=False)
-        return dataclasses.replace(own, graph=own.graph.stretched(1, fixed_batch)), Batching(True, file_follows=agrees)
+        return own.replace(graph=own.graph.stretched(1, fixed_batch)), Batching(True, file_follows=agrees)
 
     def translation(self, batch: int) -> Translation:
         try:

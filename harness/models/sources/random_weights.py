@@ -1,11 +1,11 @@
 """A graph whose weights and examples are drawn from a seed."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from harness.contract.graph import Graph, Parameter
 from harness.errors import UsageError
+from harness.frozen import Frozen
 from harness.models.graph_builder import GraphBuilder
 from harness.models.model import Batching, InputFacts, ModelData, Translation
 from harness.system.hashing import hash_data
@@ -15,16 +15,14 @@ SPREAD = 0.1
 _MOST_IN_A_LAYER, _MOST_WEIGHTS = 2**28, 2**31
 
 
-@dataclass(frozen=True)
-class Draw:
+class Draw(Frozen):
     """The normal distribution that a parameter's seeded values come from."""
 
     mean: float
     spread: float
 
 
-@dataclass(frozen=True)
-class Blueprint:
+class Blueprint(Frozen):
     """The source of a described network: its graph, with the distribution of each of its weights."""
 
     graph: Graph

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from harness.config import values
-from harness.config.schema import build, key
+from harness.config.schema import Schema, build, key
 from harness.errors import UsageError
 from harness.models.sources.random_weights import SPREAD, Draw, DrawnBuilder
 
@@ -17,26 +16,22 @@ _count = values.whole_number(1)
 _MASKED_SCORE = -10_000.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Embedding:
+class _Embedding(Schema):
     embedding: int = key(_count, "the number of features")
     vocabulary: int = key(_count, "the number of different tokens")
     positions: int = key(_count, "the longest sequence")
     segments: int | None = key(_count, "the number of token types", None)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Attention:
+class _Attention(Schema):
     attention: int = key(_count, "the number of heads")
 
 
-@dataclass(frozen=True, kw_only=True)
-class _LayerNorm:
+class _LayerNorm(Schema):
     layer_norm: float = key(values.fraction, "its epsilon")
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Position:
+class _Position(Schema):
     position: int = key(values.whole_number(0), "the position to keep, from 0")
 
 

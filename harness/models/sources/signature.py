@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import onnx
@@ -11,6 +10,7 @@ from onnx import helper
 from harness.config.spec import ModelSpec
 from harness.contract.tensors import Array
 from harness.errors import UsageError, suggest
+from harness.frozen import Frozen
 from harness.models import onnx_facts
 from harness.models.model import InputFacts
 
@@ -23,8 +23,7 @@ _UNNAMED = re.compile(r"[nbm?]|none|\w+_0|unk_+\d+|.*dynamic.*|(n_|num_)?(exampl
 _NUMBERED = re.compile(r"[su]\d+")
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(Frozen):
     """A file's inputs with every size settled."""
 
     inputs: dict[str, InputFacts]

@@ -4,11 +4,11 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from harness.frozen import Frozen
 from harness.models.model import UnsupportedOpsError
 from harness.models.translate.tracing import Call, Traced, Tracer
 
@@ -16,8 +16,7 @@ from harness.models.translate.tracing import Call, Traced, Tracer
 _LOWEST = -60000.0
 
 
-@dataclass(frozen=True)
-class _Window:
+class _Window(Frozen):
     """The window of a convolution or a pooling. It has two dimensions: a one-dimensional one has a height of 1."""
 
     x: Traced

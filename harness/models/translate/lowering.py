@@ -1,6 +1,5 @@
 """Walks an ONNX graph at known sizes: folds what is constant, and expresses the rest in the neutral operators."""
 
-import dataclasses
 import hashlib
 from collections.abc import Mapping
 from typing import Any
@@ -90,7 +89,7 @@ def _apply(tracer: Tracer, node: onnx.NodeProto, opset: int, inputs: list[Any]) 
         raise UnsupportedOpsError(f"on {dtype}")
     result = RULES[op](tracer, call)
     return [
-        dataclasses.replace(each, dtype=dtype) if isinstance(each, Traced) else each
+        each.replace(dtype=dtype) if isinstance(each, Traced) else each
         for each in (result if isinstance(result, list) else [result])
     ]
 

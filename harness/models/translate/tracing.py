@@ -3,7 +3,6 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,14 @@ from onnx import helper
 
 from harness.contract.graph import Parameter
 from harness.contract.tensors import Array
+from harness.frozen import Frozen
 from harness.models.graph_builder import GraphBuilder
 from harness.models.model import InputFacts, UnsupportedOpsError
 
 _FLOAT = np.dtype(np.float32)
 
 
-@dataclass(frozen=True)
-class Traced:
+class Traced(Frozen):
     """A value in the graph. What doesn't depend on the inputs is as a rule a plain array instead."""
 
     name: str
@@ -33,8 +32,7 @@ class Traced:
         return len(self.shape)
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Frozen):
     """One node of the file."""
 
     op: str

@@ -2,8 +2,8 @@
 
 import collections
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
+from harness.frozen import Frozen
 from harness.records.reading import StoredRun
 from harness.records.record import RunWarning
 from harness.report.analysis.commands import Commands
@@ -22,8 +22,7 @@ MARKS = {
 }
 
 
-@dataclass(frozen=True)
-class Outlier:
+class Outlier(Frozen):
     """The outlying rounds of one point."""
 
     point: str

@@ -1,6 +1,5 @@
 """The few metrics that a reader gets without asking. Data formats have their own, longer default."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -83,8 +82,8 @@ def _as_declared(metric: Metric) -> Metric:
     declared = declared_metrics().get(metric.column)
     title = declared.heading if declared and declared.heading else metric.title
     if metric.unit in ("s", "bytes", "text"):
-        return dataclasses.replace(metric, title=title)
-    return dataclasses.replace(metric, title=title, unit="", write=_WRITERS.get(metric.unit))
+        return metric.replace(title=title)
+    return metric.replace(title=title, unit="", write=_WRITERS.get(metric.unit))
 
 
 def default_columns(points: Sequence[Point], ranking: Ranking) -> list[Metric]:

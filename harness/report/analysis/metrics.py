@@ -6,12 +6,12 @@ import operator
 import re
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from harness.config.workloads import declared_metrics
 from harness.contract.medians import SAMPLES_FOR_PERCENTILE
 from harness.errors import UsageError, suggest
+from harness.frozen import Frozen
 from harness.records.record import Record, number, plain
 from harness.report.analysis.points import Point
 from harness.system.text import one_line
@@ -19,8 +19,7 @@ from harness.system.text import one_line
 _Combine = Callable[[list[float]], float]
 
 
-@dataclass(frozen=True)
-class Metric:
+class Metric(Frozen):
     """One thing that a table can show of each point. Users know it as a figure."""
 
     name: str

@@ -3,9 +3,9 @@
 import collections
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from harness.frozen import Frozen
 from harness.report.analysis.caveats import MARKS, Outlier, describe_outlier, warnings_of
 from harness.report.analysis.commands import Commands
 from harness.report.analysis.default_columns import default_columns
@@ -28,8 +28,7 @@ from harness.system.text import format_count
 WINNER, CLOSE = "*", "~"
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Frozen):
     """The keys and metrics that a user chose for the table."""
 
     rows: Sequence[str] = ()

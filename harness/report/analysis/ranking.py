@@ -10,7 +10,6 @@ import itertools
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from harness.compare.result import ComparisonResult
 from harness.compare.verdicts import FASTER, SAME, SLOWER
 from harness.config.schema import Role
 from harness.config.spec import LABEL_PREFIX, VARIABLE_PREFIX, role_of
+from harness.frozen import Frozen
 from harness.records.conditions import SHELL_PREFIX
 from harness.records.record import Record
 from harness.report.analysis.keys import Keys, assignments
@@ -142,8 +142,7 @@ def _are_far_apart(one: Evidence, other: Evidence) -> bool:
     return one.first_s - other.last_s > LIMITS.gap_s or other.first_s - one.last_s > LIMITS.gap_s
 
 
-@dataclass(frozen=True)
-class Contest:
+class Contest(Frozen):
     """Points that do the same work."""
 
     # What tells this work from that of the other points. Empty if all do the same.
@@ -170,8 +169,7 @@ class Contest:
         return " ".join(DOUBTS[name] for name in dict.fromkeys(self.doubts.values()))
 
 
-@dataclass(frozen=True)
-class Grouping:
+class Grouping(Frozen):
     """A way to divide points into contests."""
 
     # For each point that can be ranked: the number of its contest, in the order of showing, and its time.

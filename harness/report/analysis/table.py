@@ -4,10 +4,10 @@ import collections
 import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from harness.errors import UsageError
+from harness.frozen import Frozen
 from harness.report.analysis.keys import Keys, self_explaining, setting_text
 from harness.report.analysis.metrics import Metric
 from harness.report.analysis.points import Point
@@ -69,8 +69,7 @@ def _interval_text(point: Point, factor: float) -> str:
     return " to ".join(format_number(end * factor) for end in point.interval or ()) or "-"
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Frozen, dict=True):
     """Points in rows and columns, with the labels of both."""
 
     points: list[Point]

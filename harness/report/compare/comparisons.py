@@ -1,15 +1,14 @@
 """The comparisons of one call, each with the two points that it is about."""
 
 import collections
-import dataclasses
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from harness.compare.paired_test import FINALIST, SETUP
 from harness.compare.result import AS_MEASURED, ComparisonResult, Criteria
 from harness.compare.verdicts import ALPHA
 from harness.errors import UsageError
+from harness.frozen import Frozen
 from harness.records.reading import StoredRun
 from harness.report.analysis.caveats import Outlier, describe_outlier
 from harness.report.analysis.commands import Commands
@@ -21,8 +20,7 @@ from harness.report.compare.pairing import Sides, differences_of, may_differ, pa
 from harness.system.text import one_line
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(Frozen):
     """One comparison, and the points of its sides."""
 
     base: Point
@@ -34,8 +32,7 @@ class Match:
     differences: dict[str, tuple[Any, Any]]
 
 
-@dataclass(frozen=True)
-class Comparisons:
+class Comparisons(Frozen):
     """All the comparisons of one call, and the points that found no partner."""
 
     matches: list[Match]
@@ -44,8 +41,8 @@ class Comparisons:
     criteria: Criteria
     # None if `versus` chose the partners.
     sides: Sides | None = None
-    only_in_base: list[Point] = field(default_factory=list)
-    only_in_new: list[Point] = field(default_factory=list)
+    only_in_base: list[Point] = []
+    only_in_new: list[Point] = []
 
     @property
     def results(self) -> list[ComparisonResult]:
@@ -86,7 +83,7 @@ def telling_keys(*sides: Iterable[Point]) -> list[str]:
 
 def _share_alpha(criteria: Criteria, count: int) -> Criteria:
     """Applies Bonferroni's correction, which keeps every interval in step with its verdict."""
-    return dataclasses.replace(criteria, alpha=(criteria.alpha or ALPHA) / max(count, 1))
+    return criteria.replace(alpha=(criteria.alpha or ALPHA) / max(count, 1))
 
 
 def compare_sides(sides: Sides, criteria: Criteria, ignored: Sequence[str] = ()) -> Comparisons:

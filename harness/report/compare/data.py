@@ -1,6 +1,5 @@
 """Comparisons as data, for --json and for the Python API."""
 
-import dataclasses
 from typing import Any
 
 from harness.compare.gate import GateResult
@@ -26,7 +25,7 @@ def _match_data(match: Match, comparisons: Comparisons) -> dict[str, Any]:
         "answer": answer(result, comparisons.confidence),
         "point": {key: match.new.settings.get(key) for key in comparisons.label_keys},
         "differences": match.differences,
-        "operators": list(map(dataclasses.asdict, result.operator_changes)),
+        "operators": [each.as_dict() for each in result.operator_changes],
     }
 
 
@@ -55,7 +54,7 @@ def comparisons_data(comparisons: Comparisons, gate: GateResult | None) -> dict[
     rows = versus_rows(comparisons)
     said = [*notes(comparisons, gate), *(f"Warning {each}" for each in warnings_of(comparisons.points))]
     most_urgent = min(rows, key=lambda row: MOST_URGENT_FIRST.index(row["verdict"]))
-    return most_urgent | {"comparisons": rows, "notes": said, "gate": gate and dataclasses.asdict(gate)}
+    return most_urgent | {"comparisons": rows, "notes": said, "gate": gate and gate.as_dict()}
 
 
 def _point_data(point: Point) -> dict[str, Any]:
@@ -94,8 +93,8 @@ def _sides_data(comparisons: Comparisons, gate: GateResult | None, names: tuple[
         "differences": [dict(zip(("key", "base", "new", "points"), d, strict=True)) for d in comparisons.differences()],
         "only_in_base": list(map(_point_data, comparisons.only_in_base)),
         "only_in_new": list(map(_point_data, comparisons.only_in_new)),
-        "outliers": list(map(dataclasses.asdict, comparisons.outliers())),
+        "outliers": [each.as_dict() for each in comparisons.outliers()],
         "warnings": warnings_of(comparisons.points),
         "notes": notes(comparisons, gate),
-        "gate": gate and dataclasses.asdict(gate),
+        "gate": gate and gate.as_dict(),
     }

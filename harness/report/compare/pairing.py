@@ -2,13 +2,13 @@
 
 import collections
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec import to_builtins
 
 from harness.config.spec import DIMS_PREFIX, LABEL_PREFIX
 from harness.errors import UsageError
+from harness.frozen import Frozen
 from harness.records.conditions import CONDITIONS, SHELL_PREFIX
 from harness.records.reading import StoredRun
 from harness.report.analysis.filters import Filters, find_key, keys_in, meant_values, no_such_value, select
@@ -61,8 +61,7 @@ _FOLLOWERS = {
 }
 
 
-@dataclass(frozen=True)
-class Sides:
+class Sides(Frozen):
     """The points of the base and of the new side."""
 
     base: list[Point]
@@ -70,7 +69,7 @@ class Sides:
     names: tuple[str, str]
     # The key that is compared, if the sides are two of its values.
     by: str | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = []
 
 
 def two_stores(base: Store, new: Store, filters: Filters, problems: list[str]) -> Sides:

@@ -1,6 +1,5 @@
 """The report as data for other programs: CSV, dl-benchmark's CSV and JSON."""
 
-import dataclasses
 import itertools
 import json
 from collections.abc import Iterable, Sequence
@@ -130,7 +129,7 @@ def report_json(overview: Overview) -> str:
             "varying": overview.keys.shown,
             "machines": overview.machines,
             "points": [dict(zip(tidy, row, strict=True)) for row in zip(*tidy.values(), strict=True)],
-            "outliers": [dataclasses.asdict(each) for each in overview.outliers],
+            "outliers": [each.as_dict() for each in overview.outliers],
             "warnings": warnings_of(overview.points),
             "skipped": overview.problems,
             "figures": [

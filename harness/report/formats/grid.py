@@ -1,15 +1,14 @@
 """A table as rows of text, for the terminal and for Markdown."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
+from harness.frozen import Frozen
 from harness.report.analysis.overview import CLOSE, WINNER
 from harness.report.analysis.points import Point
 from harness.report.analysis.table import Table
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(Frozen):
     """The texts of a table's headings and cells."""
 
     # The lines of each column's heading.

@@ -88,7 +88,7 @@ def _runs(runs: list[StoredRun], machines: list[str]) -> dict[str, Any]:
     samples = [_thin(each.samples_s, most) if each else [] for each in timings]
     hosts = [record.host for record in records]
     warnings = ([[each.kind, each.message, each.remedy] for each in record.warnings] for record in records)
-    systems = ((host.name, host.container and vars(host.container), host.variables) for host in hosts)
+    systems = ((host.name, host.container and host.container.as_dict(), host.variables) for host in hosts)
     commits = [str(record.labels.get("commit") or "") for record in records]
     return {
         "round": [str(record.request.round) for record in records],
@@ -115,7 +115,7 @@ def _shortage(point: Point) -> dict[str, Any] | None:
     """Returns where memory ran out, in a run or in a search for the largest batch."""
     metrics, found = point.runs[-1].record.metrics, None
     if ran_out := [run.record for run in point.runs if run.record.status == "oom"]:
-        found = {"batch": point.settings["batch"], **vars(ran_out[0].memory)}
+        found = {"batch": point.settings["batch"], **ran_out[0].memory.as_dict()}
     elif too_large := number(metrics.get("smallest_too_large")):
         where = where_search_ran_out(metrics.get("probes"), has_host_limit=bool(point.settings.get("limits.memory")))
         found = {"batch": too_large, "where": where, "phase": "search"}
@@ -152,10 +152,10 @@ def _points(overview: Overview) -> dict[str, Any]:
         "machine": share((point.machine for point in points), (point.settings["machine"] for point in points)),
         "install": share(installs, hints),
         **{name: _numbers(records, "correctness", name) for name in _ERRORS},
-        "gradients": {index: vars(check.gradients) for index, check in enumerate(checks) if check.gradients},
-        "gpu": {index: vars(record.gpu) for index, record in enumerate(records) if record.gpu},
-        "energy": {index: vars(record.energy) for index, record in enumerate(records) if record.energy},
-        "effective": share((vars(record.effective) for record in records), hints),
+        "gradients": {index: check.gradients.as_dict() for index, check in enumerate(checks) if check.gradients},
+        "gpu": {index: record.gpu.as_dict() for index, record in enumerate(records) if record.gpu},
+        "energy": {index: record.energy.as_dict() for index, record in enumerate(records) if record.energy},
+        "effective": share((record.effective.as_dict() for record in records), hints),
         "kernels": share(map(_kernels, records), models),
         "profile": {index: found for index, point in enumerate(points) if (found := _profile(point))},
         "metrics": {index: record.metrics for index, record in enumerate(records) if record.metrics},

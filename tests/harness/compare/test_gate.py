@@ -1,7 +1,6 @@
 """Holds the gate to the rates that docs/versus.md states, in seeded simulations of its stopping rule."""
 
 import collections
-import dataclasses
 import itertools
 import math
 import random
@@ -19,7 +18,7 @@ RECORD = parsed(1, edits={"memory": {}})
 
 def pair_of_records(number, ratio, **more):
     pair = {"versus": "v", "id": str(number), "key": "k", "values": [], "ratio": ratio, "typical_ratio": ratio} | more
-    return [dataclasses.replace(RECORD, pair=Pair(**pair, side=side)) for side in "AB"]
+    return [RECORD.replace(pair=Pair(**pair, side=side)) for side in "AB"]
 
 
 def gated(pairs, limit):

@@ -1,4 +1,3 @@
-import dataclasses
 import random
 
 import pytest
@@ -12,11 +11,11 @@ from harness.records.warnings import find_warnings, thread_warnings
 
 
 def kinds(samples, *, threads=1, steady=True, params=None, **machine):
-    names = dict.fromkeys((field.name for field in dataclasses.fields(Request)), "any")
+    names = dict.fromkeys(Request.__struct_fields__, "any")
     request = Request(**names | {"threads": threads, "params": {"measure.precision": 0.02} | (params or {})})
     facts = {"samples_s": samples, "warmup_samples_s": [], "precision": precision_of(samples), "steady": steady}
     host = describe_host([0, 0, 0], 0.0, None, {}, translated=False)
-    host = dataclasses.replace(host, **{"cores": 4, "usable_cores": 4, "cpu": "real"} | machine)
+    host = host.replace(**{"cores": 4, "usable_cores": 4, "cpu": "real"} | machine)
     found = find_warnings(request, summarise_steps(facts, 1), host)
     assert all(warning.remedy for warning in found)
     return [warning.kind for warning in found]
@@ -57,6 +56,6 @@ def test_each_warning(samples, options, expected):
 
 @pytest.mark.parametrize(("used", "said"), [(1, ["used 1 thread,"]), (2, []), (None, []), (4, ["used 4 threads,"])])
 def test_another_number_of_threads_than_was_asked_for(used, said):
-    request = Request(**dict.fromkeys((field.name for field in dataclasses.fields(Request)), "any") | {"threads": 2})
+    request = Request(**dict.fromkeys(Request.__struct_fields__, "any") | {"threads": 2})
     found = thread_warnings(request, Effective(threads=used))
     assert [each.message.removeprefix("The framework ").partition(" although")[0] for each in found] == said

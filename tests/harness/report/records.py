@@ -1,11 +1,12 @@
 """Stores for cases that can't be measured on demand. They are written through the record's own classes."""
 
 import copy
-import dataclasses
 import itertools
 import json
 import random
 from datetime import UTC, datetime, timedelta
+
+import msgspec
 
 from harness.records.record import (
     Correctness,
@@ -86,12 +87,12 @@ def record(time=0.01, *, status="ok", reason=None, samples=None, params=None, ed
     asked = Request(**REQUEST | request, params={"limits.memory": None, "limits.timeout": 600.0} | (params or {}))
     timed = status in ("ok", "wrong")
     facts = {"samples_s": samples or [time] * 6, "warmup_samples_s": [], "compile_s": 0.5}
-    made = dataclasses.asdict(
+    made = msgspec.to_builtins(
         Record(
             rigbench_version="0.1.0",
             started_at=(datetime(2025, 1, 1, tzinfo=UTC) + timedelta(seconds=next(_SECONDS))).isoformat(),
             sweep_id="sweep",
-            point_id=hash_data(vars(asked) | {"round": None})[:16],
+            point_id=hash_data(asked.as_dict() | {"round": None})[:16],
             status=status,
             reason=reason or (None if status == "ok" else f"It ended {status}."),
             request=asked,

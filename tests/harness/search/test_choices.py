@@ -1,6 +1,5 @@
 """What bisect and tune decide, where the truth is known and a trial costs nothing. Real runs are in integration/."""
 
-import dataclasses
 import math
 import random
 
@@ -174,7 +173,7 @@ def test_first_time_preparation_is_no_part_of_the_budget(monkeypatch):
 
     def attempt(question):
         clock[0] += 1 + (preparation_s := 1000 * question.times_preparation)
-        return dataclasses.replace(sound(question), preparation_s=preparation_s)
+        return sound(question).replace(preparation_s=preparation_s)
 
     world.attempt = attempt
     monkeypatch.setattr("harness.search.tune.time.monotonic", lambda: clock[0])

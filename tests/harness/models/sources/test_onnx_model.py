@@ -157,7 +157,7 @@ def test_what_a_file_computes_in(describe, dtype, build, computes_in):
 def test_a_baked_batch_is_freed(describe):
     sketch, output = every_operator()
     source = describe(sketch, output).source
-    assert vars(source.smallest(0)[1]) == {"batch_scalable": True, "file_follows": True}
+    assert source.smallest(0)[1].as_dict() == {"batch_scalable": True, "file_follows": True}
     assert onnx_own_answer(source.edited(3), np.ones((3, *sketch.shape[1:]), np.float32)).shape == (3, 2, 3)
 
 
@@ -173,7 +173,7 @@ def test_a_baked_batch_is_freed(describe):
 )
 def test_a_graph_is_batch_scalable_only_if_its_examples_stay_apart(describe, shape, build, batching):
     sketch = Sketch(shape)
-    assert tuple(vars(describe(sketch, build(sketch)).source.smallest(0)[1]).values()) == batching
+    assert tuple(describe(sketch, build(sketch)).source.smallest(0)[1].as_dict().values()) == batching
 
 
 def spoil(kind, folder):

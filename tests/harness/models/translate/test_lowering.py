@@ -1,4 +1,3 @@
-import dataclasses
 import warnings
 
 import numpy as np
@@ -52,7 +51,7 @@ FORMS = {
 def ours(model, shape, inputs):
     """As a row for each example, from the graph that is stretched to their number."""
     translation = lower(model, {"x": InputFacts("float32", tuple(shape), 0)}, shape[0])
-    stretched = dataclasses.replace(translation, graph=translation.graph.stretched(len(inputs), shape[0]))
+    stretched = translation.replace(graph=translation.graph.stretched(len(inputs), shape[0]))
     (output,) = our_answer(stretched, {"x": inputs}).values()
     return output.reshape(len(inputs), -1)
 
