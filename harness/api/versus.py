@@ -1,6 +1,7 @@
 """Compares two values of one key, in pairs of workers that take turns."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,7 +58,7 @@ def read_versus(call: Call, within: Amount, budget: Amount, gate: Gate) -> Versu
 
 def run_versus(call: Call, asked: Versus, listener: Listener, reports: tuple[Path, ...] = ()) -> SweepResult:
     """Measures each of the call's comparisons. `reports` are the files that the caller will write."""
-    points = [point.replace(reports=reports) for point in expand(call.composer, call.axes, asked)]
+    points = [replace(point, reports=reports) for point in expand(call.composer, call.axes, asked)]
     return run_sweep(call.composer, first_choices(call.composer, call.axes), points, listener)
 
 

@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,7 +20,6 @@ from harness.config.spec import LABEL_PREFIX, OPEN_PREFIXES, RunSpec, role_of
 from harness.config.user_text import leaves, mask_setting, note_secrets
 from harness.config.workloads import declared_workloads
 from harness.errors import UsageError
-from harness.frozen import Frozen
 from harness.plan.trees import refuse_crossed_sides
 from harness.records.record import plain
 from harness.stages import Versus
@@ -31,7 +31,8 @@ _INTERPOLATION = re.compile(r"(\\*)\$\{")
 _ONLY_FOR_THE_HUB = ("id", "revision", "trust_remote_code", "allow_pickles")
 
 
-class RequestedPoint(Frozen, eq=False):
+@dataclass(frozen=True)
+class RequestedPoint:
     """One combination of a call's keys, validated. Nothing that they refer to has been looked up yet."""
 
     spec: RunSpec
@@ -46,7 +47,7 @@ class RequestedPoint(Frozen, eq=False):
     # It is set for one side of a comparison. Each A comes just before its B.
     versus: Versus | None = None
     # Where no dtype was asked for, the model's file may choose one. This gives the spec for it.
-    with_dtype: Callable[[str], RunSpec] | None = None
+    with_dtype: Callable[[str], RunSpec] | None = field(default=None, compare=False)
 
 
 def first_choices(composer: Composer, axes: Axes) -> dict[str, str]:
@@ -72,7 +73,7 @@ def expand(composer: Composer, axes: Axes, versus: Versus | None = None) -> list
                 raise UsageError("workload=max_batch is a search of its own. Sweep it, and use `compare --by`.")
             if case.only_on not in (None, "cpu" if point.spec.device.is_cpu else "gpu"):
                 continue
-            points.append(point.replace(expect=case.expect, closing=case.closing, versus=compared))
+            points.append(replace(point, expect=case.expect, closing=case.closing, versus=compared))
     if not points:
         raise UsageError("Each case's only_on names the other kind of device. Choose another device.")
     if any(axes.get("limits.device_memory", ())) and all(point.spec.device.is_cpu for point in points):
