@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 from harness.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from harness.api.searches import bisect, tune
+    from harness.api.searches import bisect, tune, versus
     from harness.api.sweep import run
-    from harness.api.versus import versus
     from harness.errors import UsageError
 
 __all__ = ["UsageError", "bisect", "run", "tune", "versus"]
@@ -17,7 +16,7 @@ _MODULES = {
     "bisect": "harness.api.searches",
     "run": "harness.api.sweep",
     "tune": "harness.api.searches",
-    "versus": "harness.api.versus",
+    "versus": "harness.api.searches",
 }
 
 

@@ -1,11 +1,17 @@
-"""The searches `bisect` and `tune`: since when it is slower, wrong or broken, and which setup is the fastest."""
+"""`versus`, `bisect` and `tune`: the calls that choose their next run from the results so far."""
 
 import functools
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from harness.api.arguments import Amount, Folder, python_call, read_limits
+from harness.api.sweep import run_sweep
+from harness.compare.gate import Gate
+from harness.compare.result import AS_MEASURED, Criteria
+from harness.compare.verdicts import WITHIN
 from harness.config import values
 from harness.config.arguments import Call
 from harness.config.composer import Composer
@@ -15,22 +21,71 @@ from harness.config.spec import role_of
 from harness.environments.history import Revision, commits_between, project_commits_between, releases_between
 from harness.environments.recipe import find_recipe
 from harness.errors import UsageError
-from harness.executors.progress import Listener, Messages
+from harness.executors.finished import FinishedRun, SweepResult
+from harness.executors.progress import Listener, Messages, Progress
 from harness.executors.trials import Trials
-from harness.plan.expand import expand, format_value
+from harness.plan.expand import expand, first_choices, format_value
+from harness.records.reading import StoredRun
+from harness.report.compare.comparisons import Comparisons, comparisons_of_versus
+from harness.report.compare.data import versus_rows
 from harness.report.text import shell_word
 from harness.search.bisect import Bisection
 from harness.search.bisect_report import BisectReport
 from harness.search.search import run_search
-from harness.search.setups import find_setups
-from harness.search.tune import Tuning
+from harness.search.tune import Tuning, find_setups
 from harness.search.tune_report import TuneReport
 from harness.stages import Planned, Versus
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _VERSION, _SOURCE, _PROJECT = _ORDERED_KEYS = "framework.version", "framework.source", "project"
 _FORMS = f"{_VERSION}=1.24..1.32, {_SOURCE}=URL@OLD..NEW or {_PROJECT}=DIR@OLD..NEW"
 # The last two dots, unless they are a path's.
 _RANGE = re.compile(r"(.*[^./])\.{2,3}([^./].*)")
+
+
+def versus(
+    *overrides: str,
+    within: Amount = None,
+    budget: Amount = None,
+    config_dir: Folder = None,
+    progress: bool = False,
+    **keys: Any,
+) -> "pd.DataFrame":
+    """Compares two values of the first key, as `rigbench versus` does, and returns a row for each comparison.
+
+    The arguments are those of `run`. `within` is in percent, and `budget` in seconds or as "2m". The columns are the
+    fields of `versus --json`, such as `verdict`, `ratio`, `interval`, `pairs` and `b.median_s`.
+    """
+    import pandas as pd
+
+    with python_call(["--multirun", *overrides], config_dir, keys) as call:
+        asked = read_versus(call, within, budget, Gate())
+        result = run_versus(call, asked, Progress() if progress else Listener())
+    if result.interrupted:
+        raise KeyboardInterrupt
+    return pd.json_normalize([row.pop("point") | row for row in versus_rows(comparisons_among(result.runs))])
+
+
+def read_versus(call: Call, within: Amount, budget: Amount, gate: Gate) -> Versus:
+    """Reads what is to be compared. The call's first key is the one that differs."""
+    share, budget_s = read_limits(within, budget)
+    if not call.axes:
+        raise UsageError("Name the key to compare and its two values, as in `versus framework.version=1.16,1.32`.")
+    share = min(share or WITHIN, gate.limit or 1)
+    return Versus(next(iter(call.axes)), share, budget_s, gate.slower, gate.memory)
+
+
+def run_versus(call: Call, asked: Versus, listener: Listener, reports: tuple[Path, ...] = ()) -> SweepResult:
+    """Measures each of the call's comparisons. `reports` are the files that the caller will write."""
+    points = [replace(point, reports=reports) for point in expand(call.composer, call.axes, asked)]
+    return run_sweep(call.composer, first_choices(call.composer, call.axes), points, listener)
+
+
+def comparisons_among(runs: Sequence[FinishedRun], criteria: Criteria = AS_MEASURED) -> Comparisons:
+    """Judges the comparisons that these runs were pairs of."""
+    return comparisons_of_versus((StoredRun(each.folder, each.record) for each in runs), criteria)
 
 
 def bisect(

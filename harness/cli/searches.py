@@ -5,8 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from harness.api.searches import refuse_unordered, run_bisect, run_tune
-from harness.api.versus import comparisons_among, read_versus, run_versus
+from harness.api.searches import comparisons_among, read_versus, refuse_unordered, run_bisect, run_tune, run_versus
 from harness.cli.compare import add_gate_flags, gate_of, show_comparisons
 from harness.cli.tables import terminal_width
 from harness.compare.result import Criteria

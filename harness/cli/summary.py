@@ -62,7 +62,7 @@ def _print_closing(result: SweepResult) -> None:
         for command, *arguments in closing or [("summary",)]:
             _show(command, arguments, runs)
     if any(run.record.pair for run in result.runs):
-        from harness.api.versus import comparisons_among
+        from harness.api.searches import comparisons_among
         from harness.report.formats.comparison import as_text
 
         print(as_text(comparisons_among(result.runs), None, terminal_width()))

@@ -18,8 +18,7 @@ from harness.report.compare.sentences import ratio_in_words
 from harness.report.formats.grid import Grid
 from harness.report.formats.terminal import draw, paragraph, section
 from harness.report.text import first_few, shell_word
-from harness.search.setups import Setup
-from harness.search.tune import DEFAULTS, Tuning
+from harness.search.tune import DEFAULTS, Setup, Tuning
 from harness.stages import Planned
 from harness.system.text import format_bytes, format_count, format_seconds, one_line
 

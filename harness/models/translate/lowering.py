@@ -10,10 +10,10 @@ from onnx import helper, inliner, numpy_helper
 
 from harness.models.model import InputFacts, Translation, UnsupportedOpsError
 from harness.models.onnx_facts import RANDOM_OPERATORS, standard_opset
-from harness.models.translate import arithmetic_rules, layer_rules, product_rules, shape_rules
+from harness.models.translate import arithmetic_rules, layer_rules, shape_rules
 from harness.models.translate.tracing import Call, Traced, Tracer
 
-RULES = arithmetic_rules.RULES | layer_rules.RULES | product_rules.RULES | shape_rules.RULES
+RULES = arithmetic_rules.RULES | layer_rules.RULES | shape_rules.RULES
 _STANDARD = ("", "ai.onnx")
 # Integers are computed as floats. That is exact for these operators, if the type is too wide to wrap round.
 _EXACT = ("Abs", "Add", "Clip", "CumSum", "Max", "Min", "Mul", "Neg", "Sub")

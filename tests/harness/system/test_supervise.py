@@ -3,8 +3,7 @@ import re
 import signal
 import sys
 
-from harness.system.log import BoundedLog
-from harness.system.supervise import supervise
+from harness.system.supervise import BoundedLog, supervise
 from tests.calls import is_alive, wait_until
 
 
