@@ -5,10 +5,10 @@ import json
 import shlex
 
 import pytest
-from harness.api.bisect import run_bisect
 from markdown_it import MarkdownIt
 
 import harness as rigbench
+from harness.api.searches import run_bisect
 from harness.cli.searches import bisect_parser, read_search
 from harness.executors.progress import Messages
 from tests.calls import write
