@@ -11,17 +11,11 @@ if TYPE_CHECKING:
     from harness.errors import UsageError
 
 __all__ = ["UsageError", "bisect", "run", "tune", "versus"]
-_MODULES = {
-    "UsageError": "harness.errors",
-    "bisect": "harness.api.searches",
-    "run": "harness.api.sweep",
-    "tune": "harness.api.searches",
-    "versus": "harness.api.searches",
-}
+_MODULES = {"UsageError": "harness.errors", "run": "harness.api.sweep"}
 
 
 def __getattr__(name: str) -> Any:
     """Importing the package loads nothing, so that every command starts quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'harness' has no attribute '{name}'")
-    return getattr(importlib.import_module(_MODULES[name]), name)
+    return getattr(importlib.import_module(_MODULES.get(name, "harness.api.searches")), name)

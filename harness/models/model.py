@@ -16,7 +16,7 @@ from harness.system.locations import cache_root
 
 if TYPE_CHECKING:
     from harness.contract.tensors import Examples
-    from harness.environments.environment import InstalledProject
+    from harness.environments.environment import Environment
 
 DISTINCT_EXAMPLES = 4
 # In one tensor, for one example.
@@ -140,9 +140,8 @@ class Dependencies:
     packages: tuple[str, ...] | None = None
     # Of a hub model.
     commit: str | None = None
-    # The lock and the project of the environment in which it was read.
-    lock_text: str | None = None
-    project: "InstalledProject | None" = None
+    # In which it was read.
+    environment: "Environment | None" = None
 
 
 class Model(Frozen, kw_only=True):

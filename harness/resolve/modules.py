@@ -83,15 +83,12 @@ class Modules:
         layers = environment.project.layers if environment.project else ()
         threads, prefix = min(usable_cores(), _MOST_THREADS), environment.prefix
         return ModelEnvironment(
-            prefix=prefix,
-            python=environment.python,
+            install=environment,
             variables=chosen_variables(torch, prefix, environment.compiled_for(None), threads, users, managed=not own),
             users_variables=users,
             identity=hash_data([environment.packages, str(own), *layers]),
             budget=Budget.of(point.spec.limits),
             working_folder=Path.cwd(),
-            lock_text=environment.lock.text if environment.lock else None,
-            project=environment.project,
         )
 
 

@@ -63,8 +63,8 @@ def record_run(run: Planned, site: Site | None, result: RunResult, start: Start)
         files[store.SUITE_LOG] = mask_text(site.suite_log)
     if run.install.lock:
         files[store.LOCK] = run.install.lock.text
-    if lock_text := run.model_dependencies.lock_text:
-        files[store.MODEL_LOCK] = lock_text
+    if (read_in := run.model_dependencies.environment) and read_in.lock:
+        files[store.MODEL_LOCK] = read_in.lock.text
     if installed := _installed_project(run, site):
         files[store.PROJECT_LOCK] = installed.lock.text
     store.save_run(run.folder, record, files, (installers_log and mask_text(installers_log)) + _end_of_log(record))
@@ -174,7 +174,8 @@ def _environment_facts(run: Planned, site: Site | None, result: RunResult) -> En
 
 def _installed_project(run: Planned, site: Site | None) -> InstalledProject | None:
     """Returns the project as the worker has it, or else as the module's export had it."""
-    return (site.environment.project if site else None) or run.model_dependencies.project
+    environments = filter(None, [site and site.environment, run.model_dependencies.environment])
+    return next((each.project for each in environments if each.project), None)
 
 
 def _project_facts(run: Planned, site: Site | None) -> ProjectFacts | None:

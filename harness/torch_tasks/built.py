@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.worker.snapshot import Snapshot
+
+
+class OperatorHook(TorchDispatchMode):  # type: ignore[misc]
+    """Sees every operator of a call. Unlike its base class, it doesn't spend a second on importing the compiler."""
+
+    _should_skip_dynamo = staticmethod(lambda: "torch._dynamo" in sys.modules)
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from harness.contract.forms import FROM_A_FILE, HIDDEN_STATE, RANDOM_NUMBERS, ModuleOrigin
 from harness.contract.magnitudes import are_alike
 from harness.contract.tensors import save_tensors
 from harness.errors import UsageError
-from harness.torch_tasks.built import Built, as_array
+from harness.torch_tasks.built import Built, OperatorHook, as_array
 from harness.torch_tasks.dependencies import Dependencies
 from harness.torch_tasks.hub import context_of
 from harness.torch_tasks.loading import load_module
@@ -50,7 +49,7 @@ class _Caller:
                 self._first.restore()
 
 
-class _WorkCounter(TorchDispatchMode):  # type: ignore[misc]
+class _WorkCounter(OperatorHook):
     """Counts the values that operators compute."""
 
     values = 0

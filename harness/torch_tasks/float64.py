@@ -8,12 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from harness.contract.forms import ModuleOrigin
 from harness.contract.tensors import Array, load_tensors, save_tensors
-from harness.torch_tasks.built import Built, as_array, loss_of
+from harness.torch_tasks.built import Built, OperatorHook, as_array, loss_of
 from harness.torch_tasks.loading import load_module
 
 T = TypeVar("T")
@@ -44,7 +43,7 @@ def _rounded(value: Any, dtype: str) -> Any:
     return torch.where(is_mask, value.sign() * torch.finfo(narrow).max, value).to(narrow).double()
 
 
-class _InFloat64(TorchDispatchMode):  # type: ignore[misc]
+class _InFloat64(OperatorHook):
     """Runs every operator in float64. With a `rounding`, each result keeps only the digits of that dtype."""
 
     def __init__(self, rounding: str | None) -> None:

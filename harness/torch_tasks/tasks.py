@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import os
@@ -11,7 +12,6 @@ from pathlib import Path
 
 from harness.contract.forms import ModuleOrigin
 from harness.errors import RigbenchError
-from harness.worker.importing import without_collections
 from harness.worker.own_modules import is_own
 
 _QUOTE_LENGTH = 300
@@ -36,9 +36,9 @@ def main(task_file: Path) -> None:
     """Runs the task in this file, and writes beside it whether that failed."""
     task = json.loads(task_file.read_text(encoding="utf-8"))
     reply: dict[str, str] = {}
+    # Imports and tracing make millions of objects that stay, and the usual collections take a quarter of their time.
+    gc.set_threshold(200_000)
     try:
-        with without_collections():
-            import torch  # noqa: F401
         module = importlib.import_module(f"harness.torch_tasks.{_MODULES[task['name']]}")
         getattr(module, task["name"])(ModuleOrigin(**task["origin"]), Path(task["folder"]), **task["arguments"])
     except RigbenchError as error:

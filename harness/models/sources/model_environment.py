@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.contract.forms import ModuleOrigin
-from harness.environments.environment import InstalledProject
+from harness.environments.environment import Environment
 from harness.environments.variables import with_inherited
 from harness.errors import UsageError
 from harness.frozen import Frozen
@@ -19,8 +19,7 @@ from harness.system.supervise import Limits, supervise
 class ModelEnvironment(Frozen):
     """A built PyTorch environment, with the variables and the budget for its tasks."""
 
-    prefix: Path
-    python: Path
+    install: Environment
     # What Rigbench sets, and no variable of the shell's.
     variables: dict[str, str]
     # Those of them that come from framework.env.
@@ -30,9 +29,6 @@ class ModelEnvironment(Frozen):
     budget: Budget
     # Where the module's relative paths start.
     working_folder: Path
-    # None for an install of the user's own.
-    lock_text: str | None
-    project: InstalledProject | None = None
 
     def run_task(self, task: str, origin: ModuleOrigin, folder: Path, **arguments: Any) -> None:
         """Runs one of harness.torch_tasks.tasks. Raises PreparationError, or UsageError for a mistake."""
@@ -41,9 +37,9 @@ class ModelEnvironment(Frozen):
             asked = {"name": task, "origin": vars(origin), "folder": str(folder), "arguments": arguments}
             task_file.write_text(json.dumps(asked), encoding="utf-8")
             process_exit = supervise(
-                [self.python, WORKER_ENTRY_POINT, task_file, "harness.torch_tasks.tasks"],
+                [self.install.python, WORKER_ENTRY_POINT, task_file, "harness.torch_tasks.tasks"],
                 limits=Limits(self.budget.seconds, self.budget.memory_bytes, refuse_allocations=False),
-                variables=with_inherited(self.variables, self.prefix),
+                variables=with_inherited(self.variables, self.install.prefix),
                 folder=self.working_folder,
             )
             reply = json.loads(reply_file.read_text(encoding="utf-8")) if reply_file.exists() else None

@@ -108,7 +108,7 @@ def own_variables(reads: Reads, environment: ModelEnvironment) -> dict[str, str]
 
 def _fingerprint(reads: Reads, environment: ModelEnvironment) -> str:
     """Returns a hash of all that the module read, as it is now."""
-    variables = with_inherited(environment.variables, environment.prefix)
+    variables = with_inherited(environment.variables, environment.install.prefix)
     names = {*reads.variables, *(variables if reads.every_variable else ())}
     read = {name: variables[name] for name in names & variables.keys() if not is_login_variable(name)}
     listings = [sorted(os.listdir(each)) if Path(each).is_dir() else None for each in reads.folders]  # noqa: PTH208
@@ -150,9 +150,9 @@ def obtain_description(
 
 def _remedy(origin: ModuleOrigin, failure: str, environment: ModelEnvironment) -> str:
     if "ModuleNotFoundError" in failure or "ImportError" in failure:
-        if environment.project:
-            return f"Add it to the packages or the requirements of {environment.project.name}, at each commit measured."
-        if environment.lock_text is None:
+        if project := environment.install.project:
+            return f"Add it to the packages or the requirements of {project.name}, at each commit measured."
+        if environment.install.lock is None:
             return "Install the package into your framework.python, or put it beside the model's file."
         return "Name the package in framework.packages=[NAME], or put it beside the model's file."
     if "custom code" in failure and not origin.trusts_code:
