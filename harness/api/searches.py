@@ -1,5 +1,6 @@
 """`versus`, `bisect` and `tune`: the calls that choose their next run from the results so far."""
 
+import argparse
 import functools
 import re
 from collections.abc import Iterable, Sequence
@@ -7,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.api.arguments import Amount, Folder, python_call, read_limits
-from harness.api.sweep import run_sweep
+from harness.api.sweep import Folder, python_call, run_sweep
 from harness.compare.gate import Gate
 from harness.compare.result import AS_MEASURED, Criteria
 from harness.compare.verdicts import WITHIN
 from harness.config import values
 from harness.config.arguments import Call
 from harness.config.composer import Composer
+from harness.config.flags import duration, percent
 from harness.config.overrides import Axes
 from harness.config.schema import Role
 from harness.config.spec import role_of
@@ -44,6 +45,8 @@ _FORMS = f"{_VERSION}=1.24..1.32, {_SOURCE}=URL@OLD..NEW or {_PROJECT}=DIR@OLD..
 # The last two dots, unless they are a path's.
 _RANGE = re.compile(r"(.*[^./])\.{2,3}([^./].*)")
 
+Amount = float | str | None
+
 
 def versus(
     *overrides: str,
@@ -70,7 +73,7 @@ def versus(
 
 def read_versus(call: Call, within: Amount, budget: Amount, gate: Gate) -> Versus:
     """Reads what is to be compared. The call's first key is the one that differs."""
-    share, budget_s = read_limits(within, budget)
+    share, budget_s = _read_limits(within, budget)
     if not call.axes:
         raise UsageError("Name the key to compare and its two values, as in `versus framework.version=1.16,1.32`.")
     share = min(share or WITHIN, gate.limit or 1)
@@ -108,7 +111,7 @@ def bisect(
 
 def run_bisect(call: Call, within: Amount, budget: Amount, listener: Listener, *, measures_all: bool) -> BisectReport:
     """Searches the call's range for changes, or with `measures_all` compares each revision with the next."""
-    (share, budget_s), trials = read_limits(within, budget), Trials(call, listener)
+    (share, budget_s), trials = _read_limits(within, budget), Trials(call, listener)
     key, revisions, settings = _read_range(call.composer, call.axes)
     kind = "releases" if key == "framework.version" else "commits"
     listener.say(f"There are {len(revisions):,} {kind} from {revisions[0].name} to {revisions[-1].name}")
@@ -187,7 +190,7 @@ def tune(
 
 def run_tune(call: Call, within: Amount, budget: Amount, listener: Listener) -> TuneReport:
     """Tries the call's setups, and confirms the best against the defaults."""
-    (share, budget_s), trials = read_limits(within, budget), Trials(call, listener)
+    (share, budget_s), trials = _read_limits(within, budget), Trials(call, listener)
     # For the mistakes that show only in the sweep as a whole.
     expand(call.composer, call.axes)
     setups = find_setups(call.axes, call.composer.tree({})["framework"]["name"], trials.plan)
@@ -195,3 +198,15 @@ def run_tune(call: Call, within: Amount, budget: Amount, listener: Listener) -> 
     is_whole = run_search(tuning.search(), functools.partial(trials.attempt, lambda index: setups[index].run))
     trials.name_the_records()
     return TuneReport(tuning, setups, is_whole)
+
+
+def _read_limits(within: Amount, budget: Amount) -> tuple[float | None, float | None]:
+    """Returns a search's `within` as a share, and its `budget` in seconds."""
+    try:
+        percentage = None if within is None else percent(str(within))
+        budget_s = None if budget is None else duration(str(budget))
+    except argparse.ArgumentTypeError as error:
+        raise UsageError(f"{error}.") from None
+    if percentage is not None and not 0 < percentage < 100:
+        raise UsageError("--within must lie between 0 and 100. Give a percentage such as 2.")
+    return percentage and percentage / 100, budget_s

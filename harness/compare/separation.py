@@ -38,8 +38,9 @@ class _Side:
         self.files = [Path(each).resolve() for each in files]
         # For each top-level name that it imported, a file of that package, wherever it lies.
         self.packages = {package: Path(file).resolve() for package, file in (model.imports | result.packages).items()}
+        project = model.environment.project if model.environment else None
         # The checksum of each module in its project's wheel.
-        self.wheel = result.project_modules or (model.project.modules if model.project else {})
+        self.wheel = result.project_modules or (project.modules if project else {})
 
 
 def why_not_apart(sides: Sequence[Planned], results: Sequence[RunResult]) -> str | None:

@@ -174,8 +174,8 @@ def _environment_facts(run: Planned, site: Site | None, result: RunResult) -> En
 
 def _installed_project(run: Planned, site: Site | None) -> InstalledProject | None:
     """Returns the project as the worker has it, or else as the module's export had it."""
-    environments = filter(None, [site and site.environment, run.model_dependencies.environment])
-    return next((each.project for each in environments if each.project), None)
+    read_in = run.model_dependencies.environment
+    return (site.environment.project if site else None) or (read_in.project if read_in else None)
 
 
 def _project_facts(run: Planned, site: Site | None) -> ProjectFacts | None:
