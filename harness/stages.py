@@ -22,7 +22,7 @@ from harness.environments.targets import Target
 from harness.errors import RunStoppedError
 from harness.frozen import Frozen
 from harness.models.model import Dependencies, Model
-from harness.records.record import Correctness, Energy, Kernels, Memory, Pair, Profile, Request, Timings
+from harness.records.record import Correctness, Energy, Kernels, Memory, Pair, Profile, Quality, Request, Timings
 from harness.system.users_files import UsersFiles
 
 
@@ -179,6 +179,7 @@ class RunResult(Frozen, eq=False):
     energy: Energy | None = None
     profile: Profile | None = None
     correctness: Correctness = msgspec.field(default_factory=Correctness)
+    quality: Quality | None = None
     pair: Pair | None = None
     # What the worker observed of the machine.
     system: dict[str, str | None] = {}

@@ -16,6 +16,7 @@ from harness.records.record import STATUSES
 
 MOST_BATCH = 2**24
 DTYPES = ("float32", "float64", "float16", "bfloat16", "tf32", "int8")
+METHODS = ("dynamic", "static", "weights")
 NO_PACKAGES_IN_AN_OWN_INSTALL = (
     "Rigbench installs nothing into framework.python. Drop framework.packages, and use pip there."
 )
@@ -75,6 +76,12 @@ class DtypeSpec(Schema):
     mixed: bool | None = key(
         values.boolean, "keep the weights in float32, and let the framework narrow each operator", None
     )
+    method: str | None = key(
+        values.one_of("auto", *METHODS), "how int8 is made: auto, dynamic, static or weights", None
+    )
+    keep: tuple[str, ...] | None = key(
+        values.list_of(values.text), "the layers that int8 leaves in floats, as [NAME,NAME]", None, syntax=Syntax.LIST
+    )
     logit_tolerance: float | None = key(
         values.fraction, "the largest error of an output, over its standard deviation", None
     )
@@ -83,6 +90,9 @@ class DtypeSpec(Schema):
     def __post_init__(self) -> None:
         # Only float16 and bfloat16 can be mixed; a sweep's other dtypes ignore it. None stays out of a point's id.
         object.__setattr__(self, "mixed", (self.mixed and self.name in ("float16", "bfloat16")) or None)
+        # Likewise for int8's keys. Resolving puts the method that suits the model in the place of `auto`.
+        object.__setattr__(self, "method", self.method if self.name == "int8" and self.method != "auto" else None)
+        object.__setattr__(self, "keep", tuple(sorted(set(self.keep))) if self.name == "int8" and self.keep else None)
         if self.logit_tolerance is None and not self.is_small:
             raise UsageError(f"dtype.logit_tolerance is missing, and {self.name} needs one. Set it, or leave it out.")
 
@@ -124,6 +134,7 @@ class ModelSpec(Schema):
     id: str | None = key(
         values.hub_id, "a model on Hugging Face, as ORG/NAME, or a folder in that layout", None, Role.WORK
     )
+    file: str | None = key(values.text, "an ONNX file inside that repository", None, Role.WORK, Syntax.TEXT)
     revision: str | None = key(values.text, "its branch, tag or commit; default: main", None, Role.WORK, Syntax.TEXT)
     trust_remote_code: bool | None = key(values.boolean, "run the code that comes with it", None)
     allow_pickles: bool | None = key(values.boolean, "load weights that are not in safetensors", None)
@@ -136,7 +147,11 @@ class ModelSpec(Schema):
     training: bool | None = key(
         values.boolean, "put a module in training mode, with dropout and batch statistics", None, Role.WORK
     )
-    input: Path | None = key(values.existing_file, "examples for it, as .npy or .npz; default: seeded ones", None)
+    input: Path | None = key(
+        values.file_or_folder, "your examples: a table or file of texts, a folder of images or sounds, or arrays", None
+    )
+    text_column: str | None = key(values.text, "the column that holds the texts", None, syntax=Syntax.TEXT)
+    label_column: str | None = key(values.text, "the column that holds the labels, or none", None, syntax=Syntax.TEXT)
     expected: Path | None = key(values.existing_file, "its outputs for them; default: the reference's", None)
     reference: Path | None = key(values.existing_file, "the float32 original to check it against", None)
     dims: dict[str, int] = key(
@@ -253,6 +268,7 @@ class LimitsSpec(Schema):
     timeout: float | None = key(
         values.duration, "for one run: 90s, 10m or seconds; default 10m, 12h at full size", None
     )
+    quality_loss: float | None = key(values.loss, "the most that a setup may lose on model.input, as 1%", None)
     preparation_memory: int | None = key(values.byte_size, "for the weights, a conversion or the reference; 4GiB", None)
     preparation_timeout: float | None = key(values.duration, "for each of those; 10m", None)
 
@@ -354,7 +370,7 @@ class RunSpec(Schema):
 
 
 _FIXED_KEYS = {name: each for name, each in keys_of(RunSpec) if name != "workload"}
-_FILE_KEYS = [name for name, each in _FIXED_KEYS.items() if each.read is values.existing_file]
+_FILE_KEYS = [name for name, each in _FIXED_KEYS.items() if each.read in (values.existing_file, values.file_or_folder)]
 _WORKLOAD_KEYS = {f"workload.{name}": each for name, each in _keys_of_workload(None).items()}
 KEYS = _FIXED_KEYS | {"workload.name": _WORKLOAD_NAME} | _WORKLOAD_KEYS
 VARIABLE_PREFIX, OPTION_PREFIX = "framework.env.", "framework.options."

@@ -97,6 +97,14 @@ def share(value: Any) -> float:
     return amount
 
 
+def loss(value: Any) -> float:
+    """Reads a share from 0 to below 1."""
+    if (amount := _quantity(value, {"": 1, "%": 0.01}, "Give a share such as 1% or 0.01.", allow_zero=True)) >= 1:
+        raise ValueError(f"That is {amount:.0%}. Give a share below 100%, such as 1% or 0.01.")
+    # So that 7% and 0.07 are one point.
+    return round(amount, 12)
+
+
 def byte_size(value: Any) -> int:
     """Reads a size of 1 MiB or more, such as 2GiB, in bytes."""
     size = int(_quantity(value, _BYTES, "Give a size such as 2GiB, 512M or a number of bytes."))
@@ -133,6 +141,11 @@ def existing_file(value: Any) -> Path:
     except OSError as error:
         raise ValueError(f"{file} can't be read ({error.strerror}). Give the path of a file.") from None
     return file
+
+
+def file_or_folder(value: Any) -> Path:
+    """Reads the path of a folder, or of a file that can be opened."""
+    return given if os.path.isdir(given := path(value)) else existing_file(value)  # noqa: PTH112 - is_dir may raise
 
 
 def interpreter(value: Any) -> Path:
@@ -195,7 +208,7 @@ def image(value: Any) -> str:
     return str(value)
 
 
-PATH_READERS = (path, existing_file, interpreter, source, project, hub_id, image)
+PATH_READERS = (path, existing_file, file_or_folder, interpreter, source, project, hub_id, image)
 
 
 def one_of(*choices: str) -> Reader[str]:

@@ -201,6 +201,11 @@ class Recipe(Schema):
         return self.adapter if self.adapter and not self.adapter.endswith(".py") else None
 
     @property
+    def shipped_adapter(self) -> str | None:
+        """The name of the shipped recipe whose adapter runs it, if one does."""
+        return self.name if self.is_shipped else self._adapter_owner
+
+    @property
     def adapter_file(self) -> Path:
         return (
             RECIPES / self._adapter_owner / "adapter.py"

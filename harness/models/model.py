@@ -1,7 +1,7 @@
 """A model as planning knows it. Its source gives the weights and examples only when they are needed."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -75,6 +75,31 @@ def batch_axes_of(inputs: Mapping[str, InputFacts]) -> dict[str, int]:
 def may_be_a_padding_mask(name: str, facts: InputFacts) -> bool:
     """Tells whether an input's name and shape are those of a padding mask."""
     return len(facts.shape) == 2 and facts.dtype != "str" and any(word in name.lower() for word in ("mask", "pad"))
+
+
+class LayerCounts(Frozen):
+    """How many layers a model has of the kinds that decide how it is best quantised."""
+
+    convolutions: int = 0
+    attentions: int = 0
+
+    @classmethod
+    def of(cls, operators: Iterable[str]) -> "LayerCounts":
+        """Counts among the names of ONNX's or PyTorch's operators, in the order in which they run."""
+        convolutions = attentions = softmaxes = 0
+        for name in map(str.lower, operators):
+            convolutions += name in ("conv", "convtranspose", "convolution")
+            attentions += "attention" in name or "transformer" in name
+            softmaxes += name.endswith("softmax")
+            # A classifier's softmax has no product after it.
+            if name in ("matmul", "bmm", "einsum"):
+                attentions, softmaxes = attentions + bool(softmaxes), 0
+        return cls(convolutions, attentions)
+
+    @property
+    def is_convolutional(self) -> bool:
+        """Whether convolutions do most of the work. ViT and Whisper only begin with one or two."""
+        return self.convolutions > 2 * self.attentions
 
 
 class Translation(Frozen):
@@ -162,6 +187,7 @@ class Model(Frozen, kw_only=True):
     # What its file computes in. None for a description, and for a file without floats.
     dtype: str | None = None
     parameter_count: int
+    layer_counts: LayerCounts
     # How many values its graph holds and computes for one example. None without a graph.
     graph_size: tuple[int, int] | None
     # Of the description or the files, and of the sizes. It is the same for every seed.

@@ -9,6 +9,7 @@ from typing import Any
 from harness.config.schema import Role
 from harness.config.spec import DIMS_PREFIX, KEYS
 from harness.config.user_text import mask_setting
+from harness.plan.changed_defaults import changed_defaults
 from harness.records.host import calling_commit
 from harness.records.older_formats import hashed_params
 from harness.records.record import Request
@@ -89,6 +90,7 @@ def _make_request(resolved: ResolvedPoint, default_threads: int) -> Request:
         seed=spec.seed,
         round=0,
         params=_masked(dict(_params(resolved)), resolved.recipe.choice_keys),
+        changed_defaults=changed_defaults(resolved),
     )
 
 
@@ -109,6 +111,8 @@ def point_id(request: Request) -> str:
     covered = (DIMS_PREFIX, "model.batch_dim")
     params = {name: value for name, value in request.params.items() if not name.startswith(covered)}
     stated = {name: value for name, value in request.as_dict().items() if name != "round"}
+    if not request.changed_defaults:
+        del stated["changed_defaults"]
     return hash_data(stated | {"params": hashed_params(params, request.dtype)})[:16]
 
 

@@ -17,7 +17,8 @@ _IMPLIED_BY = {
 
 def flat_request(request: Request) -> dict[str, Any]:
     """Returns a request's fields and parameters as one mapping."""
-    return {name: value for name, value in request.as_dict().items() if name != "params"} | request.params
+    fields = {name: value for name, value in request.as_dict().items() if name not in ("params", "changed_defaults")}
+    return fields | request.params
 
 
 def varying_keys(requests: Sequence[Mapping[str, Any]]) -> list[str]:

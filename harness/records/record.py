@@ -57,6 +57,8 @@ class Request(Frozen, kw_only=True, eq=False):
     seed: int
     round: int
     params: dict[str, Any]
+    # The defaults that have changed its work since an earlier release.
+    changed_defaults: list[str] = []
 
 
 class ModelFacts(Frozen, kw_only=True, eq=False):
@@ -236,6 +238,26 @@ class Correctness(Frozen, kw_only=True, eq=False):
     output_sketch: list[float] | None = None
 
 
+class Quality(Frozen, kw_only=True, eq=False):
+    """What a run loses against the original model on the user's examples. docs/quality.md defines each field."""
+
+    examples: Count = 0
+    loss: float | None = None
+    interval: Annotated[list[float], Meta(min_length=2, max_length=2)] | None = None
+    # Which of the figures below the loss comes from.
+    measure: str | None = None
+    accuracy: float | None = None
+    reference_accuracy: float | None = None
+    agreement: float | None = None
+    cosine: float | None = None
+    kl: float | None = None
+    # These two are set under a limit: whether the whole interval lies within it, and if not, what would prove it.
+    proved: bool | None = None
+    examples_needed: Count | None = None
+    # Why the loss is unknown, or what it leaves out.
+    note: str | None = None
+
+
 class ProjectFacts(Frozen, kw_only=True, eq=False):
     """The user's own project, and once it is installed, its package."""
 
@@ -346,6 +368,7 @@ class Record(Frozen, kw_only=True, eq=False):
     profile: Profile | None = None
     gpu: Gpu | None = None
     correctness: Correctness = msgspec.field(default_factory=Correctness)
+    quality: Quality | None = None
     verification: dict[str, Any] | None = None
     environment: EnvironmentFacts
     host: Host

@@ -12,6 +12,7 @@ from harness.environments.selection import choose_target
 from harness.environments.targets import Target
 from harness.errors import UsageError, suggest
 from harness.models.catalogue import describe_models
+from harness.models.model import Model
 from harness.plan.expand import RequestedPoint
 from harness.plan.support import native_dtype
 from harness.stages import Install, ResolvedPoint
@@ -58,7 +59,7 @@ def resolve_points(points: Sequence[RequestedPoint], composer: Composer, announc
             spec = point.with_dtype(dtype)
         resolved.append(
             ResolvedPoint(
-                spec=_with_options_read(spec, recipe),
+                spec=_with_method(_with_options_read(spec, recipe), model),
                 expect=point.expect,
                 closings=frozenset([point.closing]),
                 versus=point.versus,
@@ -108,3 +109,14 @@ def _with_options_read(spec: RunSpec, recipe: Recipe) -> RunSpec:
         return spec
     options = recipe.read_options(spec.framework.options)
     return spec.replace(framework=spec.framework.replace(options=options))
+
+
+def _with_method(spec: RunSpec, model: Model | None) -> RunSpec:
+    """Returns the spec with the method that quantises its model. A file that is quantised already has none."""
+    dtype = spec.dtype
+    if dtype.name != "int8" or not model:
+        return spec
+    if model.dtype == "int8":
+        return spec.replace(dtype=dtype.replace(method=None, keep=None))
+    usual = "static" if model.layer_counts.is_convolutional else "dynamic"
+    return spec.replace(dtype=dtype.replace(method=dtype.method or usual))

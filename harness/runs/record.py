@@ -104,6 +104,7 @@ def make_record(run: Planned, site: Site | None, result: RunResult, start: Start
         profile=result.profile,
         gpu=gpu,
         correctness=result.correctness,
+        quality=result.quality,
         verification=site.environment.verification if site else None,
         environment=_environment_facts(run, site, result),
         host=host,

@@ -50,12 +50,16 @@ class _Caller:
 
 
 class _WorkCounter(OperatorHook):
-    """Counts the values that operators compute."""
+    """Notes which operators run, and counts the values that they compute."""
 
-    values = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self.values = 0
+        self.operators: list[str] = []
 
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
         result = operator(*arguments, **(named or {}))
+        self.operators.append(operator.__name__.partition(".")[0])
         self.values += sum(each.numel() for each in tree_leaves(result) if torch.is_tensor(each))
         return result
 
@@ -80,6 +84,8 @@ def _observe(built: Built, origin: ModuleOrigin, folder: Path) -> dict[str, Any]
         # After other inputs, so that an answer which depends on the last call's shows.
         values_decide_work = origin.library == FROM_A_FILE and _values_decide_work(call, varied)
         repeated, reseeded = call(varied), call(varied, seed=1)
+        with _WorkCounter() as counter:
+            call(varied)
         call(varied, restores=False)
         continued = call(varied)
         axis = origin.batch_axis
@@ -104,7 +110,8 @@ def _observe(built: Built, origin: ModuleOrigin, folder: Path) -> dict[str, Any]
             for name, each in inputs.items()
         },
         "outputs": {
-            name: {"dtype": str(as_array(each).dtype), "varies_by": varies_by(name)} for name, each in outputs.items()
+            name: {"dtype": str(as_array(each).dtype), "shape": list(each.shape), "varies_by": varies_by(name)}
+            for name, each in outputs.items()
         },
         "changed_inputs": sorted(call.changed_inputs),
         "keeps_state": call.keeps_state,
@@ -115,6 +122,7 @@ def _observe(built: Built, origin: ModuleOrigin, folder: Path) -> dict[str, Any]
         "table_sizes": built.table_sizes,
         "keeps_examples_apart": are_apart,
         "parameter_count": sum(each.numel() for each in module.parameters()),
+        "operators": counter.operators,
         "has_fast_path": any(getattr(each, "use_nested_tensor", False) for each in module.modules()),
         "learns": bool(built.trainable) and any(each.is_floating_point() for each in outputs.values()),
         "language": language,

@@ -9,7 +9,7 @@ from harness.config import values
 from harness.config.schema import Schema, build, key
 from harness.config.spec import ModelSpec
 from harness.errors import UsageError, suggest
-from harness.models.model import MOST_VALUES, Model, OutputFacts, size_of
+from harness.models.model import MOST_VALUES, LayerCounts, Model, OutputFacts, size_of
 from harness.models.sources.random_weights import SPREAD, Blueprint, Draw, DrawnBuilder
 from harness.models.sources.sequence_layers import KINDS, LENGTH, MASK, TOKENS
 from harness.system.hashing import hash_data
@@ -65,6 +65,7 @@ def describe_layers(spec: ModelSpec) -> Model:
         outputs={name: OutputFacts("float32", MASK if len(shape) == 3 else None) for name, shape in shapes.items()},
         dims=spec.dims,
         parameter_count=graph.parameter_count,
+        layer_counts=LayerCounts.of(node.op for node in graph.nodes),
         graph_size=size_of(graph),
         sha256=hash_data(described if list(graph.outputs) == ["logits"] else [*described, graph.outputs]),
         zeros_mark_padding=True,

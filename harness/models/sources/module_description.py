@@ -19,7 +19,7 @@ from harness.system.hashing import hash_data, hash_file
 from harness.system.locations import cache_root
 
 # Raise this when the same module would now be described differently.
-_REVISION = 6
+_REVISION = 7
 _FINGERPRINT = "fingerprint.txt"
 
 
@@ -36,6 +36,8 @@ class Output(Frozen):
     """One of a module's outputs."""
 
     dtype: str
+    # For its own example.
+    shape: list[int]
     varies_by: str | None
 
 
@@ -78,6 +80,8 @@ class Description(Frozen):
     table_sizes: dict[str, int]
     keeps_examples_apart: bool
     parameter_count: int
+    # The names of those that a call runs, in order.
+    operators: list[str]
     # nn.TransformerEncoder has a fast path, which gives zeros at padded positions.
     has_fast_path: bool
     learns: bool

@@ -9,7 +9,15 @@ from pathlib import Path
 from harness.config.spec import ModelSpec, RunSpec
 from harness.contract.forms import FROM_A_FILE, MODULE, ModuleOrigin
 from harness.errors import UsageError, suggest
-from harness.models.model import MOST_VALUES, Dependencies, InputFacts, Model, OutputFacts, may_be_a_padding_mask
+from harness.models.model import (
+    MOST_VALUES,
+    Dependencies,
+    InputFacts,
+    LayerCounts,
+    Model,
+    OutputFacts,
+    may_be_a_padding_mask,
+)
 from harness.models.sources import module_description
 from harness.models.sources.hub_files import hub_files
 from harness.models.sources.model_environment import ModelEnvironment
@@ -92,6 +100,7 @@ def describe_module(
         outputs={each: OutputFacts(facts.dtype, mask, facts.varies_by) for each, facts in shown.outputs.items()},
         dims=dims,
         parameter_count=description.parameter_count,
+        layer_counts=LayerCounts.of(description.operators),
         graph_size=None,
         sha256=hash_data([*made_from, mask_variables(variables)] if variables else made_from),
         part=description.part,
@@ -148,7 +157,7 @@ def _for_generation(name: str, description: Description, run: RunSpec) -> Descri
             f"{name} has a context of {context:,} tokens, and a prompt of {prompt:,} with {new:,} new ones is longer. "
             "Lower workload.prompt_tokens or workload.new_tokens."
         )
-    logits = Output("float32", next(filter(None, (each.varies_by for each in description.outputs.values())), None))
+    logits = Output("float32", [], next(filter(None, (each.varies_by for each in description.outputs.values())), None))
     return description.replace(inputs={"input_ids": Input("int64", [1, prompt], 0)}, outputs={"logits": logits})
 
 

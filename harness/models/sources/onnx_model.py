@@ -18,6 +18,7 @@ from harness.models import onnx_facts
 from harness.models.model import (
     MOST_VALUES,
     Batching,
+    LayerCounts,
     Model,
     ModelData,
     OutputFacts,
@@ -92,6 +93,7 @@ def describe_file(spec: ModelSpec, files: UsersFiles) -> Model:
         sha256=hash_data(
             [hashed_shapes([each.as_dict() for each in signature.inputs.values()], len(proto.graph.output)), *hashes]
         ),
+        layer_counts=LayerCounts.of(node.op_type for body in onnx_facts.every_graph(proto.graph) for node in body.node),
         graph_size=size_of(graph) if graph else None,
         unsupported_ops=unsupported_ops,
         source=source,
