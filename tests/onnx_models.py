@@ -8,9 +8,9 @@ from onnx.shape_inference import infer_shapes
 
 from harness.contract.composites import expand_composites
 from harness.contract.model_files import graph_inputs
-from harness.models.catalogue import describe_model
 from harness.models.model import InputFacts
 from harness.models.references import float64
+from harness.models.sources.onnx_model import describe_file
 from harness.system.users_files import UsersFiles
 
 
@@ -66,7 +66,7 @@ class Sketch:
 
 
 def described(spec):
-    return describe_model(spec, UsersFiles())
+    return describe_file(spec, UsersFiles())
 
 
 def onnx_own_answer(model, inputs):

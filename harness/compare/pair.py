@@ -22,6 +22,7 @@ from harness.runs.check import check_run
 from harness.runs.pipeline import measure_prepared
 from harness.runs.prepare import prepare_model
 from harness.runs.profile import add_profile
+from harness.runs.score import add_quality
 from harness.runs.worker import compile_folder
 from harness.runs.worker_report import WorkerReport
 from harness.stages import Built, Prepared, Refused, RunResult
@@ -74,7 +75,8 @@ def measure_pair(
         raise NoTurnsError("memory ran out while both were held")
     if turns and timing:
         results = [_without_the_other(results[side], reports[side], reports[1 - side]) for side in range(2)]
-    return list(map(add_profile, prepared, results)), timing
+    scored = [add_quality(each, result, announce) for each, result in zip(prepared, results, strict=True)]
+    return list(map(add_profile, prepared, scored)), timing
 
 
 def _report_of(side: Side) -> WorkerReport:

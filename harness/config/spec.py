@@ -137,6 +137,9 @@ class ModelSpec(Schema):
     file: str | None = key(values.text, "an ONNX file inside that repository", None, Role.WORK, Syntax.TEXT)
     revision: str | None = key(values.text, "its branch, tag or commit; default: main", None, Role.WORK, Syntax.TEXT)
     trust_remote_code: bool | None = key(values.boolean, "run the code that comes with it", None)
+    code_revision: str | None = key(
+        values.text, "the revision of that code, if it lies in another repository", None, Role.WORK, Syntax.TEXT
+    )
     allow_pickles: bool | None = key(values.boolean, "load weights that are not in safetensors", None)
     params: dict[str, Any] = key(
         values.mapping_of(values.parameter),
@@ -172,7 +175,12 @@ class ModelSpec(Schema):
         for name in ("trust_remote_code", "allow_pickles", "training"):
             # Unset, it stays out of a point's id.
             object.__setattr__(self, name, getattr(self, name) or None)
-        foreign = ("expected", "reference", "shape") if self.is_module else ("params", "training")
+        if self.file and not self.id:
+            raise UsageError(
+                "model.file lies in a repository. Name that with model.id, or a file here with model.path."
+            )
+        foreign = ["expected", "reference", "shape"] if self.is_module else ["params", "training"]
+        foreign += ["batch_dim"] if self.is_module and self.id else []
         if given := [name for name in foreign if getattr(self, name)]:
             kind = "an ONNX file" if self.is_module else "a PyTorch module or a hub model"
             raise UsageError(f"model.{given[0]} has no meaning here. It goes with {kind}.")
@@ -180,7 +188,8 @@ class ModelSpec(Schema):
     @property
     def is_module(self) -> bool:
         """Tells whether it is a PyTorch module: the user's own, or one from the hub."""
-        return bool(self.id) or self.name in ("module", "hub") or bool(self.path and self.path.suffix == ".py")
+        is_code = bool(self.id) or self.name in ("module", "hub") or bool(self.path and self.path.suffix == ".py")
+        return is_code and not self.file
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from dataclasses import dataclass
 from typing import Any, Sequence
 
@@ -28,6 +29,8 @@ class ModuleOrigin:
     # The axis of its inputs that is taken for the batch, if any is.
     batch_axis: int | None = 0
     trusts_code: bool = False
+    # The commit of the other repository that holds its code.
+    code_commit: str | None = None
     allows_pickles: bool = False
     # A folder with the weights that building would draw at random.
     drawn_weights: str | None = None
@@ -62,6 +65,22 @@ class OnnxForm:
 
 
 @dataclass(frozen=True)
+class Dataset:
+    """Where all of the user's examples lie."""
+
+    # By input: its .npy file, the axis that holds the examples if one does, and the type that the model takes.
+    files: dict[str, str]
+    batch_axes: dict[str, int]
+    dtypes: dict[str, str]
+    count: int
+
+    def for_calibration(self, seed: int) -> list[int]:
+        """Draws the examples that calibrate: a fifth, or half of a few, and 100 at most. Such a run scores the rest."""
+        size = min(100, max(self.count // 5, min(self.count // 2, 32)))
+        return sorted(random.Random(seed).sample(range(self.count), size))
+
+
+@dataclass(frozen=True)
 class ModelForms:
     """A model's examples, and the forms of it that one run gets."""
 
@@ -72,6 +91,7 @@ class ModelForms:
     graph: GraphForm | None = None
     onnx: OnnxForm | None = None
     module: ModuleOrigin | None = None
+    dataset: Dataset | None = None
 
     @property
     def original_onnx(self) -> OnnxForm | None:
@@ -81,5 +101,5 @@ class ModelForms:
     @classmethod
     def from_json(cls, tree: dict[str, Any]) -> ModelForms:
         """Rebuilds the forms from a job's file."""
-        kinds = {GRAPH: GraphForm, ONNX: OnnxForm, MODULE: ModuleOrigin}
+        kinds = {GRAPH: GraphForm, ONNX: OnnxForm, MODULE: ModuleOrigin, "dataset": Dataset}
         return cls(**{**tree, **{name: kind(**tree[name]) for name, kind in kinds.items() if tree[name]}})

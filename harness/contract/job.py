@@ -57,6 +57,8 @@ class Job:
     # Makes this the pass that profiles. It keeps the kernels that the timed run chose.
     trace_file: str | None = None
     chosen_kernels: list[dict[str, Any]] | None = None
+    # Makes this the pass that answers all of the user's examples: the arguments of worker/scoring.py.
+    scoring: dict[str, Any] | None = None
 
     @property
     def profiles(self) -> bool:

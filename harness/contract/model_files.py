@@ -12,6 +12,7 @@ import numpy as np
 from harness.contract.composites import expand_composites
 from harness.contract.graph import Graph, Parameter
 from harness.contract.job import Job
+from harness.contract.rows import read_rows
 from harness.contract.tensors import Array, Examples
 from harness.errors import UnsupportedError
 
@@ -104,10 +105,21 @@ class ModelFiles:
 
     def inputs(self, order: Sequence[int]) -> dict[str, Array]:
         """Returns a batch of these examples, in the types that the graph or the ONNX file takes."""
-        inputs = self.examples.batch_of(order)
+        return self._as_taken(self.examples.batch_of(order), len(order))
+
+    def dataset_inputs(self, order: Sequence[int]) -> dict[str, Array]:
+        """Returns a batch of these among all of the user's examples, in the same types."""
+        dataset = self.forms.dataset
+        assert dataset
+        inputs = self.examples.batch_of([0])
+        for name, axis in dataset.batch_axes.items():
+            inputs[name] = read_rows(dataset.files[name], order, axis).astype(dataset.dtypes[name], copy=False)
+        return self._as_taken(inputs, len(order))
+
+    def _as_taken(self, inputs: dict[str, Array], batch: int) -> dict[str, Array]:
         if self.forms.original_onnx or self.forms.module:
             return inputs
-        return graph_inputs(self.graph(len(order)), inputs, self._job.float_type)
+        return graph_inputs(self.graph(batch), inputs, self._job.float_type)
 
     def labels(self, order: Sequence[int]) -> dict[str, Array]:
         """Returns these examples' labels, by output. A module's are cut to size only when it has run."""
@@ -115,8 +127,10 @@ class ModelFiles:
         return dict.fromkeys(self.outputs, labels) if self.forms.module else loss_labels(self.graph(len(order)), labels)
 
     def calibration(self, batch: int) -> Iterator[dict[str, Array]]:
-        """Yields every example, in feeds that the ONNX file for `batch` takes."""
-        count = len(self.examples.labels)
+        """Yields the examples to calibrate on, in feeds that the ONNX file for `batch` takes."""
+        dataset = self.forms.dataset
+        chosen = dataset.for_calibration(self._job.seed) if dataset else range(len(self.examples.labels))
         size = batch if self.forms.onnx and batch in self.forms.onnx.fixed_batches else 1
-        for start in range(0, count, size):
-            yield self.inputs([(start + index) % count for index in range(size)])
+        for start in range(0, len(chosen), size):
+            order = [chosen[(start + index) % len(chosen)] for index in range(size)]
+            yield self.dataset_inputs(order) if dataset else self.inputs(order)

@@ -11,7 +11,7 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 
 Array = Any
-_NAMES, _AXES = "names.json", "batch_axes.json"
+NAMES, _AXES = "names.json", "batch_axes.json"
 
 
 def save_tensors(folder: Path, tensors: Mapping[str, Array]) -> None:
@@ -20,13 +20,13 @@ def save_tensors(folder: Path, tensors: Mapping[str, Array]) -> None:
     for number, name in enumerate(tensors):
         array = np.asarray(tensors[name])
         np.save(folder / f"{number}.npy", array.astype(str) if array.dtype == object else array)
-    (folder / _NAMES).write_text(json.dumps(list(tensors)))
+    (folder / NAMES).write_text(json.dumps(list(tensors)))
 
 
 def load_tensors(folder: Path) -> dict[str, Array]:
     """Loads what `save_tensors` saved. Large arrays stay on disk until they are read."""
     tensors = {}
-    for number, name in enumerate(json.loads((folder / _NAMES).read_text())):
+    for number, name in enumerate(json.loads((folder / NAMES).read_text())):
         file = folder / f"{number}.npy"
         tensors[name] = np.load(file, mmap_mode="r" if file.stat().st_size > 2**24 else None)
     return tensors
@@ -59,11 +59,6 @@ class Examples:
             name: np.take(np.asarray(each), order, self.batch_axes[name]) if name in self.batch_axes else np.array(each)
             for name, each in self.inputs.items()
         }
-
-    def first(self, most: int) -> Examples:
-        """Returns the first examples, at most this many."""
-        labels = self.labels[:most]
-        return Examples(self.batch_of(range(len(labels))), self.batch_axes, labels)
 
     def save(self, folder: Path) -> None:
         save_tensors(folder, self.inputs)

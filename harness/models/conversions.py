@@ -43,7 +43,8 @@ Route = tuple[Conversion, ...]
 
 
 def _examples_alone(stored: StoredModel, keeps_examples_apart: bool) -> ModelForms:
-    return ModelForms(str(stored.examples), list(stored.model.outputs), keeps_examples_apart)
+    dataset = stored.model.scoring.dataset if stored.model.scoring else None
+    return ModelForms(str(stored.examples), list(stored.model.outputs), keeps_examples_apart, dataset=dataset)
 
 
 def _graph_forms(stored: StoredModel, batches: Sequence[int], with_weights: bool) -> ModelForms:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
-from harness.contract.forms import GRAPH
+from harness.contract.forms import GRAPH, Dataset
 from harness.contract.graph import Graph
 from harness.frozen import Frozen
 from harness.system.hashing import hash_data
@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from harness.contract.tensors import Examples
     from harness.environments.environment import Environment
 
-DISTINCT_EXAMPLES = 4
+# How many examples are timed and checked: of made-up ones, and of the user's own at most.
+DISTINCT_EXAMPLES, CHECKED_EXAMPLES = 4, 16
+# How an output is scored: by its best class, by the softmax of each of its rows, or as it is.
+CLASSES, DISTRIBUTIONS, VALUES = "classes", "distributions", "values"
 # In one tensor, for one example.
 MOST_VALUES = 2**30
 # Raise this when the same model would now give other files.
@@ -102,6 +105,19 @@ class LayerCounts(Frozen):
         return self.convolutions > 2 * self.attentions
 
 
+class Scoring(Frozen):
+    """All of the user's examples, and how the answers to them are scored."""
+
+    dataset: Dataset
+    # The outputs that count, each with CLASSES, DISTRIBUTIONS or VALUES.
+    kinds: dict[str, str]
+    # Each example's class.
+    labels: list[int] | None = None
+    # How the model makes one vector of its tokens: mean, max, first or last.
+    pooling: str | None = None
+    has_unused_labels: bool = False
+
+
 class Translation(Frozen):
     """A model's neutral graph, with its parameters' values."""
 
@@ -165,6 +181,8 @@ class Dependencies:
     packages: tuple[str, ...] | None = None
     # Of a hub model.
     commit: str | None = None
+    # Of the other repository that holds its code.
+    code_commit: str | None = None
     # In which it was read.
     environment: "Environment | None" = None
 
@@ -196,6 +214,8 @@ class Model(Frozen, kw_only=True):
     unsupported_ops: str | None = None
     source: ModelSource
     dependencies: Dependencies = msgspec.field(default_factory=Dependencies)
+    # None unless the user has given every input, for two examples or more.
+    scoring: Scoring | None = None
     # From model.reference.
     original: "Model | None" = None
     # Which part of it runs, where that is not the whole.

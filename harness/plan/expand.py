@@ -26,9 +26,15 @@ from harness.stages import Versus
 from harness.system.credentials import without_credentials
 
 # Giving one of these keys also chooses the option that it belongs to.
-_IMPLIED_CHOICES = {"model.path": "onnx", "model.id": "hub", "workload.path": "script", "runtime.image": "container"}
+_IMPLIED_CHOICES = {
+    "model.file": "hub",
+    "model.path": "onnx",
+    "model.id": "hub",
+    "workload.path": "script",
+    "runtime.image": "container",
+}
 _INTERPOLATION = re.compile(r"(\\*)\$\{")
-_ONLY_FOR_THE_HUB = ("id", "revision", "trust_remote_code", "allow_pickles")
+_ONLY_FOR_THE_HUB = ("id", "file", "revision", "trust_remote_code", "code_revision", "allow_pickles")
 
 
 @dataclass(frozen=True)
@@ -133,7 +139,7 @@ def _has_use_for(tree: Tree, key: str) -> bool:
     if group == "workload" and (workload := declared_workloads().get(tree[group].get("name"))):
         return name in workload.keys
     if group == "model" and "id" in tree[group]:
-        return name in (*_ONLY_FOR_THE_HUB, "input", "dims", "params", "training")
+        return name not in ("path", "layers", "blocks")
     return group == "model" and "path" in tree[group] and name not in ("layers", "blocks", *_ONLY_FOR_THE_HUB)
 
 

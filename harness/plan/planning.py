@@ -23,7 +23,10 @@ _PARAMETER_KEYS = [
     for name, each in KEYS.items()
     if each.is_parameter and each.role is not Role.CALL and not (name.endswith(".name") or name.startswith("workload."))
 ]
-_PINS, _HASH = (".sha256", ".identity", "model.revision"), re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_PINS, _HASH = (
+    (".sha256", ".identity", "model.revision", "model.code_revision"),
+    re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}"),
+)
 
 
 def plan_runs(points: Sequence[ResolvedPoint], sweep_id: str, default_threads: int) -> list[Planned]:

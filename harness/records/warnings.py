@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from harness.contract.job import Effective
 from harness.contract.medians import median_interval, per_cycle
-from harness.records.record import Gpu, Host, Request, RunWarning, Timings
-from harness.system.text import format_count
+from harness.records.record import Gpu, Host, Quality, Request, RunWarning, Timings
+from harness.system.text import format_count, format_share
 
 _NOTABLE_CHANGE = 0.05
 _CROWDING_CORES = 0.3
@@ -33,6 +33,23 @@ def find_warnings(
     # What the GPU tells explains uneven steps, and has the better remedy.
     uneven = [] if on_gpu else _step_warnings(request, timings)
     return [*_stopping_warnings(request, timings), *uneven, *on_gpu, *_machine_warnings(request, host)]
+
+
+def quality_warnings(quality: Quality | None, limit: float | None) -> list[RunWarning]:
+    """Warns if a limit on the loss could not be judged, or if the loss's interval reaches past it."""
+    if not quality or limit is None:
+        return []
+    if quality.loss is None:
+        return [RunWarning("unscored", "limits.quality_loss could not be judged.", quality.note or "")]
+    if quality.proved is not False or not quality.interval:
+        return []
+    message = (
+        f"The loss of {format_share(quality.loss)} is within the limit of {format_share(limit)}, but that is unproved: "
+        f"on {format_count(quality.examples, 'example')}, its 95% interval reaches {format_share(quality.interval[1])}."
+    )
+    if not quality.examples_needed:
+        return [RunWarning("unproved", message, "It lies at the limit, so no number of examples would prove it.")]
+    return [RunWarning("unproved", message, f"About {quality.examples_needed:,} examples would prove it.")]
 
 
 def thread_warnings(request: Request, effective: Effective) -> list[RunWarning]:

@@ -57,39 +57,38 @@ class Modules:
         asked = repr((spec.model, spec.seed, spec.workload, spec.limits, framework.packages, framework.env, own))
         asked += project.identity if project else ""
         if asked not in self._models:
-            environment_with = functools.partial(self._obtain_environment, point, own, project)
+            environment_with = functools.partial(obtain_model_environment, point, own, project, self._announce)
             self._models[asked] = describe_module(spec, self._files, environment_with, self._announce)
         return self._models[asked]
 
-    def _obtain_environment(
-        self, point: RequestedPoint, own: Path | None, project: Project | None, packages: tuple[str, ...]
-    ) -> ModelEnvironment:
-        """Returns the environment that reads a module: the default PyTorch for the CPU, or the user's `own`."""
-        torch, users = find_recipe("torch"), point.spec.framework.env
-        try:
-            environment = (
-                examine_install(torch, own, users) if own else _obtain_torch(point, torch, packages, self._announce)
-            )
-        except RunStoppedError as failure:
-            raise RigbenchError(f"The model needs PyTorch to be read. {failure}") from None
-        if project:
-            from harness.environments.project_install import install_project
 
-            given = read_lock(point.project_lock_file) if point.project_lock_file else None
-            try:
-                environment = install_project(project, torch, environment, self._announce, given)
-            except RunStoppedError as failure:
-                raise ProjectFailedError(failure) from None
-        layers = environment.project.layers if environment.project else ()
-        threads, prefix = min(usable_cores(), _MOST_THREADS), environment.prefix
-        return ModelEnvironment(
-            install=environment,
-            variables=chosen_variables(torch, prefix, environment.compiled_for(None), threads, users, managed=not own),
-            users_variables=users,
-            identity=hash_data([environment.packages, str(own), *layers]),
-            budget=Budget.of(point.spec.limits),
-            working_folder=Path.cwd(),
-        )
+def obtain_model_environment(
+    point: RequestedPoint, own: Path | None, project: Project | None, announce: Announce, packages: tuple[str, ...]
+) -> ModelEnvironment:
+    """Returns the environment that reads a module: the default PyTorch for the CPU, or the user's `own`."""
+    torch, users = find_recipe("torch"), point.spec.framework.env
+    try:
+        environment = examine_install(torch, own, users) if own else _obtain_torch(point, torch, packages, announce)
+    except RunStoppedError as failure:
+        raise RigbenchError(f"The model needs PyTorch to be read. {failure}") from None
+    if project:
+        from harness.environments.project_install import install_project
+
+        given = read_lock(point.project_lock_file) if point.project_lock_file else None
+        try:
+            environment = install_project(project, torch, environment, announce, given)
+        except RunStoppedError as failure:
+            raise ProjectFailedError(failure) from None
+    layers = environment.project.layers if environment.project else ()
+    threads, prefix = min(usable_cores(), _MOST_THREADS), environment.prefix
+    return ModelEnvironment(
+        install=environment,
+        variables=chosen_variables(torch, prefix, environment.compiled_for(None), threads, users, managed=not own),
+        users_variables=users,
+        identity=hash_data([environment.packages, str(own), *layers]),
+        budget=Budget.of(point.spec.limits),
+        working_folder=Path.cwd(),
+    )
 
 
 def _obtain_torch(point: RequestedPoint, torch: Recipe, packages: tuple[str, ...], announce: Announce) -> Environment:

@@ -11,8 +11,9 @@ from harness.environments.recipe import Recipe, find_recipe, shipped_recipes
 from harness.environments.selection import choose_target
 from harness.environments.targets import Target
 from harness.errors import UsageError, suggest
-from harness.models.catalogue import describe_models
+from harness.models.data.items import is_encoded, require_readable
 from harness.models.model import Model
+from harness.models.sources.described import describe_layers
 from harness.plan.expand import RequestedPoint
 from harness.plan.support import native_dtype
 from harness.stages import Install, ResolvedPoint
@@ -27,17 +28,19 @@ def resolve_points(points: Sequence[RequestedPoint], composer: Composer, announc
     recipes, files = {name: find_recipe(name, composer.folders) for name in names}, UsersFiles()
     _require_known_options(points, list(recipes.values()))
     _require_known_algos(points, list(recipes.values()), composer)
-    if any(point.spec.model.path for point in points):
+    if any(point.spec.model.path or point.spec.model.file for point in points):
         # A file's only copy must outlast a prune.
         hold(cache_root() / "networks")
     for point in points:
+        require_readable(point.spec.model)
         for key, file in point.spec.users_files().items():
-            # An ONNX file is cached by its reader.
-            if key in ("model.path", "model.reference") and not point.spec.model.is_module:
+            # An ONNX file is cached by its reader, and so are texts, images and sounds.
+            is_onnx = key in ("model.path", "model.reference") and not point.spec.model.is_module
+            if is_onnx or (key == "model.input" and is_encoded(file)):
                 files.pin(file)
             else:
                 files.sha256(file, announce)
-    models, resolved = describe_models([point.spec for point in points if point.spec.workload.runs_a_model], files), []
+    models, resolved = _describe_plain_models(points, files, announce), []
     reports = {point.spec.project: point.reports for point in points}
     projects = {written: pin_project(written, reports[written]) if written else None for written in reports}
     modules = None
@@ -51,12 +54,14 @@ def resolve_points(points: Sequence[RequestedPoint], composer: Composer, announc
             modules = modules or Modules(files, announce)
             try:
                 model = modules.describe(point, recipe, project)
-                # A branch moves on, so the record and a replay name the commit.
-                spec = spec.replace(model=spec.model.replace(revision=model.dependencies.commit))
             except ProjectFailedError as failure:
                 install = Install(None, refusal=failure.status)
         if (dtype := native_dtype(recipe, spec, model)) and point.with_dtype:
             spec = point.with_dtype(dtype)
+        if model and spec.model.id:
+            # A branch moves on, so the record and a replay name the commit.
+            pins = model.dependencies
+            spec = spec.replace(model=spec.model.replace(revision=pins.commit, code_revision=pins.code_commit))
         resolved.append(
             ResolvedPoint(
                 spec=_with_method(_with_options_read(spec, recipe), model),
@@ -74,6 +79,26 @@ def resolve_points(points: Sequence[RequestedPoint], composer: Composer, announc
             )
         )
     return resolved
+
+
+def _describe_plain_models(points: Sequence[RequestedPoint], files: UsersFiles, announce: Announce) -> dict[str, Model]:
+    """Describes each model that is no module, by the repr of its keys."""
+    plain = {
+        repr(each.spec.model): each
+        for each in points
+        if each.spec.workload.runs_a_model and not each.spec.model.is_module
+    }
+    of_files = [each for each in plain.values() if each.spec.model.path or each.spec.model.file]
+    models = {}
+    if of_files:
+        from harness.resolve.onnx_files import describe_files
+
+        models = describe_files(of_files, files, announce)
+    for written in plain.keys() - models.keys():
+        if (spec := plain[written].spec.model).name == "onnx":
+            raise UsageError("model=onnx needs a file. Name it with model.path=FILE.onnx.")
+        models[written] = describe_layers(spec)
+    return models
 
 
 def _target_of(spec: RunSpec, recipe: Recipe) -> Target:

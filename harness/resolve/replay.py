@@ -22,6 +22,7 @@ from harness.records.store import CONFIG, LOCK, MODEL_LOCK, PROJECT_LOCK
 from harness.system.credentials import is_mask, mask_variables, without_credentials
 from harness.system.hashing import hash_file
 from harness.system.locations import CONF
+from harness.system.media_folders import hash_content
 
 _FRESH = {"output": "outputs", "rounds": 1, "resume": False}
 # Whatever their value, these make a program load or start something.
@@ -90,7 +91,7 @@ def require_unchanged(spec: RunSpec, earlier: Record, own_keys: Collection[str])
 def _changed_files(spec: RunSpec, earlier: Record) -> Iterator[tuple[str, object]]:
     params = earlier.request.params
     for key, path in spec.users_files().items():
-        if hash_file(path) != params.get(f"{key}.sha256"):
+        if hash_content(path) != params.get(f"{key}.sha256"):
             yield key, path
     # What a module imports or reads, and the files of a hub model's folder.
     for name, content in (earlier.model.files or {}).items():

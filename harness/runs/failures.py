@@ -54,6 +54,7 @@ _DURING = {
     "warmup": "during warm-up",
     "steps": "during the timed steps",
     "profile": "while profiling",
+    "scoring": "while answering the examples",
     "check": "while handing over the outputs",
 }
 # Only the end of a process's output can tell why it ended.

@@ -8,6 +8,7 @@
     work      runs/worker.py       a fresh process times the steps: WorkerReport. That process is worker/main.py,
                                    which runs workloads/NAME/steps.py with recipes/NAME/adapter.py
     check     runs/check.py        its answers are compared with the reference: RunResult
+    score     runs/score.py        with the user's examples, another process answers them all, to find the loss
     profile   runs/profile.py      if that is asked for, another process finds the time by operator
     record    runs/record.py       the run's folder gets its Record
 
@@ -24,6 +25,7 @@ from harness.runs.check import cache_references, check_run
 from harness.runs.prepare import prepare_model
 from harness.runs.profile import add_profile
 from harness.runs.record import Start, record_run
+from harness.runs.score import add_quality, cache_originals_answers
 from harness.runs.worker import compile_folder, limits_of, make_job, run_worker
 from harness.stages import STOPPED_FROM_OUTSIDE, Built, Prepared, Refused, RunResult
 from harness.system.cache import Announce, find_damage, scratch_folder
@@ -39,13 +41,13 @@ def measure(built: Built, announce: Announce) -> RunResult:
 
 
 def measure_prepared(prepared: Prepared, announce: Announce) -> RunResult:
-    """Times a prepared run in a fresh worker, checks its answers, and profiles it."""
+    """Times a prepared run in a fresh worker, checks its answers, scores it and profiles it."""
     run = prepared.planned
     clear_if_truncated(compile_folder(prepared.site), announce)
     with scratch_folder() as scratch:
         report = run_worker(prepared, make_job(prepared, scratch), limits_of(run.spec), run.folder / LOG)
         result = check_run(prepared, report, scratch, announce)
-    return add_profile(prepared, result)
+    return add_profile(prepared, add_quality(prepared, result, announce))
 
 
 def measure_and_record(
@@ -71,8 +73,9 @@ def measure_and_record(
 
 def prepare_in_advance(built: Built, announce: Announce) -> None:
     """Caches a run's model and references, so that they cost no allocation or budget. The run records what fails."""
-    if isinstance(prepare_model(built, announce), Prepared) and built.planned.model:
+    if isinstance(prepared := prepare_model(built, announce), Prepared) and built.planned.model:
         cache_references(built.planned, announce)
+        cache_originals_answers(prepared, announce)
 
 
 def _is_damaged(run: Built) -> bool:

@@ -27,7 +27,7 @@ from harness.records.record import (
     ProjectFacts,
     Record,
 )
-from harness.records.warnings import compiler_warnings, find_warnings, graph_warnings, thread_warnings
+from harness.records.warnings import compiler_warnings, find_warnings, graph_warnings, quality_warnings, thread_warnings
 from harness.runs.worker import worker_variables
 from harness.stages import Planned, RunResult, Site
 from harness.system.credentials import Secrets, is_mask, mask, mask_text, mask_variables, secrets_in
@@ -87,6 +87,7 @@ def make_record(run: Planned, site: Site | None, result: RunResult, start: Start
         reason=reason,
         warnings=[
             *find_warnings(run.request, result.timings, host, gpu, is_paired=is_paired),
+            *quality_warnings(result.quality, limits.quality_loss),
             *thread_warnings(run.request, result.effective),
             *graph_warnings(result.metrics),
             *compiler_warnings(result.metrics),

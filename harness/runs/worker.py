@@ -155,6 +155,9 @@ def _container_entry(prepared: Prepared, job: Job, limits: Limits, local: Path) 
     readable += [file.parent for file in (run.recipe.adapter_file, *run.users_code, *map(Path, job.copies.values()))]
     readable += [Path(each) for each in (job.model_folder, job.nvml_file) if each]
     readable += run.model_dependencies.folders
+    readable += (
+        [Path(each).parent for each in job.model.dataset.files.values()] if job.model and job.model.dataset else []
+    )
     turns_folder = [Path(job.turns_address).parent] if job.turns_address else []
     inherited = {name: value for name, value in inherited_variables(run.recipe).items() if not name.startswith("LD_")}
     return Entry(

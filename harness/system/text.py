@@ -45,3 +45,8 @@ def one_line(text: str) -> str:
 def printable_lines(text: str) -> str:
     """Returns text with its control characters spelled out, except for its line breaks."""
     return text if text.isprintable() else "\n".join(map(one_line, text.split("\n")))
+
+
+def format_share(share: float) -> str:
+    """Writes a share in percent, with three digits at most. What is left of float32's rounding reads as 0%."""
+    return f"{float(f'{round(100 * share, 4):.3g}') + 0:g}%"

@@ -9,6 +9,7 @@ from harness.errors import UsageError
 from harness.system.cache import fill_once, hold
 from harness.system.hashing import hash_data, hash_file
 from harness.system.locations import cache_root
+from harness.system.media_folders import hash_content
 
 _TRIES = 3
 
@@ -26,7 +27,7 @@ class UsersFiles:
     def pin(self, path: Path) -> str:
         """Notes a file's hash and returns it. This is for a file that its reader caches in a form of its own."""
         if path not in self._hashes:
-            self._hashes[path] = hash_file(path)
+            self._hashes[path] = hash_content(path)
         return self._hashes[path]
 
     def sha256(self, path: Path, announce: Callable[[str], None] = lambda line: None) -> str:
@@ -37,7 +38,7 @@ class UsersFiles:
 
     def require_unchanged(self, path: Path) -> None:
         """Refuses a file that no longer has the hash that was noted."""
-        if not path.is_file() or hash_file(path) != self.pin(path):
+        if not path.exists() or hash_content(path) != self.pin(path):
             raise _changed_error(path)
 
     def copy_of(self, path: Path) -> Path:

@@ -48,6 +48,8 @@ class Built:
     drawn: list[str] | None = None
     # Which part of the model this is, where it is not the whole.
     part: str | None = None
+    # Whether its file defines preprocess().
+    preprocesses: bool = False
 
     @property
     def inputs(self) -> dict[str, Any]:

@@ -118,6 +118,7 @@ def _observe(built: Built, origin: ModuleOrigin, folder: Path) -> dict[str, Any]
         "answers_from_state": not all(_are_alike(each, continued[name]) for name, each in outputs.items()),
         "values_decide_work": values_decide_work,
         "part": built.part,
+        "preprocesses": built.preprocesses,
         "sizes": {name: vars(each) for name, each in built.sizes.items()},
         "table_sizes": built.table_sizes,
         "keeps_examples_apart": are_apart,

@@ -35,12 +35,13 @@ def from_timm(origin: ModuleOrigin) -> Built:
 
 
 def from_transformers(origin: ModuleOrigin, dtype: Any, for_export: bool) -> Built:
-    """Builds a model of transformers from its folder. Of an encoder and a decoder, it takes the encoder."""
+    """Builds a model of transformers from its folder. Of an encoder and a decoder of tokens, it takes the encoder."""
     import transformers
 
     transformers.logging.set_verbosity_error()
+    code = {"code_revision": origin.code_commit} if origin.code_commit else {}
     config, unknown = transformers.AutoConfig.from_pretrained(
-        origin.path, trust_remote_code=origin.trusts_code, return_unused_kwargs=True, **origin.params
+        origin.path, trust_remote_code=origin.trusts_code, return_unused_kwargs=True, **code, **origin.params
     )
     if unknown := sorted(unknown.keys() & origin.params.keys()):
         raise UsageError(f"The model's config has no entry {unknown[0]}. Correct model.params.{unknown[0]}.")
@@ -52,13 +53,15 @@ def from_transformers(origin: ModuleOrigin, dtype: Any, for_export: bool) -> Bui
         output_loading_info=True,
         # The runtimes recognise and fuse the plain form of attention.
         **({"attn_implementation": "eager"} if for_export else {}),
-        **({"trust_remote_code": True} if origin.trusts_code else {}),
+        **({"trust_remote_code": True, **code} if origin.trusts_code else {}),
     )
     missing = [each for name, each in module.named_parameters() if name in loading["missing_keys"]]
-    if config.is_encoder_decoder:
+    # DETR's decoder asks its own queries, and needs no tokens.
+    needs_tokens = config.is_encoder_decoder and "decoder_input_ids" in inspect.signature(module.forward).parameters
+    if needs_tokens:
         module = module.get_encoder()
     drawn = [name for name, each in module.named_parameters() if any(each is other for other in missing)]
-    return dataclasses.replace(_with_inputs(module), drawn=drawn, part="encoder" if config.is_encoder_decoder else None)
+    return dataclasses.replace(_with_inputs(module), drawn=drawn, part="encoder" if needs_tokens else None)
 
 
 def _class_for(config: Any, origin: ModuleOrigin) -> Any:

@@ -52,7 +52,8 @@ def load_module(origin: ModuleOrigin, dtype: Any = torch.float32, *, for_export:
 
 
 def _from_a_file(origin: ModuleOrigin) -> Built:
-    build = getattr(import_users_file(origin.path, origin.copy), "build", None)
+    file = import_users_file(origin.path, origin.copy)
+    build = getattr(file, "build", None)
     if not callable(build):
         raise UsageError(f"{origin.path} defines no function build(). Write one. {_RETURN}")
     try:
@@ -74,7 +75,12 @@ def _from_a_file(origin: ModuleOrigin) -> Built:
             )
     if not any(map(torch.is_tensor, arguments.values())):
         raise UsageError(f"{origin.path}: build() returned no example tensor. {_RETURN}")
-    return Built(module, arguments, by_position=not isinstance(examples, Mapping))
+    return Built(
+        module,
+        arguments,
+        by_position=not isinstance(examples, Mapping),
+        preprocesses=callable(getattr(file, "preprocess", None)),
+    )
 
 
 def _by_position(module: Any, examples: Any) -> dict[str, Any]:

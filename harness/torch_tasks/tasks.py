@@ -16,7 +16,13 @@ from harness.worker.own_modules import is_own
 
 _QUOTE_LENGTH = 300
 # By task: the module that has a function of that name. Each imports PyTorch, whose failure must be reported too.
-_MODULES = {"describe": "describing", "export": "exporting", "answer": "float64", "differentiate": "float64"}
+_MODULES = {
+    "describe": "describing",
+    "encode": "encoding",
+    "export": "exporting",
+    "answer": "float64",
+    "differentiate": "float64",
+}
 
 
 def _what_went_wrong(error: BaseException) -> str:

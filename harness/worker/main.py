@@ -32,6 +32,10 @@ def _run_job(job: Job, events: Events) -> None:
         assert job.converted_folder
         with events.phase("convert"):
             adapter.convert(session.model(), Path(job.converted_folder))
+    elif job.scoring:
+        from harness.worker.scoring import answer_all
+
+        answer_all(session, **job.scoring)
     else:
         with contextlib.suppress(ProfileFinished):
             importlib.import_module(f"harness.workloads.{job.workload}.steps").run(session)

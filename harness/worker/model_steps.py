@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 from pathlib import Path
-from typing import Sequence
 
-from harness.contract.adapter import Adapter, Feed, ModelFiles, Optimizer, Step
-from harness.contract.tensors import handover_folders, save_tensors
+from harness.contract.adapter import Adapter, Answer, Feed, ModelFiles, Optimizer, Step
+from harness.contract.tensors import Array, handover_folders, save_tensors
 from harness.worker.kernels import KernelChooser
 from harness.worker.session import Session
 
@@ -28,9 +27,8 @@ class Steps:
         self._steps.pop(feed.batch, None)
         self._feeds[feed.batch], self._steps[feed.batch] = feed, self._adapter.compile(feed)
 
-    def set_examples(self, order: Sequence[int]) -> None:
-        """Makes the step for this many examples work on these."""
-        batch, inputs = len(order), self.model.inputs(order)
+    def set_inputs(self, batch: int, inputs: dict[str, Array]) -> None:
+        """Makes the step for this batch size work on other inputs."""
         if set_inputs := self[batch].set_inputs:
             self._feeds[batch].inputs.update(inputs)
             set_inputs(inputs)
@@ -71,7 +69,7 @@ def hand_over(session: Session, steps: Steps) -> None:
         send_what_ran(session)
         for batch in model.batches:
             for number, order in enumerate(model.examples.orders(batch, session.job.seed)[1:], start=1):
-                steps.set_examples(order)
+                steps.set_inputs(batch, model.inputs(order))
                 _save_answer(steps[batch], handover_folders(scratch, batch, number)[0])
 
 
@@ -85,9 +83,15 @@ def _reset(step: Step) -> None:
         step.reset()
 
 
-def _save_answer(step: Step, outputs: Path, gradients: Path | None = None) -> None:
+def answer_of(step: Step) -> Answer:
+    """Takes a step from its first state, and returns what it computed."""
     _reset(step)
-    answer = step.read(step.run())
+    answer: Answer = step.read(step.run())
+    return answer
+
+
+def _save_answer(step: Step, outputs: Path, gradients: Path | None = None) -> None:
+    answer = answer_of(step)
     save_tensors(outputs, answer.outputs)
     if gradients:
         save_tensors(gradients, answer.gradients)

@@ -42,6 +42,8 @@ class Limit(Frozen):
     noise: Callable[[], Array | None] = lambda: None
     # False for a truth that was itself computed in float32.
     is_truth_exact: bool = True
+    # Whether single examples may be off in int8, since the loss over all of the user's counts those.
+    is_scored: bool = False
 
     @property
     def precision(self) -> str:

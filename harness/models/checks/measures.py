@@ -45,9 +45,10 @@ def noise_tolerance(relative_rounding_error: float, count: float, dtype: str) ->
     return _MARGIN * (1 + 2 / max(count, 1)) * max(relative_rounding_error, epsilon_of(dtype) / 4)
 
 
-def cosine_and_length_factor(pair: Pair) -> tuple[float, float]:
+def cosine_and_length_factor(pair: Pair, excused: float = 0) -> tuple[float, float]:
     """Returns the least cosine of an example's values, and the largest factor by which their lengths differ.
 
+    The worst examples, up to the share `excused`, are left out.
     The truth's mean is taken from both first. Logits that all lie near -7 would otherwise agree whatever they said.
     """
     cosines, factors, wide = [1.0], [1.0], np.result_type(pair.found.dtype, pair.truth.dtype, np.float64)
@@ -61,7 +62,8 @@ def cosine_and_length_factor(pair: Pair) -> tuple[float, float]:
             factors.append(max(ours / theirs, theirs / ours))
         elif ours or theirs:
             cosines.append(0.0)
-    return float(np.min(cosines)), float(np.max(factors))
+    least, most = np.quantile(cosines, excused, method="lower"), np.quantile(factors, 1 - excused, method="higher")
+    return float(least), float(most)
 
 
 def top_k_agreement(pair: Pair, scale: float) -> float | None:

@@ -181,7 +181,7 @@ def _judge_whole(what: str, whole: Slices, against: str, limit: Limit) -> tuple[
     """Judges all values together. Returns the check, and why it failed."""
     pair, dtype = whole.pair, limit.dtype
     scale, size = float(measures.scale_of(whole.spread, whole.largest)[0]) or 1.0, float(whole.size[0]) or 1.0
-    cosine, length_factor = measures.cosine_and_length_factor(pair)
+    cosine, length_factor = measures.cosine_and_length_factor(pair, limit.is_scored * (1 - _LEAST_TOP_K_AGREEMENT))
     errors = {
         "logit_error": float(whole.largest_error[0]) / scale,
         "relative_l2": float(whole.error[0]) / size,

@@ -52,6 +52,8 @@ def judge_parts(
     faults: list[Fault] = []
     wrong_examples = None
     for band, slices, allowance in _every_slicing(pair, magnitudes, limit, noise):
+        if limit.is_scored and slices.are_examples:
+            continue
         is_ordinary = band.least < magnitudes.masks_from
         failing = allowance.error > allowance.tolerance
         is_doubtful = _could_be_cancellation(slices, limit, magnitudes.largest) & is_ordinary

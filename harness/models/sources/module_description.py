@@ -92,6 +92,7 @@ class Description(Frozen):
     answers_from_state: bool
     values_decide_work: bool
     part: str | None
+    preprocesses: bool
     reads: Reads
 
 

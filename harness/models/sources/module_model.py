@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness.config.spec import ModelSpec, RunSpec
 from harness.contract.forms import FROM_A_FILE, MODULE, ModuleOrigin
@@ -19,17 +20,17 @@ from harness.models.model import (
     may_be_a_padding_mask,
 )
 from harness.models.sources import module_description
-from harness.models.sources.hub_files import hub_files
+from harness.models.sources.hub_files import borrowed_code, hub_files
 from harness.models.sources.model_environment import ModelEnvironment
+from harness.models.sources.model_packages import packages_for
 from harness.models.sources.module_description import Description, Input, Output, hashes_of, obtain_description
 from harness.models.sources.module_source import ModuleSource
 from harness.system.credentials import mask_variables
 from harness.system.hashing import hash_data
 from harness.system.users_files import UsersFiles
 
-# The code of harness.torch_tasks is tested with these. A requirement in framework.packages takes the place of its pin.
-_EXPORTER = ("onnx==1.24.*", "onnxscript==0.7.2")
-_LIBRARIES = {FROM_A_FILE: (), "transformers": ("transformers==5.27.1",), "timm": ("timm==1.0.32",)}
+if TYPE_CHECKING:
+    from harness.models.data.arrays import UsersData
 
 
 def describe_module(
@@ -39,15 +40,21 @@ def describe_module(
     announce: Callable[[str], None],
 ) -> Model:
     """Describes a run's module. It is loaded in the environment that `environment_with` gives for some packages."""
-    spec, commit = run.model, None
+    spec, commit, repositories = run.model, None, []
     if spec.id:
         hub = hub_files(spec, announce)
+        code = borrowed_code(spec, hub, announce)
+        repositories = [hub, *filter(None, [code])]
         origin = ModuleOrigin(hub.library, str(hub.folder), spec.params, 0, bool(spec.training))
         origin = dataclasses.replace(
-            origin, trusts_code=bool(spec.trust_remote_code), allows_pickles=bool(spec.allow_pickles)
+            origin,
+            trusts_code=bool(spec.trust_remote_code),
+            code_commit=code.commit if code else None,
+            allows_pickles=bool(spec.allow_pickles),
         )
         commit, hashes = hub.commit, {} if hub.commit else hashes_of(hub.folder / name for name in hub.names)
         name, content = Path(spec.id).name, [commit or list(hashes.values()), origin.trusts_code]
+        content += [str(code.commit)] if code else []
     elif spec.path:
         copy, axis = str(files.copy_of(spec.path)), _batch_axis(spec)
         origin = ModuleOrigin(FROM_A_FILE, str(spec.path), spec.params, run.seed, bool(spec.training), copy, axis)
@@ -56,27 +63,31 @@ def describe_module(
         remedy = "model.id=ORG/NAME" if spec.name == "hub" else "model.path=FILE.py"
         raise UsageError(f"model={spec.name} needs to be told which model. Name it with {remedy}.")
     name = re.sub(r"[^\w.+-]", "_", name)[:64] if spec.name in ("hub", "module", "onnx") else spec.name
-    packages = _packages(origin.library, run.framework.packages or ())
+    packages = packages_for(origin.library, run.framework.packages or (), repositories)
     environment = environment_with(packages)
     description, folder = obtain_description(name, origin, content, environment, announce)
     further = dict(sorted(hashes_of(description.reads.files).items()))
     variables = module_description.own_variables(description.reads, environment)
     generates = run.workload.check == "generation" and description.language is not None
-    if generates:
-        shown, dims = _for_generation(name, description, run), {}
-    else:
-        shown, dims = description, _dims(name, spec, description, files)
+    shown, data = _for_generation(name, description, run) if generates else description, None
+    origin = dataclasses.replace(
+        origin,
+        drawn_weights=str(folder / "drawn"),
+        changed_inputs=tuple(description.changed_inputs),
+        keeps_state=description.keeps_state,
+    )
+    if spec.input:
+        # Only a run with the user's examples needs NumPy this early.
+        from harness.models.sources import module_data
+
+        data = module_data.read_data(run, files, origin, description, environment, repositories, announce)
+        data = data.replace(files={each: data.files[each] for each in shown.inputs if each in data.files})
+    dims = {} if generates else _dims(name, spec, description, data)
     inputs = {each: _input_facts(each, shown.inputs[each], dims) for each in shown.inputs}
     source = ModuleSource(
         name=name,
-        spec=spec,
-        users_files=files,
-        origin=dataclasses.replace(
-            origin,
-            drawn_weights=str(folder / "drawn"),
-            changed_inputs=tuple(description.changed_inputs),
-            keeps_state=description.keeps_state,
-        ),
+        users_data=data,
+        origin=origin,
         environment=environment,
         description=description,
         described=folder,
@@ -84,20 +95,20 @@ def describe_module(
         dims=dims,
         generates=generates,
     )
-    if spec.input:
-        # This finds what is wrong with the user's data before any run.
-        _require_fitting(spec, source)
-    given = [files.sha256(spec.input)] if spec.input else []
-    made_from = [content, list(further.values()), spec.params, [each.as_dict() for each in inputs.values()], given]
     mask = next((each for each, facts in inputs.items() if may_be_a_padding_mask(each, facts)), None)
-    synthetic = tuple(each for each in inputs if each not in source.given_inputs())
+    outputs = {each: OutputFacts(facts.dtype, mask, facts.varies_by) for each, facts in shown.outputs.items()}
+    scoring = module_data.require_fitting(source, outputs) if data else None
+    given = [data.sha256, *([scoring.labels] if scoring and scoring.labels else [])] if data else []
+    made_from = [content, list(further.values()), spec.params, [each.as_dict() for each in inputs.values()], given]
+    synthetic = tuple(each for each in inputs if not data or each not in data.files)
     return Model(
         name=name,
         form=MODULE,
         source_format="hub" if spec.id else "module",
         producer=None if origin.library == FROM_A_FILE else origin.library,
         inputs=inputs,
-        outputs={each: OutputFacts(facts.dtype, mask, facts.varies_by) for each, facts in shown.outputs.items()},
+        outputs=outputs,
+        scoring=scoring,
         dims=dims,
         parameter_count=description.parameter_count,
         layer_counts=LayerCounts.of(description.operators),
@@ -115,6 +126,7 @@ def describe_module(
             imports=description.reads.packages,
             packages=packages,
             commit=commit,
+            code_commit=origin.code_commit,
             environment=environment.install,
         ),
         generates=generates,
@@ -138,16 +150,6 @@ def _batch_axis(spec: ModelSpec) -> int | None:
     return None if written == "none" else int(written)
 
 
-def _packages(library: str, users: tuple[str, ...]) -> tuple[str, ...]:
-    """Returns the requirements for a module's environment. The user's own take the place of our pins."""
-
-    def name_in(requirement: str) -> str:
-        return re.split(r"[^\w.-]", requirement)[0]
-
-    ours = [each for each in (*_EXPORTER, *_LIBRARIES[library]) if name_in(each) not in map(name_in, users)]
-    return tuple(sorted([*ours, *users]))
-
-
 def _for_generation(name: str, description: Description, run: RunSpec) -> Description:
     """Returns the description as generating sees it: a prompt goes in, and logits come out."""
     settings, context = run.workload.with_defaults(), description.language and description.language.context
@@ -161,7 +163,7 @@ def _for_generation(name: str, description: Description, run: RunSpec) -> Descri
     return description.replace(inputs={"input_ids": Input("int64", [1, prompt], 0)}, outputs={"logits": logits})
 
 
-def _dims(name: str, spec: ModelSpec, description: Description, files: UsersFiles) -> dict[str, int]:
+def _dims(name: str, spec: ModelSpec, description: Description, data: "UsersData | None") -> dict[str, int]:
     """Returns each named size: from `model.dims`, or else from `model.input`, or else the usual one."""
     sizes = description.sizes
     if unknown := [each for each in spec.dims if each not in sizes]:
@@ -170,21 +172,17 @@ def _dims(name: str, spec: ModelSpec, description: Description, files: UsersFile
             hint = "Its sizes are those of the examples from build(), which model.params.NAME can set."
         raise UsageError(f"{name} has no dimension '{unknown[0]}'. {hint}")
     usual = {each: size.usual for each, size in sizes.items()}
-    dims = usual | _sizes_in_the_input(spec, description, files) | spec.dims
+    dims = usual | (_sizes_in(data, description) if data else {}) | spec.dims
     for each, size in dims.items():
         if not 0 < size <= (most := sizes[each].most or MOST_VALUES):
             raise UsageError(f"model.dims.{each}={size} is not valid. {name} takes from 1 to {most:,}.")
     return dims
 
 
-def _sizes_in_the_input(spec: ModelSpec, description: Description, files: UsersFiles) -> dict[str, int]:
-    if not spec.input:
-        return {}
-    from harness.models.sources.users_arrays import read_arrays
-
+def _sizes_in(data: "UsersData", description: Description) -> dict[str, int]:
     return {
         declared: size
-        for name, array in read_arrays(spec.input, "model.input", list(description.inputs), files).items()
+        for name, array in data.arrays().items()
         # From the end, since a single example may lack the batch's axis.
         for declared, size in zip(description.inputs[name].shape[::-1], array.shape[::-1], strict=False)
         if isinstance(declared, str)
@@ -197,14 +195,3 @@ def _input_facts(name: str, declared: Input, dims: dict[str, int]) -> InputFacts
     if math.prod(shape) > MOST_VALUES:
         raise UsageError(f"{name} {shape} has more than {MOST_VALUES:,} values, the most for one tensor. Give less.")
     return InputFacts(declared.dtype, tuple(shape), declared.batch_axis)
-
-
-def _require_fitting(spec: ModelSpec, source: ModuleSource) -> None:
-    """Refuses a `model.input` whose shapes are not the run's."""
-    examples, key = source.data(0).examples, "workload.prompt_tokens" if source.generates else "the run's sizes"
-    for name, facts in source.inputs.items():
-        if (found := list(examples.inputs[name].shape)) != (wanted := facts.shape_at(len(examples.labels))):
-            raise UsageError(
-                f"model.input: {name} in {spec.input} has the shape {found}, and the run needs {wanted}. "
-                f"Give examples of that shape, or change {key}."
-            )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness.config.spec import ModelSpec
 from harness.contract.forms import FROM_A_FILE, ModuleOrigin
@@ -14,7 +14,10 @@ from harness.models.sources.model_environment import ModelEnvironment
 from harness.models.sources.module_description import Description
 from harness.system.cache import fill_once
 from harness.system.hashing import hash_data
-from harness.system.users_files import CachedFiles, UsersFiles
+from harness.system.users_files import CachedFiles
+
+if TYPE_CHECKING:
+    from harness.models.data.arrays import UsersData
 
 _BATCH, _ONNX = "batch", "model.onnx"
 # Labels are taken modulo the length of an output's row.
@@ -27,8 +30,7 @@ class ModuleSource(Frozen, kw_only=True):
     """The source of a model that is a PyTorch module."""
 
     name: str
-    spec: ModelSpec
-    users_files: UsersFiles
+    users_data: "UsersData | None"
     origin: ModuleOrigin
     environment: ModelEnvironment
     description: Description
@@ -43,29 +45,22 @@ class ModuleSource(Frozen, kw_only=True):
     def identity(self) -> str:
         return self.described.name
 
-    def given_inputs(self) -> dict[str, Any]:
-        """Reads the arrays of model.input. Generating takes only the tokens of what a tokenizer gives."""
-        if not (path := self.spec.input):
-            return {}
-        from harness.models.sources.users_arrays import read_arrays
-
-        given = read_arrays(path, "model.input", [*self.inputs, *self.description.inputs], self.users_files)
-        return {name: given[name] for name in self.inputs if name in given}
+    @property
+    def table_sizes(self) -> dict[str, int]:
+        """The size of the table that each input indexes."""
+        language = self.description.language
+        return ({"input_ids": language.vocabulary} if language else {}) | self.description.table_sizes
 
     def data(self, seed: int) -> ModelData:
         from harness.contract.tensors import load_tensors
-        from harness.models.sources import users_arrays
         from harness.models.sources.synthetic_inputs import SyntheticInputs, extend_examples
 
-        path, language = self.spec.input, self.description.language
-        tables = {"input_ids": language.vocabulary} if language else {}
-        tables |= self.description.table_sizes
-        given = users_arrays.fit_inputs(path, self.given_inputs(), self.inputs)
-        users_arrays.require_indices_within(path, given, tables)
-        synthesised = SyntheticInputs(self.inputs, tables, seed)
+        data = self.users_data
+        given = data.read(data.checked(self.inputs), self.inputs, self.table_sizes) if data else {}
+        synthesised = SyntheticInputs(self.inputs, self.table_sizes, seed)
         if self.origin.library == FROM_A_FILE and not self.generates:
             given = extend_examples(load_tensors(self.described / "examples"), given, self.inputs, seed)
-        examples = synthesised.examples(given, _CLASSES).first(users_arrays.MOST_EXAMPLES)
+        examples = synthesised.examples(given, _CLASSES)
         return ModelData(examples, contrast=synthesised.batch(1) if len(examples.labels) == 1 else {})
 
     def export_file(self, dtype: str) -> Path:

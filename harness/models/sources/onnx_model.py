@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import external_data_helper, numpy_helper, version_converter
+from onnx import version_converter
 
 from harness.config.spec import ModelSpec
 from harness.contract.forms import ONNX, RANDOM_NUMBERS
@@ -15,6 +15,9 @@ from harness.contract.tensors import Array
 from harness.errors import UsageError
 from harness.frozen import Frozen
 from harness.models import onnx_facts
+from harness.models.data.arrays import UsersData, examples_axis, read_expected, read_input_arrays
+from harness.models.data.encoded import fit_encoded
+from harness.models.data.scoring import plan_scoring
 from harness.models.model import (
     MOST_VALUES,
     Batching,
@@ -29,8 +32,8 @@ from harness.models.model import (
     may_be_a_padding_mask,
     size_of,
 )
-from harness.models.onnx_facts import every_graph
-from harness.models.sources import users_arrays
+from harness.models.sources.hub_files import configs_in
+from harness.models.sources.onnx_file import parse_onnx, read_onnx
 from harness.models.sources.rebatching import free_batch, keeps_examples_apart
 from harness.models.sources.signature import Signature, declared_shape, format_shapes, read_signature, tensor_dtype
 from harness.models.sources.synthetic_inputs import SyntheticInputs
@@ -45,14 +48,24 @@ from harness.system.users_files import CachedFiles, UsersFiles
 _OLDEST_OPSET, _PLAIN_OPSET = 7, 13
 
 
-def describe_file(spec: ModelSpec, files: UsersFiles) -> Model:
-    """Describes an ONNX file at the sizes that the user asks for, and puts its one copy into the cache."""
+def describe_file(
+    spec: ModelSpec, files: UsersFiles, encoded: UsersData | None = None, home: Path | None = None
+) -> Model:
+    """Describes an ONNX file at the sizes that the user asks for, and puts its one copy into the cache.
+
+    `encoded` holds model.input if that is no arrays, and `home` is the folder of the model's config.
+    """
     assert spec.path
-    proto, external_files = _read_onnx(spec.path, files)
+    proto, external_files = read_onnx(spec.path, files)
     names = [each.name for each in onnx_facts.fed_inputs(proto.graph)]
     if not names:
         raise UsageError(f"{spec.path} has no input, so there is nothing to run it on. Export it with its inputs.")
-    given = users_arrays.read_arrays(spec.input, "model.input", names, files) if spec.input else {}
+    if encoded:
+        declared = {each.name: declared_shape(each) for each in onnx_facts.fed_inputs(proto.graph)}
+        data: UsersData | None = fit_encoded(encoded, declared, spec.dims)
+    else:
+        data = read_input_arrays(spec, names, files) if spec.input else None
+    given = data.arrays() if data else {}
     signature = read_signature(proto.graph, spec, given)
     if large := [name for name, each in signature.inputs.items() if math.prod(each.shape) > MOST_VALUES]:
         shape = list(signature.inputs[large[0]].shape)
@@ -61,10 +74,12 @@ def describe_file(spec: ModelSpec, files: UsersFiles) -> Model:
         )
     graph, unsupported_ops = _try_translation(spec, proto, signature)
     sizes = {name: math.prod(shape) for name, shape in graph.output_shapes.items()} if graph else {}
+    shapes = graph.output_shapes if graph else {each.name: declared_shape(each) for each in proto.graph.output}
     table_sizes = {name: size for name in names if (size := onnx_facts.table_size(proto.graph, name))}
     source = OnnxSource(
         spec=spec,
         files=files,
+        users_data=data,
         identity=hash_data([files.sha256(each) for each in (spec.path, *external_files)]),
         signature=signature,
         output_sizes={each.name: sizes.get(each.name) for each in proto.graph.output},
@@ -73,11 +88,16 @@ def describe_file(spec: ModelSpec, files: UsersFiles) -> Model:
         table_sizes=table_sizes,
         needs_newer_opset=graph is None and onnx_facts.standard_opset(proto) < _OLDEST_OPSET,
     )
-    if spec.input or spec.expected:
-        # This finds what is wrong with the user's data before anything is built.
+    # This finds what is wrong with the user's data before anything is built.
+    if data:
+        data.require_valid(signature.inputs, table_sizes)
+    if spec.expected:
         source.data(0)
-    synthetic = tuple(name for name in names if name not in given)
-    hashes = [files.sha256(each) for each in (spec.path, spec.input, spec.expected, *external_files) if each]
+    synthetic, outputs = tuple(name for name in names if name not in given), _output_facts(proto.graph, signature)
+    scoring = plan_scoring(data, signature.inputs, outputs, shapes, *configs_in(home)) if data else None
+    hashes = [files.sha256(spec.path), *([data.sha256] if data else [])]
+    hashes += [files.sha256(each) for each in (spec.expected, *external_files) if each]
+    hashes += [hash_data(scoring.labels)] if scoring and scoring.labels else []
     model = Model(
         name=spec.name,
         form=ONNX,
@@ -85,7 +105,7 @@ def describe_file(spec: ModelSpec, files: UsersFiles) -> Model:
         opset=onnx_facts.standard_opset(proto),
         producer=f"{proto.producer_name} {proto.producer_version}".strip() or None,
         inputs=signature.inputs,
-        outputs=_output_facts(proto.graph, signature),
+        outputs=outputs,
         dims=signature.dims,
         fixed_batch=signature.fixed_batch,
         dtype=onnx_facts.computing_dtype(proto.graph),
@@ -97,12 +117,21 @@ def describe_file(spec: ModelSpec, files: UsersFiles) -> Model:
         graph_size=size_of(graph) if graph else None,
         unsupported_ops=unsupported_ops,
         source=source,
-        original=_describe_original(spec, signature, len(proto.graph.output), files),
+        original=_describe_original(spec, signature, len(proto.graph.output), files, encoded),
+        scoring=scoring,
+        # A tokenizer's mask is known to mean that.
+        zeros_mark_padding=bool(encoded),
         synthetic_inputs=synthetic,
         work_deciding_inputs=tuple(name for name in synthetic if onnx_facts.values_decide_work(proto.graph, {name})),
     )
     source.cached_file(proto)
     return model
+
+
+def first_input(path: Path) -> tuple[list[int | str] | None, str]:
+    """Returns the shape and the type that a file declares for its first input."""
+    inputs = onnx_facts.fed_inputs(parse_onnx(path).graph)
+    return (declared_shape(inputs[0]), str(tensor_dtype(inputs[0]))) if inputs else (None, "")
 
 
 def _try_translation(spec: ModelSpec, proto: onnx.ModelProto, signature: Signature) -> tuple[Graph | None, str | None]:
@@ -178,11 +207,14 @@ def _output_facts(graph: onnx.GraphProto, signature: Signature) -> dict[str, Out
     }
 
 
-def _describe_original(spec: ModelSpec, signature: Signature, output_count: int, files: UsersFiles) -> Model | None:
+def _describe_original(
+    spec: ModelSpec, signature: Signature, output_count: int, files: UsersFiles, encoded: UsersData | None
+) -> Model | None:
     """Describes the file that `model.reference` names."""
     if not spec.reference:
         return None
-    original = describe_file(spec.replace(path=spec.reference, reference=None, expected=None), files)
+    unlabelled = spec.replace(path=spec.reference, reference=None, expected=None, label_column="none")
+    original = describe_file(unlabelled, files, encoded and encoded.replace(labels=None))
     ours, theirs = (
         {
             name: ["batch" if axis == each.batch_axis else size for axis, size in enumerate(each.shape)]
@@ -204,6 +236,7 @@ class OnnxSource(Frozen, kw_only=True):
 
     spec: ModelSpec
     files: UsersFiles
+    users_data: UsersData | None
     identity: str
     signature: Signature
     # At the file's own batch size. None where the translation doesn't give the size.
@@ -215,19 +248,17 @@ class OnnxSource(Frozen, kw_only=True):
     needs_newer_opset: bool
 
     def data(self, seed: int) -> ModelData:
-        spec, inputs = self.spec, self.signature.inputs
-        given = users_arrays.read_arrays(spec.input, "model.input", list(inputs), self.files) if spec.input else {}
-        given = users_arrays.fit_inputs(spec.input, given, inputs)
-        users_arrays.require_indices_within(spec.input, given, self.table_sizes)
+        data, inputs = self.users_data, self.signature.inputs
+        checked, count = (data.checked(inputs), data.count(inputs)) if data else ([], 0)
+        given = data.read(checked, inputs, self.table_sizes) if data else {}
         synthesised, fixed_batch = SyntheticInputs(inputs, self.table_sizes, seed), self.signature.fixed_batch or 1
         examples = synthesised.examples(given, max(1, (next(iter(self.output_sizes.values())) or 1) // fixed_batch))
-        expected, axes = self._expected(given, len(examples.labels), is_batched=bool(examples.batch_axes))
-        kept = range(min(len(examples.labels), users_arrays.MOST_EXAMPLES))
+        expected, axes = self._expected(given, count, is_batched=bool(examples.batch_axes))
         return ModelData(
-            examples.first(len(kept)),
-            {name: np.take(each, kept, axes[name]) if name in axes else each for name, each in expected.items()},
+            examples,
+            {name: np.take(each, checked, axes[name]) if name in axes else each for name, each in expected.items()},
             axes,
-            synthesised.batch(fixed_batch) if given or len(kept) == 1 else {},
+            synthesised.batch(fixed_batch) if given or len(examples.labels) == 1 else {},
         )
 
     def _expected(
@@ -238,7 +269,7 @@ class OnnxSource(Frozen, kw_only=True):
             return {}, {}
         if absent := [name for name in self.signature.inputs if name not in given]:
             raise UsageError(f"model.expected needs model.input, with the {absent[0]} that gives those outputs.")
-        expected, axes = users_arrays.read_arrays(path, "model.expected", list(self.output_sizes), self.files), {}
+        expected, axes = read_expected(path, list(self.output_sizes), self.files), {}
         for name, array in list(expected.items()):
             if (array.dtype.kind in "US") != (name in self.text_outputs):
                 kind = "text" if name in self.text_outputs else "numbers"
@@ -248,7 +279,7 @@ class OnnxSource(Frozen, kw_only=True):
             if is_batched:
                 if count == 1 and array.shape[:1] != (1,) and name not in self.output_axes:
                     array = expected[name] = array[None]
-                axes[name] = users_arrays.examples_axis(path, name, array, count, self.output_axes.get(name))
+                axes[name] = examples_axis(path, name, array, count, self.output_axes.get(name))
             size, fixed_batch = self.output_sizes[name], self.signature.fixed_batch or 1
             if size and size * count != array.size * fixed_batch:
                 raise UsageError(
@@ -290,7 +321,7 @@ class OnnxSource(Frozen, kw_only=True):
         def fill(folder: Path) -> None:
             if proto is None:
                 self.files.require_unchanged(path)
-            model = _read_onnx(path, self.files)[0] if proto is None else proto
+            model = read_onnx(path, self.files)[0] if proto is None else proto
             # Exporters stamp the newest IR version whether or not they use it, and older runtimes refuse that.
             needed = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
             model.ir_version = min(model.ir_version, max(needed, 8))
@@ -312,72 +343,9 @@ class OnnxSource(Frozen, kw_only=True):
         return proto if batch == self.signature.fixed_batch else self._free_batch(proto)
 
     def _read(self) -> onnx.ModelProto:
-        return _read_onnx(self.cached_file(), CachedFiles())[0]
+        return read_onnx(self.cached_file(), CachedFiles())[0]
 
     def _free_batch(self, proto: onnx.ModelProto) -> onnx.ModelProto:
         if self.signature.fixed_batch:
             free_batch(proto, batch_axes_of(self.signature.inputs), self.signature.fixed_batch)
         return proto
-
-
-def _read_onnx(path: Path, files: UsersFiles) -> tuple[onnx.ModelProto, list[Path]]:
-    """Returns the model with all its weights, and the other files that those came from."""
-    files.pin(path)
-    proto = _parse(path)
-    external_files = _load_external_data(proto, path, files)
-    for file in (path, *external_files):
-        files.require_unchanged(file)
-    return proto, external_files
-
-
-def _parse(path: Path) -> onnx.ModelProto:
-    with path.open("rb") as stream:
-        start = stream.read(64)
-    proto = onnx.ModelProto()
-    try:
-        proto.ParseFromString(path.read_bytes())
-    except MemoryError:
-        raise
-    except Exception as error:
-        if "alloc" in str(error).lower():
-            raise
-        # Protobuf's implementations raise different types.
-        proto = onnx.ModelProto()
-    if proto.graph.output and proto.opset_import:
-        return proto
-    if start.startswith(b"version https://git-lfs"):
-        raise UsageError(f"{path} is a Git LFS pointer, not the model. Fetch the model with `git lfs pull`.")
-    # A model opens with field 1, its IR version, which is a small number.
-    if len(start) > 1 and start[0] == 8 and 0 < start[1] < 32:
-        raise UsageError(f"{path} starts like an ONNX model, but is cut short or damaged. Download or export it again.")
-    raise UsageError(f"{path} is not an ONNX model. Export the model to ONNX, and name that file.")
-
-
-def _load_external_data(proto: onnx.ModelProto, path: Path, files: UsersFiles) -> list[Path]:
-    graphs = list(every_graph(proto.graph))
-    tensors = [tensor for graph in graphs for tensor in graph.initializer]
-    tensors += [each.t for graph in graphs for node in graph.node for each in node.attribute]
-    found = set()
-    for tensor in filter(external_data_helper.uses_external_data, tensors):
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        location = Path(entries.get("location", ""))
-        file = path.parent / location
-        if location.is_absolute() or ".." in location.parts:
-            raise UsageError(f"{path} takes weights from outside its own folder ({location}). Export it again.")
-        try:
-            files.pin(file)
-            with file.open("rb") as stream:
-                stream.seek(int(entries.get("offset", 0)))
-                tensor.raw_data = stream.read(int(entries.get("length", -1)))
-            tensor.data_location = onnx.TensorProto.DEFAULT
-            del tensor.external_data[:]
-            numpy_helper.to_array(tensor)
-        except OSError as error:
-            raise UsageError(
-                f"{path} keeps its weights in the external data file {file}, which can't be read ({error.strerror}). "
-                "Put that file beside the model."
-            ) from None
-        except ValueError:
-            raise UsageError(f"The external data file {file} is cut short. Download or export it again.") from None
-        found.add(file)
-    return sorted(found)

@@ -1,0 +1,1 @@
+"""The user's own examples: texts, images, sounds or arrays, with their labels."""

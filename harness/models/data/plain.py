@@ -1,0 +1,117 @@
+"""Turns images and sounds into arrays without a model's own processor."""
+
+import functools
+import json
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from harness.contract.rows import RowWriter
+from harness.contract.tensors import Array
+from harness.errors import UsageError
+from harness.models.data.encoded import Encoder
+from harness.models.data.items import IMAGE, SOUND, Items
+
+_LONGEST_SOUND_S, _LARGEST_SOUND_BYTES = 600, 2**29
+
+
+def plain_encoder(shape: Sequence[int | None], dtype: str, kind: str) -> Encoder:
+    """Returns the encoder for a model's first input. `shape` is one example's, with None for an open size."""
+    how = (
+        "with values from 0 to 1, since the model has no processor"
+        if kind == IMAGE and dtype.startswith("float")
+        else "as they are"
+    )
+    return Encoder([shape, dtype], how, functools.partial(_encode, shape, dtype))
+
+
+def _encode(shape: Sequence[int | None], dtype: str, items: Items, folder: Path) -> None:
+    if items.kind == IMAGE:
+        _write_images(items, shape, dtype, folder)
+    elif items.kind == SOUND:
+        write_waveforms(items, None, folder)
+    elif dtype == "str":
+        RowWriter(folder, len(items.values)).append({"": np.array(items.values).reshape(-1, *[1] * len(shape))})
+    else:
+        raise UsageError(
+            "model.input holds texts, and this model comes with no tokenizer. Put its tokenizer.json beside an ONNX "
+            "file, or define preprocess(text) beside a module's build()."
+        )
+
+
+def _write_images(items: Items, shape: Sequence[int | None], dtype: str, folder: Path) -> None:
+    """Writes images at the input's size and in its layout, with values from 0 to 1, or to 255 for integers."""
+    from PIL import Image
+
+    from harness.contract.images import open_image
+
+    first = open_image(items.values[0])
+    axis = next((each for each in (0, 2) if len(shape) == 3 and shape[each] in (1, 3)), None)
+    sides = [size for index, size in enumerate(shape) if index != axis]
+    if len(sides) == 1 and sides[0] in (first.width * first.height, 3 * first.width * first.height):
+        sides, channels = [None, None], sides[0] // (first.width * first.height)
+    elif len(sides) == 2:
+        channels = 1 if axis is None else shape[axis] or 1
+    else:
+        raise UsageError(
+            f"model.input holds images, and the model takes {list(shape)} for each example, which is no image's shape. "
+            "Give arrays in an .npz file."
+        )
+    size, writer = (sides[1] or first.width, sides[0] or first.height), RowWriter(folder, len(items.values))
+    for file in items.values:
+        image = open_image(file, "L" if channels == 1 else "RGB").resize(size, Image.Resampling.BILINEAR)
+        pixels = np.atleast_3d(np.asarray(image))
+        pixels = pixels if axis == 2 else np.moveaxis(pixels, 2, 0)
+        pixels = pixels.reshape(-1 if len(shape) == 1 else pixels.shape[-len(shape) :])
+        writer.append({"": (pixels.astype(np.float32) / 255 if dtype.startswith("float") else pixels)[None]})
+
+
+def write_waveforms(items: Items, rate: int | None, folder: Path) -> None:
+    """Writes sounds in one channel, padded to the longest. Without a `rate` to resample to, all must have the same."""
+    from scipy.signal import resample_poly
+
+    def at_the_rate(file: str) -> Array:
+        own, samples = _read_sound(file)
+        if own != wanted and not rate:
+            raise UsageError(
+                f"model.input: {file} has {own:,} samples a second, and the first {wanted:,}. Resample it."
+            )
+        return samples if own == wanted else resample_poly(samples, wanted, own).astype(np.float32)
+
+    wanted = rate or _read_sound(items.values[0])[0]
+    lengths = [math.ceil(len(samples) * wanted / own) for own, samples in map(_read_sound, items.values)]
+    writer, longest = RowWriter(folder, len(lengths)), max(lengths)
+    for samples in map(at_the_rate, items.values):
+        writer.append({"": np.pad(samples[:longest], (0, longest - len(samples[:longest])))[None]})
+    (folder / "facts.json").write_text(json.dumps({"lengths": lengths, "padding": {"": 0}}))
+
+
+def _read_sound(file: str) -> tuple[int, Array]:
+    """Returns a WAV file's rate, and its samples from -1 to 1."""
+    from scipy.io import wavfile
+
+    too_long = UsageError(f"model.input: {file} is too long. Cut it to less than {_LONGEST_SOUND_S // 60} minutes.")
+    if Path(file).stat().st_size > _LARGEST_SOUND_BYTES:
+        raise too_long
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.filterwarnings("error", "Reached EOF prematurely")
+            rate, stored = wavfile.read(file)
+        if not (rate >= 1000 and stored.size and np.isfinite(stored).all()):
+            raise ValueError
+    except Exception:
+        # SciPy raises many types for a file that is not a WAV.
+        raise UsageError(
+            f"model.input: {file} is damaged, empty, or no plain WAV file. Save it as 16-bit WAV, or remove it."
+        ) from None
+    if len(stored) > _LONGEST_SOUND_S * rate:
+        raise too_long
+    samples = stored.astype(np.float32)
+    if stored.dtype.kind != "f":
+        half = 2.0 ** (8 * stored.dtype.itemsize - 1)
+        samples = (samples - half * (stored.dtype.kind == "u")) / half
+    return rate, samples.reshape(len(samples), -1).mean(axis=1)

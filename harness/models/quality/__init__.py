@@ -1,0 +1,1 @@
+"""What a run loses against the original model, over all of the user's examples."""

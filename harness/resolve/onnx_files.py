@@ -1,0 +1,86 @@
+"""Describes the points' ONNX files, which may lie on the hub, and reads the user's examples for them."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from harness.config.spec import ModelSpec
+from harness.contract.forms import ModuleOrigin
+from harness.errors import UsageError
+from harness.models.budget import Budget, PreparationError, run_in_own_process
+from harness.models.data.items import kind_of
+from harness.models.model import Dependencies, Model
+from harness.models.sources.hub_files import further_files, hub_files
+from harness.plan.expand import RequestedPoint
+from harness.system.cache import Announce
+from harness.system.users_files import UsersFiles
+
+if TYPE_CHECKING:
+    from harness.models.data.arrays import UsersData
+
+
+def describe_files(points: Sequence[RequestedPoint], files: UsersFiles, announce: Announce) -> dict[str, Model]:
+    """Describes each point's ONNX file, by the repr of its keys. All are read in one process, under a budget."""
+    distinct = {repr(point.spec.model): point for point in points}
+    budget = max((Budget.of(point.spec.limits) for point in points), key=lambda each: (each.memory_bytes, each.seconds))
+    arguments, commits = [], []
+    try:
+        for point in distinct.values():
+            spec, home, commit = _locate(point.spec.model, files, announce)
+            arguments.append((spec, files, _encode(point, spec, home, files, announce), home))
+            commits.append(commit)
+        models = run_in_own_process(budget, _describe_all, arguments)
+    except PreparationError as failure:
+        names = " or ".join(dict.fromkeys(str(each.spec.model.path or each.spec.model.file) for each in points))
+        raise UsageError(f"Reading {names} at these sizes {failure}") from None
+    pinned = [
+        model.replace(dependencies=Dependencies(commit=commit)) for model, commit in zip(models, commits, strict=True)
+    ]
+    return dict(zip(distinct, pinned, strict=True))
+
+
+def _describe_all(arguments: list[Any]) -> list[Model]:
+    from harness.models.sources.onnx_model import describe_file
+
+    return [describe_file(*each) for each in arguments]
+
+
+def _locate(spec: ModelSpec, files: UsersFiles, announce: Announce) -> tuple[ModelSpec, Path, str | None]:
+    """Returns the keys with the file's path on this machine, the folder of its config, and its commit on the hub."""
+    if spec.path:
+        # Exporters leave the config beside the file, or above a folder named onnx.
+        folder = spec.path.parent
+        return spec, folder.parent if folder.name == "onnx" and not (folder / "config.json").exists() else folder, None
+    hub = hub_files(spec, announce)
+    if spec.input and (kind := kind_of(spec.input)):
+        from harness.models.sources.processors import FILES
+
+        further_files(spec, hub, FILES[kind], announce)
+    files.pin(path := hub.folder / hub.names[0])
+    name = re.sub(r"[^\w.+-]", "_", Path(str(spec.id)).name)[:64] if spec.name == "hub" else spec.name
+    return spec.replace(name=name, path=path, id=None, file=None, revision=None), hub.folder, hub.commit
+
+
+def _encode(
+    point: RequestedPoint, spec: ModelSpec, home: Path, files: UsersFiles, announce: Announce
+) -> "UsersData | None":
+    """Returns the arrays for the user's texts, images or sounds, if model.input holds such."""
+    if not (spec.input and (kind := kind_of(spec.input))):
+        return None
+    from harness.models.data.encoded import encode_data
+    from harness.models.data.plain import plain_encoder
+    from harness.models.sources.model_packages import packages_for
+    from harness.models.sources.onnx_model import first_input
+    from harness.models.sources.processors import has_processor, own_encoder
+    from harness.resolve.modules import obtain_model_environment
+
+    shape, dtype = run_in_own_process(Budget.of(point.spec.limits), first_input, spec.path)
+    sizes = spec.shape or [size if isinstance(size, int) else spec.dims.get(size) for size in (shape or [])[1:]]
+    if has_processor(home, kind) and dtype != "str":
+        environment = obtain_model_environment(point, None, None, announce, packages_for("transformers", ()))
+        origin = ModuleOrigin("transformers", str(home), {}, 0, False, trusts_code=bool(spec.trust_remote_code))
+        encoder = own_encoder(origin, kind, environment, sizes[-1] if len(sizes) == 3 else None)
+    else:
+        encoder = plain_encoder(sizes, dtype, kind)
+    return encode_data(spec, kind, files, encoder, announce)
