@@ -18,7 +18,7 @@ QUICK := $(addprefix tests/harness/, compare config runs search system worker en
 		reachability.py released.py) \
 	tests/test_time_limits.py
 
-.PHONY: run test test-quick test-system test-slow lint benchmark lock setup
+.PHONY: run test test-quick test-rest test-system test-slow lint benchmark lock setup
 
 run: $(READY)
 	$(BIN)/python -m harness $(ARGS)
@@ -28,6 +28,9 @@ test: $(READY)
 
 test-quick: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadgroup $(QUICK) $(ARGS)
+
+test-rest: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m '(thorough or system) and not slow' $(ARGS)
 
 test-system: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadgroup -m 'system and not slow' $(ARGS)

@@ -76,9 +76,9 @@ class Harness:
             raise
         return self._call(process.returncode, stdout, stderr)
 
-    def __call__(self, *arguments, env=None, wrapper=(), fresh=False):
-        """With `fresh`, the call gets a new Python even where a fork would do."""
-        if fresh or wrapper or self.python != sys.executable or not can_fork(_variables(env)):
+    def __call__(self, *arguments, env=None, wrapper=()):
+        has_its_own_copy = (self.folder / "harness").exists()
+        if has_its_own_copy or wrapper or self.python != sys.executable or not can_fork(_variables(env)):
             return self.finish(self.start(*arguments, env=env, wrapper=wrapper))
         return self._call(*run_forked(list(map(str, arguments)), self.folder, _variables(env), _LONGEST_CALL_S))
 

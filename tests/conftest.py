@@ -93,6 +93,8 @@ def closed_port():
 def pytest_configure():
     # Some machines set this, and then each of a thousand calls would compile our source again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # Compiling every module is half of a small environment's build. Python compiles those that a test imports.
+    os.environ.setdefault("UV_COMPILE_BYTECODE", "0")
     # A shell's background job ignores Ctrl-C, and so would the calls that the tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # No test uses this machine's own Docker or Podman. With these, neither answers.

@@ -40,6 +40,7 @@ def test_every_translated_operator_is_documented():
     assert set(RULES) - set(re.findall(r"\w+", (ROOT / "docs/models-and-workloads.md").read_text())) == set()
 
 
+@pytest.mark.thorough
 def test_the_example_of_python(tmp_path):
     (code,) = examples("python", "running.md")
     shown = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=600)
@@ -132,6 +133,7 @@ def test_the_example_network(harness, tmp_path):
     assert harness("--config-dir", "conf", "model=shown").statuses == ["ok"]
 
 
+@pytest.mark.thorough
 @pytest.mark.linux
 @pytest.mark.parametrize(("name", "place"), [("opencv", 0), ("numpy", 1)])
 def test_the_example_frameworks(harness, tmp_path, name, place):

@@ -29,6 +29,7 @@ jobs:
         if: runner.os == 'Linux'
         run: sudo apt-get update && sudo apt-get install --yes clang musl-tools qemu-user
       - run: make test
+      - run: make test ARGS="-m 'thorough and not (system or slow)'"
       - name: Run NNabla under dyld
         if: runner.os == 'macOS'
         run: make run ARGS="platform=mac framework=nnabla"

@@ -129,7 +129,7 @@ class Installers:
         arguments: list[str | Path] = ["--link-mode", "clone" if sys.platform == "darwin" else "copy"]
         if self._target.runs_here:
             python = prefix / "bin" / "python"
-            arguments += ["--compile-bytecode"]
+            arguments += [] if "UV_COMPILE_BYTECODE" in os.environ else ["--compile-bytecode"]
         else:
             builds = any(wheel.sdist for wheel in lock.wheels)
             python = _host_python(lock.python) if builds else Path(sys.executable)

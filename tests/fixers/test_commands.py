@@ -125,6 +125,7 @@ def test_a_bad_call_gets_one_message_and_status_2(tmp_path, cli, monkeypatch, ar
 NO_UTF_8 = pytest.param(os.fsdecode(b"\xff\xfe"), marks=pytest.mark.linux)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("build", [linux_package, mac_package])
 @pytest.mark.parametrize(
     "name", ["a b,c", "-rf", "é\x1b[31m'\"", "two\nlines", NO_UTF_8, "{x}%s*[", "n" * 240], ids=ascii

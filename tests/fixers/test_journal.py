@@ -88,6 +88,7 @@ def test_killed_at_100_random_moments(broken):
     print({outcome: outcomes.count(outcome) for outcome in set(outcomes)})
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("command", ["fix", "undo"])
 def test_killed_before_each_single_change_to_the_disk(broken, command):
     def die_at(step):

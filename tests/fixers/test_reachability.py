@@ -26,6 +26,7 @@ def verdicts(env, module):
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("source", "works"),
     [

@@ -198,6 +198,7 @@ def test_a_slice_with_an_absurd_alignment_is_damage(tmp_path):
     assert kinds(fixers.check(library).errors) == ["damaged"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("rounds", [150, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_garbled_files_never_raise_or_hang(specimen, rounds):
     content, chance = specimen.read_bytes(), random.Random(rounds)

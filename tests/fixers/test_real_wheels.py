@@ -123,6 +123,7 @@ def test_xgboost_needs_libomp_and_takes_scikit_learns(tmp_path, tmp_path_factory
     assert (apple.section_bytes(library), apple.signature_states(library)) == (sections, ["valid"])
 
 
+@pytest.mark.thorough
 def test_torchvisions_dead_rpath_is_swapped_within_eight_bytes_of_padding(tmp_path):
     install_for_mac(tmp_path, "arm64", "torchvision==0.29.2")
     report = fixers.check(tmp_path, env={})

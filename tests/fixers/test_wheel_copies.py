@@ -234,6 +234,7 @@ def repair_does_no_harm(root, seed):
     return True
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("seeds", [range(10), pytest.param(range(10, 150), marks=pytest.mark.slow)], ids=len)
 def test_no_random_layout_is_made_worse(tmp_path, seeds):
     written = [repair_does_no_harm(tmp_path / str(seed), seed) for seed in seeds]

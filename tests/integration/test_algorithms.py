@@ -20,6 +20,7 @@ def test_a_named_kernel_is_the_code_that_runs(harness, framework, kernels):
     assert [record["effective"]["algo"] for record in call.records] == list(kernels.values())
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("framework", [pytest.param("theano", marks=pytest.mark.slow), "torch"])
 def test_timing_keeps_the_fastest_and_only_on_shape_change_chooses_again(harness, framework):
     varying = ("model=tiny", "workload=forward_backward", "workload.batches=[1,32,1]", "measure.steps=6")
@@ -51,6 +52,7 @@ def test_where_there_is_one_kernel_the_record_says_so(harness):
     assert (foreign["status"], "algo=im2col" in foreign["reason"]) == ("unsupported", True)
 
 
+@pytest.mark.thorough
 def test_the_slow_kernel_does_groups_too(harness):
     record = harness("framework=torch", "model=mobilenet", "algo=slow2d", *BRIEF).record
     assert (record["status"], record["effective"]["algo"]) == ("ok", "_slow_conv2d_forward")

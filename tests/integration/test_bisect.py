@@ -44,6 +44,8 @@ def test_versus_points_to_bisect_where_one_release_is_wrong(harness, tmp_path):
     assert "`bisect framework.version=1.28..1.29` finds" in call.stdout
 
 
+@pytest.mark.thorough
+@pytest.mark.usefixtures("empty_cache")
 def test_a_commit_that_does_not_build_is_stepped_over_and_the_report_can_be_pasted(tmp_path, monkeypatch):
     commits, job = planted_repository(tmp_path, length=4, culprit=3, broken=1, percent=200)
     subject = "`Speed up` <img src=x> [a](b) **for @all** in #1"
@@ -71,6 +73,8 @@ with pathlib.Path(__file__).with_name("starts").open("a") as starts:
 """
 
 
+@pytest.mark.thorough
+@pytest.mark.usefixtures("empty_cache")
 def test_a_flaky_benchmark_is_called_so_and_the_slowdown_is_still_found(harness, tmp_path):
     commits, job = planted_repository(tmp_path, length=3, culprit=2, broken=None, percent=200)
     write(tmp_path / "bench.py", FAILS_EVERY_SIXTH_START)

@@ -49,6 +49,7 @@ def own_model(harness, text):
     return "-cd", "conf", f"model={name}", *BRIEF
 
 
+@pytest.mark.thorough
 def test_large_weights_are_written_outside_the_parent_and_within_the_budget(harness):
     job = (*own_model(harness, LAYERS["dense"]), "limits.memory=256M")
     call, own, _ = capped(harness, *job, most_bytes=2200 * MIB)

@@ -24,6 +24,7 @@ def named_as_the_original(recipe):
     file.write_text("module: onnxruntime\n" + file.read_text())
 
 
+@pytest.mark.thorough
 def test_a_killed_build_is_redone_once_by_two_at_a_time_and_then_needs_no_network(harness, empty_cache, closed_port):
     process = harness.start(*JOB)
     wait_until(lambda: list(empty_cache.glob("environments/*/prefix/bin/python")))
@@ -63,6 +64,7 @@ def test_a_package_with_another_hash_is_refused_by_name(harness, recipe, tmp_pat
     assert name in record["reason"]
 
 
+@pytest.mark.thorough
 def test_an_import_that_fails_is_load_failed(harness, recipe):
     file = recipe / "recipe.yaml"
     file.write_text(file.read_text().replace("module: onnxruntime", "module: not_there"))

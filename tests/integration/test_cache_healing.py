@@ -64,6 +64,7 @@ def test_each_kind_of_file_of_a_model_is_made_again(harness, cache_of_models, tm
 
 
 # The last kind is the one that only a failed run shows.
+@pytest.mark.thorough
 @pytest.mark.parametrize("kinds", [IN_AN_ENVIRONMENT[-1:], pytest.param(IN_AN_ENVIRONMENT, marks=pytest.mark.slow)])
 def test_each_kind_of_file_of_an_environment_is_made_again(harness, empty_cache, kinds):
     folder, draw = Path(harness("env", "build").stdout.strip()).parent, random.Random(1)

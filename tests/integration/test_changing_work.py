@@ -34,6 +34,7 @@ def dense(file, width):
     return sketch.save(sketch.MatMul("x", sketch.drawn(8, width) + int.from_bytes(os.urandom(2)) / 2**16), file)
 
 
+@pytest.mark.thorough
 def test_a_model_that_is_overwritten_during_the_sweep_runs_as_it_was(harness, tmp_path):
     dense(tmp_path / "a.onnx", 3)
     kept = shutil.copy(dense(tmp_path / "b.onnx", 4), tmp_path / "kept.onnx")

@@ -76,6 +76,7 @@ def test_scores_that_int8_rounds_away_beside_boxes_are_wrong(harness, tmp_path):
     assert "model.input" not in narrow["reason"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("mask", [-1e9, np.finfo(np.float32).min])
 def test_masked_logits_hide_neither_a_fault_nor_the_input(harness, tmp_path, mask):
     for name, sign in (("banned", 1), ("other", -1)):
@@ -86,6 +87,7 @@ def test_masked_logits_hide_neither_a_fault_nor_the_input(harness, tmp_path, mas
     assert verdicts(harness(*job)) == [True, False]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("padding", [0, 1])
 def test_the_answers_and_not_the_name_tell_which_side_of_a_mask_is_padding(harness, tmp_path, padding):
     random = np.random.default_rng(0)
@@ -146,6 +148,7 @@ def test_a_classifiers_label_and_its_list_of_maps_are_checked(harness, tmp_path)
     assert {name: each["passed"] for name, each in outputs.items()} == {"label": True, "p": True}
 
 
+@pytest.mark.thorough
 def test_no_winner_is_named_where_made_up_values_decide_the_work(harness, tmp_path):
     sketch = Sketch(x=("float32", ["batch", 8]), speed=("float32", [1]))
     length = sketch.Cast(sketch.Add(sketch.Mul(sketch.Abs("speed"), 9.0), 1.0), to=TensorProto.INT64)

@@ -37,6 +37,7 @@ def run(session):
 """
 
 
+@pytest.mark.thorough
 def test_a_framework_that_reads_onnx_takes_under_sixty_lines(harness, tmp_path):
     files = [ROOT / "examples/conf/framework/opencv.yaml", *(ROOT / "examples/recipes/opencv").glob("[!.]*.*")]
     assert len(files) == 3

@@ -105,6 +105,7 @@ def test_the_limit_parts_what_fits_on_the_device(harness, job, driver):
     assert "under a limit of 250 MiB. Raise limits.device_memory" in too_large["reason"]
 
 
+@pytest.mark.thorough
 def test_another_driver_is_another_point(harness, job, driver):
     for version in (580, 580, 590):
         call = harness(*job, *BRIEF, "resume=true", env=driver | {"DRIVER": version})
@@ -112,6 +113,7 @@ def test_another_driver_is_another_point(harness, job, driver):
     assert "2 runs of 2 points" in harness("report").stdout
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_search_shows_keeps_and_resumes_its_probes(harness, job, driver, stop):
     search = (*job, *BRIEF, "workload=max_batch", "limits.device_memory=550M")

@@ -35,6 +35,7 @@ def silent_mirror():
         yield f"http://127.0.0.1:{server.getsockname()[1]}"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("variable", ["RIGBENCH_CONDA_CHANNEL", "UV_DEFAULT_INDEX"])
 def test_a_mirror_that_never_answers_fails_the_build(harness, empty_cache, tmp_path, silent_mirror, variable):
     own_downloads = "RATTLER_CACHE_DIR" if "CONDA" in variable else "UV_CACHE_DIR"
@@ -44,6 +45,7 @@ def test_a_mirror_that_never_answers_fails_the_build(harness, empty_cache, tmp_p
     assert "nothing arrived for 5 seconds" in call.record["reason"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("limit", "status"), [("limits.timeout=8s", "timeout"), ("limits.timeout=1h", "interrupted")])
 def test_a_stopped_watchdog_leaves_the_time_limit_and_sigterm_working(harness, tmp_path, limit, status):
     process = harness.start(f"workload.path={write(tmp_path / 'mine.py', STOPS_ITS_WARDEN)}", limit)
@@ -59,6 +61,7 @@ def test_a_stopped_watchdog_leaves_the_time_limit_and_sigterm_working(harness, t
             os.kill(worker, signal.SIGKILL)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("stream", [1, 2])
 @pytest.mark.parametrize("how", ["os.close({})", "ends = os.pipe(); os.dup2(ends[1], {})"], ids=["closed", "unread"])
 def test_a_stream_that_is_closed_costs_no_record(harness, stream, how):

@@ -53,6 +53,7 @@ def test_it_is_pinned_and_needs_no_network_again(harness, hub):
     assert f"model.id={hub.owner}/small model.revision={COMMIT}" in harness("report", "--json").stdout
 
 
+@pytest.mark.thorough
 def test_the_answer_says_that_only_an_encoder_ran(harness, tmp_path):
     environment = harness("framework=torch", TRANSFORMERS, "model=tiny", *BRIEF).record["environment"]["path"]
     save_translator(f"{environment}/bin/python", tmp_path / "translator")
@@ -61,6 +62,7 @@ def test_the_answer_says_that_only_an_encoder_ran(harness, tmp_path):
     assert "Only the encoder of translator ran." in call.stdout
 
 
+@pytest.mark.thorough
 def test_one_export_serves_every_length_and_framework(harness, small):
     call = harness(
         f"model.id={small}", "framework=onnxruntime,jax", "model.dims.sequence_length=5,40", "batch=3", *BRIEF
@@ -81,6 +83,7 @@ def test_it_generates_on_three_frameworks(harness, small):
     assert "tokens/s" in call.stdout
 
 
+@pytest.mark.thorough
 def test_a_position_that_is_off_by_one_is_wrong(harness, small):
     faulty = f"framework.adapter={ADAPTERS / 'miscalculating.py'}", "framework.env.FRAMEWORK=onnxruntime"
     call = harness(f"model.id={small}", *faulty, "framework.env.FAULT=position_off_by_one", *GENERATING)
@@ -172,7 +175,7 @@ def test_minilm_side_by_side(harness):
         "framework=onnxruntime,torch,openvino,jax",
         "model.dims.sequence_length=16,128",
         "measure.percentile=95",
-        "measure.max_time=1",
+        "measure.max_time=0.1",
     )
     assert passed(call) == [True] * 8
     assert all(record["timings"]["p95_s"] for record in call.records)

@@ -47,6 +47,7 @@ def runs_the_main_job(requirement, tmp_path, version):
     return statuses == ["ok"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("version", ["3.11", "3.14"])
 def test_from_a_wheel(source, tmp_path, version):
     run(find_uv_bin(), "build", "--out-dir", tmp_path / "dist", source)
@@ -56,6 +57,7 @@ def test_from_a_wheel(source, tmp_path, version):
     assert runs_the_main_job(wheel, tmp_path, version)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("version", ["3.11", pytest.param("3.14", marks=pytest.mark.slow)])
 def test_from_a_git_url(source, tmp_path, version):
     run("git", "init", cwd=source)

@@ -65,6 +65,7 @@ def locked_trees():
                 )
 
 
+@pytest.mark.thorough
 @pytest.mark.usefixtures("throwaway_caches")
 @pytest.mark.parametrize(("recipe", "version", "arch"), list(locked_trees()))
 def test_each_locked_tree_is_built_and_leaves_the_fixers_no_error(harness, recipe, version, arch):
@@ -78,6 +79,7 @@ def test_each_locked_tree_is_built_and_leaves_the_fixers_no_error(harness, recip
     assert report.errors == ()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "work",
     [
@@ -101,6 +103,7 @@ def run_both_kinds_of_network(harness, version, *arguments):
     assert {each["request"]["version"] for each in call.records} == {version}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("framework", "version", "workload"),
     [
@@ -115,6 +118,7 @@ def test_the_last_versions_for_intel_macs(harness, throwaway_caches, framework, 
     run_both_kinds_of_network(harness, version, *asked)
 
 
+@pytest.mark.thorough
 @pytest.mark.linux
 def test_a_pytorch_from_before_the_last_for_intel_macs(harness, throwaway_caches):
     """conda-forge has no CPU build of 2.2.2 itself."""
@@ -139,6 +143,7 @@ def test_the_last_pytorch_for_intel_macs(harness, tmp_path):
     run_both_kinds_of_network(harness, "2.2.2", *asked, "algo=guess_once,time_once")
 
 
+@pytest.mark.thorough
 def test_under_spawn_the_start_of_workers_is_reported_apart(harness):
     loader = "framework=torch", "workload=dataloader", "workload.workers=1", "workload.consumer_time=0"
     call = harness(*loader, "workload.start_method=spawn", "workload.persistent_workers=false,true", "measure.steps=2")
@@ -153,6 +158,7 @@ def test_under_spawn_the_start_of_workers_is_reported_apart(harness):
     assert "start-up" in call.stdout
 
 
+@pytest.mark.thorough
 def test_the_plain_kernel_on_arm_takes_each_group_apart(harness, tmp_path):
     write(tmp_path / "site/sitecustomize.py", "import platform\nplatform.machine = lambda: 'arm64'")
     job = "framework=torch", "model=mobilenet", "algo=slow2d"

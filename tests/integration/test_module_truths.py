@@ -70,6 +70,7 @@ def build():
 """
 
 
+@pytest.mark.thorough
 def test_the_truth_comes_from_unspoiled_inputs_and_state(harness, tmp_path):
     call = harness(f"model.path={write(tmp_path / 'net.py', CHANGING)}", "framework=torch", *JOB)
     outputs = call.record["correctness"]["outputs"]
@@ -78,6 +79,7 @@ def test_the_truth_comes_from_unspoiled_inputs_and_state(harness, tmp_path):
     assert "state from earlier calls" in outputs["calls"]["note"]
 
 
+@pytest.mark.thorough
 def test_what_is_cached_follows_the_variables_and_files_that_it_reads(harness, tmp_path):
     model, gain = f"model.path={write(tmp_path / 'mine/net.py', READING)}", tmp_path / "elsewhere/1.bin"
     gain.parent.mkdir()
@@ -98,6 +100,7 @@ def test_each_value_of_a_variable_has_its_own_export_and_winner(harness, tmp_pat
     assert "Fastest correct at framework.env.MY_DEPTH=9" in call.stdout
 
 
+@pytest.mark.thorough
 def test_a_failure_that_may_pass_is_not_cached(harness, tmp_path):
     flag = write(tmp_path / "disk is full", "")
     model = f"model.path={write(tmp_path / 'net.py', FAILING_ONCE.format(flag=str(flag)))}"
@@ -108,6 +111,7 @@ def test_a_failure_that_may_pass_is_not_cached(harness, tmp_path):
     assert second.records[-1]["correctness"]["passed"] is True
 
 
+@pytest.mark.thorough
 def test_values_that_decide_a_modules_work_are_named(harness, tmp_path):
     call = harness("tune", f"model.path={write(tmp_path / 'net.py', THRESHOLDED)}", "framework=torch", *JOB)
     assert (call.status, "made-up values of x decide how much work" in call.stderr) == (2, True)

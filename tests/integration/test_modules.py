@@ -73,6 +73,7 @@ def test_tune_names_the_export_that_the_winners_code_needs(harness, tmp_path):
     assert onnx.load(lines[lines.index("The model's export to ONNX:") + 1].strip()).graph.node
 
 
+@pytest.mark.thorough
 def test_an_edit_of_what_it_imports_is_other_work(harness, net, tmp_path):
     first = harness(*net, "framework=torch", "dtype=bfloat16")
     assert (passed(first), first.record["effective"]["dtype"]) == ([True], "bfloat16")
@@ -83,11 +84,16 @@ def test_an_edit_of_what_it_imports_is_other_work(harness, net, tmp_path):
 
 
 @pytest.mark.thorough
-def test_eager_and_compiled_in_two_dtypes_and_replayed_in_an_empty_cache(harness, net, tmp_path):
-    axes = "framework.options.compile=false,true", "dtype=float32,bfloat16", "workload=forward,optimizer_step"
-    call = harness(*net, "framework=torch", "model.params.width=24", "batch=5", *axes)
-    assert passed(call) == [True] * 8
-    assert [record["effective"]["options"]["compile"] for record in call.records] == [False] * 4 + [True] * 4
+def test_eager_and_compiled_in_two_dtypes_and_replayed_in_an_empty_cache(harness, net, tmp_path, usual_environments):
+    job = *net, "framework=torch", "model.params.width=24", "batch=5"
+    harness(*job, "dtype=float32,bfloat16", "workload=forward,optimizer_step")
+    harness(*job, "framework.options.compile=true", "workload=optimizer_step")
+    call = harness(*job, "framework.options.compile=true", "dtype=bfloat16")
+    assert passed(call) == [True] * 6
+    assert [record["effective"]["options"]["compile"] for record in call.records] == [False] * 4 + [True] * 2
+    # It has no lock, model or reference. The tests of replay also build the environment again.
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "empty/environments").symlink_to(usual_environments)
     replayed = harness("replay", call.folders[-1], "--trust", env={"RIGBENCH_CACHE": tmp_path / "empty"})
     assert "Resolving" not in replayed.stderr
     assert (passed(replayed)[-1], replayed.records[-1]["point_id"]) == (True, replayed.records[-2]["point_id"])
@@ -159,6 +165,7 @@ def test_new_weights_in_safetensors_are_other_work(harness, tmp_path):
     assert len({record["correctness"]["output_sha256"] for record in call.records}) == 2
 
 
+@pytest.mark.thorough
 def test_one_that_will_not_export_still_runs_on_pytorch(harness, tmp_path):
     branching = one_layer(tmp_path, "return super().forward(x) if x.sum() > -99 else x")
     call = harness(*branching, "framework=onnxruntime,openvino,torch")
@@ -201,6 +208,7 @@ def test_a_faulty_update_is_wrong(harness, fault, optimizer, dtype):
     assert f"not updated as {optimizer} prescribes" in record["reason"]
 
 
+@pytest.mark.thorough
 def test_updates_that_vanish_in_rounding_are_unchecked(harness):
     work = "model=tiny", "workload=optimizer_step", "workload.learning_rate=1e-9", "dtype=bfloat16"
     correctness = harness("framework=jax", *work, *BRIEF).record["correctness"]

@@ -54,6 +54,7 @@ def test_bert_forward_and_backward(harness, framework):
     assert [record["correctness"]["passed"] for record in call.records] == [True, framework not in ONLY_FORWARD or None]
 
 
+@pytest.mark.thorough
 def test_a_version_without_a_lock_is_resolved_and_stored(harness):
     calls = [harness("framework.version=1.20", "model=tiny", *BRIEF) for _ in range(2)]
     assert [(record["status"], record["request"]["version"]) for record in calls[1].records] == [("ok", "1.20.1")] * 2

@@ -82,6 +82,7 @@ def test_pytorchs_layout_and_denormals(harness):
     assert "device=cuda" in harness(*job, *options(cuda_graphs=True)).records[-1]["reason"]
 
 
+@pytest.mark.thorough
 @compiles
 @pytest.mark.parametrize(
     "work",
@@ -149,6 +150,7 @@ def test_a_jax_script_is_timed_with_the_work_that_it_does_not_wait_for(harness, 
     assert harness("framework=jax", "workload.path=mine.py", *BRIEF).statuses == ["ok"]
 
 
+@pytest.mark.thorough
 def test_jax_with_one_thread_uses_one_core(harness):
     timings = harness("framework=jax", "model=tiny", "batch=2048", "threads=1", "measure.steps=8").record["timings"]
     assert 0 < timings["cpu_s"] < 1.1 * timings["mean_s"]

@@ -9,6 +9,7 @@ from harness.system.locations import RECIPES
 from tests.calls import BRIEF, write
 
 
+@pytest.mark.thorough
 def test_they_are_locked_and_replayed_and_move_nothing_else(harness, tmp_path):
     write(tmp_path / "mine.py", "import six, tabulate\ndef step(): pass")
     call = harness("workload.path=mine.py", "framework.packages=[tabulate>=0.8,<0.9, Six]", *BRIEF)

@@ -21,6 +21,7 @@ def test_control_characters_are_spelled_out_in_the_terminal(harness, tmp_path):
         assert "\\x1b" in call.stderr
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("save", "cause"),
     [

@@ -46,6 +46,7 @@ def test_each_profiler(harness, framework):
         assert json.loads(gzip.decompress((call.folders[0] / profile["trace"]).read_bytes()))
 
 
+@pytest.mark.thorough
 def test_a_submodule_has_its_name_in_both_passes(harness, tmp_path):
     write(tmp_path / "net.py", MODULE)
     # With einops it shares the environment of the other tests of modules, which saves building 1.7 GB.
@@ -69,6 +70,7 @@ def test_it_is_the_same_point_and_resuming_adds_only_what_is_missing(harness):
     assert len({each["point_id"] for each in call.records}) == 1
 
 
+@pytest.mark.thorough
 def test_a_layer_that_was_made_slower_comes_first(harness, tmp_path):
     products(tmp_path, "old"), products(tmp_path, "new", heavy=3)
     sides = "model.path=old.onnx,new.onnx"

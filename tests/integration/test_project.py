@@ -25,6 +25,7 @@ def works(call):
     return [record["metrics"]["work"] for record in call.records]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("layout", ["src", "extension"])
 def test_a_project_is_gated_and_bisected_from_a_fresh_clone(tmp_path, layout):
     origin = make_project(tmp_path / "origin", layout, requires=["numpy", "einops"])
@@ -104,6 +105,7 @@ def test_each_side_imports_its_install_though_the_package_lies_beside_the_script
     assert "has changed since that run" in harness("replay", call.folders[1], "--trust").stderr
 
 
+@pytest.mark.thorough
 def test_requirements_that_differ_from_the_frameworks_and_projects_that_do_not_install(tmp_path):
     folder = make_project(tmp_path / "proj", requires=["numpy<2.4", "onnxruntime", "absent; python_version < '3'"])
     write(folder / "bench.py", BENCH.replace("myproj.WORK", "__import__('numpy').__version__"))
@@ -124,6 +126,7 @@ def test_requirements_that_differ_from_the_frameworks_and_projects_that_do_not_i
         assert said in record["reason"]
 
 
+@pytest.mark.thorough
 def test_an_install_of_your_own_stays_as_it_is_and_its_editable_is_not_used(tmp_path):
     folder = make_project(tmp_path / "proj", requires=["einops"])
     venv = venv_with(tmp_path / "venv", "--editable", folder)
@@ -143,6 +146,7 @@ def build():
 """
 
 
+@pytest.mark.thorough
 def test_a_module_is_described_from_each_sides_install(tmp_path):
     folder = make_project(tmp_path / "proj", "flat", requires=["torch"])
     write(folder / "net.py", NET)

@@ -44,6 +44,7 @@ def test_minilm_at_two_lengths_and_two_batches(harness, minilm):
     assert shapes == {(1, 16), (8, 16), (1, 128), (8, 128)}
 
 
+@pytest.mark.thorough
 def test_minilms_int8_file_passes_against_the_original(harness, minilm):
     files = f"model.path={minilm / 'model_quantized.onnx'}", f"model.reference={minilm / 'model.onnx'}"
     call = harness(*files, "model.dims.sequence_length=16", "batch=8", *BRIEF)
@@ -52,6 +53,7 @@ def test_minilms_int8_file_passes_against_the_original(harness, minilm):
     assert f"{check['cosine']:.4f}" in call.stdout
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "framework", ["nnabla", *(pytest.param(each, marks=pytest.mark.slow) for each in ("theano", "plaidml"))]
 )

@@ -23,6 +23,7 @@ def copied(call, elsewhere):
     return shutil.copytree(call.folders[0], elsewhere.folder / "run")
 
 
+@pytest.mark.thorough
 def test_a_copied_run_replays_from_an_empty_cache(harness, elsewhere, tmp_path):
     first = harness("framework.version=1.14", "model=tiny", "batch=5", "seed=3", "framework.env.MY_TOKEN=x", *BRIEF)
     folder = copied(first, elsewhere)
@@ -57,6 +58,7 @@ def test_a_users_file_that_is_missing_or_changed_is_named(harness, elsewhere, tm
     assert elsewhere("replay", "outputs").status == 2
 
 
+@pytest.mark.thorough
 def test_a_run_of_a_users_recipe_replays(harness, elsewhere):
     example = ("-cd", ROOT / "examples/conf", "framework=scaler", f"workload.path={ROOT}/examples/doubling.py")
     first = harness(*example, *BRIEF)
@@ -77,12 +79,14 @@ def test_an_export_installs_with_plain_pip_and_no_index(harness, tmp_path):
     assert harness("env", "export", "framework=plaidml", "--to", "handed over").status == 2
 
 
+@pytest.mark.thorough
 def test_an_export_of_nnabla_for_macos_holds_the_mended_wheel(harness, tmp_path):
     assert harness("env", "export", "--to", "mac", "framework=nnabla", "platform=mac").status == 0
     (wheel,) = tmp_path.glob("mac/wheels/nnabla-1.35.1-*macosx*.whl")
     assert subprocess.run([sys.executable, "-m", "fixers", "check", wheel], timeout=900).returncode == 0
 
 
+@pytest.mark.thorough
 def test_prune_spares_what_is_in_use(harness, empty_cache, tmp_path):
     prefix = Path(harness("env", "build").stdout.strip())
     assert prefix.parent.name in harness("env", "list").stdout

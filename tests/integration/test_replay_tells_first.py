@@ -25,6 +25,7 @@ def test_it_lists_first_and_without_a_terminal_runs_only_with_trust(harness, for
         assert f"the variable PYTHONPATH={tmp_path / 'hook'}" in text
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("answer", "runs"), [("y", True), ("", False)])
 def test_at_a_terminal_it_asks(harness, foreign, tmp_path, answer, runs):
     command = [harness.python, "-m", "harness", "replay", foreign]

@@ -53,6 +53,7 @@ def test_two_sweeps_share_a_store(harness):
     assert calls[0].stdout.count("2 ok") == 3
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("change", "redone", "exit_status"),
     [

@@ -160,6 +160,7 @@ def test_searches_keep_a_secret(told, inputs, tmp_path):
     assert (MARK in said, "pair 1" in said, places_with(MARK, tmp_path)) == (False, True, [])
 
 
+@pytest.mark.thorough
 def test_a_modules_secret_stays_out_of_the_cache_and_of_its_hash(harness, tmp_path):
     module = """
 import torch

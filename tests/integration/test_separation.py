@@ -29,6 +29,7 @@ def refusal(folder, *job):
     return said
 
 
+@pytest.mark.thorough
 def test_an_editable_install_is_refused_unless_the_trees_hold_the_same_code(tmp_path):
     folder = with_base(tmp_path, work=1)
     job = ("workload.path=../base/bench.py,bench.py", f"framework.python={venv_with(folder / '.venv', '-e', folder)}")
@@ -77,6 +78,7 @@ def test_a_script_that_goes_round_the_projects_install_is_refused(tmp_path):
     assert said.startswith(f"A imported {folder}/src/myproj/__init__.py from the working tree")
 
 
+@pytest.mark.thorough
 def test_a_module_that_imports_the_other_tree_is_refused(tmp_path):
     folder = with_base(tmp_path)
     net = "import torch, myproj\ndef build(): return torch.nn.Linear(4, myproj.WORK), torch.zeros(1, 4)"
@@ -124,6 +126,7 @@ def test_a_second_key_with_a_value_for_each_side(tmp_path, monkeypatch, call, is
         assert len(expand(composer, axes, versus)) == 4
 
 
+@pytest.mark.thorough
 def test_a_project_that_is_not_used_or_a_change_that_no_install_holds_is_refused(tmp_path):
     folder = make_project(tmp_path / "repository")
     write(folder / "helper.py", "WORK = 1")

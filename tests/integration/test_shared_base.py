@@ -56,6 +56,7 @@ def test_a_layer_outlives_a_link_through_which_the_cache_was_reached(harness, tm
     assert harness(*job).statuses == ["ok"]
 
 
+@pytest.mark.thorough
 def test_a_project_and_an_export_get_the_layer_and_its_base(harness, tmp_path):
     write(tmp_path / "mine/pyproject.toml", '[project]\nname = "mine"\nversion = "1"\ndependencies = ["six"]')
     write(tmp_path / "mine/mine.py", SCRIPT)

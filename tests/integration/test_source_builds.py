@@ -87,6 +87,7 @@ def test_the_cmake_example_is_built_mended_and_runs_without_its_build_tree(harne
     assert (wheel["status"], wheel["environment"]["source"]["kind"]) == ("ok", "wheel")
 
 
+@pytest.mark.thorough
 def test_a_compile_error_is_build_failed_with_the_compilers_lines(harness, example):
     (example / "project" / "scale.c").write_text("double doubled(double value) { return 2 * valeu; }")
     call = harness(*SCALER)

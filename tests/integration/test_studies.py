@@ -4,6 +4,7 @@ import re
 import pytest
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "read", "expected"),
     [

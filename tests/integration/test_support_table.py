@@ -26,6 +26,7 @@ def listed_cells(text, framework):
     }
 
 
+@pytest.mark.thorough
 @pytest.mark.linux
 @pytest.mark.parametrize(
     "framework", [pytest.param(each, marks=[pytest.mark.slow] if each == "plaidml" else []) for each in FRAMEWORKS]
@@ -59,6 +60,7 @@ def test_every_cell_runs_as_asked_or_is_unsupported(harness, tmp_path, framework
             assert record["correctness"]["passed"] is True
 
 
+@pytest.mark.thorough
 @pytest.mark.linux
 @pytest.mark.parametrize("framework", ["jax", "nnabla", "onnxruntime", "theano", "torch"])
 def test_a_cpu_build_asked_for_cuda_does_not_fall_back(harness, tmp_path, framework):

@@ -23,6 +23,7 @@ def test_rare_slow_steps_fail_the_gate_and_are_named(harness, script, cause):
     assert f"Rare slow steps of workload.params.loss=3, which {cause}, are the cause" in found["answer"]
 
 
+@pytest.mark.thorough
 def test_rare_slow_steps_fail_a_gate_on_rounds_too(harness):
     write(harness.folder / "bench.py", RARE_WORK)
     harness("-m", "workload.params.loss=0,9", "workload.path=bench.py", "threads=1", "rounds=6")
@@ -30,6 +31,7 @@ def test_rare_slow_steps_fail_a_gate_on_rounds_too(harness):
     assert (call.status, "Rare slow steps" in call.stdout.splitlines()[0]) == (1, True)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("script", "job"), [(PREFETCH, "loss=0,1 measure.steps=12"), (SHARDS, "loss=0,5")], ids=["batch", "shard"]
 )

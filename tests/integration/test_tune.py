@@ -58,6 +58,7 @@ def test_weights_that_are_listed_as_inputs_are_warned_of(harness, tmp_path):
     assert ["weights_as_inputs" in [each["kind"] for each in record["warnings"]] for record in records] == [False, True]
 
 
+@pytest.mark.thorough
 def test_a_wrong_setup_and_one_too_large_are_rejected(harness, tmp_path):
     write(tmp_path / "sums.py", SCRIPT)
     job = (
@@ -79,6 +80,7 @@ def test_a_wrong_setup_and_one_too_large_are_rejected(harness, tmp_path):
     assert "workload.params.way=short: wrong." in again.stdout
 
 
+@pytest.mark.thorough
 def test_a_setup_that_computes_something_else_does_not_win(harness, tmp_path):
     script = "def setup(job): return job.params['n']\ndef step(n): return [sum(range(n)), 1.0]\n"
     job = "tune", "workload.path=sums.py", "workload.params.n=100000,100", *QUICK
@@ -105,6 +107,7 @@ def test_sizes_of_an_open_dimension_are_refused(tmp_path, monkeypatch):
         rigbench.tune("model.path=net.onnx", "model.dims.length=2048,8")
 
 
+@pytest.mark.thorough
 def test_the_printed_code_opens_a_session_with_that_setup(harness, plan, tmp_path):
     options = ("flush_denormals=true", "optimization_level=basic", "entry.session.disable_prepacking=1")
     job = (denormal(tmp_path), "threads=3", *(f"framework.options.{each}" for each in options))

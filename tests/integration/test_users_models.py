@@ -26,6 +26,7 @@ numpy.save("expected.npy", model(images).detach().numpy())
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("others", TRANSLATING)
 def test_every_operator_on_every_framework(harness, tmp_path, others):
     sketch, output = every_operator()
@@ -74,6 +75,7 @@ def test_a_baked_in_batch_runs_at_eight_against_the_users_truth(harness, tmp_pat
     assert call.records[0]["model"]["input_shape"] == [8, 3, 224, 224]
 
 
+@pytest.mark.thorough
 def test_an_operator_that_we_lack_is_checked_against_onnxs_own_reference(harness, tmp_path):
     sketch = Sketch([1, 3, 4, 4])
     sketch.save(sketch.Softsign(sketch.Reshape("x", [1, 48])), tmp_path / "odd.onnx")
@@ -83,6 +85,7 @@ def test_an_operator_that_we_lack_is_checked_against_onnxs_own_reference(harness
     assert (translated["status"], "Softsign" in translated["reason"]) == ("unsupported", True)
 
 
+@pytest.mark.thorough
 def test_an_operator_that_no_reference_has_runs_unchecked(harness, tmp_path):
     sketch = Sketch([1, 4])
     model = sketch.model(sketch.Slice(sketch.FastGelu("x", domain="com.microsoft"), [0], [1]))
@@ -94,6 +97,7 @@ def test_an_operator_that_no_reference_has_runs_unchecked(harness, tmp_path):
     assert (more["status"], more["timings"], "batch is fixed" in more["reason"]) == ("unsupported", None, True)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("others", TRANSLATING)
 def test_a_decoder_with_two_outputs_on_every_framework(harness, tmp_path, others):
     sketch, outputs = every_newer_operator()
@@ -123,6 +127,7 @@ def test_named_dimensions_sweep_label_the_rows_and_can_be_compared(harness, tmp_
     assert "sha256" not in harness("report").stdout
 
 
+@pytest.mark.thorough
 def test_a_shape_without_a_plain_batch_runs_as_it_is_and_is_asked_about(harness, tmp_path):
     sketch = Sketch([9, 1, 3])
     sketch.save(sketch.LSTM("x", sketch.drawn(1, 8, 3), sketch.drawn(1, 8, 2), hidden_size=2), tmp_path / "lstm.onnx")
@@ -133,6 +138,7 @@ def test_a_shape_without_a_plain_batch_runs_as_it_is_and_is_asked_about(harness,
     assert (named["correctness"]["passed"], named["model"]["input_shape"]) == (True, [9, 4, 3])
 
 
+@pytest.mark.thorough
 def test_inputs_and_outputs_of_other_types_by_name(harness, tmp_path):
     sketch = Sketch(image=("uint8", ["n", 5]), chosen=("bool", ["n", 5]), gain=("float32", []))
     scaled = sketch.Mul(sketch.Cast("image", to=onnx.TensorProto.FLOAT), "gain")
@@ -156,6 +162,7 @@ def test_text_as_an_input(harness, tmp_path):
     assert harness("model.path=a.onnx", "batch=3", *BRIEF).record["correctness"]["passed"] is True
 
 
+@pytest.mark.thorough
 def test_a_float16_file_runs_as_it_is_unless_a_dtype_is_asked_for(harness, tmp_path):
     sketch = Sketch(["n", 16])
     half = sketch.MatMul(sketch.Cast("x", to=onnx.TensorProto.FLOAT16), sketch.drawn(16, 40).astype(np.float16))
@@ -169,6 +176,7 @@ def test_a_float16_file_runs_as_it_is_unless_a_dtype_is_asked_for(harness, tmp_p
     assert records[3]["metrics"]["graph"].endswith("it computes in float16")
 
 
+@pytest.mark.thorough
 def test_int8_from_a_file_with_external_data_and_that_result_against_its_original(harness, tmp_path):
     sketch, output = small_classifier()
     sketch.save(output, tmp_path / "plain.onnx", save_as_external_data=True, size_threshold=64)
@@ -221,6 +229,7 @@ def test_an_install_of_the_users_own_is_measured_and_not_changed(harness, tmp_pa
     assert harness("framework.python=/bin/ls").status == 2
 
 
+@pytest.mark.thorough
 def test_a_batch_that_is_pinned_inside_the_graph_is_rebuilt_or_refused(harness, tmp_path):
     for name, mode in (("translated", "linear"), ("untranslated", "cubic")):
         sketch = Sketch([1, 3, 4, 4])

@@ -19,6 +19,7 @@ def test_theanos_own_tests_with_true_counts(harness):
     assert verification["passed"] == int(said[1]) >= 40
 
 
+@pytest.mark.thorough
 def test_a_spoiled_library_fails_unless_the_failure_is_known(harness, tmp_path):
     recipe = shutil.copytree(RECIPES / "nnabla", tmp_path / "nnabla") / "recipe.yaml"
     # Another quick check makes it an environment of this test's own, which may be spoiled.

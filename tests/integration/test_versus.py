@@ -74,6 +74,7 @@ def test_the_answer_comes_first_and_compare_and_resume_repeat_it(harness, work):
     assert (resumed.status, resumed.stdout.splitlines()[0], len(resumed.records)) == (0, first, len(pairs))
 
 
+@pytest.mark.thorough
 def test_equal_sides_stay_two_and_other_keys_sweep(harness, work, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     frame = api.versus("workload.params.n=2,2", *work, seed=[1, 2], within="90%", budget="5m")
@@ -116,6 +117,7 @@ def test_a_pass_takes_ten_pairs_and_says_what_it_leaves_open(harness, work):
     assert "a slow state in under 37% of the processes" in " ".join(call.stdout.split())
 
 
+@pytest.mark.thorough
 def test_memory_can_be_gated(harness, work):
     call = harness("versus", "workload.params.mib=0,100", *work, "--fail-memory=50")
     assert (call.status, call.stdout.splitlines()[1]) == (1, "Failed: 1 point using over 50% more memory.")
@@ -152,6 +154,7 @@ def test_the_waiting_side_is_stopped_with_all_its_processes(harness, tmp_path):
     assert seen.count("T") > 0.8 * len(seen)
 
 
+@pytest.mark.thorough
 def test_stopped_time_is_no_part_of_the_time_limit(harness, tmp_path):
     slow_start = with_a_child(tmp_path, "def step(state): time.sleep(0.5)")
     call = harness(
@@ -170,6 +173,7 @@ def stopped(pids):
     return []
 
 
+@pytest.mark.thorough
 def test_ctrl_z_leaves_no_side_stopped_and_fg_goes_on(harness, tmp_path):
     script = with_a_child(tmp_path, "def step(state): time.sleep(0.002)")
     command = [sys.executable, "-m", "harness", "versus", "seed=0,1", script, "measure.steps=1000", "--budget=1ms"]
@@ -187,6 +191,7 @@ def test_ctrl_z_leaves_no_side_stopped_and_fg_goes_on(harness, tmp_path):
     assert harness.finish(process).statuses == ["ok", "ok"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("count", [5, pytest.param(50, marks=pytest.mark.slow)])
 def test_no_kill_leaves_a_process_or_a_damaged_record(harness, tmp_path, count):
     chance, script = random.Random(count), with_a_child(tmp_path, "def step(state): time.sleep(0.001)")

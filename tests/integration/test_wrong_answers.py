@@ -8,6 +8,7 @@ SPOILED = ("framework=nnabla", "model=tiny", f"framework.adapter={ADAPTERS / 'mi
 TORCHS_SMALLEST = "float32" if str(Target.host()) == "mac-x86_64" else "float16"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
@@ -39,6 +40,7 @@ def test_a_silent_fallback_is_unsupported(harness):
     assert "fell back to float16" in record["reason"]
 
 
+@pytest.mark.thorough
 def test_pooling_ties_are_named_as_the_cause(harness, tmp_path):
     # Overlapping windows repeat a maximum, so the second pooling meets ties.
     layers = "{conv: 8, kernel: 3}, {max_pool: 3, stride: 1}, {max_pool: 2}, {dense: 10, activation: none}"

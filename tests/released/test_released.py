@@ -56,6 +56,7 @@ def test_the_id_of_a_secret_can_no_longer_be_computed_by_anyone(plan):
     assert [run.point_id] != POINT_IDS[WITH_A_SECRET]
 
 
+@pytest.mark.thorough
 @pytest.mark.linux
 def test_finished_runs_are_resumed(harness, tmp_path):
     (tmp_path / "conf/experiment/all.yaml").write_text(json.dumps({"cases": CALLS["finished"]}))

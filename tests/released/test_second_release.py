@@ -86,11 +86,13 @@ def ids_of(plan, call):
     return sorted({run.point_id for run in plan(*CALLS["common"], *call.split())})
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("call", [each for each in POINT_IDS if "model.id=" not in each])
 def test_a_request_keeps_its_id(plan, call):
     assert ids_of(plan, call) == POINT_IDS[call]
 
 
+@pytest.mark.thorough
 def test_a_hub_model_keeps_its_id(plan, tmp_path, monkeypatch):
     calls = {call: ids for call, ids in POINT_IDS.items() if "model.id=" in call}
     with serving({"pinned/small": HERE / "work/small"}) as hub:

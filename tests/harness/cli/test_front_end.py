@@ -23,6 +23,7 @@ def call(capsys, tmp_path, monkeypatch, empty_cache):
     return run
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -155,6 +156,7 @@ def test_a_primary_config_of_ones_own(call, tmp_path):
     assert (config["batch"], config["model"]["name"]) == (5, "vgg")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "arguments", [["--help"], ["list"], ["model=tiny", "batch=1,2", "dtype=fp32,int8", "measure.steps=9"]]
 )

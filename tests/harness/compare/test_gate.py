@@ -49,12 +49,14 @@ def noisy(truth, noise, correlation=0.0):
     return ratios
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("correlation", "most"), [(0, 0.005), (0.5, 0.06)])
 def test_a_truth_at_the_limit_seldom_passes_and_seldom_fails(correlation, most):
     found = shares(noisy(1.1, 0.03, correlation), 10)
     assert max(found[PASSED], found[FAILED]) <= most, found
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("truth", "false"), [(1.11, PASSED), (1.09, FAILED)])
 def test_a_truth_near_the_limit_is_mostly_left_open(truth, false):
     found = shares(noisy(truth, 0.03), 10)
@@ -67,6 +69,7 @@ def test_a_truth_that_is_clear_of_the_limit_is_found(truth, right, correlation):
     assert shares(noisy(truth, 0.015, correlation), 3)[right] > 0.99
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("share", "most"), [(0.5, 0.005), (0.3, 0.04)])
 def test_a_side_that_is_slow_in_some_of_its_processes_seldom_passes(share, most):
     def ratios(chance):

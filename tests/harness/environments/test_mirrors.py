@@ -250,6 +250,7 @@ def watch_commands(mirror):
     return seen
 
 
+@pytest.mark.thorough
 def test_a_source_is_built_locked_and_installed_and_no_password_shows(
     harness, mirror, pip_conf, wheels, empty_cache, tmp_path
 ):
@@ -289,6 +290,7 @@ def make(folder, *targets):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=1200)
 
 
+@pytest.mark.thorough
 def test_make_setup_and_make_lock(mirror, pip_conf, wheels, tmp_path):
     """The real Makefile on a small project. The next test has the whole one."""
     project = write_project(tmp_path / "project")

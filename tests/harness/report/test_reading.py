@@ -121,6 +121,7 @@ def spoiled(original, path, junk):
     return made
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "junk",
     [..., None, "x\ud800\0", -1, 0, 10**400, True, [], [[1], None], {"a": {}}],

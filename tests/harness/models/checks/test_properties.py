@@ -104,6 +104,7 @@ def draw(seed, dtype, has_reference):
     return Drawn(dtype, has_reference, truth, np.moveaxis(is_masked, 2, axis), axis, computed), random
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("dtype", "has_reference"), SETUPS)
 def test_honest_rounding_always_passes(dtype, has_reference):
     for seed in SEEDS:
@@ -131,6 +132,7 @@ def test_a_fault_of_three_times_a_channels_own_tolerance_never_passes(dtype, has
         assert not drawn.verdict(drawn.computed(0) + fault).check.passed, seed
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("fault", ["zeroed", "negated", "constant", "another example's"])
 @pytest.mark.parametrize(("dtype", "has_reference"), SETUPS)
 def test_a_plainly_wrong_answer_is_wrong(dtype, has_reference, fault):
