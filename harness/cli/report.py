@@ -41,9 +41,8 @@ _FORMATS: dict[str, tuple[str, Callable[[Overview, str], str | bytes]]] = {
 
 def add_filter_flag(parser: Parser) -> None:
     """Adds --where, which `compare` has too."""
-    parser.add_argument(
-        "--where", action="append", default=[], metavar="KEY=A,B", help="keep only these values; may be repeated"
-    )
+    purpose = "keep only these values, or a figure within a bound, as 'loss<=1%%'; may be repeated"
+    parser.add_argument("--where", action="append", default=[], metavar="KEY=A,B", help=purpose)
 
 
 def print_problems(problems: list[str]) -> None:

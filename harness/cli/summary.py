@@ -19,7 +19,7 @@ from harness.records.profiles import Amounts, by_type, operator_shares, why_no_p
 from harness.records.reading import StoredRun
 from harness.records.record import Record, RunWarning
 from harness.report.analysis.default_columns import default_columns
-from harness.report.analysis.metrics import METRICS, Metric
+from harness.report.analysis.metrics import Metric
 from harness.report.analysis.overview import Layout, Overview
 from harness.report.analysis.points import ROUNDS_FOR_A_MARGIN, gather_points
 from harness.report.formats.grid import Grid
@@ -29,7 +29,7 @@ from harness.system.credentials import mask_name
 from harness.system.text import format_count, format_seconds, one_line
 
 _MOST_ROWS, _TYPES_SHOWN, _FILES_NAMED = 200, 8, 3
-_CHECK = Metric("check", "check", "text", "", lambda point: METRICS["correctness"].of(point).replace("PASS", "pass"))
+_CHECK = Metric("check", "check", "text", "", lambda point: (point.check or "-").replace("PASS", "pass"))
 
 
 def check_closings(closings: Iterable[Closing]) -> None:

@@ -4,15 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from harness.records.conditions import MachineName
-from harness.records.record import Request
+from harness.records.record import Request, plain
 from harness.system.text import format_bytes, format_seconds
 
 # Each of these follows from another key, which is the one to show.
 _IMPLIED_BY = {
     "version": ("framework", "platform", "arch"),
+    "dtype.method": ("dtype", "model", "model.sha256"),
     "dtype.logit_tolerance": ("dtype",),
     "dtype.gradient_tolerance": ("dtype",),
 }
+_LONGEST_LIST = 32
 
 
 def flat_request(request: Request) -> dict[str, Any]:
@@ -51,6 +53,11 @@ def format_setting(name: str, value: Any) -> str:
         return str(value).lower()
     if name in ("limits.memory", "limits.device_memory"):
         return format_bytes(value).replace(" ", "").replace(",", "")
+    if name == "limits.quality_loss":
+        return f"{float(value) * 100:.10g}%"
+    if name == "dtype.keep":
+        layers = str(plain(value))
+        return f"[{layers.count(',') + 1} layers]" if len(layers) > _LONGEST_LIST and "," in layers else layers
     if name == "limits.timeout":
         return format_seconds(value).replace(" ", "").replace(",", "")
     return str(value)[:8] if name.endswith(("sha256", "identity")) else str(value)

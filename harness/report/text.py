@@ -4,10 +4,12 @@ import functools
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from harness.system.text import UNPRINTABLE
 
+# A smaller share is the rounding of floats, and is written as 0%.
+SHARE_DECIMALS = 6
 # The pieces of a command that are quoted differently.
 _PIECE = re.compile(r"""\$?'[^']*'|"[^"]*"|[^'"$]+|.""", re.DOTALL)
 
@@ -26,6 +28,20 @@ def format_number(value: float) -> str:
     if value >= 999.5:
         return f"{value:,.0f}" if value < 1e15 else f"{value:.2e}"
     return f"{value:#.3g}".rstrip(".") if value else "0"
+
+
+def format_share(share: float) -> str:
+    """Writes a loss or an accuracy as a percentage, with two digits of a small one."""
+    percent = round(share, SHARE_DECIMALS) * 100
+    if abs(percent) < 0.0995:
+        return f"{percent:.2g}%" if percent else "0%"
+    return f"{percent:.2f}%" if abs(percent) < 9.995 else f"{percent:,.1f}%"
+
+
+def format_share_interval(ends: Sequence[float]) -> str:
+    """Writes the interval of a share, or only one number if both ends read alike."""
+    low, high = map(format_share, ends)
+    return high if low == high else f"{low.removesuffix('%')} to {high}"
 
 
 def first_few(items: Iterable[str], most: int = 6) -> str:

@@ -15,8 +15,9 @@ from harness.system.text import format_count, format_seconds
 
 _MOST_NAMED = 4
 MARKS = {
-    "wrong": "It failed the correctness check, so its times are not those of the right computation.",
+    "wrong": "It failed the correctness check or lost more than limits.quality_loss, so it can't win.",
     "unchecked": "Its answers could not be checked. The record's correctness.note says why.",
+    "unproved": "Its loss is within limits.quality_loss, but the loss's interval reaches beyond it.",
     "emulated": "It ran under Rosetta or QEMU, so its times are not the machine's own.",
     "outlier": "A round lies far from the others. It is kept, and moves the median little.",
 }

@@ -8,12 +8,15 @@ from typing import Any
 
 import yaml
 
+from harness.config.schema import Syntax
 from harness.config.spec import KEYS, OPEN_PREFIXES, PATH_KEYS, VARIABLE_PREFIX
 from harness.config.user_text import mask_setting, users_name
+from harness.records.axes import format_setting
 from harness.records.reading import StoredRun
-from harness.records.record import plain
+from harness.records.record import number, plain
 from harness.records.store import CONFIG
 from harness.report.analysis.keys import DEFAULTS
+from harness.report.analysis.points import LOSS_LIMIT
 from harness.report.text import shell_word
 from harness.system.credentials import is_mask, mask_name
 from harness.system.locations import CONF
@@ -22,6 +25,7 @@ _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # A command spells out what it measures, even at the default.
 _USUAL = {key: value for key, value in DEFAULTS.items() if key not in ("workload", "device", "dtype")}
 _NAMED = ("workload", "device", "dtype", "algo", "runtime")
+_BARE_NAME = re.compile(r"(?!(null|true|false|inf|nan)$)[a-z_/][\w/.:-]*", re.ASCII | re.IGNORECASE)
 _KIND = operator.attrgetter("framework", "version", "platform", "arch", "model", *_NAMED)
 
 
@@ -56,12 +60,18 @@ def _in_hydras_grammar(value: Any) -> str:
     return "null" if value is None else str(value)
 
 
+def _layers(names: list[Any]) -> str:
+    """Writes a list of layers. A name is quoted if Hydra would split it, or take it for something else than text."""
+    words = (each if _BARE_NAME.fullmatch(each) else '"' + each.replace('"', '\\"') + '"' for each in map(str, names))
+    return f"[{','.join(words)}]"
+
+
 @functools.lru_cache(maxsize=4096, typed=True)
 def _argument(key: str, value: Any, dtype: str = "") -> str:
     """Returns `key=value` as a shell's word, or nothing where the value goes without saying."""
     if value is None or _USUAL.get(key) == value:
         return ""
-    text = str(value)
+    text = format_setting(key, value) if key == LOSS_LIMIT and number(value) is not None else str(value)
     if key.startswith("dtype."):
         usual = str(_choice("dtype", dtype).get(key.removeprefix("dtype."), "nan"))
         if usual != "None" and str(float(usual)) == text:
@@ -70,7 +80,8 @@ def _argument(key: str, value: Any, dtype: str = "") -> str:
         name = re.sub(r"^(?=\d)|\W", "_", users_name(key) or key, flags=re.ASCII)
         return f'{shell_word(key)}="${name if key.startswith(VARIABLE_PREFIX) else name.upper()}"'
     is_text = key.startswith(VARIABLE_PREFIX) or key in PATH_KEYS
-    if is_text and (text == "null" or text != text.strip() or text.startswith(("'", '"'))):
+    would_sweep = "," in text and key in KEYS and KEYS[key].syntax is Syntax.TEXT
+    if would_sweep or (is_text and (text == "null" or text != text.strip() or text.startswith(("'", '"')))):
         text = f'"{text}"' if "'" in text else f"'{text}'"
     return shell_word(f"{key}={text}")
 
@@ -115,6 +126,8 @@ class Commands:
         for key, value in params.items():
             if key in PATH_KEYS and (content := params.get(f"{key}.sha256") or params.get(f"{key}.identity")):
                 words.append(self._from_its_config(run, key, plain(value), plain(content)))
+            elif key == "dtype.keep" and isinstance(value, list):
+                words.append(_argument(key, _layers(value)))
             elif key in KEYS or key.startswith(OPEN_PREFIXES):
                 words.append(_argument(key, plain(value), request.dtype))
         # A workload may set what this run left open.

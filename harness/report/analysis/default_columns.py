@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from harness.config.workloads import declared_metrics, declared_workloads
-from harness.report.analysis.metrics import METRICS, Metric, usual_metrics
+from harness.report.analysis.metrics import METRICS, Metric, quality_metrics, usual_metrics
 from harness.report.analysis.points import Point
 from harness.report.analysis.ranking import Ranking
 from harness.report.text import format_number
@@ -88,8 +88,9 @@ def _as_declared(metric: Metric) -> Metric:
 
 def default_columns(points: Sequence[Point], ranking: Ranking) -> list[Metric]:
     """Returns the metrics of a reader's table, without those that no point has."""
-    replaced = ("median", "interval", "fps", "batch_fps")
+    quality = quality_metrics(points)
+    replaced = ("median", "interval", "fps", "batch_fps", *(metric.name for metric in quality))
     others = [_as_declared(metric) for metric in usual_metrics(points) if metric.name not in replaced]
-    metrics = [_MARGIN, _ratio(ranking), _throughput(points), *others]
+    metrics = [_MARGIN, _ratio(ranking), *quality, _throughput(points), *others]
     known = (each for each in metrics if any(point.timed and each.of(point) is not None for point in points))
     return [METRICS["median"], *known]

@@ -9,13 +9,15 @@ from collections.abc import Sequence
 from harness.records.warnings import synthetic_work
 from harness.report.analysis.default_columns import RANKINGS, TOO_CLOSE, throughput_of
 from harness.report.analysis.keys import assignments
+from harness.report.analysis.losses import loss_words
 from harness.report.analysis.points import Point
 from harness.report.analysis.ranking import Contest, Ranking
 from harness.system.text import format_count, format_seconds
 
 _MOST_CONTESTS, _MOST_NAMED = 4, 3
-CHECKS = {"wrong": "but the answers are wrong", "unchecked": "and the answers are unchecked"}
+CHECKS = {"FAIL": "but the answers are wrong", "unchecked": "and the answers are unchecked"}
 SENTENCES = {
+    "over_limit": "but it loses too much",
     "prepared": "The framework was built and mended for another platform. Replay the run there to time it.",
     "untimed": "No point has a valid timing.",
     "other_work": "The points do different work, so none is ranked.",
@@ -35,17 +37,33 @@ def ranked_value(point: Point, ranking: Ranking) -> str:
     return (ranking.by_throughput and throughput_of(point)) or f"{format_seconds(point.median_s or 0)} a step"
 
 
+def sentences_on_loss(contest: Contest, named: int) -> list[str]:
+    """States a winner's loss. Without a winner, it says what is unknown or unproved of the first `named` points."""
+    if not contest.doubts:
+        return loss_words(contest.leader).sentences
+    return list(dict.fromkeys(filter(None, (loss_words(point).caveat for point in contest.too_close[:named]))))
+
+
+def with_loss(figure: str, point: Point) -> str:
+    """Adds a point's loss to its time or throughput, in brief."""
+    return ", ".join(filter(None, [figure, loss_words(point).brief]))
+
+
 def _contest_line(contest: Contest, ranking: Ranking) -> str:
     def name(point: Point) -> str:
         return assignments(point.settings, contest.naming_keys) or "the defaults"
 
     title, leader, close = title_of(contest, ranking), contest.leader, contest.too_close
     emulated = ", emulated" if "emulated" in leader.marks else ""
+    on_loss = sentences_on_loss(contest, _MOST_NAMED)
     if not close:
-        return f"{title}: {name(leader)}, {ranked_value(leader, ranking)}{emulated}."
-    named = [f"{name(point)} ({ranked_value(point, ranking)}{emulated})" for point in close[:_MOST_NAMED]]
+        return " ".join([f"{title}: {name(leader)}, {ranked_value(leader, ranking)}{emulated}.", *on_loss])
+    named = [
+        f"{name(each)} ({with_loss(ranked_value(each, ranking) + emulated, each)})" for each in close[:_MOST_NAMED]
+    ]
     *others, last = [*named, f"{len(close) - _MOST_NAMED:,} more"] if close[_MOST_NAMED:] else named
-    return f"{title}: {TOO_CLOSE} to call between {', '.join(others)} and {last}. {contest.why_too_close}"
+    undecided = f"{title}: {TOO_CLOSE} to call between {', '.join(others)} and {last}."
+    return " ".join([undecided, contest.why_too_close, *on_loss])
 
 
 def _single_point_line(point: Point) -> str:
@@ -55,8 +73,9 @@ def _single_point_line(point: Point) -> str:
         return f"The run ended {point.status}."
     rate = f" ({throughput})" if (throughput := throughput_of(point)) else ""
     right = "and the answers are right" + (f" for {examples}" if (examples := _examples([point])) else "")
-    check = next((said for mark, said in CHECKS.items() if mark in point.marks), right)
-    return f"A step takes {format_seconds(point.median_s)}{rate}, {check}."
+    is_only_lossy = point.is_over_limit and point.check != "FAIL"
+    check = SENTENCES["over_limit"] if is_only_lossy else CHECKS.get(point.check or "", right)
+    return " ".join([f"A step takes {format_seconds(point.median_s)}{rate}, {check}.", *loss_words(point).sentences])
 
 
 def example_counts(points: Sequence[Point]) -> list[int]:
@@ -107,12 +126,13 @@ def failures_in_words(points: Sequence[Point]) -> str:
 def _without_a_contest(points: Sequence[Point], ranking: Ranking) -> str:
     if len(points) == 1:
         return _single_point_line(points[0])
-    times = sorted(point.median_s for point in points if point.status == "ok" and point.median_s)
+    valid = [point for point in points if point.status == "ok" and point.median_s]
+    times = sorted(point.median_s or 0 for point in valid)
     if not times:
         return SENTENCES["untimed"]
     span = " to ".join(dict.fromkeys(map(format_seconds, (times[0], times[-1]))))
     if len(times) == 1:
-        return f"Only one point has a valid timing, of {span} a step."
+        return " ".join([f"Only one point has a valid timing, of {span} a step.", *loss_words(valid[0]).sentences])
     if any(point.work_deciding_inputs for point in points):
         return f"A step takes {span}, and no winner is named."
     is_for_labels = len(set(ranking.work_but_for_labels.values())) < len(times)

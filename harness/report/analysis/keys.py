@@ -31,6 +31,7 @@ _CAUSES = {
 }
 # These are shown only where nothing else tells two points apart.
 _LAST_RESORT = (*OUTCOMES, "started_at")
+QUANTISING_KEYS = ("dtype.method", "dtype.keep")
 _DURATIONS = ("workload.item_cost", "workload.consumer_time", "measure.max_time")
 # What a run has unless it is told otherwise.
 DEFAULTS = {
@@ -137,9 +138,10 @@ class Keys:
         return {name: value for name in chosen if (value := self.columns[name][0]) != defaults.get(name)}
 
     @property
-    def of_one_framework(self) -> Settings:
-        """Options that have no column, since they were set for one framework and the others don't have them."""
-        unseen = (name for name in self.varying if name.startswith(OPTION_PREFIX) and name not in self.shown)
+    def of_one_choice(self) -> Settings:
+        """Keys that have no column, since they are set for one framework or dtype and the others don't have them."""
+        own = (OPTION_PREFIX, *QUANTISING_KEYS)
+        unseen = (name for name in self.varying if name.startswith(own) and name not in self.shown)
         values = {name: {each for each in self.columns[name] if each is not None} for name in unseen}
         return {name: each.pop() for name, each in values.items() if len(each) == 1}
 

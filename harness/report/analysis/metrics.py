@@ -14,9 +14,13 @@ from harness.errors import UsageError, suggest
 from harness.frozen import Frozen
 from harness.records.record import Record, number, plain
 from harness.report.analysis.points import Point
+from harness.report.text import format_share, format_share_interval
 from harness.system.text import one_line
 
 _Combine = Callable[[list[float]], float]
+# The unit of a figure that data has as 0.01, and a reader sees as 1%.
+SHARE = "share"
+_SIZE = "model_bytes"
 
 
 class Metric(Frozen):
@@ -29,14 +33,22 @@ class Metric(Frozen):
     definition: str
     of: Callable[[Point], Any]
     # For a number that is not written with three digits in the table's unit.
-    write: Callable[[float], str] | None = None
+    write: Callable[[Any], str] | None = None
     # What stands in place of the number, for some points.
     words: Mapping[Point, str] | None = None
+    # For an interval: the names of its two ends in data.
+    ends: tuple[str, str] | None = None
 
     @property
     def column(self) -> str:
         """Its name in data, where the unit never changes."""
-        return f"{self.name}_{self.unit}" if self.unit in ("s", "bytes") else self.name
+        return f"{self.name}_{self.unit}" if self.unit in ("s", "bytes") and self.name != _SIZE else self.name
+
+    def as_columns(self, values: list[Any]) -> dict[str, list[Any]]:
+        """Returns its values under its name in data. An interval gets a column for each end."""
+        if not self.ends:
+            return {self.column: values}
+        return {name: [ends and ends[side] for ends in values] for side, name in enumerate(self.ends)}
 
 
 def _median_rate(rates: list[float]) -> float:
@@ -88,10 +100,16 @@ def _steps(record: Record) -> int | None:
     return len(record.timings.samples_s) if record.timings else None
 
 
-def _correctness(point: Point) -> str | None:
-    if point.status == "wrong":
-        return "FAIL"
-    return None if not point.timed else "unchecked" if "unchecked" in point.marks else "PASS"
+def _of_quality(field: str) -> Callable[[Point], Any]:
+    return lambda point: number(getattr(point.quality, field)) if point.quality else None
+
+
+def _share(name: str, definition: str) -> Metric:
+    return Metric(name, name.replace("_", " "), SHARE, definition, _of_quality(name), format_share)
+
+
+def _loss_interval(point: Point) -> tuple[float, ...] | None:
+    return tuple(point.quality.interval) if point.quality and point.quality.interval else None
 
 
 def _metric(name: str, point: Point) -> Any:
@@ -104,13 +122,50 @@ _INTERVAL = (
     "The median's 95% interval, across rounds. With one round it covers only the steps of that process, and is too"
     " narrow to compare by."
 )
+_ENDS = ("interval_low_s", "interval_high_s")
 _COSINE = "The least cosine between an example's output and its truth. It decides the check of int8."
+_CHECK = "PASS, FAIL, or unchecked if there is no reference."
 _PLAIDBENCH = "With g the reference, o the output and e = |g - o| / (|o| + 0.002):"
+_LOSS = (
+    "What it loses against the original model on model.input: the accuracy lost, without labels the share of answers"
+    " that changed, exp(KL) - 1 for a language model, and else 1 minus the mean cosine."
+)
+_QUALITY = (
+    _share("loss", _LOSS),
+    Metric(
+        "loss_interval",
+        "loss interval",
+        SHARE,
+        "The loss's 95% interval, over the examples.",
+        _loss_interval,
+        format_share_interval,
+        ends=("loss_low", "loss_high"),
+    ),
+    _share("accuracy", "The share of the labelled examples that it gets right."),
+    _share("reference_accuracy", "The share of the labelled examples that the original model gets right."),
+    _share("agreement", "The share of the examples for which it gives the original model's answer."),
+    Metric(
+        "mean_cosine",
+        "mean cosine",
+        "-1 to 1",
+        "The mean cosine between its outputs and the original model's, over model.input.",
+        _of_quality("cosine"),
+        "{:.4f}".format,
+    ),
+    Metric("kl", "KL", "nats", "The mean KL divergence from the original model's answers.", _of_quality("kl")),
+    Metric(
+        "scored",
+        "scored",
+        "",
+        "The examples that the loss comes from.",
+        lambda point: (point.quality and point.quality.examples) or None,
+    ),
+)
 METRICS = {
     metric.name: metric
     for metric in (
         Metric("median", "median", "s", _MEDIAN, lambda point: point.median_s),
-        Metric("interval", "interval", "s", _INTERVAL, lambda point: point.interval),
+        Metric("interval", "interval", "s", _INTERVAL, lambda point: point.interval, ends=_ENDS),
         _time("mean", "mean", "The mean time of a step."),
         _time("sd", "SD", "The standard deviation of a run's step times."),
         *(
@@ -132,14 +187,14 @@ METRICS = {
             "device_energy", "GPU energy", "J", "What the whole card took for a step.", _field("energy", "device_j")
         ),
         Metric("cpu_energy", "CPU energy", "J", "What the CPU's packages took for a step.", _field("energy", "cpu_j")),
-        Metric(
-            "correctness", "correctness", "text", "PASS, FAIL, or unchecked if there is no reference.", _correctness
-        ),
+        Metric("correctness", "correctness", "text", _CHECK, lambda point: point.check),
         _error("logit_error", "ratio", "The largest error of a logit, over the logits' standard deviation."),
         _error("max_error", "ratio", f"{_PLAIDBENCH} the largest e."),
         _error("max_abs_error", "logits", "The largest difference from the reference."),
         _error("fail_ratio", "0 to 1", f"{_PLAIDBENCH} the share of e above 5e-4. It doesn't decide PASS or FAIL."),
         _error("cosine", "-1 to 1", _COSINE, min),
+        *_QUALITY,
+        Metric(_SIZE, "model size", "bytes", "The size of the model's file that ran.", _field("metrics", _SIZE)),
         Metric("steps", "steps", "", "The timed steps of a run.", _combined(_steps)),
         Metric(
             "rounds", "rounds", "", "The fresh processes that the figures come from.", lambda point: len(point.timed)
@@ -155,6 +210,12 @@ _OTHER_NAMES = {
     **dict.fromkeys(("memory", "peak", "peak_rss", "peak_rss_bytes"), "peak_memory"),
     **dict.fromkeys(("ci", "ci95", "ci95_s"), "interval"),
     **dict.fromkeys(("gpu_memory", "device_peak_bytes"), "device_memory"),
+    **dict.fromkeys(("size", "model_size"), _SIZE),
+    **{f"quality.{metric.name}": metric.name for metric in _QUALITY},
+    "quality.cosine": "mean_cosine",
+    "quality.examples": "scored",
+    "quality.interval": "loss_interval",
+    f"metrics.{_SIZE}": _SIZE,
     "cpu_s": "cpu_time",
     "check": "correctness",
     "std": "sd",
@@ -166,7 +227,7 @@ def metric_names(points: Iterable[Point]) -> dict[str, bool]:
     found: dict[str, bool] = {}
     for point in points:
         for name, value in point.records[-1].metrics.items():
-            if value is not None and not isinstance(value, list | dict) and name != "traceback":
+            if value is not None and not isinstance(value, list | dict) and name not in ("traceback", _SIZE):
                 found[name] = found.get(name, True) and number(value) is not None
     return found
 
@@ -176,10 +237,18 @@ def _unit_of(name: str) -> str:
     return name.rpartition("_")[2] if name.endswith(("_s", "_bytes")) and not _RATE.search(name) else ""
 
 
-def _recorded_metric(name: str, is_number: bool) -> Metric:
+def _built_in(points: Sequence[Point], recorded: Iterable[str]) -> dict[str, Metric]:
+    """Returns the built-in metrics. A script's own `loss` or `accuracy` keeps its name where nothing was scored."""
+    taken = {metric.name for metric in _QUALITY}.intersection(recorded)
+    if not taken or any(point.quality for point in points):
+        return METRICS
+    return {name: metric for name, metric in METRICS.items() if name not in taken}
+
+
+def _recorded_metric(name: str, is_number: bool, built_in: Mapping[str, Metric]) -> Metric:
     unit, definition = _KNOWN_METRICS.get(name, (_unit_of(name), "A finding of the workload or the adapter."))
     stem = name.removesuffix(f"_{unit}") if is_number else name
-    stem = f"metrics.{stem}" if stem in METRICS else stem
+    stem = f"metrics.{stem}" if stem in built_in else stem
     if not is_number:
         return Metric(stem, stem, "text", definition, functools.partial(_metric, name))
     return Metric(stem, stem, unit, definition, _field("metrics", name))
@@ -187,32 +256,34 @@ def _recorded_metric(name: str, is_number: bool) -> Metric:
 
 def all_metrics(points: Sequence[Point]) -> list[Metric]:
     """Returns the built-in metrics, and then those that the points' records add."""
-    return [*METRICS.values(), *(_recorded_metric(*each) for each in sorted(metric_names(points).items()))]
+    recorded = metric_names(points)
+    built_in = _built_in(points, recorded)
+    return [*built_in.values(), *(_recorded_metric(*each, built_in) for each in sorted(recorded.items()))]
 
 
 def find_metrics(names: Iterable[str], points: Sequence[Point]) -> list[Metric]:
     """Returns the metrics that a user names. Raises UsageError for an unknown one."""
-    recorded = dict.fromkeys(_KNOWN_METRICS, True) | metric_names(points)
+    found = metric_names(points)
+    recorded, built_in = dict.fromkeys(_KNOWN_METRICS, True) | found, _built_in(points, found)
     metrics = {}
     for written in names:
         name = written.lower().replace("-", "_").replace(" ", "_")
         if name == "memory" and any(map(METRICS["device_memory"].of, points)):
             metrics["device_memory"] = METRICS["device_memory"]
-        if (name := _OTHER_NAMES.get(name, name)) in METRICS:
-            metric = METRICS[name]
+        if (name := _OTHER_NAMES.get(name, name)) in built_in:
+            metric = built_in[name]
         elif (own := written.removeprefix("metrics.")) in recorded:
-            metric = _recorded_metric(own, recorded[own])
+            metric = _recorded_metric(own, recorded[own], built_in)
         else:
             raise UsageError(one_line(f"There is no figure '{written}'. {suggest(written, [*METRICS, *recorded])}"))
         metrics[metric.name] = metric
     return list(metrics.values())
 
 
-def interval_columns(intervals: Sequence[Any]) -> dict[str, list[Any]]:
-    """Splits intervals into a column for each end."""
-    return {
-        f"interval_{end}_s": [ends and ends[side] for ends in intervals] for side, end in enumerate(("low", "high"))
-    }
+def quality_metrics(points: Sequence[Point]) -> list[Metric]:
+    """Returns those of the loss, its interval and the accuracy that some point has."""
+    metrics = (METRICS[name] for name in ("loss", "loss_interval", "accuracy"))
+    return [each for each in metrics if any(point.timed and each.of(point) is not None for point in points)]
 
 
 def round_counts(points: Iterable[Point]) -> set[int]:
@@ -224,11 +295,14 @@ def usual_metrics(points: Sequence[Point]) -> list[Metric]:
     """Returns the metrics of a table that is data, unless others are asked for."""
     recorded = metric_names(points)
     added = [name for name, metric in declared_metrics().items() if metric.heading and name in recorded]
-    if any(point.settings["dtype"] == "int8" and METRICS["cosine"].of(point) for point in points):
+    # The check's cosine stands in for a loss that is unknown.
+    unscored = (point for point in points if point.settings["dtype"] == "int8" and METRICS["loss"].of(point) is None)
+    if any(map(METRICS["cosine"].of, unscored)):
         added.append("cosine")
     of_scripts = metric_names(point for point in points if point.settings["workload"] == "script")
     added += [f"metrics.{name}" for name in of_scripts]
     asked = {point.settings.get("measure.percentile") for point in points}
     tails = [f"p{percent}" for percent in SAMPLES_FOR_PERCENTILE if percent in asked]
     rounds = ["rounds"] if len(round_counts(points)) > 1 else []
-    return find_metrics(["median", "interval", *tails, "fps", "batch_fps", "memory", *added, *rounds], points)
+    quality = [metric.name for metric in quality_metrics(points)]
+    return find_metrics(["median", "interval", *tails, "fps", "batch_fps", *quality, "memory", *added, *rounds], points)

@@ -15,7 +15,6 @@ from harness.report.analysis.metrics import (
     Metric,
     all_metrics,
     find_metrics,
-    interval_columns,
     round_counts,
     usual_metrics,
 )
@@ -26,6 +25,13 @@ from harness.report.analysis.table import Table, lay_out, natural, order_of
 from harness.system.text import format_count
 
 WINNER, CLOSE = "*", "~"
+# What data has of a record's `quality` beside the figures, and the field that it comes from.
+_QUALITY_COLUMNS = {
+    "loss_measure": "measure",
+    "loss_note": "note",
+    "limit_proved": "proved",
+    "examples_needed": "examples_needed",
+}
 
 
 class Layout(Frozen):
@@ -117,7 +123,7 @@ class Overview:
     @property
     def setup(self) -> str:
         """The facts in brief, without defaults and machines."""
-        chosen = self.keys.not_default | self.keys.of_one_framework
+        chosen = self.keys.not_default | self.keys.of_one_choice
         usual = {key: value for key, value in self.table.usual.items() if value != DEFAULTS.get(key)}
         mostly = assignments(usual, usual)
         return "; ".join(filter(None, [assignments(chosen, chosen), mostly and f"mostly {mostly}", self._versions()]))
@@ -167,15 +173,16 @@ class Overview:
         columns["status"] = [point.status for point in points]
         columns["marks"] = [", ".join(point.marks) or None for point in points]
         columns["reason"] = [point.reason for point in points]
+        for name, field in _QUALITY_COLUMNS.items():
+            columns[name] = [point.quality and getattr(point.quality, field) for point in points]
         metrics = all_metrics(points)
         readers = [metric.of for metric in metrics]
         found = [[read(point) for read in readers] for point in points]
         for metric, values in zip(metrics, map(list, zip(*found, strict=True)), strict=True):
+            for name, column in metric.as_columns(values).items():
+                columns[f"metrics.{name}" if name in columns else name] = column
             if metric.name == "interval":
-                columns |= interval_columns(values)
                 columns["interval_across"] = [p.interval and ("rounds" if p.times[1:] else "steps") for p in points]
-            else:
-                columns[f"metrics.{metric.column}" if metric.column in columns else metric.column] = values
         if self.each_run:
             columns["sweep_id"] = [point.runs[0].record.sweep_id for point in points]
             columns["folder"] = [point.runs[0].path for point in points]

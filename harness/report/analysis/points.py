@@ -3,19 +3,20 @@
 import collections
 import operator
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from harness.records.axes import flat_request
 from harness.records.conditions import Machine, conditions_of, machine_of, modules_hash, name_machines
 from harness.records.reading import StoredRun
-from harness.records.record import SUCCESSFUL, Record, RunWarning, plain
+from harness.records.record import SUCCESSFUL, Quality, Record, RunWarning, number, plain
 from harness.records.statistics import interval_across_rounds, outlier_indices
 
 Settings = dict[str, Any]
 
 # Known only for a run that got far enough.
 OUTCOMES = ("effective.device", "effective.dtype", "effective.threads", "found_batch", "own_modules")
+LOSS_LIMIT = "limits.quality_loss"
 _SHORTEST_S = 1e-9
 _SIMPLE = {str, int, float, type(None)}
 # Fewer rounds than this give an interval by Student's t, which says nothing once it spans more than this factor.
@@ -24,6 +25,12 @@ _DESCRIBING = operator.attrgetter(
     *("name", "cpu", "gpu", "cores", "usable_cores", "memory_bytes", "os", "kernel", "libc", "translated"),
     *("core_set", "container", "variables"),
 )
+
+
+def worst_quality(records: Iterable[Record]) -> Quality | None:
+    """Returns the quality of the round that lost most, so that a loss and its interval belong together."""
+    found = [record.quality for record in records if record.quality]
+    return max(found[::-1], key=lambda each: (each.loss is not None, each.loss or 0)) if found else None
 
 
 class Point:
@@ -42,6 +49,7 @@ class Point:
         self.median_s = self.times[0] if len(self.times) == 1 else statistics.median(self.times) if self.times else None
         self.interval = self._interval()
         self.outliers = [self.timed[index] for index in outlier_indices(self.times)] if len(self.times) > 2 else []
+        self.quality = worst_quality(self.records)
         self.marks: list[str] = []
         self.reason: str | None = None
         self._mark(statuses)
@@ -50,6 +58,26 @@ class Point:
     def has_failed(self) -> bool:
         """Whether any of its rounds failed."""
         return self.reason is not None and any(run.record.status not in SUCCESSFUL for run in self.runs)
+
+    @property
+    def loss_limit(self) -> float | None:
+        return number(self.settings.get(LOSS_LIMIT))
+
+    @property
+    def is_over_limit(self) -> bool:
+        """Whether it is `wrong` and loses more than its limit allows."""
+        loss, limit = self.quality.loss if self.quality else None, self.loss_limit
+        return self.status == "wrong" and loss is not None and limit is not None and loss > limit
+
+    @property
+    def check(self) -> str | None:
+        """PASS, FAIL or unchecked. A point can pass the check and still be `wrong` for its loss."""
+        if self.is_over_limit:
+            passed = {record.correctness.passed for record in self.records}
+            return "FAIL" if False in passed else "unchecked" if None in passed else "PASS"
+        if self.status == "wrong":
+            return "FAIL"
+        return None if not self.timed else "unchecked" if "unchecked" in self.marks else "PASS"
 
     @property
     def has_too_few_rounds(self) -> bool:
@@ -94,6 +122,8 @@ class Point:
             self.marks.append("wrong")
         if self.status == "ok" and any(run.record.correctness.passed is None for run in self.timed):
             self.marks.append("unchecked")
+        if self.status == "ok" and self.quality and self.quality.proved is False and self.quality.loss is not None:
+            self.marks.append("unproved")
         if self.timed and self.settings["emulated"]:
             self.marks.append("emulated")
         if self.outliers:

@@ -213,6 +213,11 @@ class Ranking:
         return self._grouping(work, lambda point: 1 / rate if (rate := METRICS["batch_fps"].of(point)) else None)
 
     @functools.cached_property
+    def work(self) -> dict[Point, tuple[object, ...]]:
+        """What each point's work is, also for one that can't be ranked."""
+        return dict(zip(self._points, self._keys.tuples(self._work), strict=True))
+
+    @functools.cached_property
     def work_but_for_labels(self) -> dict[Point, int]:
         """Numbers the groups that the points would form if they had no labels."""
         work = [key for key in self._work if not key.startswith(LABEL_PREFIX)]

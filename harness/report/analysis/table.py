@@ -9,7 +9,7 @@ from typing import Any
 from harness.errors import UsageError
 from harness.frozen import Frozen
 from harness.report.analysis.keys import Keys, self_explaining, setting_text
-from harness.report.analysis.metrics import Metric
+from harness.report.analysis.metrics import SHARE, Metric
 from harness.report.analysis.points import Point
 from harness.report.text import format_number
 
@@ -28,7 +28,7 @@ class Measure:
         self.metric, self._points = metric, points
         # For each point, in the record's unit.
         self.values: list[Any] = [metric.of(point) if point.timed else None for point in points]
-        self.unit = "" if self.is_text else metric.unit
+        self.unit = "" if self.is_text or metric.unit == SHARE else metric.unit
         self.factor: float = 1
         if metric.unit == "bytes":
             self.unit, self.factor = "MiB", 2**-20

@@ -29,6 +29,10 @@ def _match_data(match: Match, comparisons: Comparisons) -> dict[str, Any]:
     }
 
 
+def _quality_data(point: Point) -> dict[str, Any]:
+    return {name: METRICS[name].of(point) for name in ("loss", "loss_interval", "accuracy")}
+
+
 def versus_rows(comparisons: Comparisons) -> list[dict[str, Any]]:
     """Describes each comparison that `versus` made, with its sides as `a` and `b`."""
     rows = []
@@ -42,6 +46,7 @@ def versus_rows(comparisons: Comparisons) -> list[dict[str, Any]]:
                 "status": failure.status if failure else "ok",
                 "reason": failure and failure.reason,
                 **{field: both[side] for field, both in figures.items()},
+                **_quality_data((match.base, match.new)[side]),
             }
         rows.append(row | {"pairs": row["pairs"] or 0, "in_turns": bool(result.judged) and not result.why_no_turns})
     return rows
@@ -64,6 +69,7 @@ def _point_data(point: Point) -> dict[str, Any]:
         "reason": point.reason,
         "median_s": point.median_s,
         "batch_fps": METRICS["batch_fps"].of(point),
+        **_quality_data(point),
         "rounds": len(point.times),
         "settings": {key: value for key, value in point.settings.items() if value is not None},
     }

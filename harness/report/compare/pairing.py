@@ -12,7 +12,7 @@ from harness.frozen import Frozen
 from harness.records.conditions import CONDITIONS, SHELL_PREFIX
 from harness.records.reading import StoredRun
 from harness.report.analysis.filters import Filters, find_key, keys_in, meant_values, no_such_value, select
-from harness.report.analysis.keys import in_order, setting_text
+from harness.report.analysis.keys import QUANTISING_KEYS, in_order, setting_text
 from harness.report.analysis.points import OUTCOMES, Point, gather_points
 from harness.report.analysis.stores import Store, open_stores
 from harness.report.text import first_few
@@ -155,6 +155,9 @@ def pair_up(base: Sequence[Point], new: Sequence[Point], free: Sequence[str]) ->
     keys = in_order(keys_in([*base, *new]))
     loose = [key for key in keys if may_differ(key) or follows_from(key, free)]
     strict = [key for key in keys if key not in loose]
+    if "dtype" in free and not all(any(point.settings.get("dtype.method") for point in side) for side in (base, new)):
+        # A side in floats is the partner of every way to quantise.
+        loose = [key for key in loose if key not in QUANTISING_KEYS]
     # Labels choose only among partners that are otherwise alike.
     loose.sort(key=lambda key: key.startswith(LABEL_PREFIX))
     return [

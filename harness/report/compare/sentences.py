@@ -19,6 +19,9 @@ from harness.compare.verdicts import (
 )
 from harness.records.profiles import OperatorChange, why_no_profile
 from harness.report.analysis.headline import what_ran
+from harness.report.analysis.keys import QUANTISING_KEYS
+from harness.report.analysis.losses import loss_with_interval, loss_words
+from harness.report.analysis.points import worst_quality
 from harness.report.compare.comparisons import Comparisons, Match
 from harness.report.text import format_ratio
 from harness.system.text import format_count, format_seconds
@@ -26,6 +29,7 @@ from harness.system.text import format_count, format_seconds
 MOST_URGENT_FIRST = (SLOWER, NOT_COMPARED, UNDECIDED, TOO_FEW, FASTER, NO_DIFFERENCE, SAME)
 _USUAL_CONFIDENCE = f"{1 - ALPHA:.0%}"
 _CHANGES_NAMED = 3
+_CHANGES_THE_LOSS = ("dtype", *QUANTISING_KEYS)
 _CHANGES_THE_WORK = ("batch", "workload.batches", "workload.items")
 
 
@@ -61,7 +65,16 @@ def answer(result: ComparisonResult, confidence: str = _USUAL_CONFIDENCE) -> str
         causes = [f"{name} ended {each.status}. {each.reason or ''}".strip() for name, each in failed]
         return f"{NOT_COMPARED}: {result.refusal or ' '.join(causes) or 'no pair is whole.'}"
     verdict = f"{judged.verdict}: {_finding(result, judged)} ({ratio_in_words(judged, confidence)})."
-    return " ".join([verdict, *caveats(result)])
+    return " ".join([verdict, *_both_losses(result), *caveats(result)])
+
+
+def _both_losses(result: ComparisonResult) -> Iterator[str]:
+    qualities = list(map(worst_quality, result.records))
+    if any(each and each.loss is not None for each in qualities):
+        base, new = (
+            f"{loss_with_interval(each)} for {name}" for each, name in zip(qualities, result.names, strict=True)
+        )
+        yield f"The loss is {new}, and {base}."
 
 
 def _finding(result: ComparisonResult, judged: Judgement) -> str:
@@ -113,6 +126,7 @@ def notes(comparisons: Comparisons, gate: GateResult | None) -> list[str]:
         *_on_pairs(paired, gate),
         *_caveats_for_rounds([each.result for each in judged if not each.result.pairs], comparisons, gate),
         *_on_the_work(judged),
+        *_on_the_loss(judged),
     ]
     for each in comparisons.matches[:1]:
         if each.key == "framework.version" and each.result.pairs and sum(map(bool, each.result.failures)) == 1:
@@ -166,6 +180,16 @@ def _caveats_for_rounds(
     if gate and gate.exit_status == PASSED:
         steps = min(each.steps for each in results)
         yield f"That holds for most processes. It doesn't rule out a slow step that is rarer than one in {steps:,}."
+
+
+def _on_the_loss(matches: list[Match]) -> list[str]:
+    """Says which limit is unproved, and which loss is unknown where the sides compute in different ways."""
+    said = []
+    for match in matches:
+        sides = (match.base, match.new)
+        differ = any(match.base.settings.get(key) != match.new.settings.get(key) for key in _CHANGES_THE_LOSS)
+        said += [loss_words(point).caveat for point in sides if differ or "unproved" in point.marks]
+    return list(dict.fromkeys(filter(None, said)))
 
 
 def _on_the_work(matches: list[Match]) -> Iterator[str]:

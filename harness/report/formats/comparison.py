@@ -4,13 +4,14 @@ from harness.compare.gate import GateResult
 from harness.compare.result import MEMORIES, ComparisonResult
 from harness.report.analysis.caveats import warnings_of
 from harness.report.analysis.keys import assignments, setting_text
+from harness.report.analysis.metrics import METRICS
 from harness.report.analysis.points import Point
 from harness.report.compare.comparisons import Comparisons, Match, telling_keys
 from harness.report.compare.sentences import caveats, changes_in_words, headline, notes, shown_interval
 from harness.report.formats.grid import Grid
 from harness.report.formats.markdown import escape, markdown_table
 from harness.report.formats.terminal import draw, outlier_section, paragraph, section
-from harness.report.text import format_ratio
+from harness.report.text import format_ratio, format_share
 from harness.system.text import format_bytes, format_count, format_seconds, one_line
 
 _MOST_LISTED = 30
@@ -28,6 +29,9 @@ def _figures(match: Match) -> dict[str, list[str]]:
     found = {"median step": [_step(match.base), _step(match.new)]}
     if match.result.rare_steps:
         found["mean step"] = [format_seconds(each or 0) for each in match.result.medians("timings", "mean_s")]
+    for name in ("loss", "accuracy"):
+        if (shares := [METRICS[name].of(match.base), METRICS[name].of(match.new)]) != [None, None]:
+            found[name] = ["-" if each is None else format_share(each) for each in shares]
     for title, field in MEMORIES.items():
         if any(peaks := match.result.medians("memory", field)):
             found[title] = [format_bytes(each) if each else "-" for each in peaks]

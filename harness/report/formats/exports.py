@@ -7,7 +7,8 @@ from typing import Any
 
 from harness.report.analysis.caveats import warnings_of
 from harness.report.analysis.keys import assignments
-from harness.report.analysis.metrics import METRICS, all_metrics, interval_columns
+from harness.report.analysis.losses import loss_with_interval
+from harness.report.analysis.metrics import METRICS, all_metrics
 from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import Point
 from harness.report.analysis.table import Table
@@ -56,10 +57,7 @@ def table_columns(table: Table) -> dict[tuple[int, str], list[Any]]:
         indices = [cells[group] for _, cells in table.rows]
         for measure in table.measures:
             values = [None if index is None else measure.values[index] for index in indices]
-            if measure.metric.name == "interval":
-                columns |= {(group, name): ends for name, ends in interval_columns(values).items()}
-            else:
-                columns[group, measure.metric.column] = values
+            columns |= {(group, name): each for name, each in measure.metric.as_columns(values).items()}
         statuses = [None if index is None else table.points[index].explained for index in indices]
         if set(statuses) - {None, "ok"}:
             columns[group, "status"] = statuses
@@ -88,12 +86,14 @@ def dl_benchmark_csv(overview: Overview) -> str:
 def _dl_benchmark_row(point: Point, further: list[str]) -> list[Any]:
     settings, model = point.settings, point.records[-1].model
     parameters = assignments(settings, [*_IN_PARAMETERS, *further])
+    if METRICS["loss"].of(point) is not None:
+        parameters += f" loss={loss_with_interval(point.quality)}"
     container = f"; container: {settings['container']}" if settings["container"] else ""
     return [
         "Success" if point.status == "ok" else "Failed",
         "N/A",
         settings.get("model.path") or settings["model"] or settings.get("workload.path") or settings["workload"],
-        "N/A",
+        settings.get("model.input") or "N/A",
         model.source_format or "N/A",
         " ".join(str(part) for part in (settings["framework"], settings["version"]) if part),
         "x".join(map(str, model.input_shape or ())) or "N/A",

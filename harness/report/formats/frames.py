@@ -33,8 +33,8 @@ def _overview(stores: Iterable[Store], where: Mapping[str, Any] | None, layout: 
 def load(*stores: Store, where: Mapping[str, Any] | None = None, each_run: bool = False) -> "pd.DataFrame":
     """Returns a row for each point, or for each run, and a column for each key and figure.
 
-    `where` maps keys to a value or to a list of them. A file that can't be read gives a warning. A bad argument
-    or an empty store raises UsageError.
+    `where` maps keys to a value or to a list of them, and figures to a bound such as "<=1%". A file that can't be
+    read gives a warning. A bad argument or an empty store raises UsageError.
     """
     # Importing pandas takes longer than most reports, so the commands do without it.
     import pandas as pd
@@ -42,8 +42,8 @@ def load(*stores: Store, where: Mapping[str, Any] | None = None, each_run: bool 
     with collector_paused():
         overview = _overview(stores, where, Layout(), each_run)
         frame = pd.DataFrame(overview.tidy)
-    metrics = [metric.column for metric in all_metrics(overview.points) if metric.unit != "text"]
-    numeric = (*metrics, "interval_low_s", "interval_high_s")
+    metrics = [metric for metric in all_metrics(overview.points) if metric.unit != "text"]
+    numeric = ["examples_needed", *(name for metric in metrics for name in metric.as_columns([]))]
     # A metric that no run has would otherwise be a column of objects.
     unknown = [name for name in numeric if name in frame and frame[name].isna().all()]
     return frame.astype(dict.fromkeys(unknown, float))

@@ -29,6 +29,7 @@ _SCRIPTS = (
     "filters",
     "ranking",
     "lead",
+    "losses",
     "table",
     "main",
 )
@@ -67,14 +68,14 @@ def _heading_rows(table: Table) -> list[list[dict[str, Any]]]:
 
 def _tags(point: Point, *, with_ok: bool) -> str:
     names = point.marks if point.status == "wrong" or (point.timed and not with_ok) else [point.status, *point.marks]
-    mild = ("ok", "unchecked", "emulated", "prepared", "unsupported")
+    mild = ("ok", "unchecked", "unproved", "emulated", "prepared", "unsupported")
     tags = " ".join(f'<b class="tag {name if name in mild else "bad"}">{name}</b>' for name in names)
     return tags + (f'<span class="why">{_escape(point.reason)}</span>' if point.reason else "")
 
 
 def _tags_before(point: Point, overview: Overview) -> str:
     """Returns the tags that stand before a point's first number, where they keep the numbers aligned."""
-    kinds = kinds_of_warning([point])
+    kinds = [kind for kind in kinds_of_warning([point]) if kind not in point.marks]
     words = {}
     if point in overview.signs:
         mark = mark_of(point, overview.ranking)

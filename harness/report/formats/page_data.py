@@ -14,11 +14,13 @@ from harness.records.record import Record, number
 from harness.report.analysis.default_columns import RANKINGS, TOO_CLOSE, counted_things
 from harness.report.analysis.headline import CHECKS, SENTENCES, example_counts, what_ran
 from harness.report.analysis.keys import assignments, brief_name, setting_text
+from harness.report.analysis.losses import loss_with_interval, loss_words
 from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import Point
 from harness.report.analysis.ranking import DOUBTS, LIMITS, Evidence, Grouping, Ranking, distrust
 from harness.report.analysis.table import labels_for, natural
 from harness.report.formats.page_lead import MOST, PAIRED_NOTE, failure_of, folder_of
+from harness.report.text import SHARE_DECIMALS
 from harness.system.text import printable_lines
 
 # Beyond this many samples in a page, long runs keep only the extremes of each stretch.
@@ -26,6 +28,8 @@ _MOST_SAMPLES = 1_500_000
 _MOST_IN_A_RUN, _FEWEST_IN_A_RUN = 2_000, 40
 _MOST_OPERATOR_TYPES = 12
 _ERRORS = ("logit_error", "tolerance", "cosine", "max_error", "fail_ratio")
+# Losses can be compared only where these agree.
+_SCORED_ON = ("model.input", "model.input.sha256", "model.text_column", "model.label_column", "model.reference.sha256")
 _CHARTED_KEYS = ("batch", "found_batch", "limits.memory", "limits.device_memory")
 
 
@@ -138,6 +142,8 @@ def _points(overview: Overview) -> dict[str, Any]:
         "runs": [len(point.runs) for point in points],
         "status": [point.status for point in points],
         "timed": [len(point.timed) for point in points],
+        "check": [point.check for point in points],
+        "quality": {index: point.quality.as_dict() for index, point in enumerate(points) if point.quality},
         "marks": [point.marks for point in points],
         "outliers": {index: list(map(p.runs.index, p.outliers)) for index, p in enumerate(points) if p.outliers},
         "low": pack([ends and ends[0] for ends in intervals]),
@@ -174,6 +180,31 @@ def _kernels(record: Record) -> list[Any]:
     return [kernels.note, kernels.switches, kernels.choices] if kernels else [None] * 3
 
 
+def _scored(overview: Overview) -> dict[int, dict[str, Any]]:
+    """Describes each timed point whose loss is known, for the charts of speed against loss."""
+    ranking, found = overview.ranking, {}
+    groups: dict[tuple[Any, ...], int] = {}
+    for index, point in enumerate(overview.points):
+        if not (point.timed and (quality := point.quality) and quality.loss is not None):
+            continue
+        group = (ranking.work[point], quality.measure, *map(point.settings.get, _SCORED_ON))
+        work = assignments(point.settings, dict.fromkeys([*ranking.by_step.title_keys, "model.input"]))
+        # Rounded as they are written, so that no point beats another by the rounding of floats.
+        loss, *ends = (
+            round(each, SHARE_DECIMALS) for each in (quality.loss, *(quality.interval or [quality.loss] * 2))
+        )
+        found[index] = {
+            "group": groups.setdefault(group, len(groups)),
+            "title": printable_lines(f"Loss by {quality.measure or 'an unknown measure'}{work and f' at {work}'}."),
+            "loss": loss,
+            "interval": ends,
+            "text": loss_with_interval(quality),
+            "limit": point.loss_limit,
+            "is_over_limit": point.is_over_limit,
+        }
+    return found
+
+
 def page_data(overview: Overview) -> dict[str, Any]:
     """Returns all that the page's script reads."""
     table, keys, points = overview.table, overview.keys, overview.points
@@ -195,6 +226,7 @@ def page_data(overview: Overview) -> dict[str, Any]:
             ],
         },
         "lead": lead_data(overview),
+        "scored": _scored(overview),
         "points": _points(overview),
         "runs": _runs(runs, [point.settings["machine"] for point in points for _ in point.runs]),
     }
@@ -238,6 +270,7 @@ def lead_data(overview: Overview) -> dict[str, Any]:
     points, ranking = overview.points, overview.ranking
     indices = {point: index for index, point in enumerate(points)}
     things = [counted_things(point) or "" for point in points]
+    losses = list(map(loss_words, points))
     return {
         "keys": overview.keys.shown,
         "by_step": _grouping(ranking.by_step, points),
@@ -251,6 +284,7 @@ def lead_data(overview: Overview) -> dict[str, Any]:
         },
         "median": _exact(point.median_s for point in points),
         "things": share(things, things),
+        "losses": share((each._asdict() for each in losses), map("".join, losses)),
         "examples": [example_counts([point]) for point in points],
         "has_synthetic_work": [index for index, point in enumerate(points) if point.work_deciding_inputs],
         "remarks": _remarks(points),

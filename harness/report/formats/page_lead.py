@@ -15,7 +15,9 @@ from harness.report.analysis.headline import (
     kind_of_failure,
     more_rankings,
     ranked_value,
+    sentences_on_loss,
     title_of,
+    with_loss,
 )
 from harness.report.analysis.keys import Keys, assignments, brief_name
 from harness.report.analysis.overview import Overview
@@ -51,13 +53,14 @@ def _card(contest: Contest, ranking: Ranking) -> dict[str, Any]:
             "name": brief_name(point.settings, contest.naming_keys)
             + (f" ({', '.join(point.marks)})" if point.marks else ""),
             "link": _link(point),
-            "figure": ranked_value(point, ranking).removesuffix(" a step"),
+            "figure": with_loss(ranked_value(point, ranking).removesuffix(" a step"), point),
             "ratio": times_as_long(ratio),
             "mark": mark_of(point, ranking),
         }
         for point, ratio in itertools.islice(contest.ratios.items(), MOST["entrants"])
     ]
     notes = [contest.why_too_close] if contest.doubts else []
+    notes += sentences_on_loss(contest, MOST["entrants"])
     if contest.has_paired_ratios:
         notes.append(PAIRED_NOTE)
     if (more := len(contest.ratios) - MOST["entrants"]) > 0:

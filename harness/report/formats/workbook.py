@@ -10,7 +10,7 @@ import xlsxwriter
 
 from harness.records.record import number
 from harness.report.analysis.caveats import MARKS
-from harness.report.analysis.metrics import all_metrics
+from harness.report.analysis.metrics import SHARE, all_metrics
 from harness.report.analysis.overview import Overview
 from harness.report.analysis.table import Measure
 from harness.system.text import printable_lines
@@ -54,14 +54,16 @@ class _Book:
 def _headings(measure: Measure) -> list[str]:
     if measure.metric.name == "interval":
         return [f"95% {end} ({measure.unit})" for end in ("low", "high")]
-    return [" ".join(measure.heading)]
+    return [end.replace("_", " ") for end in measure.metric.ends or ()] or [" ".join(measure.heading)]
 
 
 def _cells(book: _Book, measure: Measure, index: int | None, suffix: str) -> Iterable[Any]:
     value = None if index is None else measure.values[index]
-    for each in (value or (None, None)) if measure.metric.name == "interval" else [value]:
+    for each in (value or (None, None)) if measure.metric.ends else [value]:
         if each is None or measure.is_text:
             yield each
+        elif measure.metric.unit == SHARE:
+            yield each, book.number_format("0.00##%" + suffix)
         else:
             scaled = each * measure.factor
             digits = max(0, 2 - math.floor(math.log10(abs(scaled)))) if scaled % 1 else 0
@@ -103,7 +105,7 @@ def _notes(overview: Overview) -> list[Sequence[str]]:
         *(("warning", each) for each in overview.warnings),
         *(("left out", each) for each in overview.problems),
         *(
-            (f"{each.title} ({each.unit or 'count'})", f"{each.definition} In Data: {each.column}.")
+            (f"{each.title} ({each.unit or 'count'})", f"{each.definition} In Data: {', '.join(each.as_columns([]))}.")
             for each in all_metrics(overview.points)
         ),
         *MARKS.items(),

@@ -79,6 +79,7 @@ AWKWARD = (
     "<r><t>rich</t></r>",
     "caf\u00e9 \u6a21\u578b",
 )
+LIMITED = {"model.input": "digits", "limits.quality_loss": 0.01}
 _SECONDS = itertools.count()
 
 
@@ -155,6 +156,29 @@ def in_pairs(ratios, key="threads", *, versus="v", edits=None, **request):
 def steady(ratio):
     """The ratios of enough pairs for a verdict."""
     return [ratio * each for each in (0.999, 1, 1.001) * 2]
+
+
+def quality(loss, spread=0.005, **fields):
+    """The edits for a run that was scored on 1,000 labelled examples."""
+    scored = {"examples": 1000, "loss": loss, "interval": [loss - spread, loss + spread], "measure": "accuracy"}
+    return {"quality": scored | {"accuracy": 0.915 - loss, "reference_accuracy": 0.915} | fields}
+
+
+def trade_offs():
+    """Under a limit of 1%: beyond it in 4 ms, unproved in 5, proved in 7, lossless in 12 and 14, and unknown in 20."""
+
+    def int8(time, edits, method, keep=None, **request):
+        params = LIMITED | {"dtype.method": method} | ({"dtype.keep": keep} if keep else {})
+        return record(time, dtype="int8", params=params, edits=edits | {"metrics": {"model_bytes": 2**24}}, **request)
+
+    return [
+        int8(0.004, quality(0.06, 0.015) | {"correctness.passed": True}, "static", status="wrong"),
+        int8(0.005, quality(0.008, proved=False, examples_needed=6300), "dynamic"),
+        int8(0.007, quality(0.002, proved=True), "static", ["/head/Gemm", "/stem/Conv"], framework="openvino"),
+        record(0.012, params=LIMITED, edits=quality(1e-13, 0, proved=True)),
+        record(0.014, framework="openvino", params=LIMITED, edits=quality(1e-14, 0, proved=True)),
+        record(0.02, framework="torch", dtype="bfloat16", params=LIMITED),
+    ]
 
 
 def save(store, records):

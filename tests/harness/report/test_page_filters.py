@@ -7,7 +7,18 @@ from urllib.parse import urlencode
 import pytest
 
 from harness.report.analysis.ranking import DOUBTS
-from tests.harness.report.records import AWKWARD, HOST, in_pairs, record, rounds, save, steady
+from tests.harness.report.records import (
+    AWKWARD,
+    HOST,
+    edited,
+    in_pairs,
+    quality,
+    record,
+    rounds,
+    save,
+    steady,
+    trade_offs,
+)
 
 pytestmark = [pytest.mark.system, pytest.mark.xdist_group("real_store")]
 
@@ -181,6 +192,9 @@ def random_store(folder, chance):
     records += [record(time, model="i", params={"label.release": str(time)}, edits=on("desk")) for time in (1, 2)]
     records += rounds(6, model="j", edits=on("desk") | LATER)
     records += rounds(6, 0.0105, model="j", threads=2, edits=on("desk"))
+    records += [edited(each, {"request.model": "k"} | on("desk")) for each in trade_offs()]
+    records += [record(model="l", dtype="int8", edits=on("desk") | quality(0.004))]
+    records += [record(0.0101, model="l", dtype="float16", edits=on("desk"))]
     return save(folder, records)
 
 
@@ -196,7 +210,10 @@ def test_the_script_agrees_with_python(opened, reported, tmp_path):
     store = random_store(tmp_path / "store", chance)
     drawn, written, said = opened(store), opened(store, java_script_enabled=False), ""
     choices = {"machine": ["desk", "rack"], "batch": ["1", "2"], "threads": ["1", "2", "3", "1,2", "2,3", "1,3"]}
-    narrowings = [{}, *({"model": model} for model in "abcdefghij")]
+    narrowings = [{}, *({"model": model} for model in "abcdefghijkl")]
+    narrowings += [
+        {"model": "k", "framework": "onnxruntime", "dtype.method": each} for each in ("static", "static,dynamic")
+    ]
     narrowings += [{"model": model, "machine": "desk", "threads": count} for model in "ab" for count in "123"]
     for _ in range(25):
         some = {key: chance.choice(values) for key, values in choices.items() if chance.random() < 0.7}
@@ -209,6 +226,7 @@ def test_the_script_agrees_with_python(opened, reported, tmp_path):
         assert top_of(drawn) == top_of(written), words
         said += drawn.inner_text("#answer")
     expected = [*DOUBTS.values(), "Highest throughput", "A label is no setup", "different work", "A step takes"]
+    expected += ["Its loss is", "is unproved", "loses too much", "Only one point", "The loss in float16 is unknown"]
     assert [each for each in expected if each not in said] == []
 
 

@@ -112,7 +112,7 @@ function copyButton(source) {
 function figure(value) {
   if (!Number.isFinite(value)) return "-";
   if (value >= 999.5) return whole(Math.round(value));
-  return value === 0 ? "0" : value < 1e-4 ? value.toExponential(2) : value.toPrecision(3);
+  return value === 0 ? "0" : Math.abs(value) < 1e-4 ? value.toExponential(2) : value.toPrecision(3);
 }
 
 const seconds = (value) =>

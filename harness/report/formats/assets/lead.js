@@ -8,6 +8,7 @@ const leadKeys = lead.keys.map((name) => keysByName.get(name));
 
 const timesAsLong = (ratio) => `${ratio >= 0.1 && ratio < 9.995 ? ratio.toFixed(2) : figure(ratio)}\u00d7`;
 const wordsOf = (point, keys, form) => keys.map((key) => key[form][key.places[point]]).filter(Boolean);
+const sentencesOnLoss = (point) => [at(lead.losses, point).statement, at(lead.losses, point).caveat].filter(Boolean);
 
 function stepTime(time) {
   if (time >= 100) return `${whole(Math.round(time))} s`;
@@ -28,13 +29,16 @@ function card({ entrants, doubts }, { byThroughput, wording }) {
   const title = points.marks[leader].includes("unchecked") ? wording.unchecked_title : wording.title;
   const lines = entrants.slice(0, lead.most.entrants).map(({ point, ratio, mark }) => {
     const name = wordsOf(point, naming, "brief").join(", ") || "the defaults";
-    const time = element("span", {}, (byThroughput && throughputOf(point)) || stepTime(medians[point]));
+    const speed = (byThroughput && throughputOf(point)) || stepTime(medians[point]);
+    const time = element("span", {}, [speed, at(lead.losses, point).brief].filter(Boolean).join(", "));
     const behind = element("b", {}, timesAsLong(ratio));
     return element("li", { class: mark }, linkTo(point, name + marksOf(point)), " ", time, " ", behind);
   });
   const more = entrants.length - lines.length;
+  const close = entrants.slice(0, lead.most.entrants).filter(({ mark }) => mark === "close");
   const notes = [
     ...doubts.map((name) => lead.doubts[name]),
+    ...(doubts.length ? new Set(close.map(({ point }) => at(lead.losses, point).caveat)) : sentencesOnLoss(leader)),
     entrants.some((each) => each.isPaired) && lead.words.paired,
     more > 0 && `The table has ${counted(more, "more point")}.`,
   ].filter(Boolean);
@@ -57,9 +61,11 @@ function ofOnePoint(point) {
   if (points.status[point] === "prepared") return lead.words.prepared;
   if (Number.isNaN(medians[point])) return `The run ended ${points.status[point]}.`;
   const [rate, examples] = [throughputOf(point), examplesOf([point])];
-  const doubted = Object.entries(lead.words.checks).find(([mark]) => points.marks[point].includes(mark));
-  const check = doubted?.[1] ?? `and the answers are right${examples && ` for ${examples}`}`;
-  return `A step takes ${stepTime(medians[point])}${rate && ` (${rate})`}, ${check}.`;
+  const isOnlyLossy = data.scored[point]?.is_over_limit && points.check[point] !== "FAIL";
+  const doubt = isOnlyLossy ? lead.words.over_limit : lead.words.checks[points.check[point]];
+  const check = doubt ?? `and the answers are right${examples && ` for ${examples}`}`;
+  const step = `A step takes ${stepTime(medians[point])}${rate && ` (${rate})`}, ${check}.`;
+  return [step, ...sentencesOnLoss(point)].join(" ");
 }
 
 function withoutAContest(among) {
@@ -68,7 +74,9 @@ function withoutAContest(among) {
   if (!valid.length) return lead.words.untimed;
   const times = valid.map((point) => medians[point]).sort((one, other) => one - other);
   const span = [...new Set([times[0], times.at(-1)].map(stepTime))].join(" to ");
-  if (valid.length === 1) return `Only one point has a valid timing, of ${span} a step.`;
+  if (valid.length === 1) {
+    return [`Only one point has a valid timing, of ${span} a step.`, ...sentencesOnLoss(valid[0])].join(" ");
+  }
   if (among.some((point) => hasSyntheticWork.has(point))) return `A step takes ${span}, and no winner is named.`;
   const isForLabels = new Set(valid.map((point) => workButForLabels[point])).size < valid.length;
   return `A step takes ${span}. ${isForLabels ? lead.words.labels : lead.words.other_work}`;

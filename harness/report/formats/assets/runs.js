@@ -69,12 +69,12 @@ function sampleListing(point) {
 
 function correctnessOf(point) {
   if (!points.timed[point]) return null;
-  if (points.marks[point].includes("unchecked")) return "unchecked";
+  if (points.check[point] === "unchecked") return "unchecked";
   const errors = ["logit_error", "tolerance", "cosine", "max_error", "fail_ratio"].map(
     (name) => `${name} ${figure(points[name][point])}`,
   );
   const gradients = points.gradients[point];
-  const verdict = `${points.status[point] === "wrong" ? "FAIL" : "PASS"}: ${errors.join(", ")}`;
+  const verdict = `${points.check[point]}: ${errors.join(", ")}`;
   return gradients
     ? `${verdict}. Gradients: ${inWords({ ...gradients, failing: gradients.failing?.length })}`
     : verdict;
@@ -135,6 +135,8 @@ function factsOf(point) {
       .findLast(Boolean),
     warnings: warnings.slice(0, 5).map((warning) => element("div", {}, warning)),
     correctness: correctnessOf(point),
+    loss: sentencesOnLoss(point).join(" "),
+    quality: points.quality[point] && inWords(points.quality[point]),
     findings: inWords(metrics),
     operators: profileOf(point),
     search: Array.isArray(probes) && folded(`${probes.length} probes`, listing(probes.map(inWords))),
