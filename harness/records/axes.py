@@ -11,6 +11,7 @@ from harness.system.text import format_bytes, format_seconds
 _IMPLIED_BY = {
     "version": ("framework", "platform", "arch"),
     "dtype.method": ("dtype", "model", "model.sha256"),
+    "dtype.keep": ("dtype",),
     "dtype.logit_tolerance": ("dtype",),
     "dtype.gradient_tolerance": ("dtype",),
 }

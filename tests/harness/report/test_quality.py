@@ -7,7 +7,10 @@ import shlex
 import openpyxl
 import pytest
 
+from harness.cli.summary import conclude
 from harness.config.arguments import read_call
+from harness.executors.finished import FinishedRun, SweepResult
+from harness.records.store import load_record
 from harness.report import load, load_table
 from harness.report.text import format_share
 from tests.harness.report.records import LIMITED, in_pairs, in_turn, quality, record, rounds, save, steady, trade_offs
@@ -187,3 +190,16 @@ def test_versus_states_both_losses(compared, tmp_path):
     save(tmp_path, in_pairs(steady(0.5), edits=quality(0.004)))
     assert f"The loss is {LOSS} for threads=2, and {LOSS} for threads=1." in compared(tmp_path).words
     assert compared(tmp_path, "--json").json["b"]["loss_interval"] == pytest.approx([-0.001, 0.009])
+
+
+@pytest.mark.parametrize(
+    ("count", "said"),
+    [(1, "A step takes 4 ms (250 examples/s), but it loses too much. Its loss is 6.00%"), (6, "Its loss is 0.80%")],
+)
+def test_the_summary_of_a_run_or_a_sweep(store, capsys, count, said):
+    folders = sorted(store.glob("sweep/*"))[:count]
+    runs = [FinishedRun(load_record(each), each, None, frozenset([()]), ()) for each in folders]
+    conclude(SweepResult(runs, count, interrupted=False))
+    words = " ".join(capsys.readouterr().out.split())
+    assert said in words
+    assert "6.00% 4.50 to 7.50% 85.5% 250 256 pass" in words
