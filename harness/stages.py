@@ -11,7 +11,7 @@ import msgspec
 from harness.config.experiments import Closing, Expectation
 from harness.config.spec import RunSpec
 from harness.contract.forms import ModelForms
-from harness.contract.job import Effective
+from harness.contract.job import Effective, Quantising
 from harness.environments.containers.container import Container
 from harness.environments.environment import Environment
 from harness.environments.lock import Lock
@@ -160,6 +160,7 @@ class Prepared(Frozen, eq=False):
     # These are there if the workload runs a model. `converted` holds what the adapter's own `convert` wrote.
     forms: ModelForms | None = None
     converted: Path | None = None
+    quantising: Quantising | None = None
     # The names of the conversions that led to them.
     conversions: list[str] = []
     # What the record says of the form in which the model ran.

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Callable, ClassVar, Iterable, Mapping, NamedTuple
 
+from harness.contract.forms import file_metrics
 from harness.contract.graph import Graph, Node
-from harness.contract.job import Effective, Job, Optimizer
+from harness.contract.job import Effective, Job, Optimizer, Quantising
 from harness.contract.model_files import ModelFiles
 from harness.contract.tensors import Array
 from harness.errors import UnsupportedError
@@ -27,8 +28,10 @@ __all__ = [
     "Node",
     "OperatorTime",
     "Optimizer",
+    "Quantising",
     "Step",
     "UnsupportedError",
+    "file_metrics",
 ]
 
 
@@ -149,7 +152,7 @@ class Adapter(abc.ABC):
         raise UnsupportedError("Its adapter has no profiler. Use another framework, or leave profile out.")
 
     def convert(self, model: ModelFiles, folder: Path) -> None:
-        """Writes the framework's own model file, if the recipe `converts`. It runs once, apart from any timing."""
+        """Writes the framework's own model file once, untimed, if the recipe `converts` or the job quantises."""
         raise NotImplementedError("The recipe says `converts`, so its adapter needs a convert method.")
 
     @abc.abstractmethod

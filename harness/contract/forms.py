@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Sequence
 
 GRAPH, ONNX, MODULE = "graph", "onnx", "module"
@@ -10,6 +11,12 @@ FROM_A_FILE = "file"
 # Why an output may differ from one call to the next.
 RANDOM_NUMBERS = "random numbers that the model draws"
 HIDDEN_STATE = "state from earlier calls that the module keeps outside its own attributes"
+
+
+def file_metrics(file: Path) -> dict[str, Any]:
+    """Returns the record's `model_file` and `model_bytes`. Weights may lie beside the file, under the same stem."""
+    parts = [each for each in file.parent.iterdir() if each.name.startswith(f"{file.stem}.")]
+    return {"model_file": str(file), "model_bytes": sum(each.stat().st_size for each in parts)}
 
 
 @dataclass(frozen=True)

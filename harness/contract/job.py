@@ -20,6 +20,19 @@ def float_type_of(dtype: str, *, mixed: bool) -> str:
 
 
 @dataclass(frozen=True)
+class Quantising:
+    """How an adapter is to quantise the model's ONNX files."""
+
+    # dynamic, static or weights.
+    method: str
+    # Every layer that stays in floats, with the names of its outputs. Runtimes rename nodes, and seldom tensors.
+    float_layers: dict[str, list[str]]
+    # Those of them that dtype.keep names.
+    kept: list[str]
+    has_attention: bool
+
+
+@dataclass(frozen=True)
 class Job:
     """All that a worker needs to know for one run."""
 
@@ -49,6 +62,8 @@ class Job:
     # In bytes. An adapter passes it to its allocator if it can. Either way the peak is held against it.
     device_memory_limit: int | None = None
     mixed: bool = False
+    # It is set when the adapter is to quantise, by one of its recipe's methods.
+    quantising: Quantising | None = None
     nvml_file: str | None = None
     # The socket on which it is told to take its turns, if it is one side of a pair.
     turns_address: str | None = None
@@ -82,7 +97,9 @@ class Job:
     @classmethod
     def read(cls, file: Path) -> Job:
         tree = json.loads(file.read_text(encoding="utf-8"))
-        return cls(**{**tree, "model": tree["model"] and ModelForms.from_json(tree["model"])})
+        tree["model"] = tree["model"] and ModelForms.from_json(tree["model"])
+        tree["quantising"] = tree["quantising"] and Quantising(**tree["quantising"])
+        return cls(**tree)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 from harness.config import values
 from harness.config.schema import Option, Schema, build, key, nested
+from harness.config.spec import METHODS
 from harness.config.workloads import declared_workloads
 from harness.config.yaml_files import read_mapping
 from harness.contract.forms import GRAPH, MODULE, ONNX
@@ -56,6 +57,19 @@ class Variant(Schema):
     conda: tuple[str, ...] | None = key(_texts, "in place of the recipe's and the release's conda packages", None)
 
 
+class Method(Schema):
+    """One way in which a framework quantises a model to int8."""
+
+    packages: tuple[str, ...] = key(_texts, "requirements that only the runs with this method get", ())
+    since: str | None = key(values.version, "the framework's first version that has it", None)
+
+
+def _methods(value: Any) -> dict[str, Method]:
+    """Reads methods with their settings, or a list of their names."""
+    tree = value if isinstance(value, dict) else dict.fromkeys(_texts(value))
+    return {values.one_of(*METHODS)(name): nested(Method)(settings or {}) for name, settings in tree.items()}
+
+
 class Supports(Schema):
     """The devices, dtypes and workloads that a framework runs."""
 
@@ -65,6 +79,7 @@ class Supports(Schema):
     modules: bool = key(values.boolean, "whether it runs a PyTorch module itself, and not its export", False)
     narrow_sums: tuple[str, ...] = key(_texts, "the small dtypes in which it also adds up its products", ())
     mixed: bool = key(values.boolean, "whether it can do dtype.mixed", False)
+    methods: dict[str, Method] = key(_methods, "the values of dtype.method by which its adapter quantises", {})
     why_not: dict[str, str] = key(values.mapping_of(values.text), "a reason for each choice that is left out", {})
 
 
@@ -249,6 +264,8 @@ def _read(folder: Path) -> Recipe:
         recipe = dataclasses.replace(recipe, source=source)
     if not recipe.releases:
         raise UsageError(f"{file}: releases is empty. List a version with its python and targets.")
+    if recipe.supports.methods and recipe.takes != ONNX and not recipe._adapter_owner:
+        raise UsageError(f"{file}: supports.methods quantise an ONNX file. Add `takes: onnx`, or take them out.")
     if not recipe.adapter_file.is_file():
         raise UsageError(f"{file}: the adapter {recipe.adapter_file} is missing. Write it, or correct 'adapter'.")
     for name, option in recipe.options.items():
@@ -268,6 +285,9 @@ def _with_what_the_adapter_needs(recipe: Recipe, owner: Recipe) -> Recipe:
         code=recipe.code or owner.code,
         adapter_identity=owner.adapter_identity,
         supports=dataclasses.replace(
-            recipe.supports, narrow_sums=owner.supports.narrow_sums, modules=owner.supports.modules
+            recipe.supports,
+            narrow_sums=owner.supports.narrow_sums,
+            modules=owner.supports.modules,
+            methods=recipe.supports.methods or owner.supports.methods,
         ),
     )

@@ -49,6 +49,11 @@ def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [each.g for each in node.attribute if each.type == each.GRAPH]
 
 
+def layer_name(node: onnx.NodeProto) -> str:
+    """Returns the name by which users know a node: its own, or for an unnamed one that of its first output."""
+    return node.name or next(filter(None, node.output), "")
+
+
 def standard_opset(model: onnx.ModelProto) -> int:
     """Returns the version of ONNX's standard operators that the model uses."""
     return next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 1)

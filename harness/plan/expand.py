@@ -81,6 +81,9 @@ def expand(composer: Composer, axes: Axes, versus: Versus | None = None) -> list
     is_mixed = any(str(each).lower() == "true" for each in axes.get("dtype.mixed", ()))
     if is_mixed and not any(point.spec.dtype.mixed for point in points):
         raise UsageError("dtype.mixed narrows float32 to a half precision. Add dtype=bfloat16 or dtype=float16.")
+    for key in ("dtype.method", "dtype.keep"):
+        if any(axes.get(key, ())) and not any(point.spec.dtype.name == "int8" for point in points):
+            raise UsageError(f"{key} says how a model is quantised. Add dtype=int8.")
     if sum(point.spec.rounds for point in points) > MAX_POINTS:
         raise too_many_points()
     if unused:

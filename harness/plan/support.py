@@ -8,6 +8,7 @@ from harness.config.spec import DTYPES, RunSpec
 from harness.contract.forms import MODULE, ONNX
 from harness.contract.job import POLICIES
 from harness.environments.recipe import Recipe, shipped_recipes
+from harness.environments.targets import release_of
 from harness.errors import UnsupportedError, UsageError
 from harness.models.conversions import EXPORT, TRANSLATE, Route, find_route
 from harness.models.model import Model
@@ -51,10 +52,35 @@ def require_support(recipe: Recipe, spec: RunSpec, model: Model | None) -> None:
     _require_offered(recipe, "algo", spec.algo.name, algos, f" on {device}")
     if spec.dtype.name == "int8" and not (model or own_dtype):
         raise UnsupportedError(f"int8 quantises a network, and workload={spec.workload.name} has none. Use float32.")
+    if spec.dtype.method or spec.dtype.keep:
+        _require_method(recipe, spec)
     if spec.verify == "full" and not recipe.verify.suite:
         raise UnsupportedError(f"The recipe of {recipe.title} names no test suite. Use verify=quick, or add one to it.")
     if model:
         _require_model_support(recipe, spec, model)
+
+
+def _require_method(recipe: Recipe, spec: RunSpec) -> None:
+    if not (spec.dtype.method and recipe.supports.methods):
+        raise UnsupportedError(
+            f"{recipe.title} has no choice of how to quantise here. Drop dtype.method and dtype.keep."
+        )
+    _require_offered(recipe, "dtype.method", spec.dtype.method, recipe.supports.methods)
+    if spec.dtype.method == "static" and spec.workload.check == "generation":
+        raise UnsupportedError(
+            "The ranges of a language model's activations change as it generates, so dtype.method=static can't be "
+            "calibrated. Use dtype.method=dynamic or weights."
+        )
+
+
+def require_method_in(version: str | None, recipe: Recipe, spec: RunSpec) -> None:
+    """Raises UnsupportedError if this version of the framework is older than the point's method of quantising."""
+    method = recipe.supports.methods.get(spec.dtype.method or "")
+    if method and method.since and () < release_of(version or "") < release_of(method.since):
+        raise UnsupportedError(
+            f"{recipe.title} has dtype.method={spec.dtype.method} only since {method.since}, and this is {version}. "
+            "Use a later framework.version, or another method."
+        )
 
 
 def _require_model_support(recipe: Recipe, spec: RunSpec, model: Model) -> None:

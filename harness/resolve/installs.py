@@ -11,7 +11,7 @@ from harness.environments.sources import Source, pin_source
 from harness.environments.verification import examine_install
 from harness.errors import RunStoppedError, UnsupportedError
 from harness.plan.devices import require_device
-from harness.plan.support import is_exported, require_support
+from harness.plan.support import is_exported, require_method_in, require_support
 from harness.stages import Install, ResolvedPoint, Status
 from harness.system.cache import Announce, hold_shared_kinds
 
@@ -45,12 +45,15 @@ class _Installs:
             # A framework that gets a module as its export needs none of the packages.
             if selection and packages and not is_exported(point.model, recipe):
                 selection = dataclasses.replace(selection, packages=packages)
+            if selection and (method := recipe.supports.methods.get(spec.dtype.method or "")):
+                selection = dataclasses.replace(selection, packages=(*selection.packages, *method.packages))
             if written:
                 # The source as it was written tells this point from others, even though it could not be pinned.
                 known = Install(None, source=Source("unknown", written, None, "unknown"))
             elif selection:
                 known = Install(selection.version)
             require_support(recipe, spec, point.model)
+            require_method_in(known.version, recipe, spec)
             require_device(spec.device, target, look_here=self._on_this_host and target.runs_here)
             if framework.python and not target.runs_here:
                 raise UnsupportedError(f"framework.python runs on this host, which is not {target}. Drop one of them.")

@@ -59,7 +59,7 @@ def resolve_points(points: Sequence[RequestedPoint], composer: Composer, announc
             spec = point.with_dtype(dtype)
         resolved.append(
             ResolvedPoint(
-                spec=_with_method(_with_options_read(spec, recipe), model),
+                spec=_with_method(_with_options_read(spec, recipe), model, recipe),
                 expect=point.expect,
                 closings=frozenset([point.closing]),
                 versus=point.versus,
@@ -111,12 +111,14 @@ def _with_options_read(spec: RunSpec, recipe: Recipe) -> RunSpec:
     return spec.replace(framework=spec.framework.replace(options=options))
 
 
-def _with_method(spec: RunSpec, model: Model | None) -> RunSpec:
+def _with_method(spec: RunSpec, model: Model | None, recipe: Recipe) -> RunSpec:
     """Returns the spec with the method that quantises its model. A file that is quantised already has none."""
     dtype = spec.dtype
     if dtype.name != "int8" or not model:
         return spec
     if model.dtype == "int8":
         return spec.replace(dtype=dtype.replace(method=None, keep=None))
-    usual = "static" if model.layer_counts.is_convolutional else "dynamic"
+    suited = "static" if model.layer_counts.is_convolutional and spec.workload.check != "generation" else "dynamic"
+    # A recipe that lists int8 and no method quantises in a way of its own.
+    usual = suited if suited in recipe.supports.methods else next(iter(recipe.supports.methods), None)
     return spec.replace(dtype=dtype.replace(method=dtype.method or usual))

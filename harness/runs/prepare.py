@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from harness.config.spec import OPTION_PREFIX, VARIABLE_PREFIX
-from harness.contract.forms import ONNX
+from harness.contract.forms import ONNX, ModelForms, file_metrics
+from harness.contract.job import Quantising
 from harness.errors import RunStoppedError, UnsupportedError
 from harness.models.budget import Budget, PreparationError, run_in_own_process
 from harness.models.conversions import TRANSLATE, WRITE, FormRequest, Route, follow_route
+from harness.models.float_layers import CannotQuantiseError, layers_of, plan_quantising
 from harness.models.model import Model, UnsupportedOpsError
 from harness.models.stored import NotCachedError, StoredModel, with_stored_model
 from harness.plan.support import route_of, untranslatable_error
@@ -22,6 +24,7 @@ from harness.runs.worker import make_job, run_worker
 from harness.stages import Built, Planned, Prepared, RunResult, Site, Status
 from harness.system.cache import Announce, fill_once
 from harness.system.hashing import hash_data, hash_file
+from harness.system.locations import PACKAGE
 from harness.system.supervise import Limits
 
 T = TypeVar("T")
@@ -75,6 +78,8 @@ def _prepare_users_file(built: Built, model: Model, announce: Announce) -> Prepa
     """Gives the framework the user's ONNX file, or if that won't do, one that is rebuilt from its translation."""
     try:
         return _prepare_by((), built, model, announce, graph="the user's file")
+    except CannotQuantiseError:
+        raise
     except UnsupportedError as refusal:
         obstacle = str(refusal).rstrip(".")
     if model.unsupported_ops:
@@ -86,7 +91,7 @@ def _prepare_users_file(built: Built, model: Model, announce: Announce) -> Prepa
     return _prepare_by((TRANSLATE, WRITE), built, model, announce, graph=note)
 
 
-def _prepare_by(route: Route, built: Built, model: Model, announce: Announce, **metrics: str) -> Prepared:
+def _prepare_by(route: Route, built: Built, model: Model, announce: Announce, **metrics: Any) -> Prepared:
     """Follows a route of conversions, and then has the adapter convert the result if its recipe says so."""
     run, form = built.planned, route[-1].target if route else model.form
     supervised = functools.partial(run_model_task, run, announce)
@@ -94,11 +99,26 @@ def _prepare_by(route: Route, built: Built, model: Model, announce: Announce, **
     if model.unsupported_ops:
         metrics["untranslated"] = model.unsupported_ops
     names = [each.name for each in route]
-    prepared = Prepared(run, built.site, follow_route(route, wanted), conversions=names, metrics=metrics)
-    if not run.recipe.converts:
+    forms = follow_route(route, wanted)
+    quantising = _plan_quantising(run, forms, announce)
+    if forms.onnx and not quantising:
+        # An adapter that runs another file reports that one.
+        metrics |= file_metrics(Path(forms.onnx.files[str(run.spec.batch)]))
+    prepared = Prepared(run, built.site, forms, quantising=quantising, conversions=names, metrics=metrics)
+    if not (run.recipe.converts or quantising):
         return prepared
     converted = _convert_by_adapter(prepared, announce)
     return prepared.replace(converted=converted, conversions=[*names, "convert"])
+
+
+def _plan_quantising(run: Planned, forms: ModelForms, announce: Announce) -> Quantising | None:
+    """Returns the method and the layers that stay in floats, if the run quantises an ONNX file."""
+    dtype = run.spec.dtype
+    if not (dtype.method and run.model and forms.onnx):
+        return None
+    # The files for other batches have the same layers.
+    layers = run_model_task(run, announce, layers_of, forms.onnx.files[str(run.spec.batch)])
+    return plan_quantising(layers, dtype.method, dtype.keep or (), has_attention=run.model.layer_counts.attentions > 0)
 
 
 def _convert_by_adapter(prepared: Prepared, announce: Announce) -> Path:
@@ -130,6 +150,8 @@ def _convert_by_adapter(prepared: Prepared, announce: Announce) -> Path:
     deciding = (OPTION_PREFIX, VARIABLE_PREFIX, "project.identity")
     settings = {key: value for key, value in run.request.params.items() if key.startswith(deciding)}
     made_by = [_CONVERSION_REVISION, environment.packages, adapter, run.spec.device.name, settings]
+    made_by += map(hash_file, sorted(PACKAGE.glob("converters/*.py"))) if run.recipe.shipped_adapter else ()
+    made_by += [vars(prepared.quantising)] if prepared.quantising else ()
     name = f"{run.recipe.name}-{run.spec.dtype.name}-{hash_data([sorted(files), made_by])[:12]}"
     if (folder := run.model.folder / name) in _REFUSALS:
         raise UnsupportedError(_REFUSALS[folder])

@@ -35,7 +35,7 @@ from harness.version import __version__
 
 # These hold words of the user's, of a script or of an exception. Everything else is a name, a path or another fact.
 _FREE_TEXT = frozenset({"reason", "note", "metrics"})
-_FACTS_AMONG_METRICS = frozenset({"probes", "start_method"})
+_FACTS_AMONG_METRICS = frozenset({"model_file", "probes", "start_method"})
 # Numbers and hashes, and the parts that are masked by their keys as they are made.
 _KEPT = frozenset({"timings", "request", "labels", "sha256", "lock_sha256", "output_sha256", "commit"})
 

@@ -50,6 +50,7 @@ def make_job(prepared: Prepared, scratch: Path) -> Job:
         adapter_file=str(run.adapter_file),
         dtype=spec.dtype.name,
         mixed=bool(spec.dtype.mixed),
+        quantising=prepared.quantising,
         device=spec.device.name,
         device_index=spec.device.index,
         algo=spec.algo.name,

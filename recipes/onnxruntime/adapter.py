@@ -25,17 +25,31 @@ from harness.contract.adapter import (
     OperatorTime,
     Step,
     UnsupportedError,
+    file_metrics,
 )
 from harness.contract.decoder import LOGITS, PAST, POSITIONS, PRESENT, TOKENS, positions_of
 
 _DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
-_INTEGER_KERNELS = ("QLinearConv", "QGemm", "QLinearMatMul", "ConvInteger", "MatMulInteger", "DynamicQuantizeMatMul")
-_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_INTEGER_KERNELS = (
+    "QLinearConv",
+    "QGemm",
+    "QLinearMatMul",
+    "ConvInteger",
+    "MatMulInteger",
+    "DynamicQuantizeMatMul",
+    "MatMulNBits",
+)
+_CPU, _CUDA, _COREML = "CPUExecutionProvider", "CUDAExecutionProvider", "CoreMLExecutionProvider"
+_RELEASE = tuple(map(int, ort.__version__.split(".")[:2]))
+# Whether a session tells which provider runs each node. An older one can only forbid the CPU altogether.
+_TELLS_PLACEMENT = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
+_NO_FALLBACK = "session.disable_cpu_ep_fallback"
+_OVERFLOW_PROBE = "overflow.probe"
 # The options that are entries of a session, with their defaults.
 _SWITCHES = {
     "flush_denormals": ("session.set_denormal_as_zero", False),
     "spinning": ("session.intra_op.allow_spinning", True),
-    "precise_int8": ("session.x64quantprecision", True),
+    "precise_int8": ("session.x64quantprecision", None),
 }
 _LEVELS = {
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
@@ -55,85 +69,22 @@ class _SessionWithoutFallback(ort.InferenceSession):  # type: ignore[misc]
     _enable_fallback = property(lambda session: False, lambda session, wanted: None)
 
 
-def _read(file: Path) -> Any:
-    import onnx
-
-    return onnx.load(str(file), load_external_data=False)
-
-
-def _optimised(source: Path, target: Path, level: Any) -> Any:
-    """Writes what a session makes of a file, and returns that model without its weights."""
-    options = ort.SessionOptions()
-    options.graph_optimization_level, options.optimized_model_filepath = level, str(target)
-    if _has_external_data(source):
-        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "model.data")
-    ort.InferenceSession(str(source), options, providers=[_CPU])
-    return _read(target)
-
-
-def _has_external_data(file: Path) -> bool:
-    return file.with_suffix(".data").exists()
-
-
-def _quantise(source: Path, feeds: Iterator[dict[str, Array]], file: Path) -> None:
-    """Quantises weights and activations, with ranges that are calibrated on `feeds`."""
-    import tempfile
-
-    from onnxruntime import quantization
-
-    class Examples(quantization.CalibrationDataReader):  # type: ignore[misc]
-        def get_next(self) -> Any:
-            return next(feeds, None)
-
-    with tempfile.TemporaryDirectory() as folder:
-        # Normalisations are folded into the convolutions first, or they would stay in floats between them.
-        folded = _optimised(source, Path(folder, "folded.onnx"), ort.GraphOptimizationLevel.ORT_ENABLE_BASIC)
-        operators = {node.op_type for node in folded.graph.node}
-        opset = next(each.version for each in folded.opset_import if each.domain in ("", "ai.onnx"))
-        # A transformer's masked scores and its sums span too wide a range for 256 levels.
-        has_attention = {"MatMul", "Softmax"} <= operators and "Conv" not in operators
-        quantization.quantize_static(
-            str(Path(folder, "folded.onnx")),
-            str(file),
-            Examples(),
-            quant_format=quantization.QuantFormat.QDQ,
-            op_types_to_quantize=["Gemm", "MatMul"] if has_attention else None,
-            # The axis that this needs came with opset 13.
-            per_channel=opset >= 13,
-            activation_type=quantization.QuantType.QUInt8,
-            weight_type=quantization.QuantType.QInt8,
-            use_external_data_format=_has_external_data(source),
-        )
-
-
-def _quantise_weights(source: Path, file: Path) -> None:
-    """Quantises only the weights. A language model's activations change their range, and are scaled as it runs."""
-    from onnxruntime import quantization
-
-    quantization.quantize_dynamic(
-        source, file, ["MatMul"], per_channel=True, use_external_data_format=_has_external_data(source)
-    )
-
-
-def _kernels(file: Path, level: str) -> list[Any]:
-    """Lists the nodes that a session on a CPU really runs."""
-    import tempfile
-
-    with tempfile.TemporaryDirectory() as folder:
-        # The last level only changes layouts, and its result can't be saved.
-        fused = _optimised(file, Path(folder, "fused.onnx"), _LEVELS[level.replace("all", "extended")])
-    return list(fused.graph.node)
-
-
-def _require_loadable(file: Path, model: ModelFiles, device: str) -> None:
-    """Refuses a user's file that a session can't load, or can't keep on the device."""
+def _require_loadable(file: Path) -> None:
+    """Refuses a user's file that a session can't load."""
     try:
         ort.InferenceSession(str(file), providers=[_CPU])
     except Exception as error:
         # ONNX Runtime's exceptions share no base class.
         raise UnsupportedError(" ".join(str(error).replace(str(file), "the file").split())[:400]) from None
-    if device == "cuda" and model.forms.graph and any(each.op_type == "Shape" for each in _read(file).graph.node):
-        raise UnsupportedError("it computes shapes, which would happen on the CPU")
+
+
+def _int8_overflows(probe: Path) -> bool:
+    """Tells whether this CPU's fast int8 kernels go wrong. Without VNNI, x86 adds pairs of products in 16 bits."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = ort.InferenceSession(str(probe), options, providers=[_CPU])
+    (sums,) = session.run(None, {"x": np.full((16, 16), 255, np.uint8)})
+    return bool((sums != 16 * 255 * 127).any())
 
 
 def _require_read(entry: str, text: str, provider: str) -> None:
@@ -187,7 +138,9 @@ class OnnxRuntimeAdapter(Adapter):
         ort.disable_telemetry_events()
         self._sessions: dict[Path, Any] = {}
         self._level, self._provider = job.options.get("optimization_level", "all"), _provider(job)
-        self._entries = {name[len("entry.") :]: text for name, text in job.options.items() if name.startswith("entry.")}
+        self._entries, self._users_provider_options = _named(job, "entry."), _named(job, "provider_option.")
+        if self._users_provider_options and self._provider == _CPU:
+            raise UnsupportedError("Its CPU provider has no options. Choose another, or leave provider_option out.")
         for entry, text in self._entries.items() if job.model else ():
             _require_read(entry, text, self._provider)
         if job.device == "cuda":
@@ -204,35 +157,52 @@ class OnnxRuntimeAdapter(Adapter):
         return ["mlas"]
 
     def convert(self, model: ModelFiles, folder: Path) -> None:
+        from harness.converters import ort_graphs
+
         facts: dict[str, Any] = {}
-        original = model.forms.original_onnx
+        shape_nodes, level = {}, _LEVELS[self._level]
         for file, batch in {model.onnx_file(batch): batch for batch in model.batches}.items():
-            if original:
-                _require_loadable(file, model, self.job.device)
+            if model.forms.original_onnx:
+                _require_loadable(file)
+            if self.job.quantising:
+                from harness.converters.ort_quantising import quantise
+
+                quantise(file, file := _quantised_copy(file, folder), self.job.quantising, model.calibration(batch))
             if self.job.dtype == "int8":
-                if self.job.workload == "generate":
-                    _quantise_weights(file, file := _quantised_copy(file, folder))
-                elif not (original and original.dtype == "int8"):
-                    _quantise(file, model.calibration(batch), file := _quantised_copy(file, folder))
-                counts = collections.Counter(node.op_type for node in _kernels(file, self._level))
+                counts = collections.Counter(node.op_type for node in ort_graphs.optimised_graph(file, level).node)
                 facts["integer_kernels"] = {op: n for op, n in counts.items() if op.startswith(_INTEGER_KERNELS)}
+                ort_graphs.write_overflow_probe(folder / _OVERFLOW_PROBE)
             elif (self.job.dtype, self.job.device) == ("float16", "cpu"):
                 # Where it has no float16 kernel, it converts to float32 and back.
-                kernels = _kernels(file, self._level)
+                kernels = ort_graphs.optimised_graph(file, level).node
                 facts["widened_to_float32"] = any("InsertedPrecisionFreeCast" in each.name for each in kernels)
+            if self._provider != _CPU:
+                found = shape_nodes[_key_of(file)] = ort_graphs.shape_nodes(file, level)
+                if found and not _TELLS_PLACEMENT and model.forms.original_onnx and model.forms.graph:
+                    raise UnsupportedError("it computes shapes, which would happen on the CPU")
         (folder / "facts.json").write_text(json.dumps(facts))
+        (folder / "shape_nodes.json").write_text(json.dumps(shape_nodes))
 
     def load(self, model: ModelFiles) -> None:
         """Notes the model. A session loads and optimises in one call, so both count as compiling."""
         assert self.job.converted_folder
         self._model, self._converted = model, Path(self.job.converted_folder)
         self._facts: dict[str, Any] = json.loads((self._converted / "facts.json").read_text())
+        self._switches: dict[str, Any] = {
+            name: self.job.options.get(name, usual) for name, (_, usual) in _SWITCHES.items()
+        }
+        if self._switches["precise_int8"] is None:
+            # Asked here, since unlike machines may share what was converted.
+            is_int8 = self.job.dtype == "int8"
+            self._switches["precise_int8"] = is_int8 and _int8_overflows(self._converted / _OVERFLOW_PROBE)
+
+    def _file_for(self, batch: int) -> Path:
+        file = self._model.onnx_file(batch)
+        return _quantised_copy(file, self._converted) if self.job.quantising else file
 
     def _session_for(self, batch: int) -> Any:
-        file = self._model.onnx_file(batch)
-        if file not in self._sessions:
-            quantised = _quantised_copy(file, self._converted)
-            self._sessions[file] = self._open_session(quantised if quantised.exists() else file)
+        if (file := self._file_for(batch)) not in self._sessions:
+            self._sessions[file] = self._open_session(file)
         return self._sessions[file]
 
     def decoder(self, batch: int, length: int) -> Decoder:
@@ -299,12 +269,12 @@ class OnnxRuntimeAdapter(Adapter):
         if self.job.profiles:
             options.enable_profiling = True
             options.profile_file_prefix = str(Path(self.job.scratch_folder, f"session-{len(self._sessions)}"))
-        entries = {entry: str(int(self.job.options.get(name, usual))) for name, (entry, usual) in _SWITCHES.items()}
+        entries = {entry: str(int(self._switches[name])) for name, (entry, _) in _SWITCHES.items()}
         if self._provider != _CPU:
-            entries["session.disable_cpu_ep_fallback"] = "1"
+            entries["session.record_ep_graph_assignment_info" if _TELLS_PLACEMENT else _NO_FALLBACK] = "1"
         for entry, text in {**entries, **self._entries}.items():
             options.add_session_config_entry(entry, text)
-        providers = [(self._provider, self._cuda_settings() if self._provider == _CUDA else {})]
+        providers = [(self._provider, self._provider_options())]
         name = _short(self._provider)
         try:
             session = _SessionWithoutFallback(str(file), options, providers=providers)
@@ -312,18 +282,39 @@ class OnnxRuntimeAdapter(Adapter):
             if "fallback to CPU" in str(error):
                 raise UnsupportedError(
                     f"{name} did not load, or some operator would run on the CPU. See worker.log."
+                    + ("" if _TELLS_PLACEMENT else " Since 1.24, those that compute only shapes may.")
                 ) from error
             if cause := _CANT_START.search(str(error)):
                 raise UnsupportedError(f"CUDA did not start: {cause[1].strip()}. Check the driver.") from error
             raise
         if session.get_providers()[0] != self._provider:
             raise UnsupportedError(f"Its {name} provider did not load. worker.log names the library that is missing.")
+        if self._provider != _CPU and _TELLS_PLACEMENT:
+            self._require_only_shapes_on_cpu(session, file)
         return session
+
+    def _require_only_shapes_on_cpu(self, session: Any, file: Path) -> None:
+        """Refuses a session that fell back to the CPU. Arithmetic on shapes is put there on purpose, and is noted."""
+        parts = [each for each in session.get_provider_graph_assignment_info() if each.ep_name == _CPU]
+        on_cpu = collections.Counter((node.name, node.op_type) for part in parts for node in part.get_nodes())
+        allowed = json.loads((self._converted / "shape_nodes.json").read_text())[_key_of(file)]
+        if others := on_cpu - collections.Counter(map(tuple, allowed)):
+            kinds = ", ".join(sorted({kind for _, kind in others}))
+            raise UnsupportedError(
+                f"Its {_short(self._provider)} provider would leave {kinds} to the CPU. "
+                "Use another dtype or framework, or the CPU's own provider."
+            )
+        self._facts["shape_nodes_on_cpu"] = dict(collections.Counter(kind for _, kind in on_cpu.elements()))
+
+    def _provider_options(self) -> dict[str, Any]:
+        # CoreML's older format computes in float16 on the GPU and the Neural Engine.
+        usual = {_COREML: {"ModelFormat": "MLProgram"}}.get(self._provider, {})
+        return {**(self._cuda_settings() if self._provider == _CUDA else usual), **self._users_provider_options}
 
     def _cuda_settings(self) -> dict[str, Any]:
         settings = {"device_id": self.job.device_index, **(self.algo_switches() or {})}
         # Before 1.18 it can't be switched off.
-        if tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 18):
+        if _RELEASE >= (1, 18):
             settings["use_tf32"] = int(self.job.dtype == "tf32")
         if self.job.device_memory_limit:
             settings["gpu_mem_limit"] = self.job.device_memory_limit
@@ -342,22 +333,28 @@ class OnnxRuntimeAdapter(Adapter):
             runs = [each for each in events if each["name"] == "model_run"]
             end = max(each["ts"] + each["dur"] for each in runs)
             first = min(each["ts"] for each in runs if each["ts"] + each["dur"] / 2 > end - window_us)
-            for each in events:
-                if each["ts"] >= first and each["name"].endswith(_KERNEL_TIME):
-                    yield OperatorTime(each["args"]["op_name"], each["name"][: -len(_KERNEL_TIME)], each["dur"] / 1e6)
+            yield from _operator_times([each for each in events if each["ts"] >= first])
 
     def effective(self) -> Effective:
         session, integers = next(iter(self._sessions.values())), self._facts.get("integer_kernels")
         provider, settings = session.get_providers()[0], session.get_session_options()
         options = {name: settings.get_session_config_entry(entry) == "1" for name, (entry, _) in _SWITCHES.items()}
         options.update({f"entry.{entry}": settings.get_session_config_entry(entry) for entry in self._entries})
+        options.update({f"provider_option.{name}": text for name, text in self._users_provider_options.items()})
         level = next(name for name, each in _LEVELS.items() if each == settings.graph_optimization_level)
         dtype = "int8" if integers else self._float_type(session)
         if dtype == "float32" and session.get_provider_options().get(_CUDA, {}).get("use_tf32") == "1":
             dtype = "tf32"
+        # Another provider chooses its own processor and precision, and doesn't tell them.
+        device, is_exact = {_CPU: "cpu", _CUDA: "cuda"}.get(provider), provider in (_CPU, _CUDA)
+        if provider == _COREML and _RELEASE >= (1, 21):
+            chosen = self._provider_options()
+            options["provider_option.ModelFormat"] = chosen["ModelFormat"]
+            device = "cpu" if chosen.get("MLComputeUnits") == "CPUOnly" else None
+            is_exact = chosen["ModelFormat"] == "MLProgram" and chosen.get("AllowLowPrecisionAccumulationOnGPU") != "1"
         return Effective(
-            device="cuda" if provider == _CUDA else "cpu",
-            dtype=dtype,
+            device=device,
+            dtype=dtype if is_exact and not (integers and provider == _COREML) else None,
             algo="+".join(sorted(integers)) if integers else {_CPU: "mlas", _CUDA: "cudnn"}.get(provider),
             threads=settings.intra_op_num_threads,
             options={**options, "optimization_level": level, "provider": _short(provider)},
@@ -372,7 +369,21 @@ class OnnxRuntimeAdapter(Adapter):
 
     def metrics(self) -> dict[str, Any]:
         listed = max((len(each.get_overridable_initializers()) for each in self._sessions.values()), default=0)
-        return {**self._facts, "weights_as_inputs": listed} if listed else self._facts
+        facts = {**self._facts, **file_metrics(self._file_for(self.job.batch))}
+        return {**facts, "weights_as_inputs": listed} if listed else facts
+
+
+def _operator_times(events: list[dict[str, Any]]) -> Iterator[OperatorTime]:
+    """Yields the nodes' times. On CUDA they are the host's time round each launch, and their types say so."""
+    for each in events:
+        if each["name"].endswith(_KERNEL_TIME):
+            kind = each["args"]["op_name"] + (" launch" if each["args"].get("provider") == _CUDA else "")
+            yield OperatorTime(kind, each["name"][: -len(_KERNEL_TIME)], each["dur"] / 1e6)
+
+
+def _named(job: Job, prefix: str) -> dict[str, str]:
+    """Returns the options that begin with this prefix, by the rest of their names."""
+    return {name[len(prefix) :]: text for name, text in job.options.items() if name.startswith(prefix)}
 
 
 def _as_array(value: Any) -> Array | None:
@@ -397,6 +408,11 @@ def _provider(job: Job) -> str:
     if (provider == _CUDA) != (job.device == "cuda"):
         raise UnsupportedError("The CUDA provider and device=cuda go together. Choose it with device alone.")
     return str(provider)
+
+
+def _key_of(file: Path) -> str:
+    """Tells a model's cached files apart, wherever the cache is mounted."""
+    return f"{file.parent.name}/{file.name}"
 
 
 def _quantised_copy(file: Path, folder: Path) -> Path:

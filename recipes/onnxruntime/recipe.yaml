@@ -24,17 +24,16 @@ options:
   optimization_level:
     {choices: [all, extended, basic, none], default: all, worth_trying: extended, meaning: how far it rewrites the graph}
   spinning: {type: flag, default: true, worth_trying: false, meaning: idle threads keep their cores busy while they wait}
-  # Its own default is false, and then int8 overflows on a CPU without VNNI.
   precise_int8:
     type: flag
-    default: true
     worth_trying: false
     worth_trying_with: {dtype: int8}
-    meaning: on x86, use int8 kernels that can't overflow
+    meaning: "use int8 kernels that can't overflow; default: only if this CPU's do"
   provider: {type: text, meaning: "with device=cpu, another execution provider, such as CoreML"}
+  provider_option.*: {type: text, meaning: "any option of the provider, as provider_option.MLComputeUnits=CPUOnly"}
   entry.*: {type: text, meaning: "any entry of the session, as entry.session.disable_prepacking=1"}
 code:
-  - [dtype=int8, "# The file is quantised: see onnxruntime.quantization.quantize_static, with QDQ and per_channel=True."]
+  - [method, 'path = "{model_file}"  # Quantised with dtype.method={method}. Copy it out of the cache.']
   - options = onnxruntime.SessionOptions()
   - options.intra_op_num_threads = {threads}
   - [optimization_level=extended, options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED]
@@ -45,9 +44,11 @@ code:
   - [dtype=int8, precise_int8=true, 'options.add_session_config_entry("session.x64quantprecision", "1")']
   - [entry.*, 'options.add_session_config_entry("{name}", "{value}")']
   - [device=cpu, 'providers = ["CPUExecutionProvider"]']
-  - [provider, 'providers.insert(0, "{provider}ExecutionProvider")']
+  - [device=cpu, provider, 'providers.insert(0, ("{provider}ExecutionProvider", {}))']
+  - ["provider=CoreML,coreml", 'providers[0][1]["ModelFormat"] = "MLProgram"']
   - [device=cuda, "dtype=float32,float16", 'providers = [("CUDAExecutionProvider", {"use_tf32": 0})]']
-  - [device=cuda, dtype=tf32, 'providers = ["CUDAExecutionProvider"]']
+  - [device=cuda, dtype=tf32, 'providers = [("CUDAExecutionProvider", {})]']
+  - [provider_option.*, 'providers[0][1]["{name}"] = "{value}"']
   - session = onnxruntime.InferenceSession(path, options, providers=providers)
 supports:
   devices:
@@ -55,6 +56,10 @@ supports:
     cuda: [float32, float16, tf32]
   workloads: [forward, generate, max_batch, script]
   kernels: [mlas]
+  methods:
+    dynamic:
+    static:
+    weights: {packages: [onnx-ir], since: "1.23"}
   why_not:
     float64: It has no float64 convolution on a CPU.
     float16: On a CPU it would convert to float32 and back.

@@ -1,7 +1,8 @@
-"""OpenVINO: requests on the compiled ONNX file, on the CPU."""
+"""OpenVINO: requests on the compiled ONNX file, on the CPU. NNCF quantises it first where int8 is asked for."""
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping
@@ -26,11 +27,13 @@ from harness.contract.adapter import (  # noqa: E402
     OperatorTime,
     Step,
     UnsupportedError,
+    file_metrics,
 )
 from harness.contract.decoder import LOGITS, PAST, POSITIONS, PRESENT, TOKENS, positions_of  # noqa: E402
 
 _DTYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
 _PRODUCTS = ("Convolution", "Deconvolution", "FullyConnected", "MatMul")
+_GROUP_SIZE = "DYNAMIC_QUANTIZATION_GROUP_SIZE"
 _PROPERTIES = {"performance_hint": "PERFORMANCE_HINT", "streams": "NUM_STREAMS", "pin_cores": "ENABLE_CPU_PINNING"}
 
 
@@ -62,15 +65,34 @@ class OpenVinoAdapter(Adapter):
     def kernels_for(self, convolution: Convolution) -> list[str]:
         return ["onednn"]
 
+    def convert(self, model: ModelFiles, folder: Path) -> None:
+        from harness.converters.nncf_quantising import quantise
+
+        assert self.job.quantising
+        for file, batch in {model.onnx_file(batch): batch for batch in model.batches}.items():
+            with _refusing_what_it_lacks():
+                network = openvino.Core().read_model(str(file))
+            feeds = (_taken_by(network, each) for each in model.calibration(batch))
+            quantised = quantise(network, self.job.quantising, feeds)
+            # Left alone, it would narrow the layers that stay in floats to float16.
+            openvino.save_model(quantised, str(_quantised_copy(file, folder)), compress_to_fp16=False)
+
     def load(self, model: ModelFiles) -> None:
         """Notes the model. It reads and optimises a file in one go, so both count as compiling."""
         self._model, self._core = model, openvino.Core()
+
+    def _file_for(self, batch: int) -> Path:
+        file, converted = self._model.onnx_file(batch), self.job.converted_folder
+        return _quantised_copy(file, Path(converted)) if converted else file
 
     def _settings(self) -> dict[str, Any]:
         settings = {_PROPERTIES[name]: value for name, value in self.job.options.items() if value is not None}
         settings["PERFORMANCE_HINT"] = settings.get("PERFORMANCE_HINT", "latency").upper()
         if self.job.profiles:
             settings["PERF_COUNT"] = True
+        if self.job.quantising:
+            # The two other methods share one file, and differ in whether activations are quantised as it runs.
+            settings[_GROUP_SIZE] = 32 if self.job.quantising.method == "dynamic" else 0
         # Left alone, it would choose bfloat16 where the CPU has that.
         precision = next((short for short, name in _DTYPES.items() if name == self.job.dtype), "f32")
         return {**settings, "INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": self.job.threads}
@@ -145,27 +167,26 @@ class OpenVinoAdapter(Adapter):
             yield from each.totals(1)
 
     def _compiled_for(self, batch: int, inputs: Mapping[str, Array], settings: dict[str, Any]) -> Any:
-        try:
-            network = self._core.read_model(str(self._model.onnx_file(batch)))
+        with _refusing_what_it_lacks():
+            network = self._core.read_model(str(self._file_for(batch)))
             # With every shape known it plans its memory and kernels once.
             network.reshape({name: list(array.shape) for name, array in _taken_by(network, inputs).items()})
             return self._core.compile_model(network, "CPU", settings)
-        except (RuntimeError, openvino.frontend.OpConversionFailure, openvino.frontend.GeneralFailure) as error:
-            if "Failed to allocate" in str(error):
-                raise
-            raise UnsupportedError(f"{_cause(error)}. Use another framework or framework.version.") from error
 
     def metrics(self) -> dict[str, Any]:
-        return {"requests": len(self._requests)}
+        return {"requests": len(self._requests), **file_metrics(self._file_for(self.job.batch))}
 
     def effective(self) -> Effective:
         read = self._compiled.get_property
-        layers = [each.get_rt_info() for each in self._compiled.get_runtime_model().get_ops()]
+        products = [
+            each for each in self._compiled.get_runtime_model().get_ops() if _fact(each, "layerType") in _PRODUCTS
+        ]
         # Inputs and stored weights keep a file's type, whatever it computes in.
-        used = {each["runtimePrecision"].astype(str) for each in layers if each["layerType"].astype(str) in _PRODUCTS}
+        used = {_fact(each, "runtimePrecision") for each in products}
         used = used or {read("INFERENCE_PRECISION_HINT").get_type_name()}
-        original = self._model.forms.original_onnx
-        integers = original and original.dtype == "int8" and used & {"u8", "i8"}
+        # Compressed weights count only if they reach a kernel. For other layers they are widened when it compiles.
+        weights = {each.get_input_element_type(1).get_type_name() for each in products}
+        integers = self.job.dtype == "int8" and (used | weights) & {"u8", "i8"}
         narrowest = next((_DTYPES[short] for short in ("bf16", "f16", "f32") if short in used), None)
         options = {
             "performance_hint": str(read("PERFORMANCE_HINT")).rpartition(".")[2].lower(),
@@ -173,6 +194,25 @@ class OpenVinoAdapter(Adapter):
             "pin_cores": read("ENABLE_CPU_PINNING"),
         }
         return Effective("cpu", "int8" if integers else narrowest, None, read("INFERENCE_NUM_THREADS"), options)
+
+
+@contextlib.contextmanager
+def _refusing_what_it_lacks() -> Iterator[None]:
+    """Turns a failure to read or compile a model into a refusal, unless memory ran out."""
+    try:
+        yield
+    except (RuntimeError, openvino.frontend.OpConversionFailure, openvino.frontend.GeneralFailure) as error:
+        if "Failed to allocate" in str(error):
+            raise
+        raise UnsupportedError(f"{_cause(error)}. Use another framework or framework.version.") from error
+
+
+def _fact(layer: Any, name: str) -> str:
+    return str(layer.get_rt_info()[name].astype(str))
+
+
+def _quantised_copy(file: Path, folder: Path) -> Path:
+    return folder / f"{file.parent.name}.xml"
 
 
 def _shares(inputs: Mapping[str, Array], count: int) -> list[Mapping[str, Array]]:

@@ -18,10 +18,13 @@ options:
   streams: {type: count, meaning: "the parts of a batch that run side by side; default: by the hint"}
   pin_cores: {type: flag, worth_trying: [true, false], meaning: "keep each thread on one core; default: by the hint"}
 code:
+  - [method, 'path = "{model_file}"  # Quantised with dtype.method={method}. Copy it and its .bin out of the cache.']
   - 'config = {"INFERENCE_NUM_THREADS": {threads}}'
-  - [dtype=float32, 'config["INFERENCE_PRECISION_HINT"] = "f32"']
+  - ["dtype=float32,int8", 'config["INFERENCE_PRECISION_HINT"] = "f32"']
   - [dtype=bfloat16, 'config["INFERENCE_PRECISION_HINT"] = "bf16"']
   - [dtype=float16, 'config["INFERENCE_PRECISION_HINT"] = "f16"']
+  - [method=dynamic, 'config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 32']
+  - [method=weights, 'config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0']
   - [performance_hint=latency, 'config["PERFORMANCE_HINT"] = "LATENCY"']
   - [performance_hint=throughput, 'config["PERFORMANCE_HINT"] = "THROUGHPUT"']
   - [streams, 'config["NUM_STREAMS"] = {streams}']
@@ -30,12 +33,15 @@ code:
   - compiled = openvino.Core().compile_model(path, "CPU", config)
 supports:
   devices:
-    cpu: [float32, bfloat16, float16]
+    cpu: [float32, bfloat16, float16, int8]
   workloads: [forward, generate, max_batch, script]
   kernels: [onednn]
+  methods:
+    dynamic: &nncf {packages: [nncf==3.4.*]}
+    static: *nncf
+    weights: *nncf
   why_not:
     float64: It would compute in float32.
-    int8: Rigbench doesn't quantise for it. A file that is quantised already runs as it is.
     forward_backward: &inference It is an inference engine, with no backward pass.
     optimizer_step: *inference
 out_of_memory:

@@ -1,0 +1,47 @@
+"""Quantises an OpenVINO model with NNCF."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable
+
+from harness.contract.job import Quantising
+from harness.contract.tensors import Array
+from harness.errors import UnsupportedError
+
+
+def quantise(network: Any, how: Quantising, feeds: Iterable[dict[str, Array]]) -> Any:
+    """Returns the int8 form of a network that was read from an ONNX file. Only the static method reads `feeds`."""
+    try:
+        import nncf
+    except ImportError as error:
+        raise UnsupportedError(
+            f"OpenVINO quantises through NNCF, and this install lacks {error.name}. "
+            "Install nncf there with pip, or drop framework.python."
+        ) from None
+    ignored = nncf.IgnoredScope(names=_float_operations(network, how), validate=False)
+    if how.method != "static":
+        # The CPU plugin's dynamic quantisation takes unsigned weights on every CPU that has it.
+        return nncf.compress_weights(network, mode=nncf.CompressWeightsMode.INT8_ASYM, ignored_scope=ignored)
+    examples = list(feeds)
+    return nncf.quantize(
+        network,
+        nncf.Dataset(examples),
+        subset_size=len(examples),
+        model_type=nncf.ModelType.TRANSFORMER if how.has_attention else None,
+        ignored_scope=ignored,
+    )
+
+
+def _float_operations(network: Any, how: Quantising) -> list[str]:
+    """Names the operations that stay in floats.
+
+    The reader renames a layer, or splits it into several operations. Only the last of those has the layer's tensor.
+    """
+    floats = {tensor for outputs in how.float_layers.values() for tensor in outputs}
+    found: dict[str, bool] = {}
+    for operation in reversed(network.get_ordered_ops()):
+        tensors = {name for output in operation.outputs() for name in output.get_names()}
+        readers = [each.get_node() for output in operation.outputs() for each in output.get_target_inputs()]
+        is_float = bool(tensors & floats) if tensors else any(found.get(each.get_friendly_name()) for each in readers)
+        found[operation.get_friendly_name()] = is_float and operation.get_type_name() not in ("Constant", "Parameter")
+    return [name for name, is_float in found.items() if is_float]
