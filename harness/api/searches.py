@@ -33,7 +33,9 @@ from harness.report.text import shell_word
 from harness.search.bisect import Bisection
 from harness.search.bisect_report import BisectReport
 from harness.search.search import run_search
-from harness.search.tune import Tuning, find_setups
+from collections.abc import Sequence
+from harness.search.setups import Setup, find_setups, keep_override
+from harness.search.tune import FloatLayers, Tuning
 from harness.search.tune_report import TuneReport
 from harness.stages import Planned, Versus
 
@@ -194,7 +196,16 @@ def run_tune(call: Call, within: Amount, budget: Amount, listener: Listener) -> 
     # For the mistakes that show only in the sweep as a whole.
     expand(call.composer, call.axes)
     setups = find_setups(call.axes, call.composer.tree({})["framework"]["name"], trials.plan)
-    tuning = Tuning([each.overrides for each in setups], share, budget_s)
+
+    def add(index: int, layers: Sequence[str]) -> list[str]:
+        overrides, _, settings = setups[index]
+        settings = settings | {"dtype.keep": list(layers)}
+        setups.append(Setup([*overrides, keep_override(layers)], trials.plan([settings])[0], settings))
+        return setups[-1].overrides
+
+    is_limited = setups[0].run.spec.limits.quality_loss is not None
+    layers = FloatLayers(lambda index: trials.rank_layers(setups[index].run), add) if is_limited else None
+    tuning = Tuning([each.overrides for each in setups], share, budget_s, layers)
     is_whole = run_search(tuning.search(), functools.partial(trials.attempt, lambda index: setups[index].run))
     trials.name_the_records()
     return TuneReport(tuning, setups, is_whole)

@@ -44,7 +44,7 @@ def quality_warnings(quality: Quality | None, limit: float | None) -> list[RunWa
     if quality.proved is not False or not quality.interval:
         return []
     message = (
-        f"The loss of {format_share(quality.loss)} is within the limit of {format_share(limit)}, but that is unproved: "
+        f"The loss of {format_share(quality.loss)} is within the limit of {100 * limit:g}%, but that is unproved: "
         f"on {format_count(quality.examples, 'example')}, its 95% interval reaches {format_share(quality.interval[1])}."
     )
     if not quality.examples_needed:

@@ -6,10 +6,8 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 
-from harness.system.text import UNPRINTABLE
+from harness.system.text import UNPRINTABLE, format_share
 
-# A smaller share is the rounding of floats, and is written as 0%.
-SHARE_DECIMALS = 6
 # The pieces of a command that are quoted differently.
 _PIECE = re.compile(r"""\$?'[^']*'|"[^"]*"|[^'"$]+|.""", re.DOTALL)
 
@@ -28,14 +26,6 @@ def format_number(value: float) -> str:
     if value >= 999.5:
         return f"{value:,.0f}" if value < 1e15 else f"{value:.2e}"
     return f"{value:#.3g}".rstrip(".") if value else "0"
-
-
-def format_share(share: float) -> str:
-    """Writes a loss or an accuracy as a percentage, with two digits of a small one."""
-    percent = round(share, SHARE_DECIMALS) * 100
-    if abs(percent) < 0.0995:
-        return f"{percent:.2g}%" if percent else "0%"
-    return f"{percent:.2f}%" if abs(percent) < 9.995 else f"{percent:,.1f}%"
 
 
 def format_share_interval(ends: Sequence[float]) -> str:

@@ -107,7 +107,7 @@ def _beyond_the_limit(run: Planned, quality: Quality, limit: float) -> str:
     remedy = "Let `rigbench tune` keep some layers in floats" if run.spec.dtype.method else "Use a wider dtype"
     return (
         f"It loses {format_share(quality.loss)} {what[str(quality.measure)]} on {quality.examples:,} examples, and "
-        f"limits.quality_loss allows {format_share(limit)}. {remedy}, or raise the limit."
+        f"limits.quality_loss allows {100 * limit:g}%. {remedy}, or raise the limit."
     )
 
 

@@ -3,7 +3,7 @@
 Each runs once, the best meet in pairs, and one is confirmed.
 """
 
-import itertools
+import functools
 import math
 import time
 from collections.abc import Callable, Generator, Sequence
@@ -19,15 +19,19 @@ from harness.errors import UsageError
 from harness.plan.expand import format_value
 from harness.records.record import Record, Timings
 from harness.records.warnings import synthetic_work
+from harness.search.float_layers import fewest_layers
+from harness.system.text import format_count, format_share
 from harness.search.search import Question, Trial
 from harness.stages import Planned, Versus
 
-Settings = dict[str, Any]
-_MOST_SETUPS = 1000
 DEFAULTS = 0
 # On a noisy machine a single run's quickest step can be off by a third, but seldom by this factor.
 _CLEARLY_LOST = 1.5
 _MOST_FINALISTS = 8
+# What a setup may lose if the user has set no limit.
+USUAL_LOSS = 0.02
+# Up to this many layers are kept in floats however slow that is, since the user may want to know which they are.
+_FEW_LAYERS = 4
 # One pair decides a heat, so its turns need not be more precise than a process is.
 _WITHIN_A_HEAT = 0.05
 # No single run and no heat starts after these shares of the budget.
@@ -41,81 +45,13 @@ _OTHER_WORK = (
 )
 
 
-class Setup(NamedTuple):
-    """One of the choices, and the overrides that give it."""
+class FloatLayers(NamedTuple):
+    """The means to keep some of a quantised setup's layers in floats."""
 
-    overrides: list[str]
-    run: Planned
-
-
-def find_setups(axes: Axes, usual_framework: str, plan: Callable[[Sequence[Settings]], list[Planned]]) -> list[Setup]:
-    """Returns the setups that the call sweeps over, each once, with the defaults first."""
-    fixed = {key: found[0] for key, found in axes.items() if len(found) == 1}
-    swept = {key: found for key, found in axes.items() if len(found) > 1}
-    if idle := [key for key in swept if role_of(key) in (Role.CALL, Role.LABEL)]:
-        raise UsageError(f"{idle[0]} is no part of a setup. Give it one value.")
-    # These say what is measured, so leaving one out would measure something else.
-    defaults = {key: found[0] for key, found in swept.items() if role_of(key) in (Role.WORK, Role.CODE)}
-    if usual_framework not in swept.get("framework", [usual_framework]):
-        defaults["framework"] = swept["framework"][0]
-    swept = swept or _worth_trying(plan([fixed])[0], fixed)
-    if (count := math.prod(map(len, swept.values()))) > _MOST_SETUPS:
-        raise UsageError(f"These are {count:,} setups, and tune takes {_MOST_SETUPS:,} at most. Sweep fewer values.")
-    choices = [defaults, *(dict(zip(swept, each, strict=True)) for each in itertools.product(*swept.values()))]
-    distinct: dict[str, Setup] = {}
-    for choice, run in zip(choices, plan([fixed | each for each in choices]), strict=True):
-        distinct.setdefault(run.point_id, Setup(_overrides(choice, run), run))
-    for _, run in distinct.values():
-        if run.model and run.model.work_deciding_inputs:
-            raise UsageError(synthetic_work(run.model.name, run.model.work_deciding_inputs))
-    _require_like_work(list(distinct.values()), swept)
-    if len(distinct) < 2:
-        raise UsageError("All the values that are swept give the same setup. Sweep others, as in threads=1,2.")
-    return list(distinct.values())
-
-
-def _require_like_work(setups: Sequence[Setup], swept: Axes) -> None:
-    """Refuses setups whose work is known to differ before they run. Their answers tell of the others."""
-
-    def work_of(run: Planned) -> object:
-        workload = run.spec.workload
-        same = (*declared_workloads()[workload.name].setup_keys, "batches", "path", "params")
-        options = {name: value for name, value in workload.options.items() if name not in same}
-        return workload.name, options, run.model and sorted(each.shape_at(1) for each in run.model.inputs.values())
-
-    if other := next((each for each in setups if work_of(each.run) != work_of(setups[0].run)), None):
-        keys = [each.partition("=")[0] for each in other.overrides if each not in setups[0].overrides]
-        key = next((each for each in keys if each.startswith(("model", "workload"))), next(iter(swept)))
-        raise UsageError(
-            f"The values of {key} are different work, so the smallest would win. Run tune once for each value."
-        )
-
-
-def _worth_trying(run: Planned, fixed: Settings) -> Axes:
-    """Returns the options that the recipe marks as worth trying for this run, with their values."""
-    request = run.request.as_dict()
-    axes: Axes = {
-        OPTION_PREFIX + name: [option.default, *option.worth_trying]
-        for name, option in run.recipe.options.items()
-        if option.worth_trying
-        and OPTION_PREFIX + name not in fixed
-        and all(request[key] == value for key, value in option.worth_trying_with.items())
-    }
-    if not axes:
-        raise UsageError(
-            f"{run.recipe.title} has no further option that is worth trying. "
-            "Sweep the keys to choose among, as in threads=1,2 or dtype=float32,bfloat16."
-        )
-    return axes
-
-
-def _overrides(choice: Settings, run: Planned) -> list[str]:
-    """Returns a choice as overrides, without the options that are at their default, or another framework's."""
-    return [
-        f"{key}={format_value(key, value)}"
-        for key, value in choice.items()
-        if not key.startswith(OPTION_PREFIX) or key.removeprefix(OPTION_PREFIX) in run.spec.framework.options
-    ]
+    # Takes a setup's index, and returns its quantised layers with the most harmful first.
+    rank: Callable[[int], list[str]]
+    # Plans that setup with these layers kept, as the next index, and returns its overrides.
+    add: Callable[[int, Sequence[str]], list[str]]
 
 
 class Rejection(NamedTuple):
@@ -128,9 +64,11 @@ class Rejection(NamedTuple):
 class Tuning:
     """A search of some setups for the fastest, and what it has found so far."""
 
-    def __init__(self, setups: Sequence[Sequence[str]], within: float | None, budget_s: float | None) -> None:
-        """Takes each setup as its overrides. The first is the defaults."""
-        self.setups, self.within, self._budget_s = setups, within or WITHIN, budget_s
+    def __init__(self, setups: Sequence[Sequence[str]], within: float | None, budget_s: float | None, layers: FloatLayers | None = None) -> None:
+        """Takes each setup as its overrides. The first is the defaults. With `layers`, lossy int8 gets another chance."""
+        self.setups, self.within, self._budget_s, self._layers = list(setups), within or WITHIN, budget_s, layers
+        # The setups that the search for float layers tried, but for those that it ended with.
+        self.passed_over: set[int] = set()
         self._started = time.monotonic()
         self._heats: dict[tuple[int, int], float] = {}
         # By index: the record of its single run.
@@ -146,12 +84,21 @@ class Tuning:
 
     def name_of(self, index: int) -> str:
         """Returns a setup's name for a reader."""
-        return " ".join(self.setups[index]) if index != DEFAULTS else "the defaults"
+        if index == DEFAULTS:
+            return "the defaults"
+        return " ".join(
+            f"dtype.keep=[{each.count(',') + 1} layers]" if each.startswith("dtype.keep=") and "," in each else each
+            for each in self.setups[index]
+        )
 
     @property
     def baseline(self) -> int | None:
         """The defaults, or if those were rejected, the first setup that wasn't."""
-        return next((index for index in self.records if index not in self.rejected), None)
+        return next(iter(self._in_the_running), None)
+
+    @property
+    def _in_the_running(self) -> list[int]:
+        return [index for index in self.records if index not in self.rejected and index not in self.passed_over]
 
     @property
     def winner(self) -> int | None:
@@ -162,11 +109,9 @@ class Tuning:
         for index in range(len(self.setups)):
             if self.baseline is not None and self._is_past(_SHARE_FOR_RUNS):
                 break
-            title = f"[{index + 1}/{len(self.setups)}] {self.name_of(index)}"
-            trial = yield Question((index,), title, times_preparation=self._budget_s is not None)
-            self._started += trial.preparation_s
-            self.records[index] = trial.worst(0)
-            self._vet((index,), trial)
+            yield from self._run_once(index, f"[{index + 1}/{len(self.setups)}] {self.name_of(index)}")
+        if self._layers:
+            yield from self._keep_layers_in_floats(self._layers)
         # A setup that fails late is rejected, and the others are looked at again.
         while (baseline := self.baseline) is not None:
             rejections = len(self.rejected)
@@ -178,11 +123,50 @@ class Tuning:
             if len(self.rejected) == rejections:
                 return
 
+    def _run_once(self, index: int, title: str) -> Generator[Question, Trial, None]:
+        trial = yield Question((index,), title, times_preparation=self._budget_s is not None)
+        self._started += trial.preparation_s
+        self.records[index] = trial.worst(0)
+        self._vet((index,), trial)
+
+    def _keep_layers_in_floats(self, layers: FloatLayers) -> Generator[Question, Trial, None]:
+        """Mends the quickest int8 setup that is wrong, and then each other that is quicker than all that are right."""
+        params = {index: record.request.params for index, record in self.records.items() if record.status == "wrong"}
+        quantised = [index for index in params if "dtype.method" in params[index] and "dtype.keep" not in params[index]]
+        for rank, index in enumerate(sorted(quantised, key=self.quickest_of)):
+            if (rank and self._lag_of(index) >= 1) or self._is_past(_SHARE_FOR_HEATS):
+                return
+            tried: dict[tuple[str, ...], int] = {}
+            kept = yield from fewest_layers(layers.rank(index), functools.partial(self._try_keeping, layers, index, tried))
+            self.passed_over.discard(tried.get(tuple(kept or ()), -1))
+
+    def _try_keeping(
+        self, layers: FloatLayers, base: int, tried: dict[tuple[str, ...], int], kept: Sequence[str]
+    ) -> Generator[Question, Trial, bool | None]:
+        """Runs a setup with some layers in floats, and tells whether it is right. None says that going on is futile."""
+        if self._is_past(_SHARE_FOR_HEATS):
+            return None
+        index = tried[tuple(kept)] = len(self.setups)
+        self.setups.append(layers.add(base, kept))
+        self.passed_over.add(index)
+        yield from self._run_once(index, f"With {format_count(len(kept), 'layer')} in floats, {self.name_of(base)}")
+        if index not in self.rejected:
+            return True
+        is_futile = not self.records[index].timings or (len(kept) >= _FEW_LAYERS and self._lag_of(index) > _CLEARLY_LOST)
+        return None if is_futile else False
+
+    def quickest_of(self, index: int) -> float:
+        """Returns a setup's least time for an example. A busy machine only ever makes a step slower."""
+        return max(min(self._timings(index).samples_s), 1e-12) / self.examples_of(index)
+
+    def _lag_of(self, index: int) -> float:
+        """Returns a setup's time over that of the quickest that is right, or 0 if none is."""
+        return self.quickest_of(index) / min(map(self.quickest_of, self._in_the_running), default=math.inf)
+
     def _knock_out(self) -> Generator[Question, Trial, int]:
         """Returns the last finalist standing. The simplest starts, and more overrides must be clearly faster."""
-        left = {index: self._timings(index) for index in self.records if index not in self.rejected}
-        # A busy machine only ever makes a step slower.
-        quickest = {index: min(timings.samples_s) / self.examples_of(index) for index, timings in left.items()}
+        left = {index: self._timings(index) for index in self._in_the_running}
+        quickest = {index: self.quickest_of(index) for index in left}
         # Rare slow steps show only in the mean, which noise can spoil. So either figure keeps a setup in.
         means = {index: timings.mean_s / self.examples_of(index) for index, timings in left.items()}
         behind = {
@@ -215,16 +199,24 @@ class Tuning:
         return None if {first, second} & self.rejected.keys() else trial.judged
 
     def _vet(self, indices: Sequence[int], trial: Trial) -> None:
-        """Rejects the setups that failed, went unchecked beside checked ones, or do other work."""
+        """Rejects the setups that failed, lose too much, went unchecked beside checked ones, or do other work."""
         for side, index in enumerate(indices):
             self.runs += ((index, record) for record in trial.records[side])
             if (record := trial.worst(side)).status != "ok":
                 self.rejected[index] = Rejection(record.status, record.reason)
+            elif "limits.quality_loss" not in record.request.params and (loss := self.loss_of(index) or 0) > USUAL_LOSS:
+                why = f"It loses {format_share(loss)}, and tune allows {USUAL_LOSS:.0%} unless limits.quality_loss is set."
+                self.rejected[index] = Rejection("lossy", why)
+        for index, record in self.records.items():
+            # A file that is quantised already has no known loss, and is judged by its answers' likeness.
+            peers = (other for other, each in self.records.items() if _work_of(each) == _work_of(record))
+            if record.quality and self.loss_of(index) is None and any(self.loss_of(each) is not None for each in peers):
+                self.rejected.setdefault(index, Rejection("unscored", record.quality.note))
         if any(self.is_checked(index) for index in self.records):
             for index, record in self.records.items():
                 if not self.is_checked(index):
                     self.rejected.setdefault(index, Rejection("unchecked", record.correctness.note))
-        for index in self.records.keys() - self.rejected.keys():
+        for index in self.records.keys() - self.rejected.keys() - self.passed_over:
             if self.does_like_work(index) is False:
                 self.rejected[index] = Rejection("other work", _OTHER_WORK)
 
@@ -237,6 +229,11 @@ class Tuning:
         peers = (each for other, each in self.records.items() if other not in self.rejected and _work_of(each) == work)
         peer = next((each for each in peers if each.request.batch == record.request.batch), None)
         return _answer_alike(record, peer) if peer else None
+
+    def loss_of(self, index: int) -> float | None:
+        """Returns what a setup loses on the user's examples, if that is known."""
+        quality = self.records[index].quality
+        return quality.loss if quality else None
 
     def is_checked(self, index: int) -> bool:
         """Tells whether a setup's answers could be checked."""

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from harness.compare.verdicts import UNDECIDED
 from harness.config.user_text import mask_setting
 from harness.frozen import Frozen
@@ -18,11 +20,17 @@ from harness.report.compare.sentences import ratio_in_words
 from harness.report.formats.grid import Grid
 from harness.report.formats.terminal import draw, paragraph, section
 from harness.report.text import first_few, shell_word
-from harness.search.tune import DEFAULTS, Setup, Tuning
+from harness.search.setups import Setup
+from harness.search.tune import DEFAULTS, Tuning
+from harness.report.analysis.losses import loss_with_interval
+from harness.system.text import format_share
+from harness.records.record import Record
 from harness.stages import Planned
 from harness.system.text import format_bytes, format_count, format_seconds, one_line
 
 _MOST_ROWS = 12
+# Single runs show no smaller gain.
+_NOTABLE_GAIN = 1.05
 
 
 class TuneReport(Frozen):
@@ -54,7 +62,61 @@ class TuneReport(Frozen):
             sentences.insert(0, f"The budget ran out after {len(tuning.records):,} of {len(tuning.setups):,} setups.")
         if tuning.winner is not None and not tuning.does_like_work(tuning.winner):
             sentences.append("Nothing shows that the two do the same work, since their answers are unknown.")
-        return " ".join(sentences)
+        return " ".join([*sentences, *self._loss_sentences])
+
+    @property
+    def _recommended(self) -> int | None:
+        """The winner, or else the setup that nothing was shown to beat."""
+        return (self._chosen or self.tuning.baseline) if self.is_whole else None
+
+    @property
+    def _loss_sentences(self) -> Iterator[str]:
+        """Says what the recommended setup loses, and whether that is proved to be within the limit."""
+        if (index := self._recommended) is None:
+            return
+        record, name = self.tuning.records[index], "It" if index == self.tuning.winner else self.tuning.name_of(index)
+        if (quality := record.quality) and quality.loss is not None:
+            loses = "The defaults lose" if index == DEFAULTS else f"{name} loses"
+            yield f"{loses} {loss_with_interval(quality)} on {format_count(quality.examples, 'example')}."
+            if quality.accuracy is not None and quality.reference_accuracy is not None:
+                ours, theirs = format_share(quality.accuracy), format_share(quality.reference_accuracy)
+                yield f"The accuracy is {ours}, and the original's {theirs}."
+            if quality.proved is False:
+                needed = f"about {quality.examples_needed:,}" if quality.examples_needed else "no number of"
+                yield f"The limit is unproved: {needed} examples would prove it."
+        elif quality and quality.note:
+            yield quality.note
+        elif record.request.model and record.request.dtype not in ("float32", "float64"):
+            yield "Its loss is unknown" + (". Give real examples with model.input." if record.request.workload == "forward" else ".")
+
+    @property
+    def _larger_losses(self) -> list[tuple[int, float, float]]:
+        """The setups that only their loss kept out, and that are quicker than all that lose less: index, loss, gain."""
+        tuning = self.tuning
+        if (best := self._recommended) is None or tuning.loss_of(best) is None:
+            return []
+        lossy = [
+            (loss, index)
+            for index, rejection in tuning.rejected.items()
+            if (loss := tuning.loss_of(index)) is not None and rejection.status in ("wrong", "lossy") and tuning.records[index].correctness.passed
+        ]
+        found, quickest = [], tuning.quickest_of(best)
+        for loss, index in sorted(lossy):
+            if tuning.quickest_of(index) * _NOTABLE_GAIN < quickest:
+                quickest = tuning.quickest_of(index)
+                found.append((index, loss, tuning.quickest_of(best) / quickest))
+        return found
+
+    @property
+    def _larger_losses_text(self) -> str:
+        if self._recommended is None or self.tuning.loss_of(self._recommended) is None:
+            return ""
+        lines = (
+            paragraph(f"{format_share(loss)}: {self.tuning.name_of(index)}, about {gain:.2f} times as fast again", "  ")
+            for index, loss, gain in self._larger_losses
+        )
+        title = "A larger loss would buy, by single runs:"
+        return section(title, lines) or "A larger loss would buy nothing: no quicker setup was kept out by its loss alone."
 
     @property
     def _finding(self) -> str:
@@ -97,7 +159,8 @@ class TuneReport(Frozen):
         """One line for each kind of warning that its runs left."""
         by_kind = collections.defaultdict(list)
         for index, record in self.tuning.runs:
-            for warning in record.warnings:
+            # The headline says whether the winner's limit is proved.
+            for warning in (each for each in record.warnings if each.kind not in ("unproved", "unscored")):
                 by_kind[warning.kind].append((self.tuning.name_of(index), warning))
         return [
             f"{kind}, at {first_few(dict.fromkeys(name for name, _ in found), 3)}: "
@@ -113,40 +176,44 @@ class TuneReport(Frozen):
 
     def _grid(self) -> Grid:
         tuning = self.tuning
-        steps = {index: each.timings.median_s for index, each in tuning.records.items() if each.timings}
+        steps = {index: each.timings.median_s for index, each in tuning.records.items() if each.timings and index not in tuning.passed_over}
         ranked = sorted(steps, key=lambda index: (index != tuning.winner, steps[index] / tuning.examples_of(index)))
+        has_losses = any(tuning.loss_of(index) is not None for index in steps)
         rows = [
             [
                 tuning.name_of(index).replace("framework.options.", ""),
                 self._fate(index),
                 format_seconds(steps[index]),
                 format_bytes(tuning.records[index].memory.peak_rss_bytes or 0),
+                *(["unknown" if (loss := tuning.loss_of(index)) is None else format_share(loss)] if has_losses else []),
             ]
             for rank, index in enumerate(ranked)
             if rank < _MOST_ROWS or index == DEFAULTS
         ]
-        headings = [["setup"], ["outcome"], ["step, in one run"], ["peak memory"]]
-        return Grid(headings, rows, [False, False, True, True], 1)
+        headings = [["setup"], ["outcome"], ["step, in one run"], ["peak memory"], *[["loss"]] * has_losses]
+        return Grid(headings, rows, [column > 1 for column in range(len(headings))], 1)
 
     def text(self, width: int | None) -> str:
         """Returns the result for a terminal of this width."""
         tuning, grid, blocks = self.tuning, self._grid(), [one_line(self.headline)]
         if (chosen := self._chosen) is not None:
-            overrides, run = self.setups[chosen]
+            overrides, run, _ = self.setups[chosen]
             blocks.append(f"Overrides:\n  {' '.join(map(shell_word, overrides))}")
-            code = (f"  {one_line(each)}" for each in code_of(run))
+            code = (f"  {one_line(each)}" for each in code_of(run, tuning.records[chosen]))
             blocks.append(section(f"In {run.recipe.title}'s own code:", code))
             if file := _export_for(run):
                 blocks.append(f"The model's export to ONNX:\n  {one_line(str(file))}")
         by_cause = collections.defaultdict(list)
         for index, cause in sorted(tuning.rejected.items()):
-            by_cause[cause].append(tuning.name_of(index))
+            if index not in tuning.passed_over:
+                by_cause[cause].append(tuning.name_of(index))
         rejected = (
             paragraph(f"{first_few(names)}: {status}. {reason or ''}", "  ", "  ")
             for (status, reason), names in by_cause.items()
         )
         blocks += [draw(grid, width) if grid.rows else "", section("Rejected:", rejected), *map(paragraph, self.notes)]
         blocks.append(section("Warnings:", (paragraph(each, "  ", "  ") for each in self.warnings)))
+        blocks.append(self._larger_losses_text)
         return "\n\n".join(filter(None, blocks)) + "\n"
 
     @property
@@ -159,7 +226,12 @@ class TuneReport(Frozen):
             "ratio": judged and judged.ratio,
             "interval": judged and judged.interval,
             "against": None if tuning.baseline is None else self.setups[tuning.baseline].overrides,
-            "code": [] if chosen is None else list(code_of(self.setups[chosen].run)),
+            "code": [] if chosen is None else list(code_of(self.setups[chosen].run, tuning.records[chosen])),
+            "quality": None if self._recommended is None else msgspec.to_builtins(tuning.records[self._recommended].quality),
+            "larger_losses": [
+                {"overrides": self.setups[index].overrides, "loss": loss, "gain": gain}
+                for index, loss, gain in self._larger_losses
+            ],
             "rejected": [
                 {"overrides": self.setups[index].overrides, **why._asdict()}
                 for index, why in sorted(tuning.rejected.items())
@@ -169,6 +241,7 @@ class TuneReport(Frozen):
                     "overrides": self.setups[index].overrides,
                     "outcome": self._fate(index),
                     "median_s": record.timings and record.timings.median_s,
+                    "loss": tuning.loss_of(index),
                 }
                 for index, record in tuning.records.items()
             ],
@@ -179,12 +252,12 @@ class TuneReport(Frozen):
 
 def _export_for(run: Planned) -> Path | None:
     """Returns the module's export, if the framework's own code needs that. The run has left it in the cache."""
-    if run.model and route_of(run.model, run.recipe) == (EXPORT,):
+    if run.model and route_of(run.model, run.recipe) == (EXPORT,) and not run.spec.dtype.method:
         return module_source_of(run.model).export_file(run.spec.dtype.float_type)
     return None
 
 
-def code_of(run: Planned) -> Iterator[str]:
+def code_of(run: Planned, record: Record | None = None) -> Iterator[str]:
     """Yields the recipe's lines of code that apply to this run. In the recipe, each comes after its conditions."""
     spec, request = run.spec, run.request
     given = {"threads": request.threads, "dtype": request.dtype, "device": request.device, "algo": request.algo}
@@ -193,6 +266,10 @@ def code_of(run: Planned) -> Iterator[str]:
         **run.recipe.option_defaults,
         **mask_setting("framework.options", spec.framework.options, run.recipe.choice_keys),
     }
+    if spec.dtype.method and record:
+        # An option without a default was settled by the run.
+        given |= {name: value for name, value in record.effective.options.items() if value is True and given.get(name) is None}
+        given |= {"method": spec.dtype.method, "model_file": record.metrics.get("model_file")}
     settings = {name: str(plain(value)) for name, value in given.items() if value is not None}
     for *conditions, line in run.recipe.code:
         patterns = [condition.partition("=") for condition in conditions]

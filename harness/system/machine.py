@@ -93,3 +93,13 @@ def cpu_features() -> dict[str, str]:
             if name in ("model name", "flags", "Features", "CPU part"):
                 found[name] = value
     return found
+
+
+def cpu_float_types() -> list[str]:
+    """Lists float32, and the narrower floats that this CPU has instructions for."""
+    features = cpu_features()
+    flags = set(features.get("flags", features.get("Features", "")).split())
+    if (host_platform(), host_arch()) == ("mac", "arm64"):
+        flags = {"asimdhp", *["bf16"] * (output_of("/usr/sbin/sysctl", "-n", "hw.optional.arm.FEAT_BF16") == "1")}
+    needed = {"bfloat16": {"avx512_bf16", "amx_bf16", "bf16"}, "float16": {"avx512_fp16", "amx_fp16", "asimdhp"}}
+    return ["float32", *(name for name in needed if needed[name] & flags)]

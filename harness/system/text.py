@@ -5,6 +5,9 @@ import re
 # What would move a terminal's cursor, break a line, reorder text or fail to encode.
 UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
+# A smaller share is the rounding of floats, and is written as 0%.
+SHARE_DECIMALS = 6
+
 
 def format_bytes(count: float) -> str:
     """Returns a size with its unit, such as 512 MiB."""
@@ -48,5 +51,8 @@ def printable_lines(text: str) -> str:
 
 
 def format_share(share: float) -> str:
-    """Writes a share in percent, with three digits at most. What is left of float32's rounding reads as 0%."""
-    return f"{float(f'{round(100 * share, 4):.3g}') + 0:g}%"
+    """Writes a loss or an accuracy as a percentage, with two digits of a small one."""
+    percent = round(share, SHARE_DECIMALS) * 100
+    if abs(percent) < 0.0995:
+        return f"{percent:.2g}%" if percent else "0%"
+    return f"{percent:.2f}%" if abs(percent) < 9.995 else f"{percent:,.1f}%"

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from harness.records.axes import format_setting
 from harness.records.record import Quality
 from harness.report.analysis.points import LOSS_LIMIT, Point
-from harness.report.text import format_share, format_share_interval
+from harness.report.text import format_share_interval
+from harness.system.text import format_share
 from harness.system.text import format_count, one_line
 
 _MEASURES = {"accuracy": "accuracy", "agreement": "agreement", "cosine": "cosine", "kl": "KL divergence"}
@@ -60,6 +61,8 @@ def loss_words(point: Point) -> LossWords:
 
 
 def _why_unknown(point: Point) -> str:
+    if point.settings["workload"] != "forward":
+        return ": only workload=forward is scored."
     if not point.settings.get("model.input"):
         return ": set model.input to real examples."
     note = point.quality and point.quality.note

@@ -14,7 +14,8 @@ from harness.errors import UsageError, suggest
 from harness.frozen import Frozen
 from harness.records.record import Record, number, plain
 from harness.report.analysis.points import Point
-from harness.report.text import format_share, format_share_interval
+from harness.report.text import format_share_interval
+from harness.system.text import format_share
 from harness.system.text import one_line
 
 _Combine = Callable[[list[float]], float]

@@ -11,7 +11,8 @@ from harness.report.compare.sentences import caveats, changes_in_words, headline
 from harness.report.formats.grid import Grid
 from harness.report.formats.markdown import escape, markdown_table
 from harness.report.formats.terminal import draw, outlier_section, paragraph, section
-from harness.report.text import format_ratio, format_share
+from harness.report.text import format_ratio
+from harness.system.text import format_share
 from harness.system.text import format_bytes, format_count, format_seconds, one_line
 
 _MOST_LISTED = 30

@@ -12,7 +12,7 @@ from harness.config.arguments import read_call
 from harness.executors.finished import FinishedRun, SweepResult
 from harness.records.store import load_record
 from harness.report import load, load_table
-from harness.report.text import format_share
+from harness.system.text import format_share
 from tests.harness.report.records import LIMITED, in_pairs, in_turn, quality, record, rounds, save, steady, trade_offs
 
 INT8 = {"dtype": "int8", "params": {"dtype.method": "dynamic"}}
