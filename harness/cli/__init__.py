@@ -8,6 +8,7 @@ SUBCOMMANDS = {
     "versus": ("searches:versus", "whether B is slower than A, from runs that take turns"),
     "bisect": ("searches:bisect", "since which release or commit it is slower, wrong or broken"),
     "tune": ("searches:tune", "the fastest setup that is still right"),
+    "blame": ("blame:main", "which layer makes a run wrong or lossy"),
     "report": ("report:main", "tables and pages from stores of records"),
     "compare": ("compare:main", "whether one store or setting is faster than another"),
     "replay": ("replay:main", "run again from a run's folder, and say what differs"),

@@ -1,27 +1,22 @@
 """`python -m harness replay RUN_DIR`: runs again from that folder's lock and config, and says what differs."""
 
-import argparse
-import sys
 from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from harness.api.stored_run import read_stored_run
 from harness.api.sweep import run_sweep
+from harness.cli.consent import ask_consent, show_untrusted
 from harness.cli.summary import conclude
-from harness.config import values
-from harness.config.composer import GROUPS, Composer
+from harness.config.composer import Composer
 from harness.config.flags import Parser
-from harness.config.overrides import read_arguments
-from harness.errors import RigbenchError, UsageError
+from harness.errors import UsageError
 from harness.executors.progress import Progress, say
 from harness.records.axes import flat_request
 from harness.records.conditions import modules_hash
-from harness.records.reading import read_stores
 from harness.records.record import Correctness, Record, Timings
-from harness.records.store import CONFIG, RESULT
-from harness.resolve.replay import list_untrusted, replayed_point, require_unchanged
+from harness.records.store import RESULT
 from harness.system.text import format_seconds, one_line
 
 # These differ from minute to minute.
@@ -44,59 +39,26 @@ def build_parser() -> Parser:
 def main(arguments: list[str]) -> int:
     """Runs the command, and returns its exit status."""
     flags = build_parser().parse_intermixed_args(arguments)
-    folder = values.path(flags.folder)
-    folder = folder.parent if folder.name == RESULT else folder
-    earlier = _only_record(folder)
     composer = Composer()
-    axes = read_arguments(flags.settings, composer, multirun=False)
-    for key in axes:
-        if key in GROUPS or key.startswith(("framework.version", "platform.")) or len(axes[key]) > 1:
-            raise UsageError(
-                f"A replay is one run with the same lock and choices, so it can't take this {key}. Start a new run."
-            )
-    point = replayed_point(folder, earlier, {key: found[0] for key, found in axes.items()}, say)
-    locks = [point.lock_file, point.model_lock_file, point.project_lock_file]
-    if not _may_go_on(list_untrusted(point.spec, locks, axes), flags):
+    stored = read_stored_run(flags.folder, flags.settings, composer, say)
+    tell = print if flags.dry_run else say
+    show_untrusted(stored.untrusted, tell)
+    if stored.untrusted and flags.strict:
+        raise UsageError("--strict refuses such a folder. If you trust those things, give --trust in its place.")
+    if flags.dry_run:
+        if not stored.untrusted:
+            tell("This replay uses only the shipped recipes and locks.")
         return 0
-    require_unchanged(point.spec, earlier, axes)
-    result = run_sweep(composer, {}, [point], Progress())
+    if stored.untrusted and not flags.trust:
+        ask_consent()
+    stored.require_unchanged()
+    result = run_sweep(composer, {}, [stored.point], Progress())
     status = conclude(result)
     if result.runs:
         print()
-        for aspect, lines in _differences(earlier, result.runs[0].record).items():
+        for aspect, lines in _differences(stored.record, result.runs[0].record).items():
             print(f"{aspect}:" + ("".join(f"\n  {one_line(line)}" for line in lines) or " the same"))
     return status
-
-
-def _may_go_on(beyond: list[str], flags: argparse.Namespace) -> bool:
-    """Lists what the folder would run beyond the shipped recipes, and goes on with it only by the user's consent."""
-    tell = print if flags.dry_run else say
-    if beyond:
-        tell("Beyond the shipped recipes and locks, this replay would use:")
-        for line in beyond:
-            tell(f"  {one_line(line)}")
-    elif flags.dry_run:
-        tell("This replay uses only the shipped recipes and locks.")
-    if beyond and flags.strict:
-        raise UsageError("--strict refuses such a folder. If you trust those things, give --trust in its place.")
-    if beyond and not (flags.dry_run or flags.trust):
-        if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-            raise UsageError("There is no terminal to ask at. Read those things, and add --trust if you trust them.")
-        print("Run it? [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise RigbenchError("Nothing was built or run.")
-    return not flags.dry_run
-
-
-def _only_record(folder: Path) -> Record:
-    contents = read_stores([folder] if folder.is_dir() else [])
-    if not (folder / RESULT).exists() or not (folder / CONFIG).exists():
-        latest = contents.runs[-1].folder if contents.runs else folder
-        example = f", such as {latest}" if latest != folder else ""
-        raise UsageError(f"{folder} does not hold both {RESULT} and {CONFIG}. Name one run's folder{example}.")
-    if not contents.runs:
-        raise UsageError(contents.problems[0])
-    return contents.runs[0].record
 
 
 def _differences(earlier: Record, later: Record) -> dict[str, list[str]]:

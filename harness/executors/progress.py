@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from harness.executors.finished import FinishedRun
 from harness.records.axes import flat_request, format_setting, varying_keys
+from harness.records.record import TRY_BLAME
 from harness.stages import Planned
 from harness.system.credentials import mask_name
 from harness.system.text import format_seconds, one_line, printable_lines
@@ -139,4 +141,5 @@ def _in_brief(run: FinishedRun) -> str:
         text += f" ({', '.join(kinds)})"
     if note := record.correctness.note:
         text += f". Unchecked: {note}"
-    return f"{text}. {record.reason}" if record.reason else text
+    command = f"To find the layer: rigbench blame {shlex.quote(os.path.relpath(run.folder))}"
+    return f"{text}. {record.reason.replace(TRY_BLAME, command)}" if record.reason else text

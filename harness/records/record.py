@@ -34,6 +34,8 @@ TIMED = ("ok", "wrong")
 # These say nothing about the point itself, so `resume` tries them again.
 UNFINISHED = ("interrupted", "build_failed", "load_failed")
 # The last sentence of a `wrong` run's reason.
+# It holds no path, since stores get moved, and reports group the runs that have the same reason.
+TRY_BLAME = "To find the layer, run `rigbench blame` on this run's folder."
 IF_WRONG = "Don't rely on these timings; try another framework.version, algo or device."
 _LARGEST = 1e100
 

@@ -17,6 +17,7 @@ from harness.plan.inherited_env import recorded_variables
 from harness.records import store
 from harness.records.host import describe_host, driver_versions
 from harness.records.record import (
+    TRY_BLAME,
     ContainerFacts,
     EffectiveFacts,
     EnvironmentFacts,
@@ -77,6 +78,8 @@ def make_record(run: Planned, site: Site | None, result: RunResult, start: Start
     reason = result.status.reason
     if result.status.log:
         reason = f"{str(reason).rstrip('.')}. The whole output is in {store.LOG}."
+    if _is_for_blame(run, result):
+        reason = f"{reason} {TRY_BLAME}"
     is_paired = bool(result.pair and result.pair.steps)
     record = Record(
         rigbench_version=__version__,
@@ -112,6 +115,15 @@ def make_record(run: Planned, site: Site | None, result: RunResult, start: Start
     # Only now, after its facts have been judged.
     clean: Record = _redact(record, Secrets(), is_name=True)
     return clean
+
+
+def _is_for_blame(run: Planned, result: RunResult) -> bool:
+    """Tells whether the run is wrong in a way that `blame` can trace: in the outputs of a model's forward pass."""
+    workload, check = run.spec.workload, result.correctness
+    if result.status.name != "wrong" or not run.model or workload.check == "generation" or workload.is_search:
+        return False
+    loses_too_much = bool(result.quality) and check.passed is not False
+    return loses_too_much or any(each.passed is False for each in check.outputs.values())
 
 
 def _effective_facts(effective: Effective, run: Planned) -> EffectiveFacts:

@@ -8,7 +8,7 @@ from harness.compare.result import ComparisonResult
 from harness.frozen import Frozen
 from harness.records.conditions import machine_of
 from harness.records.profiles import OperatorChange, changed_operators
-from harness.records.record import IF_WRONG, TIMED, Record
+from harness.records.record import IF_WRONG, TIMED, TRY_BLAME, Record
 from harness.report.compare.sentences import caveats, changes_in_words, ratio_in_words
 from harness.report.formats.markdown import code_span, escape
 from harness.report.text import command_without_home, first_few, format_ratio, without_home
@@ -181,7 +181,7 @@ class BisectReport(Frozen):
 
 def _status_text(record: Record) -> str:
     """Says how a run ended, without the advice to try another version, which is what a bisection does."""
-    reason = (record.reason or "").removesuffix(IF_WRONG).strip()
+    reason = (record.reason or "").replace(f"{IF_WRONG} {TRY_BLAME}", TRY_BLAME).removesuffix(IF_WRONG).strip()
     # It may quote a compiler or an exception.
     return f"{record.status}. {code_span(without_home(reason)) if reason else ''}".strip()
 

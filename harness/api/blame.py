@@ -1,0 +1,51 @@
+"""Finds the layer to blame for a stored run, for Python and for the command line."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from harness.api.stored_run import StoredRun, read_stored_run
+from harness.api.sweep import Folder, python_call
+from harness.config import values
+from harness.config.composer import Composer
+from harness.errors import RigbenchError, UsageError
+from harness.executors.executor import Executor
+from harness.executors.progress import Listener, Messages
+from harness.records.store import require_writable
+from harness.runs.build import Builder
+from harness.stages import Refused
+from harness.system.cache import scratch_folder
+
+if TYPE_CHECKING:
+    from harness.search.blame import Finding
+
+
+def blame(
+    run: str | os.PathLike[str], *settings: str, to: Folder = None, trust: bool = False, progress: bool = False
+) -> dict[str, Any]:
+    """Finds the layer that makes the run in this folder wrong or lossy, and returns what `blame --json` prints.
+
+    The reproducer goes into the folder `to`. A run that needs more than the shipped recipes and locks raises
+    UsageError, unless you `trust` it. Nothing is printed without `progress`.
+    """
+    listener = Messages() if progress else Listener()
+    with python_call((), None, {}) as call:
+        stored = read_stored_run(run, settings, call.composer, listener.say)
+        if stored.untrusted and not trust:
+            raise UsageError(f"This run would use {'; '.join(stored.untrusted)}. Pass trust=True if you trust that.")
+        return run_blame(stored, call.composer, to, listener).data
+
+
+def run_blame(stored: StoredRun, composer: Composer, to: Folder, listener: Listener) -> "Finding":
+    """Repeats a stored run on this machine, and studies its layers. It writes no record."""
+    from harness.search.blame import blame_run
+
+    folder = values.path(os.fspath(to or f"blame-{stored.record.point_id[:8]}"))
+    require_writable(folder, "The folder for the reproducer", "Name another with --to DIR.")
+    stored.require_unchanged()
+    executor = Executor(composer, {}, listener)
+    with scratch_folder() as scratch:
+        point = stored.point.replace(spec=stored.point.spec.replace(output=scratch, verify="quick"))
+        [run] = executor.plan(executor.resolve([point]))
+        if isinstance(built := Builder(listener.say).build(run), Refused):
+            raise RigbenchError(f"The run can't be repeated here. {built.status.reason}")
+        return blame_run(built, stored.record.status == "wrong", folder, listener.say)

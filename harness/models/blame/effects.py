@@ -1,0 +1,65 @@
+"""Measures how far each layer's error alone moves the outputs, by adding it to the original, one layer at a time."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from harness.contract.forms import ModelForms
+from harness.contract.tensors import Array, Examples, handover_folders, load_tensors
+from harness.models.blame.case import Case, in_type_of
+from harness.models.blame.departure import departure
+from harness.models.blame.derived import write_forms
+from harness.models.blame.layers import Layer
+from harness.models.blame.network import Network
+
+_FACTORS = "rigbench/factors"
+
+
+def write_injected(case: Case, layers: Sequence[Layer], signs: Sequence[int], form: str, folder: Path) -> ModelForms:
+    """Writes the original with an input that says whose error is added, and a feed for none and for each layer."""
+    original = Network.read(case.original)
+    graph, nodes = original.proto.graph, []
+    errors = {name: (index, x) for index, each in enumerate(layers) for name, x in load_tensors(each.folder).items()}
+
+    def constant(value: Array) -> str:
+        graph.initializer.append(numpy_helper.from_array(value, name := f"rigbench/{len(graph.initializer)}"))
+        return name
+
+    def add(op: str, *operands: str, **attributes: int) -> str:
+        nodes.append(helper.make_node(op, operands, [name := f"rigbench/node{len(nodes)}"], **attributes))
+        return name
+
+    factors = add("Gather", _FACTORS, constant(np.array(0)))
+    for node in original.nodes:
+        nodes.append(node)
+        for place, name in enumerate(node.output):
+            if name in errors:
+                index, error = errors.pop(name)
+                kind = original.type_of(name, error)
+                factor = add("Cast", add("Gather", factors, constant(np.array(index))), to=kind)
+                node.output[place] = exact = f"rigbench/exact/{name}"
+                added = add("Mul", constant(in_type_of(original, name, error)), factor)
+                nodes.append(helper.make_node("Add", [exact, added], [name]))
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    graph.input.append(helper.make_tensor_value_info(_FACTORS, TensorProto.FLOAT, [1, len(layers)]))
+    original.proto.ir_version = max(original.proto.ir_version, 4)
+    rows = np.concatenate([np.zeros((1, len(layers))), *(sign * np.eye(len(layers)) for sign in signs)])
+    inputs = {name: in_type_of(original, name, each) for name, each in case.inputs().items()}
+    examples = Examples(inputs | {_FACTORS: rows.astype(np.float32)}, {_FACTORS: 0}, np.zeros(len(rows), np.int64))
+    return write_forms(original.proto, examples, form, folder)
+
+
+def read_effects(case: Case, count: int, signs: Sequence[int], folder: Path) -> list[float]:
+    """Returns each layer's effect, from the outputs that a worker left for the feeds of `write_injected`."""
+    usual, counted = load_tensors(handover_folders(folder, 1)[0]), case.counted()
+    compared = load_tensors(case.folder / "truth")
+
+    def effect(number: int) -> float:
+        moved = load_tensors(handover_folders(folder, 1, number)[0])
+        names = (name for name in usual if case.tensors.get(name) in compared)
+        return max((departure(moved[x], usual[x], counted.get(case.tensors[x], True)) for x in names), default=0.0)
+
+    return [max(effect(1 + turn * count + index) for turn in range(len(signs))) for index in range(count)]
