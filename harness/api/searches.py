@@ -27,14 +27,14 @@ from harness.executors.progress import Listener, Messages, Progress
 from harness.executors.trials import Trials
 from harness.plan.expand import expand, first_choices, format_value
 from harness.records.reading import StoredRun
+from harness.report.analysis.commands import format_layers
 from harness.report.compare.comparisons import Comparisons, comparisons_of_versus
 from harness.report.compare.data import versus_rows
 from harness.report.text import shell_word
 from harness.search.bisect import Bisection
 from harness.search.bisect_report import BisectReport
 from harness.search.search import run_search
-from collections.abc import Sequence
-from harness.search.setups import Setup, find_setups, keep_override
+from harness.search.setups import Setup, find_setups
 from harness.search.tune import FloatLayers, Tuning
 from harness.search.tune_report import TuneReport
 from harness.stages import Planned, Versus
@@ -200,7 +200,9 @@ def run_tune(call: Call, within: Amount, budget: Amount, listener: Listener) -> 
     def add(index: int, layers: Sequence[str]) -> list[str]:
         overrides, _, settings = setups[index]
         settings = settings | {"dtype.keep": list(layers)}
-        setups.append(Setup([*overrides, keep_override(layers)], trials.plan([settings])[0], settings))
+        setups.append(
+            Setup([*overrides, f"dtype.keep={format_layers(list(layers))}"], trials.plan([settings])[0], settings)
+        )
         return setups[-1].overrides
 
     is_limited = setups[0].run.spec.limits.quality_loss is not None

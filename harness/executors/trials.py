@@ -9,12 +9,13 @@ from typing import Any
 from harness.compare.job import judge_records
 from harness.compare.verdicts import ALPHA
 from harness.config.arguments import Call
-from harness.errors import UsageError
+from harness.errors import RigbenchError, UsageError
 from harness.executors.executor import Executor
 from harness.executors.progress import Listener
 from harness.plan.expand import first_choices, make_point
+from harness.runs.build import Builder
 from harness.search.search import Question, Trial
-from harness.stages import Planned
+from harness.stages import Built, Planned
 from harness.system.text import format_seconds, one_line
 
 
@@ -61,6 +62,18 @@ class Trials:
         step = f", {format_seconds(records[0].timings.median_s)} a step" if records[0].timings else ""
         self._say(one_line(f"{question.title}: {records[0].status}{step}"))
         return Trial([records], preparation_s=preparation_s)
+
+    def rank_layers(self, run: Planned) -> list[str]:
+        """Returns an int8 run's quantised layers, the most harmful first, or none if that can't be found out."""
+        from harness.search.sensitive_layers import layers_to_keep
+
+        self._say(f"Looking for the layers that {run.recipe.title} had better keep in floats")
+        built = Builder(self._say).build(run)
+        try:
+            return layers_to_keep(built, self._say) if isinstance(built, Built) else []
+        except RigbenchError as failure:
+            self._say(one_line(f"No layer can be named. {failure}"))
+            return []
 
     def name_the_records(self) -> None:
         """Says where the search's records lie, if it left any."""

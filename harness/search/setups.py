@@ -48,7 +48,9 @@ def find_setups(axes: Axes, usual_framework: str, plan: Plan) -> list[Setup]:
     else:
         swept = swept or _worth_trying(plan([fixed])[0], fixed)
         if (count := math.prod(map(len, swept.values()))) > _MOST_SETUPS:
-            raise UsageError(f"These are {count:,} setups, and tune takes {_MOST_SETUPS:,} at most. Sweep fewer values.")
+            raise UsageError(
+                f"These are {count:,} setups, and tune takes {_MOST_SETUPS:,} at most. Sweep fewer values."
+            )
         choices = [defaults, *(dict(zip(swept, each, strict=True)) for each in itertools.product(*swept.values()))]
     distinct: dict[str, Setup] = {}
     for choice, run in zip(choices, plan([fixed | each for each in choices]), strict=True):
@@ -87,7 +89,9 @@ def _suiting_the_model(usual: Planned, fixed: Settings) -> Iterator[Settings]:
     if not (model := usual.model):
         raise UsageError("limits.quality_loss judges a model's answers, and this workload runs none. Drop it.")
     # A translated model is seldom the fastest, and its framework takes long to install.
-    direct = [each for each in shipped_recipes() if ONNX in each.forms or (model.form == MODULE and MODULE in each.forms)]
+    direct = [
+        each for each in shipped_recipes() if ONNX in each.forms or (model.form == MODULE and MODULE in each.forms)
+    ]
     is_chosen = any(key.partition(".")[0] == "framework" and not key.startswith(_OF_ANY_FRAMEWORK) for key in fixed)
     for recipe in [usual.recipe] if is_chosen else direct:
         framework = {} if recipe.name == usual.recipe.name else {"framework": recipe.name}

@@ -7,22 +7,15 @@ import functools
 import math
 import time
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from harness.compare.paired_test import FINALIST, SETUP
 from harness.compare.verdicts import FASTER, WITHIN, Judgement
-from harness.config.overrides import Axes
-from harness.config.schema import Role
-from harness.config.spec import OPTION_PREFIX, role_of
-from harness.config.workloads import declared_workloads
-from harness.errors import UsageError
-from harness.plan.expand import format_value
 from harness.records.record import Record, Timings
-from harness.records.warnings import synthetic_work
 from harness.search.float_layers import fewest_layers
-from harness.system.text import format_count, format_share
 from harness.search.search import Question, Trial
-from harness.stages import Planned, Versus
+from harness.stages import Versus
+from harness.system.text import format_count, format_share
 
 DEFAULTS = 0
 # On a noisy machine a single run's quickest step can be off by a third, but seldom by this factor.
@@ -64,8 +57,14 @@ class Rejection(NamedTuple):
 class Tuning:
     """A search of some setups for the fastest, and what it has found so far."""
 
-    def __init__(self, setups: Sequence[Sequence[str]], within: float | None, budget_s: float | None, layers: FloatLayers | None = None) -> None:
-        """Takes each setup as its overrides. The first is the defaults. With `layers`, lossy int8 gets another chance."""
+    def __init__(
+        self,
+        setups: Sequence[Sequence[str]],
+        within: float | None,
+        budget_s: float | None,
+        layers: FloatLayers | None = None,
+    ) -> None:
+        """Takes each setup as its overrides. The first is the defaults. `layers` serves to mend lossy int8."""
         self.setups, self.within, self._budget_s, self._layers = list(setups), within or WITHIN, budget_s, layers
         # The setups that the search for float layers tried, but for those that it ended with.
         self.passed_over: set[int] = set()
@@ -137,7 +136,9 @@ class Tuning:
             if (rank and self._lag_of(index) >= 1) or self._is_past(_SHARE_FOR_HEATS):
                 return
             tried: dict[tuple[str, ...], int] = {}
-            kept = yield from fewest_layers(layers.rank(index), functools.partial(self._try_keeping, layers, index, tried))
+            kept = yield from fewest_layers(
+                layers.rank(index), functools.partial(self._try_keeping, layers, index, tried)
+            )
             self.passed_over.discard(tried.get(tuple(kept or ()), -1))
 
     def _try_keeping(
@@ -152,7 +153,9 @@ class Tuning:
         yield from self._run_once(index, f"With {format_count(len(kept), 'layer')} in floats, {self.name_of(base)}")
         if index not in self.rejected:
             return True
-        is_futile = not self.records[index].timings or (len(kept) >= _FEW_LAYERS and self._lag_of(index) > _CLEARLY_LOST)
+        is_futile = not self.records[index].timings or (
+            len(kept) >= _FEW_LAYERS and self._lag_of(index) > _CLEARLY_LOST
+        )
         return None if is_futile else False
 
     def quickest_of(self, index: int) -> float:
@@ -205,7 +208,7 @@ class Tuning:
             if (record := trial.worst(side)).status != "ok":
                 self.rejected[index] = Rejection(record.status, record.reason)
             elif "limits.quality_loss" not in record.request.params and (loss := self.loss_of(index) or 0) > USUAL_LOSS:
-                why = f"It loses {format_share(loss)}, and tune allows {USUAL_LOSS:.0%} unless limits.quality_loss is set."
+                why = f"It loses {format_share(loss)}, and tune allows {USUAL_LOSS:.0%} without limits.quality_loss."
                 self.rejected[index] = Rejection("lossy", why)
         for index, record in self.records.items():
             # A file that is quantised already has no known loss, and is judged by its answers' likeness.

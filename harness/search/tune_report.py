@@ -15,18 +15,16 @@ from harness.frozen import Frozen
 from harness.models.conversions import EXPORT
 from harness.models.sources.module_source import module_source_of
 from harness.plan.support import route_of
-from harness.records.record import plain
+from harness.records.record import Record, plain
+from harness.report.analysis.losses import loss_with_interval
 from harness.report.compare.sentences import ratio_in_words
 from harness.report.formats.grid import Grid
 from harness.report.formats.terminal import draw, paragraph, section
 from harness.report.text import first_few, shell_word
 from harness.search.setups import Setup
 from harness.search.tune import DEFAULTS, Tuning
-from harness.report.analysis.losses import loss_with_interval
-from harness.system.text import format_share
-from harness.records.record import Record
 from harness.stages import Planned
-from harness.system.text import format_bytes, format_count, format_seconds, one_line
+from harness.system.text import format_bytes, format_count, format_seconds, format_share, one_line
 
 _MOST_ROWS = 12
 # Single runs show no smaller gain.
@@ -87,7 +85,9 @@ class TuneReport(Frozen):
         elif quality and quality.note:
             yield quality.note
         elif record.request.model and record.request.dtype not in ("float32", "float64"):
-            yield "Its loss is unknown" + (". Give real examples with model.input." if record.request.workload == "forward" else ".")
+            yield "Its loss is unknown" + (
+                ". Give real examples with model.input." if record.request.workload == "forward" else "."
+            )
 
     @property
     def _larger_losses(self) -> list[tuple[int, float, float]]:
@@ -98,7 +98,9 @@ class TuneReport(Frozen):
         lossy = [
             (loss, index)
             for index, rejection in tuning.rejected.items()
-            if (loss := tuning.loss_of(index)) is not None and rejection.status in ("wrong", "lossy") and tuning.records[index].correctness.passed
+            if (loss := tuning.loss_of(index)) is not None
+            and rejection.status in ("wrong", "lossy")
+            and tuning.records[index].correctness.passed
         ]
         found, quickest = [], tuning.quickest_of(best)
         for loss, index in sorted(lossy):
@@ -116,7 +118,9 @@ class TuneReport(Frozen):
             for index, loss, gain in self._larger_losses
         )
         title = "A larger loss would buy, by single runs:"
-        return section(title, lines) or "A larger loss would buy nothing: no quicker setup was kept out by its loss alone."
+        return (
+            section(title, lines) or "A larger loss would buy nothing: no quicker setup was kept out by its loss alone."
+        )
 
     @property
     def _finding(self) -> str:
@@ -176,7 +180,11 @@ class TuneReport(Frozen):
 
     def _grid(self) -> Grid:
         tuning = self.tuning
-        steps = {index: each.timings.median_s for index, each in tuning.records.items() if each.timings and index not in tuning.passed_over}
+        steps = {
+            index: each.timings.median_s
+            for index, each in tuning.records.items()
+            if each.timings and index not in tuning.passed_over
+        }
         ranked = sorted(steps, key=lambda index: (index != tuning.winner, steps[index] / tuning.examples_of(index)))
         has_losses = any(tuning.loss_of(index) is not None for index in steps)
         rows = [
@@ -227,7 +235,9 @@ class TuneReport(Frozen):
             "interval": judged and judged.interval,
             "against": None if tuning.baseline is None else self.setups[tuning.baseline].overrides,
             "code": [] if chosen is None else list(code_of(self.setups[chosen].run, tuning.records[chosen])),
-            "quality": None if self._recommended is None else msgspec.to_builtins(tuning.records[self._recommended].quality),
+            "quality": None
+            if self._recommended is None
+            else msgspec.to_builtins(tuning.records[self._recommended].quality),
             "larger_losses": [
                 {"overrides": self.setups[index].overrides, "loss": loss, "gain": gain}
                 for index, loss, gain in self._larger_losses
@@ -268,7 +278,9 @@ def code_of(run: Planned, record: Record | None = None) -> Iterator[str]:
     }
     if spec.dtype.method and record:
         # An option without a default was settled by the run.
-        given |= {name: value for name, value in record.effective.options.items() if value is True and given.get(name) is None}
+        given |= {
+            name: value for name, value in record.effective.options.items() if value is True and given.get(name) is None
+        }
         given |= {"method": spec.dtype.method, "model_file": record.metrics.get("model_file")}
     settings = {name: str(plain(value)) for name, value in given.items() if value is not None}
     for *conditions, line in run.recipe.code:

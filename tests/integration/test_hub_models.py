@@ -8,11 +8,12 @@ import pytest
 
 from harness.system.locations import cache_root
 from tests.calls import ADAPTERS, BRIEF, Harness, write
+from tests.onnx_models import small_classifier
 from tests.support.hub import COMMIT, save_language_model, save_translator, serving
+from tests.support.real_data import TRANSFORMERS
 
 pytestmark = pytest.mark.xdist_group("hub")
 GENERATING = "workload=generate", "workload.prompt_tokens=7", "workload.new_tokens=6", "batch=3", *BRIEF
-TRANSFORMERS = "framework.packages=[onnx==1.24.*,onnxscript==0.7.2,transformers==5.27.1]"
 
 
 @pytest.fixture(scope="module")
@@ -212,3 +213,43 @@ def test_generation_has_a_profile_on_three_frameworks(harness):
     shares = [record["profile"]["accounted_share"] for record in harness(*job, *GENERATING).records]
     assert len(shares) == 3
     assert all(0.5 < share < 1.05 for share in shares), shares
+
+
+def test_a_file_in_a_repository_is_downloaded_with_its_weights_and_pinned(harness, hub, tmp_path):
+    (tmp_path / "served/onnx").mkdir(parents=True)
+    sketch, output = small_classifier()
+    sketch.save(output, tmp_path / "served/onnx/m.onnx", save_as_external_data=True, location="m.onnx_data")
+    hub.repositories[name := f"{hub.owner}/files"] = tmp_path / "served"
+    call = harness(f"model.id={name}", "model.file=onnx/m.onnx", *BRIEF)
+    assert (passed(call), call.record["request"]["params"]["model.revision"]) == ([True], COMMIT)
+    assert len({each["point_id"] for each in harness("replay", call.folders[0]).records}) == 1
+    assert "has no file m.onnx" in harness(f"model.id={name}", "model.file=m.onnx").stderr
+    assert "no file inside a repository" in harness(f"model.id={name}", "model.file=../m.onnx").stderr
+
+
+@pytest.mark.thorough
+def test_code_in_another_repository_is_fetched_and_pinned(harness, hub, small, tmp_path):
+    folder, mark = with_its_own_code(small, tmp_path)
+    write(tmp_path / "code/mine.py", "from .parts import Config, Model\n")
+    (folder / "mine.py").rename(tmp_path / "code/parts.py")
+    hub.repositories[name := f"{hub.owner}/code"] = tmp_path / "code"
+    write(folder / "config.json", (folder / "config.json").read_text().replace('"mine.', f'"{name}--mine.'))
+    job = (
+        f"model.id={folder}",
+        "model.trust_remote_code=true",
+        "framework=torch",
+        "model.dims.sequence_length=4",
+        *BRIEF,
+    )
+    record = harness(*job).record
+    assert (record["correctness"]["passed"], mark.exists()) == (True, True)
+    assert record["request"]["params"]["model.code_revision"] == COMMIT
+    hub.head, hub.requests[:] = "1" * 40, []
+    assert (harness(*job, "resume=true").record["point_id"], hub.requests) == (record["point_id"], [])
+
+
+@pytest.mark.slow
+def test_detr_runs_whole_and_gets_its_backbones_package(harness):
+    call = harness("model.id=facebook/detr-resnet-50", "framework=onnxruntime,torch", *BRIEF)
+    assert passed(call) == [True] * 2
+    assert {"logits", "pred_boxes"} <= call.records[0]["correctness"]["outputs"].keys()

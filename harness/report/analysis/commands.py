@@ -60,7 +60,7 @@ def _in_hydras_grammar(value: Any) -> str:
     return "null" if value is None else str(value)
 
 
-def _layers(names: list[Any]) -> str:
+def format_layers(names: list[Any]) -> str:
     """Writes a list of layers. A name is quoted if Hydra would split it, or take it for something else than text."""
     words = (each if _BARE_NAME.fullmatch(each) else '"' + each.replace('"', '\\"') + '"' for each in map(str, names))
     return f"[{','.join(words)}]"
@@ -127,7 +127,7 @@ class Commands:
             if key in PATH_KEYS and (content := params.get(f"{key}.sha256") or params.get(f"{key}.identity")):
                 words.append(self._from_its_config(run, key, plain(value), plain(content)))
             elif key == "dtype.keep" and isinstance(value, list):
-                words.append(_argument(key, _layers(value)))
+                words.append(_argument(key, format_layers(value)))
             elif key in KEYS or key.startswith(OPEN_PREFIXES):
                 words.append(_argument(key, plain(value), request.dtype))
         # A workload may set what this run left open.

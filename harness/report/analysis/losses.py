@@ -6,8 +6,7 @@ from harness.records.axes import format_setting
 from harness.records.record import Quality
 from harness.report.analysis.points import LOSS_LIMIT, Point
 from harness.report.text import format_share_interval
-from harness.system.text import format_share
-from harness.system.text import format_count, one_line
+from harness.system.text import format_count, format_share, one_line
 
 _MEASURES = {"accuracy": "accuracy", "agreement": "agreement", "cosine": "cosine", "kl": "KL divergence"}
 _FULL_PRECISION = ("float32", "float64")

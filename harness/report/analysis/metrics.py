@@ -15,8 +15,7 @@ from harness.frozen import Frozen
 from harness.records.record import Record, number, plain
 from harness.report.analysis.points import Point
 from harness.report.text import format_share_interval
-from harness.system.text import format_share
-from harness.system.text import one_line
+from harness.system.text import format_share, one_line
 
 _Combine = Callable[[list[float]], float]
 # The unit of a figure that data has as 0.01, and a reader sees as 1%.

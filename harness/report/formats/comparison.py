@@ -12,8 +12,7 @@ from harness.report.formats.grid import Grid
 from harness.report.formats.markdown import escape, markdown_table
 from harness.report.formats.terminal import draw, outlier_section, paragraph, section
 from harness.report.text import format_ratio
-from harness.system.text import format_share
-from harness.system.text import format_bytes, format_count, format_seconds, one_line
+from harness.system.text import format_bytes, format_count, format_seconds, format_share, one_line
 
 _MOST_LISTED = 30
 

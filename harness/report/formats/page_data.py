@@ -20,8 +20,7 @@ from harness.report.analysis.points import Point
 from harness.report.analysis.ranking import DOUBTS, LIMITS, Evidence, Grouping, Ranking, distrust
 from harness.report.analysis.table import labels_for, natural
 from harness.report.formats.page_lead import MOST, PAIRED_NOTE, failure_of, folder_of
-from harness.system.text import SHARE_DECIMALS
-from harness.system.text import printable_lines
+from harness.system.text import SHARE_DECIMALS, printable_lines
 
 # Beyond this many samples in a page, long runs keep only the extremes of each stretch.
 _MOST_SAMPLES = 1_500_000
