@@ -19,17 +19,19 @@ def of_changed_answers(worse: float, better: float) -> IntervalAt:
     This is Tango's score interval for paired proportions. Unlike a normal one, it is wide when no answer has changed.
     """
 
-    def score(loss: float, count: int) -> float:
+    def deviation(loss: float) -> float:
+        """Returns one example's standard deviation, at the likeliest shares that give this loss."""
         linear = (2 - worse + better) * loss - worse - better
         likeliest_better = (math.sqrt(max(linear**2 + 8 * better * loss * (1 - loss), 0)) - linear) / 4
-        variance = max(2 * likeliest_better + loss * (1 - loss), 1e-300)
-        return (worse - better - loss) * math.sqrt(count / variance)
+        return math.sqrt(max(2 * likeliest_better + loss * (1 - loss), 0))
 
     def end(sign: int, count: int) -> float:
-        estimate = worse - better
-        if sign * estimate >= 1:
-            return sign
-        return float(optimize.brentq(lambda loss: score(loss, count) + sign * _Z, estimate, sign))
+        def excess(loss: float) -> float:
+            return abs(worse - better - loss) * math.sqrt(count) - _Z * deviation(loss)
+
+        # Where nothing has changed, the estimate itself is a root too.
+        nearest = worse - better + sign * 1e-13
+        return float(optimize.brentq(excess, nearest, sign)) if sign * nearest < 1 else sign
 
     return lambda count: (end(-1, count), end(1, count))
 
