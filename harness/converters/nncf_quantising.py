@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, Iterable
 
 from harness.contract.job import Quantising
@@ -11,6 +12,8 @@ from harness.errors import UnsupportedError
 
 def quantise(network: Any, how: Quantising, feeds: Iterable[dict[str, Array]]) -> Any:
     """Returns the int8 form of a network that was read from an ONNX file. Only the static method reads `feeds`."""
+    # This keeps it from reporting to its makers.
+    os.environ["NNCF_CI"] = "1"
     try:
         import nncf
     except ImportError as error:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import UNSET
 
-from harness.records.record import Host, ModelFacts, Pair
+from harness.records.record import Host, Pair, Record
 from harness.system.credentials import is_mask, without_credentials
 from harness.system.hashing import hash_data
 
@@ -57,9 +57,17 @@ def could_record(host: Host, condition: str) -> bool:
     return condition not in ("core_set", "driver")
 
 
-def implied_settings(config: Mapping[str, Any], model: ModelFacts) -> dict[str, Any]:
-    """Returns the keys that a replay needs beside a stored config. Release 0.1.0 took any first axis for the batch."""
-    return {"model.batch_dim": "0"} if config["model"].get("path") and model.inputs is UNSET else {}
+def implied_settings(config: Mapping[str, Any], record: Record) -> dict[str, Any]:
+    """Returns the keys that a replay needs beside a stored config, to do the work that its release did by default."""
+    model, request = record.model, record.request
+    # Release 0.1.0 took any first axis for the batch.
+    implied: dict[str, Any] = {"model.batch_dim": "0"} if config["model"].get("path") and model.inputs is UNSET else {}
+    # Up to 0.2.0 only ONNX Runtime's adapter quantised, in one way for each workload, and always guarded its kernels.
+    if request.dtype == "int8" and "method" not in config["dtype"] and "integer_kernels" in record.metrics:
+        implied["dtype.method"] = "dynamic" if request.workload == "generate" else "static"
+        if "precise_int8" not in (config["framework"].get("options") or {}):
+            implied["framework.options.precise_int8"] = True
+    return implied
 
 
 def compared_total_time(pair: Pair) -> bool:

@@ -46,7 +46,7 @@ def replayed_point(
         if key not in settings:
             say(f"{key} was kept secret, so it is not set. Add {key}=VALUE if the run needs it.")
             tree = with_setting(tree, key, None)
-    for key, value in (implied_settings(tree, earlier.model) | _FRESH | settings).items():
+    for key, value in (implied_settings(tree, earlier) | _FRESH | settings).items():
         tree = with_setting(tree, key, value)
     try:
         spec = build(RunSpec, tree)

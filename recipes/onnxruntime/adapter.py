@@ -298,13 +298,14 @@ class OnnxRuntimeAdapter(Adapter):
         parts = [each for each in session.get_provider_graph_assignment_info() if each.ep_name == _CPU]
         on_cpu = collections.Counter((node.name, node.op_type) for part in parts for node in part.get_nodes())
         allowed = json.loads((self._converted / "shape_nodes.json").read_text())[_key_of(file)]
-        if others := on_cpu - collections.Counter(map(tuple, allowed)):
+        others = on_cpu - collections.Counter(map(tuple, allowed))
+        if others and self._entries.get(_NO_FALLBACK) != "0":
             kinds = ", ".join(sorted({kind for _, kind in others}))
             raise UnsupportedError(
                 f"Its {_short(self._provider)} provider would leave {kinds} to the CPU. "
-                "Use another dtype or framework, or the CPU's own provider."
+                f"Use another dtype or framework, or allow it with framework.options.entry.{_NO_FALLBACK}=0."
             )
-        self._facts["shape_nodes_on_cpu"] = dict(collections.Counter(kind for _, kind in on_cpu.elements()))
+        self._facts["nodes_on_cpu"] = dict(collections.Counter(kind for _, kind in on_cpu.elements()))
 
     def _provider_options(self) -> dict[str, Any]:
         # CoreML's older format computes in float16 on the GPU and the Neural Engine.

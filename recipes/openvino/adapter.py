@@ -185,7 +185,7 @@ class OpenVinoAdapter(Adapter):
         used = {_fact(each, "runtimePrecision") for each in products}
         used = used or {read("INFERENCE_PRECISION_HINT").get_type_name()}
         # Compressed weights count only if they reach a kernel. For other layers they are widened when it compiles.
-        weights = {each.get_input_element_type(1).get_type_name() for each in products}
+        weights = {port.get_element_type().get_type_name() for each in products for port in each.inputs()[1:2]}
         integers = self.job.dtype == "int8" and (used | weights) & {"u8", "i8"}
         narrowest = next((_DTYPES[short] for short in ("bf16", "f16", "f32") if short in used), None)
         options = {
