@@ -27,7 +27,7 @@ class Quantising:
     method: str
     # Every layer that stays in floats, with the names of its outputs. Runtimes rename nodes, and seldom tensors.
     float_layers: dict[str, list[str]]
-    # Those of them that dtype.keep names.
+    # Those of them that dtype.keep names, with what is folded into these, such as a bias.
     kept: list[str]
     has_attention: bool
 

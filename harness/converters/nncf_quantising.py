@@ -41,10 +41,14 @@ def _float_operations(network: Any, how: Quantising) -> list[str]:
     The reader renames a layer, or splits it into several operations. Only the last of those has the layer's tensor.
     """
     floats = {tensor for outputs in how.float_layers.values() for tensor in outputs}
+    kept = {tensor for layer in how.kept for tensor in how.float_layers[layer]}
     found: dict[str, bool] = {}
     for operation in reversed(network.get_ordered_ops()):
-        tensors = {name for output in operation.outputs() for name in output.get_names()}
-        readers = [each.get_node() for output in operation.outputs() for each in output.get_target_inputs()]
-        is_float = bool(tensors & floats) if tensors else any(found.get(each.get_friendly_name()) for each in readers)
+        # Where the reader drops a layer, one tensor has the names of both.
+        if tensors := {name for output in operation.outputs() for name in output.get_names()}:
+            is_float = tensors <= floats or not kept.isdisjoint(tensors)
+        else:
+            readers = [each.get_node() for output in operation.outputs() for each in output.get_target_inputs()]
+            is_float = any(found.get(each.get_friendly_name()) for each in readers)
         found[operation.get_friendly_name()] = is_float and operation.get_type_name() not in ("Constant", "Parameter")
     return [name for name, is_float in found.items() if is_float]

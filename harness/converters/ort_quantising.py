@@ -35,7 +35,7 @@ def quantise(source: Path, target: Path, how: Quantising, feeds: Iterator[dict[s
             return
         if how.method == "static":
             _unshare_weights(model.graph)
-            _shield(model.graph, kept)
+            _prevent_fusions(model.graph, kept, set(excluded))
         # The axis that a scale for each channel needs came to QDQ with opset 13.
         opset = next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
         prepared = save(model, folder / "prepared.onnx", external_data=external_data)
@@ -105,15 +105,17 @@ def _name_nodes(graph: onnx.GraphProto) -> None:
 
 
 def _float_nodes(graph: onnx.GraphProto, how: Quantising, kept: set[str]) -> list[str]:
-    """Names the folded graph's nodes that stay in floats. They are known by the tensors that they give."""
+    """Names the folded graph's nodes that stay in floats. A fused node has a new name, and a moved one a new tensor."""
     weights = {each.name for each in graph.initializer}
     floats = {tensor for outputs in how.float_layers.values() for tensor in outputs}
-    # A layer with weights that took over a float layer's output, by folding it in, is quantised all the same.
-    return [
-        node.name
-        for node in graph.node
-        if (kept if node.op_type in _WEIGHTED and weights.intersection(node.input[:2]) else floats) & set(node.output)
-    ]
+
+    def stays(node: onnx.NodeProto) -> bool:
+        # A weighted layer may have taken over a float layer's tensor, by folding that layer in.
+        if node.op_type in _WEIGHTED and weights.intersection(node.input[:2]):
+            return node.output[0] in kept
+        return node.name in how.float_layers or not floats.isdisjoint(node.output)
+
+    return [node.name for node in graph.node if stays(node)]
 
 
 def _with_matmul_names(names: list[str]) -> list[str]:
@@ -137,14 +139,19 @@ def _unshare_weights(graph: onnx.GraphProto) -> None:
                 copy.name = node.input[index] = f"{name}/copy{uses[name]}"
 
 
-def _shield(graph: onnx.GraphProto, kept: set[str]) -> None:
-    """Puts a Sum of one input, which changes no value, before each layer that gives one of these tensors.
+def _prevent_fusions(graph: onnx.GraphProto, kept: set[str], excluded: set[str]) -> None:
+    """Puts a Sum of one input, which changes no value, before each node that a session would wrongly group.
 
-    A session quantises by itself any layer that lies right between two quantised ones, and it keeps such a Sum.
+    It quantises even a kept layer if that lies right between two quantised ones. And it takes a Relu for part of the
+    product before it, which then gets an integer kernel only if a quantised layer follows at once.
     """
     weights = {each.name for each in graph.initializer}
+    quantised = [node for node in graph.node if node.op_type in _WEIGHTED and node.name not in excluded]
+    products = {node.output[0] for node in quantised if node.op_type in _PRODUCTS}
+    rounded = {node.input[0] for node in quantised}
     for position, node in reversed(list(enumerate(graph.node))):
-        if kept.intersection(node.output) and node.input[0] not in weights:
+        is_float_relu = node.op_type in ("Relu", "Clip") and node.input[0] in products and node.output[0] not in rounded
+        if is_float_relu or (kept.intersection(node.output) and node.input[0] not in weights):
             name = f"{node.output[0]}/in_floats"
             graph.node.insert(position, onnx.helper.make_node("Sum", node.input[:1], [name], name))
             node.input[0] = name
@@ -153,20 +160,19 @@ def _shield(graph: onnx.GraphProto, kept: set[str]) -> None:
 def _quantise_weights(model: onnx.ModelProto, excluded: list[str], target: Path, external_data: bool) -> None:
     """Stores the products' weights in 8 bits, in blocks, for the kernel MatMulNBits."""
     try:
-        from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+        from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
     except ImportError as error:
         if (error.name or "").startswith("onnxruntime"):
             raise _too_old() from None
         raise UnsupportedError(
             f"dtype.method=weights needs the package {error.name}. Install it there with pip, or drop framework.python."
         ) from None
-    if "bits" not in inspect.signature(MatMulNBitsQuantizer).parameters:
+    if "bits" not in inspect.signature(DefaultWeightOnlyQuantConfig).parameters:
         raise _too_old()
     ONNXModel(model).replace_gemm_with_matmul()
     # Level 4 multiplies in integers. Without it, each step would first widen all weights to floats.
-    quantiser = MatMulNBitsQuantizer(
-        model, bits=8, block_size=32, is_symmetric=True, accuracy_level=4, nodes_to_exclude=excluded
-    )
+    config = DefaultWeightOnlyQuantConfig(bits=8, block_size=32, is_symmetric=True, accuracy_level=4)
+    quantiser = MatMulNBitsQuantizer(model, nodes_to_exclude=excluded, algo_config=config)
     quantiser.process()
     quantiser.model.save_model_to_file(str(target), external_data)
 

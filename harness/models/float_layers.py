@@ -12,6 +12,8 @@ from harness.errors import UnsupportedError
 from harness.models.stored import StoredModel
 
 _PRODUCTS, _CONVOLUTIONS = ("Gemm", "MatMul"), ("Conv", "ConvTranspose")
+# Runtimes drop the first kind, and fold the second into the weighted layer before it.
+_DROPPED, _FOLDED = ("Dropout", "Identity"), ("Add", "BatchNormalization", "Mul")
 
 
 class CannotQuantiseError(UnsupportedError):
@@ -23,6 +25,7 @@ class Layer(NamedTuple):
 
     name: str
     type: str
+    # Without the constants.
     inputs: list[str]
     outputs: list[str]
     # Whether it is a convolution or a product, with a constant factor.
@@ -35,7 +38,7 @@ def layers_of(stored: StoredModel, file: str) -> list[Layer]:
     def fill(folder: Path) -> None:
         (folder / "layers.json").write_text(json.dumps(list(_read_layers(file))))
 
-    listed = stored.entry("layers", Path(file).parent.name, fill) / "layers.json"
+    listed = stored.entry("layers", [Path(file).parent.name], fill) / "layers.json"
     return [Layer(*each) for each in json.loads(listed.read_text())]
 
 
@@ -50,7 +53,7 @@ def _read_layers(file: str) -> Iterator[Layer]:
         if varying.intersection(node.input) or bodies_of(node):
             has_weights = node.op_type in (*_PRODUCTS, *_CONVOLUTIONS) and not varying.issuperset(node.input[:2])
             # A shape holds none of its tensor's values.
-            inputs = [] if node.op_type in ("Shape", "Size") else list(filter(None, node.input))
+            inputs = [] if node.op_type in ("Shape", "Size") else [name for name in node.input if name in varying]
             varying.update(outputs := list(filter(None, node.output)))
             yield Layer(layer_name(node), node.op_type, inputs, outputs, has_weights)
 
@@ -70,11 +73,24 @@ def plan_quantising(layers: Sequence[Layer], method: str, keep: Sequence[str], *
         raise CannotQuantiseError(f"The model has no {kinds} with weights for dtype.method={method}. Use {remedy}.")
     if not (quantised := {each.name for each in candidates} - kept):
         raise CannotQuantiseError("dtype.keep leaves no layer to quantise. Keep fewer, or use dtype=float32.")
+    kept |= _following(kept, layers, (*_DROPPED, *_FOLDED))
+    quantised |= _following(quantised, layers, _DROPPED) - kept
     # A transformer's masked scores and its sums span too wide a range for 256 levels.
     if method == "static" and not has_attention:
         quantised |= _leading_to(quantised, layers, kept)
     floats = {each.name: each.outputs for each in layers if each.name not in quantised}
     return Quantising(method, floats, sorted(kept), has_attention)
+
+
+def _following(names: Collection[str], layers: Sequence[Layer], types: Collection[str]) -> set[str]:
+    """Names the layers of these types that take nothing but the result of a named weighted layer, or of each other."""
+    results, found = set[str](), set[str]()
+    for layer in layers:
+        follows = layer.type in types and results.issuperset(layer.inputs)
+        if follows or (layer.has_weights and layer.name in names):
+            results.update(layer.outputs)
+            found.add(layer.name)
+    return found
 
 
 def _leading_to(quantised: Collection[str], layers: Sequence[Layer], kept: Collection[str]) -> set[str]:

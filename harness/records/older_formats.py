@@ -63,7 +63,8 @@ def implied_settings(config: Mapping[str, Any], record: Record) -> dict[str, Any
     # Release 0.1.0 took any first axis for the batch.
     implied: dict[str, Any] = {"model.batch_dim": "0"} if config["model"].get("path") and model.inputs is UNSET else {}
     # Up to 0.2.0 only ONNX Runtime's adapter quantised, in one way for each workload, and always guarded its kernels.
-    if request.dtype == "int8" and "method" not in config["dtype"] and "integer_kernels" in record.metrics:
+    has_that_adapter = request.framework == "onnxruntime" or "integer_kernels" in record.metrics
+    if request.dtype == "int8" and "method" not in config["dtype"] and has_that_adapter:
         implied["dtype.method"] = "dynamic" if request.workload == "generate" else "static"
         if "precise_int8" not in (config["framework"].get("options") or {}):
             implied["framework.options.precise_int8"] = True

@@ -178,15 +178,11 @@ class OpenVinoAdapter(Adapter):
 
     def effective(self) -> Effective:
         read = self._compiled.get_property
-        products = [
-            each for each in self._compiled.get_runtime_model().get_ops() if _fact(each, "layerType") in _PRODUCTS
-        ]
+        layers = self._compiled.get_runtime_model().get_ops()
         # Inputs and stored weights keep a file's type, whatever it computes in.
-        used = {_fact(each, "runtimePrecision") for each in products}
+        used = {_fact(each, "runtimePrecision") for each in layers if _fact(each, "layerType") in _PRODUCTS}
         used = used or {read("INFERENCE_PRECISION_HINT").get_type_name()}
-        # Compressed weights count only if they reach a kernel. For other layers they are widened when it compiles.
-        weights = {port.get_element_type().get_type_name() for each in products for port in each.inputs()[1:2]}
-        integers = self.job.dtype == "int8" and (used | weights) & {"u8", "i8"}
+        integers = self.job.dtype == "int8" and (used & {"u8", "i8"} or any(map(_has_integer_weights, layers)))
         narrowest = next((_DTYPES[short] for short in ("bf16", "f16", "f32") if short in used), None)
         options = {
             "performance_hint": str(read("PERFORMANCE_HINT")).rpartition(".")[2].lower(),
@@ -209,6 +205,13 @@ def _refusing_what_it_lacks() -> Iterator[None]:
 
 def _fact(layer: Any, name: str) -> str:
     return str(layer.get_rt_info()[name].astype(str))
+
+
+def _has_integer_weights(layer: Any) -> bool:
+    """Tells whether 8-bit weights reach a compiled layer's kernel. Those of other layers are widened beforehand."""
+    kind, types = _fact(layer, "layerType"), [each.get_element_type().get_type_name() for each in layer.inputs()]
+    # It may fuse several small products into one Subgraph. There u8 can be a mask.
+    return "i8" in types if kind == "Subgraph" else kind in _PRODUCTS and types[1:2] in (["u8"], ["i8"])
 
 
 def _quantised_copy(file: Path, folder: Path) -> Path:

@@ -67,10 +67,13 @@ def test_an_adapter_that_takes_no_other_inputs_is_compiled_again(harness, signs,
 def test_scores_that_int8_rounds_away_beside_boxes_are_wrong(harness, tmp_path):
     sketch = Sketch(["batch", 6, 50])
     boxes, scores = (sketch.Sigmoid(sketch.Conv("x", sketch.drawn(count, 6, 1))) for count in (4, 3))
-    save(tmp_path, "detector", sketch, sketch.Concat(sketch.Mul(boxes, 640.0), scores, axis=1))
+    joined = sketch.Concat(sketch.Mul(boxes, 640.0), scores, axis=1)
+    save(tmp_path, "detector", sketch, joined)
+    # One scale for both, as a quantiser that takes in the head gives it.
+    save(tmp_path, "rounded", sketch, sketch.DequantizeLinear(sketch.QuantizeLinear(joined, 2.5), 2.5))
     np.save(tmp_path / "x.npy", np.random.default_rng(0).standard_normal((5, 6, 50), np.float32))
-    wide, narrow = harness("model.path=detector.onnx", "model.input=x.npy", "dtype=float32,int8", *BRIEF).records
-    assert (wide["correctness"]["passed"], narrow["status"]) == (True, "wrong")
+    narrow = harness("model.path=rounded.onnx", "model.reference=detector.onnx", "model.input=x.npy", *BRIEF).record
+    assert (narrow["request"]["dtype"], narrow["status"]) == ("int8", "wrong")
     assert narrow["correctness"]["cosine"] > 0.999
     assert "channels 4 to 6" in narrow["reason"]
     assert "model.input" not in narrow["reason"]

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from tests.calls import ADAPTERS, BRIEF, ROOT, Harness, wait_until
+from tests.onnx_models import Sketch
 
 pytestmark = pytest.mark.linux
 MIB = 2**20
@@ -143,3 +144,16 @@ def test_the_convnet_study_limits_the_memory_of_its_device(points):
     host, device = limits("device=cuda", "size=full")
     assert host is None
     assert 5860 * MIB < device < 7427 * MIB
+
+
+def test_onnx_runtime_leaves_only_shapes_to_the_cpu_and_says_that_it_profiles_launches(harness, job, driver, tmp_path):
+    sketch = Sketch(["batch", 8])
+    sketch.save(sketch.Add(sketch.Erf("x"), sketch.ConstantOfShape(sketch.Shape("x"))), tmp_path / "shapes.onnx")
+    adapter = f"framework.adapter={ADAPTERS / 'with_a_stand_in_provider.py'}"
+    run = "model.path=shapes.onnx", *job[1:3], adapter, *BRIEF
+    record = harness(*run, "profile=true", env=driver | {"LEFT_TO_THE_CPU": "Shape"}).record
+    assert (record["status"], record["effective"]["device"]) == ("ok", "cuda")
+    assert (record["metrics"]["graph"], record["metrics"]["nodes_on_cpu"]) == ("the user's file", {"Shape": 1})
+    assert "Erf launch" in {each["type"] for each in record["profile"]["operators"]}
+    refused = harness(*run, env=driver | {"LEFT_TO_THE_CPU": "Shape Erf"}).records[-1]
+    assert (refused["status"], "would leave Erf to the CPU" in refused["reason"]) == ("unsupported", True)

@@ -160,8 +160,8 @@ def test_code_and_pickles_run_when_asked_for_and_a_replay_tells(harness, small, 
 def test_generating_compiled_and_in_small_dtypes(harness, small):
     harness(f"model.id={small}", "framework=torch", "framework.options.compile=true", *GENERATING)
     harness(f"model.id={small}", "framework=torch", "dtype=bfloat16", "dtype.mixed=false,true", *GENERATING)
-    call = harness(f"model.id={small}", "dtype=int8", *GENERATING)
-    assert passed(call) == [True] * 4
+    call = harness(f"model.id={small}", "framework=onnxruntime,openvino", "dtype=int8", *GENERATING)
+    assert passed(call) == [True] * 5
     assert not any(record["metrics"].get("recompilations") for record in call.records)
 
 

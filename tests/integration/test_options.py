@@ -6,7 +6,7 @@ import pytest
 
 from harness.environments.targets import Target
 from harness.system.locations import RECIPES
-from tests.calls import BRIEF, write
+from tests.calls import ADAPTERS, BRIEF, write
 
 compiles = pytest.mark.skipif(str(Target.host()) == "mac-x86_64", reason="PyTorch 2.2 compiles on no Python 3.12")
 TINY = ("model=tiny", "batch=2", *BRIEF)
@@ -62,7 +62,7 @@ def test_onnx_runtimes_options_are_read_back(harness):
 def test_the_switch_for_int8_is_an_option(harness):
     precise, fast = harness(*TINY, "dtype=int8", *options(precise_int8="true,false")).records
     assert [each["effective"]["options"]["precise_int8"] for each in (precise, fast)] == [True, False]
-    assert "framework.options.precise_int8" not in precise["request"]["params"]
+    assert [each["request"]["params"]["framework.options.precise_int8"] for each in (precise, fast)] == [True, False]
 
 
 def test_int8_that_is_never_fused_is_no_int8(harness):
@@ -73,6 +73,20 @@ def test_a_provider_that_is_absent_or_leaves_work_to_the_cpu_is_unsupported(harn
     absent, idle = harness(*TINY, *options(provider="Tensorrt,Azure")).records
     assert "has no provider Tensorrt. Use framework.options.provider=" in absent["reason"]
     assert (absent["status"], idle["status"]) == ("unsupported", "unsupported")
+    assert "Azure provider would leave AveragePool, Conv, Gemm" in idle["reason"]
+    allowed = harness(*TINY, *options(provider="Azure"), "framework.options.entry.session.disable_cpu_ep_fallback=0")
+    assert allowed.records[-1]["metrics"]["nodes_on_cpu"]["Conv"] == 2
+
+
+def test_coreml_gets_its_options_and_the_record_claims_only_what_they_settle(harness):
+    job = *TINY, f"framework.adapter={ADAPTERS / 'with_a_stand_in_provider.py'}", *options(provider="CoreML")
+    harness(*job)
+    own = "framework.options.provider_option"
+    call = harness(*job, f"{own}.ModelFormat=NeuralNetwork", f"{own}.MLComputeUnits=CPUOnly")
+    assert '[["CoreMLExecutionProvider", {"ModelFormat": "MLProgram"}]]' in call.log
+    claims = [(each["status"], each["effective"]["device"], each["effective"]["dtype"]) for each in call.records]
+    assert claims == [("ok", None, "float32"), ("ok", "cpu", None)]
+    assert "CPU provider has no options" in harness(*TINY, f"{own}.MLComputeUnits=ALL").records[-1]["reason"]
 
 
 def test_pytorchs_layout_and_denormals(harness):

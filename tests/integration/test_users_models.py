@@ -9,10 +9,8 @@ import onnx
 import pytest
 from uv import find_uv_bin
 
-from harness.config.spec import ModelSpec
-from harness.models.stored import StoredModel
 from tests.calls import BRIEF, write
-from tests.onnx_models import Sketch, described, every_newer_operator, every_operator, onnx_own_answer, small_classifier
+from tests.onnx_models import Sketch, every_newer_operator, every_operator, onnx_own_answer, small_classifier
 
 # Theano compiles C++ for minutes.
 TRANSLATING = ["jax,nnabla,plaidml,torch", pytest.param("theano", marks=pytest.mark.slow)]
@@ -172,9 +170,9 @@ def test_a_float16_file_runs_as_it_is_unless_a_dtype_is_asked_for(harness, tmp_p
 def test_int8_from_a_file_with_external_data_and_that_result_against_its_original(harness, tmp_path):
     sketch, output = small_classifier()
     sketch.save(output, tmp_path / "plain.onnx", save_as_external_data=True, size_threshold=64)
-    assert harness("model.path=plain.onnx", "dtype=int8", *BRIEF).record["correctness"]["passed"] is True
-    stored = StoredModel(described(ModelSpec(name="onnx", path=tmp_path / "plain.onnx")), 0, print)
-    shutil.copy(next(stored.folder.glob("onnxruntime-int8-*/*.onnx")), tmp_path / "small.onnx")
+    record = harness("model.path=plain.onnx", "dtype=int8", *BRIEF).record
+    assert record["correctness"]["passed"] is True
+    shutil.copy(record["metrics"]["model_file"], tmp_path / "small.onnx")
     sketch.save(sketch.Neg(output), tmp_path / "other.onnx")
     call = harness("model.path=small.onnx", "model.reference=plain.onnx,other.onnx", *BRIEF)
     right, wrong = call.records[1:]

@@ -48,7 +48,9 @@ def test_every_lock_keeps_its_hash():
 def test_a_request_keeps_its_id(plan, call):
     # A study may have gained a comparison in turns.
     runs = [run for run in plan(*CALLS["common"], *call.split()) if not run.versus or run.point_id in POINT_IDS[call]]
-    assert sorted({run.point_id for run in runs}) == POINT_IDS[call]
+    ids, changed = {run.point_id for run in runs}, {run.point_id for run in runs if run.request.changed_defaults}
+    # Where a default has changed the work, as int8's has, the id is new on purpose.
+    assert (ids - set(POINT_IDS[call]), len(ids)) == (changed, len(POINT_IDS[call]))
 
 
 def test_the_id_of_a_secret_can_no_longer_be_computed_by_anyone(plan):
@@ -67,8 +69,9 @@ def test_finished_runs_are_resumed(harness, tmp_path):
         record["host"] = {name: here[name] for name in record["host"]} | {"container": record["host"]["container"]}
         file.write_text(json.dumps(record))
     call = harness("-cd", "conf", "experiment=all", *common, "output=earlier", "resume=true")
-    assert "18 of 18 runs are in the store already" in call.stderr
-    assert len(list(tmp_path.glob("earlier/*/*/result.json"))) == len(RECORDS)
+    # The one in int8 is quantised in another way now.
+    assert "17 of 18 runs are in the store already" in call.stderr
+    assert len(list(tmp_path.glob("earlier/*/*/result.json"))) == len(RECORDS) + 1
 
 
 @pytest.mark.linux
@@ -86,7 +89,7 @@ def test_a_run_replays_with_its_adapter_recipe_or_script(harness, tmp_path, fold
     config = copy / "config.yaml"
     config.write_text(config.read_text().replace("/tmp/pinned", str(tmp_path)))
     record = harness("replay", copy, "--trust").record
-    assert record["point_id"] == earlier["point_id"]
+    assert (record["point_id"] == earlier["point_id"]) == (earlier["request"]["dtype"] != "int8")
     if record["request"]["framework"] == "plain" or "framework.adapter" in record["request"]["params"]:
         # These adapters were written for an interface that is gone. The run replays once the adapter is upgraded.
         assert (record["status"], "harness.contract.adapter" in record["reason"]) == ("load_failed", True)

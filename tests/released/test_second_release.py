@@ -88,7 +88,9 @@ def ids_of(plan, call):
 
 @pytest.mark.parametrize("call", [each for each in POINT_IDS if "model.id=" not in each])
 def test_a_request_keeps_its_id(plan, call):
-    assert ids_of(plan, call) == POINT_IDS[call]
+    ids = set(ids_of(plan, call))
+    # int8 is quantised in another way now, so its points have new ids on purpose.
+    assert (ids - set(POINT_IDS[call]), len(ids)) == (ids if "int8" in call else set(), len(POINT_IDS[call]))
 
 
 def test_a_hub_model_keeps_its_id(plan, tmp_path, monkeypatch):
@@ -113,8 +115,9 @@ def test_finished_runs_are_resumed_and_pairs_are_kept(harness, tmp_path, measure
     cases = [each for each in CALLS["finished"] if "model.id=" not in each and "net.py" not in each]
     write(tmp_path / "conf/experiment/all.yaml", json.dumps({"cases": cases}))
     call = harness("-cd", "conf", "experiment=all", *ON_THIS_HOST, "output=earlier", "resume=true")
-    assert "14 of 14 runs are in the store already" in call.stderr
-    assert len(list(tmp_path.glob("earlier/*/*/result.json"))) == len(RECORDS)
+    # The one in int8 is measured again.
+    assert "13 of 14 runs are in the store already" in call.stderr
+    assert len(list(tmp_path.glob("earlier/*/*/result.json"))) == len(RECORDS) + 1
     call = harness("versus", *CALLS["versus"].split(), *ON_THIS_HOST, "output=earlier", "resume=true", "--budget=1ms")
     # The stored pairs timed only the typical step, so they stay in the store beside a new comparison.
     assert "pair 1:" in call.stderr
@@ -146,6 +149,13 @@ def test_a_run_replays(harness, tmp_path, folder):
     config = copy / "config.yaml"
     config.write_text(config.read_text().replace("/tmp/pinned", str(tmp_path)))
     record = harness("replay", copy, "--trust").record
-    assert (record["point_id"], record["status"]) == (earlier["point_id"], earlier["status"]), record["reason"]
+    assert record["status"] == earlier["status"], record["reason"]
+    if earlier["request"]["dtype"] == "int8":
+        # The keys that were its release's defaults are now stated, and give it another id.
+        assert record["request"]["params"]["dtype.method"] == "static"
+        assert record["effective"] == earlier["effective"]
+        assert record["metrics"]["integer_kernels"] == earlier["metrics"]["integer_kernels"]
+    else:
+        assert record["point_id"] == earlier["point_id"]
     for section in ("timings", "model", "effective", "memory", "correctness", "environment", "host", "metrics"):
         assert set(earlier[section]) <= set(record[section])
