@@ -6,12 +6,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import onnx_ir
 import torch
 
 from harness.contract.forms import ModuleOrigin
 from harness.torch_tasks.built import Built
 from harness.torch_tasks.language import FlatCache
 from harness.torch_tasks.loading import load_module
+from harness.torch_tasks.node_names import name_nodes
+from harness.torch_tasks.rewrites import rewrite_for_runtimes
 
 # The lowest that the exporter writes. ONNX Runtime loads it from 1.14 on.
 _OPSET, _IR_VERSION = 18, 8
@@ -61,8 +64,6 @@ def _export_forward(
 def _export(
     module: Any, examples: dict[str, Any], free_axes: dict[str, dict[int, str]], outputs: list[str], folder: Path
 ) -> None:
-    import onnx_ir
-
     # Not through eval(), which would reach the module inside.
     module.training = False
     with torch.no_grad():
@@ -76,6 +77,8 @@ def _export(
             dynamo=True,
             verbose=False,
         ).model
+    rewrite_for_runtimes(model.graph)
+    name_nodes(model.graph)
     model.ir_version = _IR_VERSION
     size = sum(each.const_value.nbytes for each in model.graph.initializers.values())
     onnx_ir.save(model, folder / "model.onnx", external_data="model.data" if size > _LARGEST_INLINE_BYTES else None)

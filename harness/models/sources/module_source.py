@@ -17,6 +17,8 @@ from harness.system.hashing import hash_data
 from harness.system.users_files import CachedFiles, UsersFiles
 
 _BATCH, _ONNX = "batch", "model.onnx"
+# Raise it when torch_tasks.exporting writes another file for the same module.
+_EXPORT_REVISION = 2
 # Labels are taken modulo the length of an output's row.
 _CLASSES = 2**20
 # By folder. A failure may pass, so it is remembered only until the call ends.
@@ -70,7 +72,8 @@ class ModuleSource(Frozen, kw_only=True):
 
     def export_file(self, dtype: str) -> Path:
         """Returns where its export to ONNX lies, or will lie."""
-        return cache_folder(self.name, self.identity) / f"export-{hash_data([dtype, self._signature()])[:12]}" / _ONNX
+        key = hash_data([_EXPORT_REVISION, dtype, self._signature()])
+        return cache_folder(self.name, self.identity) / f"export-{key[:12]}" / _ONNX
 
     def export(self, dtype: str, announce: Callable[[str], None]) -> Path:
         """Exports the module to ONNX, once, and returns the file. Raises UnsupportedError if that fails."""

@@ -1,0 +1,60 @@
+"""Rewrites an export into the forms that runtimes compute fastest. No rewrite changes what is computed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx_ir
+
+
+def rewrite_for_runtimes(graph: Any) -> None:
+    """Applies the rewrites to an onnx_ir graph, in place."""
+    for node in list(graph.all_nodes()):
+        if node.op_type in ("Erf", "Tanh"):
+            _halve_gelus_input(node)
+        elif node.op_type == "LayerNormalization":
+            _keep_residual_apart(node)
+
+
+def _halve_gelus_input(curve: Any) -> None:
+    """Turns GELU's x * (0.5 * (1 + curve)) into (0.5 * x) * (1 + curve), which ONNX Runtime fuses into one kernel."""
+    plus_one = _only_consumer(curve, "Add")
+    halving = _only_consumer(plus_one, "Mul")
+    product = _only_consumer(halving, "Mul")
+    if product is None or not any(_is_scalar(each, 0.5) for each in halving.inputs):
+        return
+    factor, halved = plus_one.outputs[0], halving.outputs[0]
+    x = product.inputs[1 - product.inputs.index(halved)]
+    halving.replace_input_with(halving.inputs.index(factor), x)
+    halved.shape = x.shape
+    product.replace_input_with(0, halved)
+    product.replace_input_with(1, factor)
+    # x may be computed later than the curve.
+    product.prepend(halving)
+
+
+def _keep_residual_apart(norm: Any) -> None:
+    """Writes the residual's Add before a LayerNormalization as a Sum, which ONNX Runtime doesn't fuse with it.
+
+    On a CPU its fused SkipLayerNormalization takes several times as long as the two operators. A float16 export is
+    mostly for GPUs, where the fusion saves a launch, so it keeps its Add.
+    """
+    residual = norm.inputs[0].producer()
+    if residual is None or residual.op_type != "Add" or norm.inputs[0].dtype != onnx_ir.DataType.FLOAT:
+        return
+    # A bias stays an Add, which runtimes fuse with the product before it.
+    if all(onnx_ir.convenience.get_const_tensor(each) is None for each in residual.inputs):
+        residual.op_type = "Sum"
+
+
+def _only_consumer(node: Any, op_type: str) -> Any:
+    """Returns the one node that uses this node's result, if it is of this type and nothing else needs the result."""
+    if node is None or node.outputs[0].is_graph_output() or len(uses := list(node.outputs[0].uses())) != 1:
+        return None
+    consumer = uses[0].node
+    return consumer if consumer.op_type == op_type and consumer.graph is node.graph else None
+
+
+def _is_scalar(value: Any, number: float) -> bool:
+    tensor = onnx_ir.convenience.get_const_tensor(value)
+    return tensor is not None and not len(tensor.shape) and bool(tensor.numpy() == number)
