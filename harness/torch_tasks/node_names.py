@@ -25,8 +25,9 @@ def name_nodes(graph: Any) -> None:
 
 def _submodule_of(node: Any) -> str:
     """Returns the path of the innermost submodule that computes a node, which is empty for the module itself."""
-    *_, path, call = ["", "", *ast.literal_eval(node.metadata_props.get(_SCOPES, "[]"))]
+    scopes: list[str] = ast.literal_eval(node.metadata_props.get(_SCOPES, "[]"))
+    path, call = ["", "", *scopes][-2:]
     if "batch_norm" in call and node.op_type in ("Conv", "ConvTranspose", "Gemm"):
         # A layer with a batch norm folded into it has the norm's scopes, but keeps its weight's name.
         path = node.inputs[1].name.rpartition(".")[0] or path
-    return str(path[len(_WRAPPED) :]) if path.startswith(_WRAPPED) else ""
+    return path[len(_WRAPPED) :] if path.startswith(_WRAPPED) else ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import onnx_ir
 
 
@@ -34,17 +35,22 @@ def _halve_gelus_input(curve: Any) -> None:
 
 
 def _keep_residual_apart(norm: Any) -> None:
-    """Writes the residual's Add before a LayerNormalization as a Sum, which ONNX Runtime doesn't fuse with it.
+    """Puts a Reshape that changes nothing between a residual's Add and its LayerNormalization.
 
-    On a CPU its fused SkipLayerNormalization takes several times as long as the two operators. A float16 export is
-    mostly for GPUs, where the fusion saves a launch, so it keeps its Add.
+    ONNX Runtime would fuse the two into SkipLayerNormalization, which on a CPU takes several times as long as both.
+    A float16 export is mostly for GPUs, where the fusion saves a launch, so it is left alone. A Sum in place of the Add
+    isn't fused either, but runs on one thread.
     """
-    residual = norm.inputs[0].producer()
-    if residual is None or residual.op_type != "Add" or norm.inputs[0].dtype != onnx_ir.DataType.FLOAT:
+    x = norm.inputs[0]
+    if x.producer() is None or x.producer().op_type != "Add" or x.dtype != onnx_ir.DataType.FLOAT or x.shape is None:
         return
-    # A bias stays an Add, which runtimes fuse with the product before it.
-    if all(onnx_ir.convenience.get_const_tensor(each) is None for each in residual.inputs):
-        residual.op_type = "Sum"
+    name = norm.outputs[0].name
+    # A size of 0 stands for the input's own.
+    sizes = onnx_ir.val(f"{name}_sizes", const_value=onnx_ir.tensor(np.zeros(len(x.shape), np.int64)))
+    norm.graph.register_initializer(sizes)
+    same = onnx_ir.Value(name=f"{name}_input", type=x.type, shape=x.shape)
+    norm.prepend(onnx_ir.node("Reshape", [x, sizes], outputs=[same], metadata_props=dict(norm.metadata_props)))
+    norm.replace_input_with(0, same)
 
 
 def _only_consumer(node: Any, op_type: str) -> Any:
