@@ -307,7 +307,7 @@ class RunSpec(Schema):
     )
     batch: int = key(values.whole_number(1, MOST_BATCH), "examples in a step", 1, is_parameter=False)
     threads: int | None = key(
-        values.whole_number(1, 4096), "compute threads; default: the usable cores", None, is_parameter=False
+        values.whole_number(1, 4096), "compute threads; default: the physical cores", None, is_parameter=False
     )
     seed: int = key(values.whole_number(0, 2**32 - 1), "seeds the weights and the examples", 0, is_parameter=False)
     rounds: int = key(values.whole_number(1, 100_000), "fresh processes for each point, interleaved", 1, Role.CALL)

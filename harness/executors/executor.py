@@ -22,7 +22,7 @@ from harness.runs.pipeline import prepare_in_advance
 from harness.stages import Built, Planned, Refused, ResolvedPoint
 from harness.system.cache import clear_abandoned_scratch
 from harness.system.locations import cache_root
-from harness.system.machine import usable_cores
+from harness.system.machine import physical_cores
 
 if TYPE_CHECKING:
     from harness.compare.job import ComparisonJob
@@ -54,7 +54,7 @@ class Executor:
 
     def plan(self, points: Sequence[ResolvedPoint]) -> list[Planned]:
         """Gives each round of each point its id and its folder."""
-        default_threads = usable_cores() if self._on_this_host else int(self.config.hydra.launcher.cpus_per_task or 1)
+        default_threads = physical_cores() if self._on_this_host else int(self.config.hydra.launcher.cpus_per_task or 1)
         with collector_paused():
             return plan_runs(points, self._sweep_id, default_threads)
 

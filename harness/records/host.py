@@ -27,6 +27,7 @@ def describe_host(
         arch=machine.host_arch(),
         cores=os.cpu_count(),
         usable_cores=machine.usable_cores(),
+        physical_cores=machine.physical_cores(),
         core_set=machine.core_set(),
         memory_bytes=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
         os=_os_name(),

@@ -311,6 +311,7 @@ class Host(Frozen, kw_only=True, eq=False):
     arch: str
     cores: Count | None
     usable_cores: Count
+    physical_cores: Count | UnsetType = UNSET
     core_set: list[int] | UnsetType | None = UNSET
     memory_bytes: Count
     os: str

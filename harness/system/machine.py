@@ -11,6 +11,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+_CPUS = Path("/sys/devices/system/cpu")
+
 
 def output_of(*command: str) -> str | None:
     """Returns what a system tool prints, or None where it is missing or fails."""
@@ -72,7 +74,7 @@ def core_set() -> list[int] | None:
 
 @functools.cache
 def usable_cores() -> int:
-    """Counts the cores that affinity and a container's CPU quota leave to this process."""
+    """Counts the logical CPUs that affinity and a container's CPU quota leave to this process."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for folder in _control_groups():
         for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
@@ -81,6 +83,30 @@ def usable_cores() -> int:
                 if quota > 0:
                     cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+@functools.cache
+def physical_cores() -> int:
+    """Counts the physical cores among the usable ones. On Apple silicon only the performance cores count.
+
+    A step's threads wait for the slowest, and one that shares a core or has an efficiency core holds the others up.
+    """
+    cores = _performance_cores() if host_platform() == "mac" else _cores_in_affinity()
+    return min(cores or usable_cores(), usable_cores())
+
+
+def _performance_cores() -> int | None:
+    # The first came with macOS 12.
+    counts = (output_of("/usr/sbin/sysctl", "-n", name) for name in ("hw.perflevel0.physicalcpu", "hw.physicalcpu"))
+    return next((int(each) for each in counts if each and each.isdigit()), None)
+
+
+def _cores_in_affinity() -> int | None:
+    """Counts the cores of the logical CPUs that this process may use. Those of one core list the same siblings."""
+    with contextlib.suppress(OSError, AttributeError):
+        cpus = os.sched_getaffinity(0)
+        return len({(_CPUS / f"cpu{each}/topology/thread_siblings_list").read_text() for each in cpus})
+    return None
 
 
 @functools.cache

@@ -89,7 +89,8 @@ class Keys:
     """The keys of some points, and which of them vary."""
 
     def __init__(self, points: Iterable[Point]) -> None:
-        settings = [point.settings for point in points]
+        self._points = list(points)
+        settings = [point.settings for point in self._points]
         names = in_order(set().union(*settings))
         # Visiting each point once is several times quicker than visiting all of them for each key.
         rows = [list(map(each.get, names)) for each in settings]
@@ -131,7 +132,10 @@ class Keys:
     @property
     def not_default(self) -> Settings:
         """The stated keys that someone chose, and those that say what was measured with which framework."""
-        defaults = DEFAULTS | {"threads": self.constant.get("usable_cores")}
+        # Where a record lacks the physical cores, its release took all the usable ones.
+        hosts = (point.runs[0].record.host for point in self._points)
+        threads = {host.physical_cores or host.usable_cores for host in hosts}
+        defaults = DEFAULTS | {"threads": threads.pop() if len(threads) == 1 else None}
         implied = (*_OF_THE_HOST, *(("model", "model.revision") if "model.id" in self.stated else ()))
         chosen = (name for name in self.stated if not (name in implied or name.startswith(SHELL_PREFIX)))
         return {name: value for name in chosen if (value := self.columns[name][0]) != defaults.get(name)}
