@@ -28,6 +28,10 @@ from harness.contract.adapter import (
 )
 
 _LAYOUT = ("NCHW", "OIHW", "NCHW")
+# Without autotuning, XLA's own products would get a fixed tiling, so they go to cuBLAS and its heuristics.
+_GUESSING = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+# XLA's defaults.
+_TIMING = {"xla_gpu_autotune_level": 4, "xla_gpu_enable_triton_gemm": True}
 
 
 def _sides(pads: list[int]) -> list[tuple[int, int]]:
@@ -112,6 +116,7 @@ class JaxAdapter(Adapter):
         super().__init__(job)
         # It sizes its pool by this when it first computes, and heeds neither XLA_FLAGS nor OMP_NUM_THREADS.
         os.environ["PJRT_NPROC"] = str(job.threads)
+        _allow_whole_card()
         jax.config.update("jax_platforms", job.device)
         if job.workload == "script":
             # Or a step that doesn't wait for its result would be timed without its work.
@@ -128,6 +133,11 @@ class JaxAdapter(Adapter):
                 f"It finds no such {job.device} device ({error}). Check the driver and build."
             ) from None
         jax.config.update("jax_default_device", self._device)
+
+    def algo_switches(self) -> dict[str, Any] | None:
+        if self.job.device != "cuda":
+            return None
+        return _GUESSING if self.job.algo.startswith("guess") else _TIMING
 
     def kernels_for(self, convolution: Convolution) -> list[str]:
         return ["xla"]
@@ -173,7 +183,7 @@ class JaxAdapter(Adapter):
             updating = self._with_updates(feed.optimizer, step, (fixed, inputs, labels), list(learning), read)
             return dataclasses.replace(updating, set_inputs=set_inputs)
         arguments = learning, fixed, inputs, labels
-        compiled = jax.jit(step).lower(*arguments).compile()
+        compiled = jax.jit(step).lower(*arguments).compile(self.algo_switches())
         return Step(lambda: jax.block_until_ready(compiled(*arguments)), read, set_inputs=set_inputs)
 
     def _with_updates(
@@ -200,7 +210,7 @@ class JaxAdapter(Adapter):
         # From here on the state holds them, and gives its memory to the next one.
         self._weights.clear()
         reset()
-        compiled = jax.jit(updating, donate_argnums=0).lower(self._state, *others).compile()
+        compiled = jax.jit(updating, donate_argnums=0).lower(self._state, *others).compile(self.algo_switches())
         return Step(run, read, reset, lambda: _on_host(self._state[0]))
 
     def synchronise(self) -> None:
@@ -214,6 +224,14 @@ class JaxAdapter(Adapter):
 
     def device_peak_bytes(self) -> int | None:
         return (self._device.memory_stats() or {}).get("peak_bytes_in_use") if self.job.device != "cpu" else None
+
+
+def _allow_whole_card() -> None:
+    """Lifts the allocator's cap of 75% of a GPU's memory, unless the user has set a share or preallocation."""
+    grows = os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE") in ("false", "False", "0")
+    # JAX refuses to start if it finds the share under both of its names.
+    if grows and not os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION"):
+        os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", "1.0")
 
 
 def _update(optimizer: Optimizer, weight: Any, gradient: Any, averages: list[Any], number: Any) -> tuple[Any, Any]:

@@ -34,6 +34,7 @@ from harness.torch_tasks.built import as_array, loss_of
 Kernel = Callable[[Node, Any, Any, Any], Any]
 _NAMES_OF_BACKENDS = {"Mkldnn": "onednn", "NnpackSpatial": "nnpack", "Slow2d": "slow2d", "SlowDilated2d": "slow2d"}
 _ON_ARM = platform.machine() in ("arm64", "aarch64")
+_MODES_WITH_CUDA_GRAPHS = ("reduce-overhead", "max-autotune")
 _DISPATCHERS = ("conv2d", "convolution", "_convolution", "convolution_backward", "thnn_conv2d")
 
 
@@ -185,6 +186,7 @@ class TorchAdapter(Adapter):
         self._graphs_at_first, self._is_fused = 0, False
         self._compute: Callable[[], Any]
         self._built: Any = None
+        self._weights: dict[str, Any] = {}
         self._resets: list[Callable[[], None]] = []
         if options.get("cuda_graphs") and (job.device != "cuda" or self._compiles):
             raise UnsupportedError(
@@ -301,6 +303,10 @@ class TorchAdapter(Adapter):
             kernel = "channels_last" if channels_last else kernels.get(node.name, "native")
             weights[node.inputs[1]] = _laid_out(weights[node.inputs[1]].detach(), kernel)
         self._has_channels_last = channels_last and bool(convolutions)
+        if self._mode in _MODES_WITH_CUDA_GRAPHS:
+            # A CUDA graph copies its other inputs in every step. A module's parameters are static by themselves.
+            for weight in weights.values():
+                torch._dynamo.mark_static_address(weight, guard=False)
         labels = {name: self._on_device(array) for name, array in feed.labels.items()}
 
         def loss(outputs: Mapping[str, Any]) -> Any:
@@ -432,7 +438,8 @@ class TorchAdapter(Adapter):
         def advance(tokens: Array, position: int) -> Array:
             with torch.no_grad() if self._compiles else torch.inference_mode(), self._autocast():
                 self._output = cached.advance(torch.from_numpy(tokens).to(self._device), position)
-            return as_array(self._output)
+            # The timed step takes their argmax, for which NumPy needs many times as long in float16.
+            return as_array(self._output.float() if self._output.dtype == torch.float16 else self._output)
 
         def two_tokens() -> None:
             cached.start()
@@ -503,10 +510,13 @@ class TorchAdapter(Adapter):
             return str((square @ square).dtype if self.job.mixed else computed).rpartition(".")[2]
 
     def metrics(self) -> dict[str, Any]:
-        if not self._compiles:
-            return {}
-        breaks = {"graph_breaks": len(torch._dynamo.utils.counters["graph_break"])} if self._built else {}
-        return {"recompilations": _compiled_graphs() - self._graphs_at_first, **breaks}
+        weights = self._built.weights if self._built else self._weights
+        metrics = {"model_bytes": sum(each.numel() * each.element_size() for each in weights.values())}
+        if self._compiles:
+            metrics["recompilations"] = _compiled_graphs() - self._graphs_at_first
+            if self._built:
+                metrics["graph_breaks"] = len(torch._dynamo.utils.counters["graph_break"])
+        return metrics
 
     def device_peak_bytes(self) -> int | None:
         if self._device.type == "cuda":

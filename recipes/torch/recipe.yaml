@@ -42,6 +42,7 @@ code:
   - [flush_denormals=true, torch.set_flush_denormal(True)]
   - torch.set_num_threads({threads})
   - [dtype=tf32, torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True]
+  - [device=cuda, dtype=float32, torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False]
   - [device=cuda, "algo=time_once,time_on_shape_change", torch.backends.cudnn.benchmark = True]
   - [device=cuda, model = model.to("cuda")]
   - [device=metal, model = model.to("mps")]

@@ -6,7 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7 };
+enum { OK = 0, OUT_OF_MEMORY = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, NO_FUNCTION = 13 };
 typedef unsigned long long big;
 typedef struct { unsigned pid; big bytes; unsigned instance, part; } process;
 
@@ -28,6 +28,14 @@ int cuMemGetInfo_v2(size_t *free, size_t *total) {
   *free = *total - allocated - setting("OTHER_BYTES", 0);
   return OK;
 }
+/* Each library is a copy of this one, so the block's size gets from CUDA to NVML through the environment. */
+int cuMemAlloc_v2(big *address, size_t bytes) {
+  char text[32];
+  if (setting("FULL", 0)) return OUT_OF_MEMORY;
+  snprintf(text, sizeof text, "%zu", bytes);
+  return setenv("BLOCK_BYTES", text, 1);
+}
+int cuMemFree_v2(big address) { return unsetenv("BLOCK_BYTES"); }
 int cudaRuntimeGetVersion(int *version) { *version = 12080; return OK; }
 int cudnnGetProperty(int part, int *value) { *value = (int[]){9, 10, 2}[part]; return OK; }
 
@@ -49,8 +57,16 @@ int nvmlDeviceGetClockInfo(void *card, unsigned kind, unsigned *mhz) {
 }
 int nvmlDeviceGetMaxClockInfo(void *card, unsigned kind, unsigned *mhz) { *mhz = 1980; return OK; }
 int nvmlDeviceGetTemperature(void *card, unsigned sensor, unsigned *degrees) { *degrees = 61; return OK; }
+int nvmlDeviceGetTemperatureV(void *card, int *reading) {
+  reading[2] = 61;
+  return setting("DRIVER", 580) < 570 ? NO_FUNCTION : OK;
+}
 int nvmlDeviceGetEnforcedPowerLimit(void *card, unsigned *milliwatts) { *milliwatts = 700000; return OK; }
 int nvmlDeviceGetCurrentClocksThrottleReasons(void *card, big *bits) { *bits = setting("THROTTLES", 1); return OK; }
+int nvmlDeviceGetCurrentClocksEventReasons(void *card, big *bits) {
+  *bits = setting("THROTTLES", 1);
+  return setting("DRIVER", 580) < 535 ? NO_FUNCTION : OK;
+}
 int nvmlDeviceGetUtilizationRates(void *card, unsigned *rates) { rates[0] = rates[1] = setting("BUSY", 99); return OK; }
 
 int nvmlDeviceGetTotalEnergyConsumption(void *card, big *millijoules) {
@@ -65,7 +81,7 @@ int nvmlDeviceGetComputeRunningProcesses_v3(void *card, unsigned *count, process
   unsigned room = *count;
   *count = setting("OTHER_BYTES", 0) ? 2 : 1;
   if (room < *count) return TOO_SMALL;
-  found[0] = (process){setting("PID_OUTSIDE", getpid()), allocated};
-  if (*count > 1) found[1] = (process){1, setting("OTHER_BYTES", 0)};
+  found[0] = (process){1, setting("OTHER_BYTES", 0)};
+  found[*count - 1] = (process){setting("PID_OUTSIDE", getpid()), allocated + setting("BLOCK_BYTES", 0)};
   return OK;
 }

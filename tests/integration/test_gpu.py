@@ -4,10 +4,12 @@ import json
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
+import pynvml
 import pytest
 
-from tests.calls import ADAPTERS, BRIEF, ROOT, Harness, wait_until
+from tests.calls import ADAPTERS, BRIEF, ROOT, Harness, wait_until, write
 
 pytestmark = pytest.mark.linux
 MIB = 2**20
@@ -88,9 +90,40 @@ def test_in_a_container_one_of_the_listed_processes_is_ours(harness, job, driver
     assert (record["gpu"]["other_processes"], record["memory"]["device_peak_bytes"]) == (0, 100 * MIB)
 
 
+def test_in_a_container_a_neighbours_memory_is_not_ours(harness, job, driver):
+    shared = driver | {"PID_OUTSIDE": 2**22 + 1, "OTHER_BYTES": 2**30}
+    record = harness(*job, *BRIEF, "limits.device_memory=250M", env=shared).record
+    assert (record["status"], record["memory"]["device_peak_bytes"]) == ("ok", 100 * MIB)
+    assert (record["gpu"]["other_processes"], record["gpu"]["other_bytes"]) == (1, 2**30)
+
+
+@pytest.mark.thorough
+def test_memory_that_may_be_a_neighbours_is_no_oom(harness, job, driver):
+    unknown = driver | {"PID_OUTSIDE": 2**22 + 1, "OTHER_BYTES": 2**30, "FULL": 1}
+    beyond, within = harness(*job, *BRIEF, "limits.device_memory=250M,2G", env=unknown).records
+    assert (beyond["status"], within["status"], within["memory"]["device_peak_bytes"]) == ("unsupported", "ok", None)
+    assert "doesn't tell how many are this run's" in beyond["reason"]
+
+
 def test_a_run_goes_on_without_nvml(harness, job, driver):
     record = harness(*job, *BRIEF, env=driver | {"NVML_FAILS": 18}).record
-    assert (record["status"], record["gpu"]["driver"], record["memory"]["device_peak_bytes"]) == ("ok", None, 100 * MIB)
+    assert (record["status"], record["gpu"]["driver"], record["memory"]["device_peak_bytes"]) == ("ok", None, None)
+
+
+@pytest.mark.parametrize(
+    ("version", "has_old_calls", "state"),
+    [
+        (580, False, (61, ["heat"])),
+        pytest.param(525, True, (61, ["heat"]), marks=pytest.mark.thorough),
+        pytest.param(525, False, (None, None), marks=pytest.mark.thorough),
+    ],
+)
+def test_the_state_is_read_by_whichever_calls_nvml_has(harness, job, driver, tmp_path, version, has_old_calls, state):
+    removal = "\ndel nvmlDeviceGetTemperature, nvmlDeviceGetCurrentClocksThrottleReasons\n"
+    write(tmp_path / "nvml/pynvml.py", Path(pynvml.__file__).read_text() + ("" if has_old_calls else removal))
+    variables = driver | {"PYTHONPATH": tmp_path / "nvml", "DRIVER": version, "THROTTLES": 0x20}
+    record = harness(*job, *BRIEF, env=variables, fresh=True).record
+    assert (record["status"], record["gpu"]["temperature_c"], record["gpu"]["throttled_by"]) == ("ok", *state)
 
 
 def test_the_limit_parts_what_fits_on_the_device(harness, job, driver):

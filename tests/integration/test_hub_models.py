@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from harness.system.locations import cache_root
+from harness.system.locations import RECIPES, cache_root
 from tests.calls import ADAPTERS, BRIEF, Harness, write
 from tests.support.hub import COMMIT, save_language_model, save_translator, serving
 
@@ -79,6 +79,31 @@ def test_it_generates_on_three_frameworks(harness, small):
         # Both lie within the step, and the medians of two steps add up. Noise can only widen the gap.
         assert 0 < min(parts) < sum(parts) <= record["timings"]["median_s"]
     assert "tokens/s" in call.stdout
+
+
+NOTING_LOGITS = """
+from harness.worker.importing import import_file
+
+class Noting(import_file("shipped", {adapter!r}).ADAPTER):
+    def decoder(self, batch, length):
+        self.made = super().decoder(batch, length)
+        return self.made
+
+    def metrics(self):
+        import numpy
+        self.made.start()
+        return dict(logits=str(self.made.advance(numpy.ones((1, 2), "int64"), 0).dtype))
+
+ADAPTER = Noting
+"""
+
+
+@pytest.mark.thorough
+def test_pytorchs_float16_logits_reach_numpy_as_float32(harness, small, tmp_path):
+    noting = write(tmp_path / "noting.py", NOTING_LOGITS.format(adapter=str(RECIPES / "torch/adapter.py")))
+    call = harness(f"model.id={small}", "framework=torch", f"framework.adapter={noting}", "dtype=float16", *GENERATING)
+    assert (passed(call), call.record["effective"]["dtype"]) == ([True], "float16")
+    assert call.record["metrics"]["logits"] == "float32"
 
 
 def test_a_position_that_is_off_by_one_is_wrong(harness, small):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from typing import Any
 
 from harness.contract.adapter import Adapter
@@ -34,8 +33,8 @@ class DeviceMemory:
         if not (limit := self._adapter.job.device_memory_limit):
             return
         if (peak := self._peak()) is None:
-            raise UnsupportedError("Neither it nor the driver tells this device's memory. Drop limits.device_memory.")
-        if peak > limit:
+            self._require_card_within(limit)
+        elif peak > limit:
             self._events.send(device_peak_bytes=peak)
             raise DeviceMemoryError(f"{peak:,} bytes are in use, and the limit is {limit:,}")
 
@@ -43,12 +42,23 @@ class DeviceMemory:
         peak = self._adapter.device_peak_bytes()
         if peak is not None or self._adapter.job.device != "cuda":
             return peak
-        processes = self._card.bytes_by_process() if self._card else None
-        return (processes or {}).get(os.getpid()) or cuda_bytes_in_use()
+        # Allocators keep what they took, so this bounds the peak.
+        return self._card.own_bytes() if self._card else None
+
+    def _require_card_within(self, limit: int) -> None:
+        """Raises unless the whole card's memory is within the limit. Beyond it, the excess may be another process's."""
+        in_use = cuda_bytes_in_use() if self._adapter.job.device == "cuda" else None
+        if in_use is None:
+            raise UnsupportedError("Neither it nor the driver tells this device's memory. Drop limits.device_memory.")
+        if in_use > limit:
+            raise UnsupportedError(
+                f"The GPU holds {in_use:,} bytes, which is beyond the limit, but the driver doesn't tell how many are "
+                "this run's. Raise or drop limits.device_memory."
+            )
 
 
 def cuda_bytes_in_use() -> int | None:
-    """Returns all processes' bytes on this thread's device. Allocators keep what they took, so it bounds the peak."""
+    """Returns all processes' bytes on this thread's device."""
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
     try:
         failed = ctypes.CDLL("libcuda.so.1").cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))

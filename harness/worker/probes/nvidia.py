@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import os
+import random
 import re
 import time
 from pathlib import Path
@@ -17,6 +19,9 @@ from harness.worker.importing import import_file
 _THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 # The driver averages a GPU's busy time over up to this long.
 _BUSY_PERIOD_S = 1.0
+# CUDA takes memory from the driver in pages of this size.
+_PAGE_BYTES = 2 * 2**20
+_MOST_MARKER_PAGES, _MARKER_TRIES = 16, 3
 
 
 class Card:
@@ -26,9 +31,10 @@ class Card:
         self.nvml, self._handle = nvml, handle
 
     def ask(self, question: str, *arguments: Any) -> Any:
-        """Returns the result of nvmlDeviceGet<question>, or None if the driver has none."""
+        """Returns the result of nvmlDeviceGet<question>, or None if the driver or this release of NVML has none."""
+        function = getattr(self.nvml, f"nvmlDeviceGet{question}", None)
         try:
-            return getattr(self.nvml, f"nvmlDeviceGet{question}")(self._handle, *arguments)
+            return function(self._handle, *arguments) if function else None
         except self.nvml.NVMLError:
             return None
 
@@ -40,8 +46,40 @@ class Card:
         processes = self.ask("ComputeRunningProcesses")
         return None if processes is None else {each.pid: each.usedGpuMemory for each in processes}
 
+    @functools.cached_property
+    def own_pid(self) -> int | None:
+        """The id under which the driver lists this process. In a container that is the host's id for it."""
+        processes = self.bytes_by_process() or {}
+        if os.getpid() in processes:
+            return os.getpid()
+        if len(processes) <= 1:
+            return next(iter(processes), None)
+        return next(filter(None, (self._pid_by_marker() for _ in range(_MARKER_TRIES))), None)
+
+    def _pid_by_marker(self) -> int | None:
+        """Allocates a block for a moment, and returns the one process whose memory grew by just that much."""
+        cuda, address = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64()
+        # The other side of a pair may be doing the same, and has the same seed.
+        size = random.SystemRandom().randint(1, _MOST_MARKER_PAGES) * _PAGE_BYTES
+        before = self.bytes_by_process() or {}
+        if cuda.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(size)):
+            return None
+        during = self.bytes_by_process() or {}
+        cuda.cuMemFree_v2(address)
+        grown = [pid for pid, held in before.items() if held is not None and during.get(pid) == held + size]
+        return grown[0] if len(grown) == 1 else None
+
+    def own_bytes(self) -> int | None:
+        """Returns the memory that this process holds, or None if the driver doesn't tell it apart from others'."""
+        return (self.bytes_by_process() or {}).get(self.own_pid) if self.own_pid else None
+
+    def temperature(self) -> int | None:
+        # Older drivers have only the second call, which CUDA 14 drops.
+        degrees: int | None = self.ask("TemperatureV", self.nvml.NVML_TEMPERATURE_GPU)
+        return self.ask("Temperature", self.nvml.NVML_TEMPERATURE_GPU) if degrees is None else degrees
+
     def throttles(self) -> set[str] | None:
-        # Drivers before 535 have only the older name.
+        # Drivers before 535 have only the older name, which CUDA 14 drops.
         bits = self.ask("CurrentClocksEventReasons")
         bits = self.ask("CurrentClocksThrottleReasons") if bits is None else bits
         return None if bits is None else {name for bit, name in _THROTTLES.items() if bits & bit}
@@ -82,7 +120,7 @@ class GpuState:
             "clock_mhz": clock,
             "max_clock_mhz": card.ask("MaxClockInfo", nvml.NVML_CLOCK_SM),
             "memory_clock_mhz": card.ask("ClockInfo", nvml.NVML_CLOCK_MEM),
-            "temperature_c": card.ask("Temperature", nvml.NVML_TEMPERATURE_GPU),
+            "temperature_c": card.temperature(),
             "power_limit_w": milliwatts and milliwatts / 1000,
             "throttled_by": None if throttles is None else sorted(throttles | (self._throttles or set())),
             "busy_share": rates.gpu / 100 if rates and span >= _BUSY_PERIOD_S else None,
@@ -91,10 +129,10 @@ class GpuState:
 
     def _other_processes(self) -> dict[str, int | None]:
         processes = {**(self._processes or {}), **(self._card.bytes_by_process() or {})}
-        if os.getpid() not in processes:
-            # In a container the driver lists the host's ids, one of which is ours, or it lists none.
+        if self._card.own_pid not in processes:
+            # If the driver lists any, one of them is ours.
             return {"other_processes": len(processes) - 1 if processes else None}
-        sizes = [size for pid, size in processes.items() if pid != os.getpid()]
+        sizes = [size for pid, size in processes.items() if pid != self._card.own_pid]
         return {"other_processes": len(sizes), "other_bytes": None if None in sizes else sum(filter(None, sizes))}
 
 
