@@ -15,6 +15,7 @@ def rewrite_for_runtimes(graph: Any) -> None:
             _halve_gelus_input(node)
         elif node.op_type == "LayerNormalization":
             _keep_residual_apart(node)
+    _drop_inner_shapes(graph)
 
 
 def _halve_gelus_input(curve: Any) -> None:
@@ -51,6 +52,17 @@ def _keep_residual_apart(norm: Any) -> None:
     same = onnx_ir.Value(name=f"{name}_input", type=x.type, shape=x.shape)
     norm.prepend(onnx_ir.node("Reshape", [x, sizes], outputs=[same], metadata_props=dict(norm.metadata_props)))
     norm.replace_input_with(0, same)
+
+
+def _drop_inner_shapes(graph: Any) -> None:
+    """Leaves the shapes of inner float32 tensors for the runtime to infer.
+
+    Given them all, ONNX Runtime plans which tensors share a buffer, and on a CPU attention is slower under that plan.
+    """
+    for node in graph.all_nodes():
+        for value in node.outputs:
+            if value.dtype == onnx_ir.DataType.FLOAT and not value.is_graph_output():
+                value.shape = None
 
 
 def _only_consumer(node: Any, op_type: str) -> Any:

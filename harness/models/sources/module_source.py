@@ -18,7 +18,7 @@ from harness.system.users_files import CachedFiles, UsersFiles
 
 _BATCH, _ONNX = "batch", "model.onnx"
 # Raise it when torch_tasks.exporting writes another file for the same module.
-_EXPORT_REVISION = 2
+_EXPORT_REVISION = 3
 # Labels are taken modulo the length of an output's row.
 _CLASSES = 2**20
 # By folder. A failure may pass, so it is remembered only until the call ends.

@@ -39,6 +39,15 @@ def test_a_table_that_is_a_little_too_wide_moves_closer_together(reported, tmp_p
     assert "onnxruntime float32 " in "".join(lines)
 
 
+@pytest.mark.parametrize(
+    ("threads", "host", "is_stated"),
+    [(2, {"host.physical_cores": 2}, False), (4, {"host.physical_cores": 2}, True), (4, {}, False), (2, {}, True)],
+)
+def test_threads_are_stated_unless_they_were_the_default(reported, tmp_path, threads, host, is_stated):
+    save(tmp_path, [record(batch=batch, threads=threads, edits=host) for batch in (1, 2)])
+    assert (f"threads={threads}" in reported(tmp_path).words) is is_stated
+
+
 def test_what_was_chosen_is_stated_and_the_rest_is_behind_a_flag(reported, tmp_path):
     save(tmp_path, [record(0.01, dtype="int8", batch=4, edits=BUSY), record(0.02, dtype="int8", batch=4, threads=2)])
     brief, whole = reported(tmp_path).words, reported(tmp_path, "--explain").words
