@@ -1,5 +1,6 @@
 """Finds the layer to blame for a stored run, for Python and for the command line."""
 
+import dataclasses
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -40,11 +41,13 @@ def run_blame(stored: StoredRun, composer: Composer, to: Folder, listener: Liste
     from harness.search.blame import blame_run
 
     folder = values.path(os.fspath(to or f"blame-{stored.record.point_id[:8]}"))
-    require_writable(folder, "The folder for the reproducer", "Name another with --to DIR.")
+    # It is made only once there is a reproducer.
+    existing = next(each for each in (folder, *folder.parents) if each.exists())
+    require_writable(existing, "The folder", "Name another for the reproducer with --to DIR.")
     stored.require_unchanged()
     executor = Executor(composer, {}, listener)
     with scratch_folder() as scratch:
-        point = stored.point.replace(spec=stored.point.spec.replace(output=scratch, verify="quick"))
+        point = dataclasses.replace(stored.point, spec=stored.point.spec.replace(output=scratch, verify="quick"))
         [run] = executor.plan(executor.resolve([point]))
         if isinstance(built := Builder(listener.say).build(run), Refused):
             raise RigbenchError(f"The run can't be repeated here. {built.status.reason}")

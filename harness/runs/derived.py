@@ -24,10 +24,10 @@ def run_derived(prepared: Prepared, forms: ModelForms, folder: Path, *, is_whole
     run, converted = prepared.planned, None
     spec = run.spec.replace(batch=1, workload=dataclasses.replace(run.spec.workload, options={}))
     derived = prepared.replace(planned=run.replace(spec=spec), forms=forms)
-    if run.recipe.converts:
+    if run.recipe.converts or prepared.quantising:
         (converted := folder / "converted").mkdir()
         source, own = derived, prepared.forms
-        if is_whole and own and own.onnx and forms.onnx and forms.onnx.dtype != "int8" == spec.dtype.name:
+        if is_whole and prepared.quantising and own and own.onnx and forms.onnx:
             onnx = dataclasses.replace(own.onnx, files=dict.fromkeys(own.onnx.files, forms.onnx.files["1"]))
             source = prepared.replace(forms=dataclasses.replace(own, outputs=forms.outputs, onnx=onnx))
         _work(source.replace(site=Site(prepared.site.environment), converted=converted), folder, convert_only=True)

@@ -3,6 +3,7 @@
 import bisect
 import functools
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +39,9 @@ class Finding(Frozen):
 
     # The answer in a sentence, and what else the user should know.
     summary: str
-    notes: list[str] = []
+    notes: Sequence[str] = ()
     first: str | None = None
-    layers: list[Layer] = []
+    layers: Sequence[Layer] = ()
     reproducer: Path | None = None
     # Whether the framework showed the fault on the reproducer.
     reproduced: bool | None = None
@@ -53,7 +54,7 @@ class Finding(Frozen):
         return {
             "first": self.first,
             "summary": self.summary,
-            "notes": self.notes,
+            "notes": list(self.notes),
             "layers": [
                 {"name": x.name, "type": x.type, "error": x.effect, "own_error": x.own_error, "nodes": x.nodes}
                 for x in self.layers
@@ -120,7 +121,7 @@ class _Blame:
         if not (first := self._first_at_fault(measured, error)):
             return self._nobody(ranked, is_complete=not unjudged)
         if len(first.nodes) > _LARGEST_FUSION or (first.weighted_nodes > 1 and not is_fused):
-            return self._too_many(first, ranked, is_fused)
+            return self._too_many(first, is_fused)
         return self._with_reproducer(first, ranked, found, is_fused and len(first.nodes) > 1)
 
     def _hide_the_fusion(self, least_error: float) -> Path:
@@ -183,7 +184,7 @@ class _Blame:
             summary, is_settled = f"{summary} The run's error comes from no single layer.", False
         return Finding(summary, self._notes, layers=ranked, is_settled=is_settled)
 
-    def _too_many(self, first: Layer, ranked: list[Layer], is_fused: bool) -> Finding:
+    def _too_many(self, first: Layer, is_fused: bool) -> Finding:
         why = "It vanishes when any of their tensors is exposed."
         if not is_fused:
             why = "The file and its original share no tensor's name there. Give files that keep their names."

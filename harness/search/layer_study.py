@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from harness.config.spec import WorkloadSpec
-from harness.contract.forms import ONNX, ModelForms
+from harness.config.spec import DtypeSpec, WorkloadSpec
+from harness.contract.forms import GRAPH, ONNX, ModelForms
 from harness.contract.tensors import handover_folders
 from harness.errors import RigbenchError
 from harness.models.blame.case import Case, open_case, rank_batches
@@ -31,7 +31,9 @@ T = TypeVar("T")
 # One example ranks the layers by chance, and every tensor of a large batch would not fit in memory.
 _EXAMPLES = 4
 # Starting a process would take longer than work of this size.
-_SMALL_TASK_BYTES = 2**26
+_SMALL_TASK_BYTES = 2**27
+# For derived models, whose answers no check judges.
+_FLOAT32 = DtypeSpec(name="float32", logit_tolerance=1e-4)
 
 
 @contextlib.contextmanager
@@ -79,12 +81,14 @@ class LayerStudy:
         if self.result.status.name not in ("ok", "wrong"):
             raise _unfinished(self.result)
         self._quantised = self._quantised_file()
+        if self._quantised:
+            self._prepared = prepared.replace(quantising=None)
         self._is_small = (self.model.working_bytes(_EXAMPLES) or _SMALL_TASK_BYTES) < _SMALL_TASK_BYTES
 
     def _quantised_file(self) -> Path | None:
         """Returns the ONNX file that the adapter quantised, if that is what ran. Exposing it changes no scale."""
         file, converted = Path(self.result.metrics.get("model_file") or ""), self._prepared.converted
-        is_made = self.run.spec.dtype.name == "int8" and converted and file.is_relative_to(converted)
+        is_made = self._prepared.quantising and converted and file.is_relative_to(converted)
         return file if is_made and file.suffix == ".onnx" and len(set(self.run.spec.batches)) == 1 else None
 
     def supervised(self, task: Callable[..., T], *arguments: Any) -> T:
@@ -124,8 +128,8 @@ class LayerStudy:
         if not forms.onnx and self.model.form == ONNX:
             return None, forms.keeps_examples_apart and not self.model.fixed_batch
         if not forms.onnx:
-            # The framework narrows the weights itself.
-            wide = dtype if dtype.name == "float64" and forms.graph else dtype.replace(name="tf32")
+            # The framework narrows the weights itself, and an export is translated from float32.
+            wide = dtype if dtype.name == "float64" and self.model.form == GRAPH else _FLOAT32
             supervised = functools.partial(run_model_task, self.run, self.announce)
             wanted = FormRequest(self.model, ONNX, [batch], wide, supervised, self.announce)
             forms = follow_route(find_route(self.model.form, [ONNX]), wanted)
@@ -140,9 +144,8 @@ class LayerStudy:
 
     def expose(self, case: Case, tensors: Sequence[str]) -> Path:
         """Runs the model with these tensors as further outputs, and returns the folder of them all."""
-        self.announce(
-            f"Running it with {len(tensors):,} of its {format_count(len(case.inner_tensors), 'tensor')} exposed"
-        )
+        among = format_count(len(case.inner_tensors), "inner tensor")
+        self.announce(f"Running it with {len(tensors):,} of its {among} exposed")
         folder = self.new_folder()
         forms = self.supervised(write_exposed, case, tensors, self.run.recipe.takes, folder)
         return self.compute(forms, folder, is_whole=True)
@@ -163,8 +166,8 @@ class LayerStudy:
             self.announce(f"Measuring what the errors of {format_count(len(injected), 'layer')} do to the outputs")
             # If the framework makes a fault in floats too, it shows best when it is taken away.
             signs = [1] if dtype.name == "int8" or self.result.status.name == "ok" else [1, -1]
-            wide = dtype.replace(name="float32", logit_tolerance=1e-4) if dtype.is_small else dtype
-            in_floats = self._prepared.replace(planned=run.replace(spec=run.spec.replace(dtype=wide)))
+            wide = _FLOAT32 if dtype.is_small else dtype
+            in_floats = self._prepared.replace(planned=run.replace(spec=run.spec.replace(dtype=wide)), quantising=None)
             folder = self.new_folder()
             forms = self.supervised(write_injected, case, injected, signs, run.recipe.takes, folder)
             run_derived(in_floats, forms, folder, is_whole=False)

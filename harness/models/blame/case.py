@@ -77,14 +77,13 @@ def open_case(stored: StoredModel, order: list[int], given: Path | None, quantis
         original, count = Network.read(original_file), len(network.nodes)
         if len((network := with_dequantised(network, original)).nodes) > count:
             file = _save(network.proto, folder / "file")
-    batch, (truths, counted, has_users_truth) = (
-        Examples.load(stored.examples).batch_of(order),
-        _true_outputs(stored, order),
-    )
+    batch = Examples.load(stored.examples).batch_of(order)
+    truths, counted, has_users_truth = _true_outputs(stored, order)
     save_tensors(folder / "inputs", {name: in_type_of(network, name, batch[name]) for name in network.inputs})
     save_tensors(folder / "truth", truths)
     save_tensors(folder / "counted", counted)
-    tensors, is_quantised = match_tensors(network, original), computing_dtype(network.proto.graph) == "int8"
+    tensors = match_tensors(network, original)
+    is_quantised = bool(quantised) or computing_dtype(network.proto.graph) == "int8"
     return Case(folder, file, original_file, tensors, original.outputs, is_quantised, has_users_truth)
 
 

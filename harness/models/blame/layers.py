@@ -18,9 +18,9 @@ from harness.models.blame.case import Case
 from harness.models.blame.departure import comparable, departure
 from harness.models.blame.derived import translate
 from harness.models.blame.matching import differing_nodes
-from harness.models.blame.network import Network, layer_name, operands_of
+from harness.models.blame.network import Network, operands_of
 from harness.models.model import UnsupportedOpsError
-from harness.models.onnx_facts import random_values
+from harness.models.onnx_facts import layer_name, random_values
 from harness.models.references import float64
 from harness.models.references.onnx_evaluator import evaluate_file
 

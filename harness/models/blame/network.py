@@ -16,10 +16,6 @@ PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _LARGEST_SETTING = 64
 
 
-def layer_name(node: NodeProto) -> str:
-    return node.name or node.output[0]
-
-
 def operands_of(node: NodeProto) -> list[str]:
     """Lists the values that a node reads, also from within its branches or its loop."""
     inner = [part for body in bodies_of(node) for part in every_graph(body)]
@@ -95,9 +91,7 @@ class Network:
         """Returns a model that makes the `wanted` tensors. Its inputs are among the `known`, and have their shapes."""
         nodes = self.between(known, wanted)
         made = {name for node in nodes for name in node.output}
-        used = [
-            name for name in dict.fromkeys(name for node in nodes for name in operands_of(node)) if name not in made
-        ]
+        used = dict.fromkeys(name for node in nodes for name in operands_of(node) if name not in made)
         inputs = [
             helper.make_tensor_value_info(name, self.type_of(name, known[name]), known[name].shape)
             for name in used

@@ -46,14 +46,13 @@ def write_reproducer(case: Case, layer: Layer, found: Path, form: str, folder: P
     """Writes the reproducer's files and its form for the framework, and tells whether the file itself is at fault."""
     (file, original), known = case.networks(), known_tensors(case, found)
     truths, _ = evaluate(original.cut_out(known, layer.tensors), known)
-    expected = {case.tensors[name]: truth.reshape(known[name].shape or truth.shape) for name, truth in truths.items()}
+    expected = {case.tensors[name]: truth.reshape(known[name].shape) for name, truth in truths.items()}
     ours = {_before_rounding(file, case.tensors.get(name, name)): x for name, x in known.items() if name not in truths}
     part = file.cut_out(ours, list(expected))
     for output, truth in zip(part.graph.output, expected.values(), strict=True):
         # ONNX's checker wants each output's rank.
-        output.CopyFrom(
-            helper.make_tensor_value_info(output.name, file.type_of(output.name, truth), [None] * truth.ndim)
-        )
+        kind = file.type_of(output.name, known[layer.tensors[0]])
+        output.CopyFrom(helper.make_tensor_value_info(output.name, kind, [None] * truth.ndim))
     inputs = {each.name: in_type_of(file, each.name, np.asarray(ours[each.name])) for each in part.graph.input}
     (files := folder / "files").mkdir(parents=True)
     save_onnx(part, files)
