@@ -120,7 +120,9 @@ class _Blame:
         ranked = sorted(measured, key=lambda each: -each.effect)
         if not (first := self._first_at_fault(measured, error)):
             return self._nobody(ranked, is_complete=not unjudged)
-        if len(first.nodes) > _LARGEST_FUSION or (first.weighted_nodes > 1 and not is_fused):
+        # A fault that needs the whole model to be hidden has not been narrowed down at all.
+        is_narrowed = is_fused and len(layers) > 1
+        if len(first.nodes) > _LARGEST_FUSION or (first.weighted_nodes > 1 and not is_narrowed):
             return self._too_many(first, is_fused)
         return self._with_reproducer(first, ranked, found, is_fused and len(first.nodes) > 1)
 
@@ -164,7 +166,7 @@ class _Blame:
                 return None
             least = max((each.effect for each in layers), default=0) / 2
         else:
-            least = max(min(error / 10, _PLAIN_FAULT), self._rounding)
+            least = max(min(error / 10, _PLAIN_FAULT), self._rounding) if self._is_wrong else _PLAIN_FAULT
         return next((each for each in departing if each.effect >= least), None)
 
     def _nobody(self, ranked: list[Layer], *, is_complete: bool) -> Finding:

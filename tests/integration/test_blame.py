@@ -133,7 +133,7 @@ def test_int8_blames_the_sensitive_layer_and_a_quantised_copy_does_too(harness, 
     [
         ("onnxruntime", "dynamic", {"dense3"}),
         ("onnxruntime", "static", {"dense2", "dense3"}),
-        pytest.param("openvino", "static", {"dense3"}, marks=pytest.mark.slow),
+        pytest.param("openvino", "dynamic", {"dense3"}, marks=pytest.mark.slow),
     ],
 )
 def test_the_sensitive_layer_is_the_first_to_keep(plan, tmp_path, framework, method, worst):
@@ -141,6 +141,33 @@ def test_the_sensitive_layer_is_the_first_to_keep(plan, tmp_path, framework, met
     [run] = plan(f"framework={framework}", f"model.path={file}", "dtype=int8", f"dtype.method={method}")
     names = layers_to_keep(Builder(print).build(run), print)
     assert (set(names[: len(worst)]), sorted(names)) == (worst, [f"dense{place}" for place in range(6)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "first"), [("nan", "logits"), ("spoiled_second_output", None)])
+def test_an_output_that_is_spoiled_afterwards_blames_no_earlier_layer(harness, fault, first):
+    spoiled = f"framework.adapter={ADAPTERS / 'miscalculating.py'}", f"framework.env.FAULT={fault}"
+    _, finding = blamed(harness, "framework=nnabla", "model=tiny", *spoiled, *BRIEF, exit_status=int(not first))
+    assert finding["first"] == first
+
+
+MODULE = """
+import torch
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        # Only the timed module makes this mistake: neither its export nor its reference in float64 does.
+        is_timed = x.dtype == torch.float32 and not torch.compiler.is_exporting()
+        return super().forward(x).tanh() * (1.1 if is_timed else 1.0)
+def build():
+    return Net(16, 16), (torch.randn(2, 16),)
+"""
+
+
+@pytest.mark.slow
+def test_a_fault_that_a_modules_export_lacks_blames_no_layer(harness, tmp_path):
+    file = write(tmp_path / "net.py", MODULE)
+    _, finding = blamed(harness, "framework=torch", f"model.path={file}", *BRIEF, exit_status=1)
+    assert (finding["first"], "does not show" in finding["summary"]) == (None, True)
 
 
 def test_a_script_has_no_layers(harness, tmp_path):

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from harness.contract.forms import ModelForms
 from harness.contract.tensors import Array, Examples, handover_folders, load_tensors
@@ -20,14 +21,14 @@ _FACTORS = "rigbench/factors"
 def write_injected(case: Case, layers: Sequence[Layer], signs: Sequence[int], form: str, folder: Path) -> ModelForms:
     """Writes the original with an input that says whose error is added, and a feed for none and for each layer."""
     original = Network.read(case.original)
-    graph, nodes = original.proto.graph, []
+    graph, nodes = original.proto.graph, list[NodeProto]()
     errors = {name: (index, x) for index, each in enumerate(layers) for name, x in load_tensors(each.folder).items()}
 
     def constant(value: Array) -> str:
         graph.initializer.append(numpy_helper.from_array(value, name := f"rigbench/{len(graph.initializer)}"))
         return name
 
-    def add(op: str, *operands: str, **attributes: int) -> str:
+    def add(op: str, *operands: str, **attributes: Any) -> str:
         nodes.append(helper.make_node(op, operands, [name := f"rigbench/node{len(nodes)}"], **attributes))
         return name
 

@@ -48,17 +48,19 @@ def _by_wiring(file: Network, original: Network) -> dict[str, str]:
 
 
 def _as_handed_on(file: Network, tensor: str, meant: NodeProto | None) -> str:
-    """Returns a tensor after its rounding to integers, if that rounding is part of the layer that makes it.
+    """Returns a tensor after its rounding to integers, unless it is rounded only for the sake of a product after it.
 
-    A runtime fuses a product with its rounding, and a quantiser drops a ReLU whose work the rounding does.
+    A runtime fuses a layer with its rounding, and a quantiser drops a ReLU whose work the rounding does.
     """
     maker, readers = file.maker_of(tensor), file.readers.get(tensor, [])
     assert maker and meant
-    is_part = maker.op_type in PRODUCTS or maker.op_type != meant.op_type
-    if is_part and readers and all(each.op_type == "QuantizeLinear" for each in readers):
-        later = file.readers.get(readers[0].output[0], [])
-        return next((each.output[0] for each in later if each.op_type == "DequantizeLinear"), tensor)
-    return tensor
+    if not readers or any(each.op_type != "QuantizeLinear" for each in readers):
+        return tensor
+    later = file.readers.get(readers[0].output[0], [])
+    rounded = next((each.output[0] for each in later if each.op_type == "DequantizeLinear"), tensor)
+    feeds_a_product = any(each.op_type in PRODUCTS for each in file.readers.get(rounded, []))
+    is_own = maker.op_type in PRODUCTS or maker.op_type != meant.op_type
+    return rounded if is_own or not feeds_a_product else tensor
 
 
 def differing_nodes(
