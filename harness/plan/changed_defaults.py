@@ -1,16 +1,21 @@
 """Names the defaults that have changed a point's work since an earlier release. They are part of its id."""
 
+from harness.contract.forms import MODULE
 from harness.plan.support import is_exported
 from harness.stages import ResolvedPoint
 
 
 def changed_defaults(point: ResolvedPoint) -> list[str]:
     """Returns the changes that no key of the point states, so that it is never resumed from a record without them."""
-    if not (model := point.model):
-        return []
-    spec, adapter = point.spec, None if point.spec.framework.adapter else point.recipe.shipped_adapter
+    spec, model = point.spec, point.model
+    adapter, dtype = None if spec.framework.adapter else point.recipe.shipped_adapter, spec.dtype.name
+    on_cuda, options = spec.device.name == "cuda", spec.framework.options
+    has_cuda_graphs = on_cuda and options.get("compile_mode") in ("reduce-overhead", "max-autotune")
     applies = {
         "export": is_exported(model, point.recipe),
-        "precise_int8": (adapter, spec.dtype.name) == ("onnxruntime", "int8"),
+        "precise_int8": model and (adapter, dtype) == ("onnxruntime", "int8"),
+        "jax_on_cuda": adapter == "jax" and on_cuda,
+        "static_weights": model and adapter == "torch" and has_cuda_graphs and model.form != MODULE,
+        "wide_logits": (adapter, spec.workload.name, dtype) == ("torch", "generate", "float16"),
     }
     return [name for name in applies if applies[name]]
