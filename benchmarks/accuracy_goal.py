@@ -111,7 +111,7 @@ def train_on_digits(folder):
 
 
 def digits(harness):
-    job, lines = (*train_on_digits(harness.folder), "dtype=float32,int8", "dtype.method=static"), []
+    job, lines = (*train_on_digits(harness.folder), "dtype=float32,int8"), []
     for limit in ("2%", "0.1%"):
         found = tune(harness, *job, f"limits.quality_loss={limit}")[0]
         rejected = [each["reason"] for each in found["rejected"] if each["overrides"] == ["dtype=int8"]]

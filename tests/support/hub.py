@@ -58,7 +58,8 @@ class _Answering(http.server.BaseHTTPRequestHandler):
             return self._answer(404, {"X-Error-Code": "RevisionNotFound"})
         commit = {"X-Repo-Commit": self.server.head if revision == "main" else revision}
         if not (folder / name).is_file():
-            return self._answer(404, {"X-Error-Code": "EntryNotFound", **commit})
+            # Some mirrors give no cause.
+            return self._answer(404, {} if "/" in name else {"X-Error-Code": "EntryNotFound", **commit})
         content = (folder / name).read_bytes()
         return self._answer(200, {"ETag": hashlib.sha256(content).hexdigest(), **commit}, content)
 

@@ -40,7 +40,7 @@ class Repository:
     def fetch(self, name: str) -> Path | None:
         """Returns a file's path after downloading it if need be, or None if the repository has no such file."""
         revision = self._snapshot.name if self._snapshot else self._revision
-        with self._explaining_failures():
+        with self._explaining_failures(name):
             known = hub.try_to_load_from_cache(self.name, name, revision=revision)
             if self._snapshot and known and not isinstance(known, str):
                 # The cache remembers that this commit has no such file.
@@ -53,8 +53,11 @@ class Repository:
                     # Without a network this fails at once, and a download only after half a minute of retries.
                     hub.get_hf_file_metadata(hub.hf_hub_url(self.name, name, revision=revision))
                 file = Path(hub.hf_hub_download(self.name, name, revision=revision))
-            except errors.RemoteEntryNotFoundError:
-                return None
+            except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+                # A mirror may not say what it is that it lacks. Once the commit is known, it can only be the file.
+                if isinstance(error, errors.RemoteEntryNotFoundError) or (self._snapshot and _status_of(error) == 404):
+                    return None
+                raise
         self._snapshot = self._snapshot or file.parents[name.count("/")]
         return file
 
@@ -70,17 +73,24 @@ class Repository:
         return [each.name for each in self.folder.glob("*.py")]
 
     @contextlib.contextmanager
-    def _explaining_failures(self) -> Iterator[None]:
+    def _explaining_failures(self, file: str = "") -> Iterator[None]:
         try:
             yield
         except Exception as error:
             # Its HTTP client's errors share no base class with its own.
-            raise UsageError(_explain_failure(error, self.name, self._revision)) from None
+            raise UsageError(_explain_failure(error, self.name, self._revision, file)) from None
 
 
-def _explain_failure(error: Exception, repository: str, revision: str | None) -> str:
-    cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
-    status = getattr(getattr(cause, "response", None), "status_code", None)
+def _cause_of(error: BaseException) -> BaseException:
+    return error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
+
+
+def _status_of(error: BaseException) -> int | None:
+    return getattr(getattr(_cause_of(error), "response", None), "status_code", None)
+
+
+def _explain_failure(error: Exception, repository: str, revision: str | None, file: str) -> str:
+    cause, status = _cause_of(error), _status_of(error)
     sign_in = "sign in with `hf auth login` or set HF_TOKEN"
     if isinstance(cause, errors.GatedRepoError):
         return f"{repository} is gated. Accept its terms on its page at Hugging Face, and {sign_in}."
@@ -89,6 +99,8 @@ def _explain_failure(error: Exception, repository: str, revision: str | None) ->
     if isinstance(cause, errors.RepositoryNotFoundError) or status in (401, 403, 404):
         what = f"{repository} at '{revision}'" if revision else repository
         keys = "model.id and model.revision" if revision else "model.id"
+        if file.endswith(".onnx"):
+            what, keys = f"{what} with a file {file}", f"model.file and {keys}"
         return f"There is no model {what} that you may read. Check {keys}. If it is private, {sign_in}."
     if isinstance(cause, OSError) and cause.filename:
         return f"{repository} can't be saved in {cause.filename} ({cause.strerror}). Name another folder in HF_HOME."
