@@ -90,8 +90,7 @@ def train_on_digits(folder):
     for number, row in enumerate(table[4000:]):
         save_image(folder / f"digits/{row[-1]}/{number}.png", row[:-1].reshape(28, 28))
     x, labels = table[:4000, :-1] / np.float32(255), table[:4000, -1]
-    # Each pixel is standardised, as is usual. The rare ones at the border then span a range that is hard on int8.
-    mean, deviation = x.mean(0), x.std(0) + np.float32(0.003)
+    mean, deviation = x.mean(0), x.std(0) + np.float32(0.3)
     x, weights = (x - mean) / deviation, [s.drawn(*shape).T.copy() for shape in ((1024, 784), (1024, 1024), (10, 1024))]
     for rows in np.concatenate([s.random.permutation(4000) for _ in range(3)]).reshape(-1, 50):
         layers = [x[rows]]
@@ -102,7 +101,10 @@ def train_on_digits(folder):
         for weight in reversed(weights):
             below = layers.pop()
             slope, change = (slope @ weight.T) * (below > 0), below.T @ slope
-            weight -= 0.002 * change
+            weight -= 0.004 * change
+    # So far int8 would lose nothing. This gives the channels unlike sizes, as folded batch norms do, and the same answers.
+    sizes = np.exp(1.5 * s.random.standard_normal(1024)).astype(np.float32)
+    weights[0], weights[1] = weights[0] * sizes, weights[1] / sizes[:, None]
     y = s.Div(s.Sub(s.Flatten("x"), mean), deviation)
     for weight in weights[:-1]:
         y = s.Relu(s.MatMul(y, weight))
@@ -112,7 +114,7 @@ def train_on_digits(folder):
 
 def digits(harness):
     job, lines = (*train_on_digits(harness.folder), "dtype=float32,int8"), []
-    for limit in ("2%", "0.1%"):
+    for limit in ("5%", "0.3%"):
         found = tune(harness, *job, f"limits.quality_loss={limit}")[0]
         rejected = [each["reason"] for each in found["rejected"] if each["overrides"] == ["dtype=int8"]]
         lines.append(
