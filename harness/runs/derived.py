@@ -1,11 +1,13 @@
 """Has a run's own worker compute a model that is derived from the run's, with the same adapter and settings."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 from harness.contract.forms import ModelForms
 from harness.errors import RunStoppedError
 from harness.models.budget import Budget
+from harness.records.store import LOG
 from harness.runs.failures import diagnose_failure
 from harness.runs.worker import make_job, run_worker
 from harness.stages import Prepared, Site
@@ -43,4 +45,5 @@ def _work(prepared: Prepared, folder: Path, *, convert_only: bool) -> None:
     if stopped_for in ("memory", "timeout"):
         raise budget.exceeded(stopped_for)
     if not report.finished:
-        raise DerivedRunError(str(diagnose_failure(prepared, report).status.reason))
+        # No folder keeps this worker's log.
+        raise DerivedRunError(re.sub(rf" See {LOG}.*", "", str(diagnose_failure(prepared, report).status.reason)))

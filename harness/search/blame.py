@@ -96,7 +96,7 @@ class _Blame:
     """Looks for the layer to blame on one batch of examples."""
 
     def __init__(self, study: LayerStudy, case: Case, to: Path) -> None:
-        self._study, self._case, self._to, self._notes = study, case, to, list[str]()
+        self._study, self._case, self._to, self._notes = study, case, to, study.notes
         self._title, self._dtype = study.run.recipe.title, study.run.spec.dtype
         self._is_wrong = study.result.correctness.passed is False
         self._rounding = _ROUNDING.get(self._dtype.name) or _EPSILONS * epsilon_of(self._dtype.name)
@@ -150,12 +150,7 @@ class _Blame:
         count = max(sum(map(self._departs, layers)), _FEWEST_RANKED)
         if self._dtype.name != "int8":
             count = _MOST_RANKED if self._dtype.is_small else min(count, _MOST_RANKED)
-        chosen = [each for each in layers if each in by_error[:count]]
-        try:
-            return self._study.with_effects(self._case, chosen)
-        except DerivedRunError as failure:
-            self._notes.append(f"The layers are ranked by their own errors, since no effect was measured. {failure}")
-            return [each.replace(effect=each.own_error) for each in chosen]
+        return self._study.with_effects(self._case, [each for each in layers if each in by_error[:count]])
 
     def _first_at_fault(self, layers: list[Layer], error: float) -> Layer | None:
         """Returns the first layer that departs by more than rounding, and whose error matters at the outputs."""

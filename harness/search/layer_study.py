@@ -68,6 +68,8 @@ class LayerStudy:
         """Runs the model as it is, and checks its answers."""
         assert built.planned.model
         self.run, self.model, self.announce = built.planned, built.planned.model, announce
+        # What the user should know of how the layers were measured.
+        self.notes: list[str] = []
         self._folders = (scratch / f"model{number}" for number in itertools.count())
         announce(f"Repeating the run on {self.run.recipe.title}")
         prepared, self._answers = prepare_model(built, announce), next(self._folders)
@@ -83,7 +85,8 @@ class LayerStudy:
         self._quantised = self._quantised_file()
         if self._quantised:
             self._prepared = prepared.replace(quantising=None)
-        self._is_small = (self.model.working_bytes(_EXAMPLES) or _SMALL_TASK_BYTES) < _SMALL_TASK_BYTES
+        working_bytes = (self.model.original or self.model).working_bytes(max(_EXAMPLES, *self.run.spec.batches))
+        self._is_small = working_bytes is not None and working_bytes < _SMALL_TASK_BYTES
 
     def _quantised_file(self) -> Path | None:
         """Returns the ONNX file that the adapter quantised, if that is what ran. Exposing it changes no scale."""
@@ -156,24 +159,28 @@ class LayerStudy:
         return self.supervised(judge_layers, case, found)
 
     def with_effects(self, case: Case, layers: Sequence[Layer]) -> list[Layer]:
-        """Measures how far each layer's error alone moves the outputs. Raises DerivedRunError."""
-        run, dtype = self.run, self.run.spec.dtype
-        # Other errors can't be added, or are those of an output.
-        inner = [each for each in layers if each.own_error != BOUNDLESS and each.tensors[0] not in case.outputs]
-        padded = [each for each in layers if each not in inner and each.own_error != BOUNDLESS and case.counted()]
-        effects = {}
-        if injected := inner + padded:
-            self.announce(f"Measuring what the errors of {format_count(len(injected), 'layer')} do to the outputs")
-            # If the framework makes a fault in floats too, it shows best when it is taken away.
-            signs = [1] if dtype.name == "int8" or self.result.status.name == "ok" else [1, -1]
-            wide = _FLOAT32 if dtype.is_small else dtype
-            in_floats = self._prepared.replace(planned=run.replace(spec=run.spec.replace(dtype=wide)), quantising=None)
-            folder = self.new_folder()
-            forms = self.supervised(write_injected, case, injected, signs, run.recipe.takes, folder)
-            run_derived(in_floats, forms, folder, is_whole=False)
-            measured = self.supervised(read_effects, case, len(injected), signs, folder)
-            effects = {each.folder: effect for each, effect in zip(injected, measured, strict=True)}
+        """Measures how far each layer's error alone moves the outputs. If that fails, its own error stands for that."""
+        # An error that is not finite can't be added, and an output's own is its effect, but for any padding.
+        at_the_end = () if case.counted() else case.outputs
+        injected = [each for each in layers if each.own_error != BOUNDLESS and each.tensors[0] not in at_the_end]
+        effects: dict[Path, float] = {}
+        try:
+            effects.update(zip([each.folder for each in injected], self._effects(case, injected), strict=True))
+        except (DerivedRunError, UnsupportedOpsError) as failure:
+            self.notes.append(f"No effect could be measured, so layers are ranked by their own errors. ({failure})")
         return [each.replace(effect=effects.get(each.folder, each.own_error or 0.0)) for each in layers]
+
+    def _effects(self, case: Case, layers: Sequence[Layer]) -> list[float]:
+        if not layers:
+            return []
+        self.announce(f"Measuring what the errors of {format_count(len(layers), 'layer')} do to the outputs")
+        run, dtype, folder = self.run, self.run.spec.dtype, self.new_folder()
+        # If the framework makes a fault in floats too, it shows best when it is taken away.
+        ways = ["Add"] if dtype.name == "int8" or self.result.status.name == "ok" else ["Add", "Sub"]
+        wide = run.replace(spec=run.spec.replace(dtype=_FLOAT32 if dtype.is_small else dtype))
+        forms = self.supervised(write_injected, case, layers, ways, run.recipe.takes, folder)
+        run_derived(self._prepared.replace(planned=wide, quantising=None), forms, folder, is_whole=False)
+        return self.supervised(read_effects, case, len(layers), ways, folder)
 
 
 def _unfinished(result: RunResult) -> RigbenchError:

@@ -22,6 +22,8 @@ def layers_to_keep(built: Built, announce: Announce) -> list[str]:
         case = next(study.cases())
         layers = study.judge(case, study.expose(case, case.inner_tensors))
         layers = study.with_effects(case, [each for each in layers if (each.own_error or 0) > _LEAST_QUANTISING_ERROR])
+    for note in study.notes:
+        announce(note)
     # Independent errors add up by their squares.
     harm: dict[str, float] = collections.defaultdict(float)
     for layer in layers:

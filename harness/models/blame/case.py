@@ -101,7 +101,7 @@ def _users_file(stored: StoredModel, batch: int, folder: Path) -> Path:
 
 
 def _save(proto: onnx.ModelProto, folder: Path) -> Path:
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     save_onnx(proto, folder)
     return folder / "model.onnx"
 

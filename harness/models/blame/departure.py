@@ -8,6 +8,8 @@ from harness.contract.tensors import Array
 BOUNDLESS = 1e6
 # Fewer values than this have no spread to speak of.
 _FEWEST_TO_CENTRE, _FEWEST_IN_A_SLICE = 8, 16
+# For normal values, the standard deviation over the median distance from the middle.
+_SPREAD_OVER_MEDIAN = 1.48
 # Attention masks add -10,000 or less. They count as masks if they lie far below all other values.
 _HIGHEST_MASK, _ANY_MASK, _GAP = -5e3, -1e8, 50
 
@@ -29,7 +31,10 @@ def departure(found: Array | None, truth: Array, counted: Array | bool = True) -
         truth = np.where(counted, truth, np.float64(0))
         error = np.where(counted, found, np.float64(0)) - truth
         axes = [axis for axis, size in enumerate(truth.shape) if 1 < size <= truth.size // _FEWEST_IN_A_SLICE]
-        worst = np.max([_by_channel(error, truth, counted, axis) for axis in ([], *([each] for each in axes))])
+        errors = [_by_channel(error, truth, counted, axis) for axis in ([], *([each] for each in axes))]
+        if len(axes) < sum(size > 1 for size in truth.shape) and counted.sum() >= _FEWEST_IN_A_SLICE:
+            errors.append(_by_value(error[counted], truth[counted]))
+        worst = np.max(errors)
     return float(worst) if worst < BOUNDLESS else BOUNDLESS
 
 
@@ -57,3 +62,12 @@ def _by_channel(error: Array, truth: Array, counted: Array, axis: list[int]) -> 
     spread = np.maximum(spread, np.abs(mean) / 1000)
     usual = np.median(spread[spread > 0]) if (spread > 0).any() else 4.0
     return float(np.sqrt(np.mean(squared_error / np.maximum(spread, usual / 4) ** 2)))
+
+
+def _by_value(error: Array, truth: Array) -> float:
+    """Holds each value against its own size, or the usual one. This serves where a channel has too few values."""
+    sizes = np.abs(truth - np.median(truth))
+    if not sizes.any():
+        return 0.0
+    usual = max(np.median(sizes[sizes > 0]) * _SPREAD_OVER_MEDIAN, np.abs(truth).max() / 1000)
+    return float(np.sqrt(np.mean((error / np.maximum(sizes, usual)) ** 2)))

@@ -15,11 +15,14 @@ from harness.models.blame.derived import write_forms
 from harness.models.blame.layers import Layer
 from harness.models.blame.network import Network
 
-_FACTORS = "rigbench/factors"
+_SWITCHES = "rigbench/switches"
 
 
-def write_injected(case: Case, layers: Sequence[Layer], signs: Sequence[int], form: str, folder: Path) -> ModelForms:
-    """Writes the original with an input that says whose error is added, and a feed for none and for each layer."""
+def write_injected(case: Case, layers: Sequence[Layer], ways: Sequence[str], form: str, folder: Path) -> ModelForms:
+    """Writes the original with an input that says whose error is added, and a feed for none and for each layer.
+
+    Each error is put in by each of the `ways`, which are the operators Add and Sub.
+    """
     original = Network.read(case.original)
     graph, nodes = original.proto.graph, list[NodeProto]()
     errors = {name: (index, x) for index, each in enumerate(layers) for name, x in load_tensors(each.folder).items()}
@@ -32,28 +35,31 @@ def write_injected(case: Case, layers: Sequence[Layer], signs: Sequence[int], fo
         nodes.append(helper.make_node(op, operands, [name := f"rigbench/node{len(nodes)}"], **attributes))
         return name
 
-    factors = add("Gather", _FACTORS, constant(np.array(0)))
+    switches = add("Gather", _SWITCHES, constant(np.array(0)))
     for node in original.nodes:
         nodes.append(node)
         for place, name in enumerate(node.output):
             if name in errors:
                 index, error = errors.pop(name)
-                kind = original.type_of(name, error)
-                factor = add("Cast", add("Gather", factors, constant(np.array(index))), to=kind)
-                node.output[place] = exact = f"rigbench/exact/{name}"
-                added = add("Mul", constant(in_type_of(original, name, error)), factor)
-                nodes.append(helper.make_node("Add", [exact, added], [name]))
+                amount = constant(in_type_of(original, name, error))
+                node.output[place] = exact = result = f"rigbench/exact/{name}"
+                # A product with the switch would be simpler, but OpenVINO crashes on that.
+                for turn, op in enumerate(ways):
+                    switch = add("Gather", switches, constant(np.array(turn * len(layers) + index)))
+                    result = add("Where", add("Cast", switch, to=TensorProto.BOOL), add(op, exact, amount), result)
+                nodes[-1].output[0] = name
     graph.ClearField("node")
     graph.node.extend(nodes)
-    graph.input.append(helper.make_tensor_value_info(_FACTORS, TensorProto.FLOAT, [1, len(layers)]))
+    count = len(ways) * len(layers)
+    graph.input.append(helper.make_tensor_value_info(_SWITCHES, TensorProto.FLOAT, [1, count]))
     original.proto.ir_version = max(original.proto.ir_version, 4)
-    rows = np.concatenate([np.zeros((1, len(layers))), *(sign * np.eye(len(layers)) for sign in signs)])
+    rows = np.eye(1 + count, count, -1, np.float32)
     inputs = {name: in_type_of(original, name, each) for name, each in case.inputs().items()}
-    examples = Examples(inputs | {_FACTORS: rows.astype(np.float32)}, {_FACTORS: 0}, np.zeros(len(rows), np.int64))
+    examples = Examples(inputs | {_SWITCHES: rows}, {_SWITCHES: 0}, np.zeros(len(rows), np.int64))
     return write_forms(original.proto, examples, form, folder)
 
 
-def read_effects(case: Case, count: int, signs: Sequence[int], folder: Path) -> list[float]:
+def read_effects(case: Case, count: int, ways: Sequence[str], folder: Path) -> list[float]:
     """Returns each layer's effect, from the outputs that a worker left for the feeds of `write_injected`."""
     usual, counted = load_tensors(handover_folders(folder, 1)[0]), case.counted()
     compared = load_tensors(case.folder / "truth")
@@ -63,4 +69,4 @@ def read_effects(case: Case, count: int, signs: Sequence[int], folder: Path) -> 
         names = (name for name in usual if case.tensors.get(name) in compared)
         return max((departure(moved[x], usual[x], counted.get(case.tensors[x], True)) for x in names), default=0.0)
 
-    return [max(effect(1 + turn * count + index) for turn in range(len(signs))) for index in range(count)]
+    return [max(effect(1 + turn * count + index) for turn in range(len(ways))) for index in range(count)]

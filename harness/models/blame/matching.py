@@ -14,7 +14,13 @@ def with_dequantised(file: Network, original: Network) -> Network:
     constants = constants_of(file.proto.graph)
     for name in original.activations():
         operands = [f"{name}_quantized", f"{name}_scale", f"{name}_zero_point"]
-        if not file.maker_of(name) and file.maker_of(operands[0]) and constants.keys() >= set(operands[1:]):
+        if file.maker_of(name) or not file.maker_of(operands[0]) or not constants.keys() >= set(operands[1:]):
+            continue
+        # If the quantiser dropped a ReLU, the integers hold that one's result.
+        match original.readers.get(name):
+            case [reader] if reader.op_type in ("Clip", "Relu") and not file.maker_of(f"{reader.output[0]}_quantized"):
+                name = reader.output[0]
+        if not file.maker_of(name):
             file.proto.graph.node.append(helper.make_node("DequantizeLinear", operands, [name]))
     return Network(file.proto)
 

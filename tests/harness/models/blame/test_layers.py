@@ -36,6 +36,11 @@ def test_nothing_hides_a_wrong_channel(disguise):
     assert departure(truth.astype(np.float32), truth) < 1e-4
 
 
+def test_a_large_channel_hides_nothing_in_a_single_example():
+    truth = VALUES[:1] + 1000 * (CHANNEL == 0)
+    assert departure(truth + 0.1 * (CHANNEL == 3), truth) > 0.01
+
+
 def test_what_is_missing_or_not_finite_is_boundless_and_padding_is_not():
     spoiled = np.where(CHANNEL == 3, np.nan, VALUES)
     assert [departure(each, VALUES) for each in (spoiled, None, VALUES[1:])] == [BOUNDLESS] * 3
