@@ -4,9 +4,9 @@ import functools
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from harness.system.text import UNPRINTABLE
+from harness.system.text import UNPRINTABLE, format_share
 
 # The pieces of a command that are quoted differently.
 _PIECE = re.compile(r"""\$?'[^']*'|"[^"]*"|[^'"$]+|.""", re.DOTALL)
@@ -26,6 +26,12 @@ def format_number(value: float) -> str:
     if value >= 999.5:
         return f"{value:,.0f}" if value < 1e15 else f"{value:.2e}"
     return f"{value:#.3g}".rstrip(".") if value else "0"
+
+
+def format_share_interval(ends: Sequence[float]) -> str:
+    """Writes the interval of a share, or only one number if both ends read alike."""
+    low, high = map(format_share, ends)
+    return high if low == high else f"{low.removesuffix('%')} to {high}"
 
 
 def first_few(items: Iterable[str], most: int = 6) -> str:

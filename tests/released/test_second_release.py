@@ -86,6 +86,7 @@ def ids_of(plan, call):
     return sorted({run.point_id for run in plan(*CALLS["common"], *call.split())})
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("call", [each for each in POINT_IDS if "model.id=" not in each])
 def test_a_request_keeps_its_id(plan, call):
     ids = set(ids_of(plan, call))
@@ -93,6 +94,7 @@ def test_a_request_keeps_its_id(plan, call):
     assert (ids - set(POINT_IDS[call]), len(ids)) == (ids if "int8" in call else set(), len(POINT_IDS[call]))
 
 
+@pytest.mark.thorough
 def test_a_hub_model_keeps_its_id(plan, tmp_path, monkeypatch):
     calls = {call: ids for call, ids in POINT_IDS.items() if "model.id=" in call}
     with serving({"pinned/small": HERE / "work/small"}) as hub:
