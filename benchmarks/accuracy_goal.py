@@ -103,7 +103,7 @@ def train_on_digits(folder):
             slope, change = (slope @ weight.T) * (below > 0), below.T @ slope
             weight -= 0.004 * change
     # So far int8 would lose nothing. This gives the channels unlike sizes, as folded batch norms do, and the same answers.
-    sizes = np.exp(1.5 * s.random.standard_normal(1024)).astype(np.float32)
+    sizes = np.exp(1.1 * s.random.standard_normal(1024)).astype(np.float32)
     weights[0], weights[1] = weights[0] * sizes, weights[1] / sizes[:, None]
     y = s.Div(s.Sub(s.Flatten("x"), mean), deviation)
     for weight in weights[:-1]:

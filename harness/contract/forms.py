@@ -82,9 +82,18 @@ class Dataset:
     count: int
 
     def for_calibration(self, seed: int) -> list[int]:
-        """Draws the examples that calibrate: a fifth, or half of a few, and 100 at most. Such a run scores the rest."""
-        size = min(100, max(self.count // 5, min(self.count // 2, 32)))
-        return sorted(random.Random(seed).sample(range(self.count), size))
+        """Draws the examples that calibrate. Such a run is scored on the rest."""
+        return sorted(random.Random(seed).sample(range(self.count), _calibrating(self.count)))
+
+
+def _calibrating(count: int) -> int:
+    """Returns how many of so many examples calibrate: a fifth, or half of a few, and 100 at most."""
+    return min(100, max(count // 5, min(count // 2, 32)))
+
+
+def with_calibration(scored: int) -> int:
+    """Returns how many examples it takes for this many to be left after calibrating."""
+    return next(count for count in range(scored, scored + 101) if count - _calibrating(count) >= scored)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Names the defaults that have changed a point's work since an earlier release. They are part of its id."""
 
-from harness.contract.forms import MODULE
-from harness.plan.support import is_exported
+from harness.contract.forms import GRAPH, MODULE
+from harness.plan.support import is_exported, may_calibrate
 from harness.stages import ResolvedPoint
 
 
@@ -14,6 +14,9 @@ def changed_defaults(point: ResolvedPoint) -> list[str]:
     applies = {
         "export": is_exported(model, point.recipe),
         "precise_int8": model and (adapter, dtype) == ("onnxruntime", "int8"),
+        "calibration": model and model.scoring and may_calibrate(spec, model) and not spec.dtype.method,
+        "coreml": model and adapter == "onnxruntime" and str(options.get("provider")).lower().startswith("coreml"),
+        "shapes_on_cpu": model and adapter == "onnxruntime" and on_cuda and model.form != GRAPH,
         "jax_on_cuda": adapter == "jax" and on_cuda,
         "static_weights": model and adapter == "torch" and has_cuda_graphs and model.form != MODULE,
         "wide_logits": (adapter, spec.workload.name, dtype) == ("torch", "generate", "float16"),

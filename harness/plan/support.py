@@ -25,6 +25,11 @@ def is_exported(model: Model | None, recipe: Recipe) -> bool:
     return model is not None and EXPORT in route_of(model, recipe)
 
 
+def may_calibrate(spec: RunSpec, model: Model) -> bool:
+    """Tells whether a point is quantised statically, or by an adapter that doesn't say how."""
+    return spec.dtype.name == "int8" and model.dtype != "int8" and spec.dtype.method in (None, "static")
+
+
 def native_dtype(recipe: Recipe, spec: RunSpec, model: Model | None) -> str | None:
     """Returns the dtype of the user's file or script, if the point should run in it when no dtype was asked for."""
     if not model:

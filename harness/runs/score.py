@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from harness.config.spec import AlgoSpec, DeviceSpec, DtypeSpec, FrameworkSpec, WorkloadSpec
-from harness.contract.forms import MODULE
+from harness.contract.forms import MODULE, with_calibration
 from harness.environments.building import obtain_environment
 from harness.environments.locking import obtain_lock
 from harness.environments.recipe import find_recipe
@@ -13,6 +13,7 @@ from harness.environments.targets import Target
 from harness.errors import RunStoppedError, UsageError
 from harness.models.budget import Budget
 from harness.models.model import CHECKED_EXAMPLES, CLASSES, Model, Scoring
+from harness.plan.support import may_calibrate
 from harness.records.record import Quality
 from harness.records.store import LOG
 from harness.runs.failures import diagnose_failure
@@ -21,7 +22,6 @@ from harness.runs.worker import make_job, run_worker
 from harness.stages import Built, Planned, Prepared, RunResult, Site, Status
 from harness.system.cache import Announce, fill_once, scratch_folder
 from harness.system.hashing import hash_data
-from harness.system.machine import usable_cores
 from harness.system.supervise import Limits
 from harness.system.text import format_share
 
@@ -29,7 +29,7 @@ from harness.system.text import format_share
 _REVISION = 1
 # Of one output: the values that are kept of all examples together, and the fewest and the most for one example.
 _ALL_VALUES, _FEWEST_VALUES, _MOST_VALUES = 2**28, 2**12, 2**20
-_EXAMPLES_IN_ONE_BUDGET, _MOST_THREADS = 1000, 8
+_EXAMPLES_IN_ONE_BUDGET = 1000
 _MADE_UP = "The loss is unknown on made-up inputs, so only the check decides. Give real examples with model.input."
 _NO_ORIGINAL = "The file is quantised already, so its loss is unknown. Name its original with model.reference."
 # By sweep and point. Rounds and pairs repeat a point, and it is scored only once.
@@ -115,7 +115,8 @@ def _score(prepared: Prepared, result: RunResult, scoring: Scoring, announce: An
     from harness.models.quality.summary import score_answers
 
     run, dataset = prepared.planned, scoring.dataset
-    calibration = set(dataset.for_calibration(run.spec.seed)) if run.spec.dtype.method == "static" else set()
+    assert run.model
+    calibration = set(dataset.for_calibration(run.spec.seed)) if may_calibrate(run.spec, run.model) else set()
     order = [index for index in range(dataset.count) if index not in calibration]
     true = _originals_answers(prepared, scoring, announce) if _original_of(run) else _NO_ORIGINAL
     if len(order) < 2:
@@ -126,7 +127,9 @@ def _score(prepared: Prepared, result: RunResult, scoring: Scoring, announce: An
         found, kernels = scratch / "answers", result.kernels.choices if result.kernels else None
         _answer_all(prepared, list(scoring.kinds), found, scratch, announce, kernels=kernels)
         if isinstance(true, Path):
-            return score_answers(scoring, found, true, order, run.spec.limits.quality_loss)
+            quality = score_answers(scoring, found, true, order, run.spec.limits.quality_loss)
+            needed = quality.examples_needed
+            return quality.replace(examples_needed=with_calibration(needed)) if needed and calibration else quality
         alone = score_answers(scoring, found, found, order, None)
     return Quality(examples=alone.examples, accuracy=alone.accuracy, note=true)
 
@@ -217,6 +220,6 @@ def _as_the_original(run: Planned, *, keeps_examples_apart: bool, announce: Anno
         workload=WorkloadSpec("forward", {}),
         batch=original.smallest_batch if keeps_examples_apart else run.spec.batch,
     )
-    request = run.request.replace(threads=min(usable_cores(), _MOST_THREADS), params={})
+    request = run.request.replace(params={})
     model = original.replace(scoring=run.model.scoring)
     return Built(run.replace(spec=spec, recipe=recipe, model=model, request=request, versus=None), Site(environment))

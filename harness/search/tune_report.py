@@ -277,10 +277,9 @@ def code_of(run: Planned, record: Record | None = None) -> Iterator[str]:
         **mask_setting("framework.options", spec.framework.options, run.recipe.choice_keys),
     }
     if spec.dtype.method and record:
-        # An option without a default was settled by the run.
-        given |= {
-            name: value for name, value in record.effective.options.items() if value is True and given.get(name) is None
-        }
+        # The run itself settles an option for int8 that has no default.
+        for_int8 = [name for name, each in run.recipe.options.items() if each.worth_trying_with.get("dtype") == "int8"]
+        given |= {name: record.effective.options.get(name) for name in for_int8 if given.get(name) is None}
         given |= {"method": spec.dtype.method, "model_file": record.metrics.get("model_file")}
     settings = {name: str(plain(value)) for name, value in given.items() if value is not None}
     for *conditions, line in run.recipe.code:

@@ -82,8 +82,8 @@ def advice_for(model: Model, name: str, against: str, dtype: str) -> Advice:
         return Advice(not_finite, IF_WRONG)
     if model.dtype == "int8":
         return Advice(not_finite, "Quantise the file in another way, or use its original.")
-    calibrate = "Calibrate on real examples with model.input, quantise" if model.synthetic_inputs else "Quantise"
-    return Advice(not_finite, f"{calibrate} the file yourself, or use a wider dtype.")
+    real = "Give real examples with model.input, keep" if model.synthetic_inputs else "Keep"
+    return Advice(not_finite, f"{real} layers in floats with dtype.keep, or try another dtype.method or dtype.")
 
 
 def _give_examples(model: Model, that: str) -> str:

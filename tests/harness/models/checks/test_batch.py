@@ -139,7 +139,7 @@ def test_int8_is_judged_by_cosine_and_top_k(check, spoil, words):
     checked = check(sketch, sketch.Add(dense(sketch), -7.0), spoil, dtype="int8")
     assert checked.correctness.passed == (words is None)
     assert (words or "") in (checked.reason or "")
-    assert words is None or "Calibrate on real examples with model.input" in checked.reason
+    assert words is None or "Give real examples with model.input" in checked.reason
 
 
 def test_int8_with_two_close_classes_swapped_fails(check):

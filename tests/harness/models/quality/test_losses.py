@@ -91,7 +91,7 @@ def test_the_fewest_layers_are_found_wherever_they_rank(needed):
         return set(needed) <= set(kept)
 
     search, runs = fewest_layers("abcdefghijkl", attempt), 0
-    with pytest.raises(StopIteration) as end:  # noqa: PT012
+    with pytest.raises(StopIteration) as end:
         while next(search):
             runs += 1
     # To keep all is no answer.
