@@ -38,7 +38,8 @@ kinds = {
             conv_dim=[4], conv_stride=[40], conv_kernel=[40], num_conv_pos_embeddings=4,
             num_conv_pos_embedding_groups=2, classifier_proj_size=4, **sizes,
         )),
-        t.Wav2Vec2FeatureExtractor(), [sound(each) for each in sorted(folder.glob("sounds/*/*"))], {"sampling_rate": 16000},
+        t.Wav2Vec2FeatureExtractor(),
+        [sound(each) for each in sorted(folder.glob("sounds/*/*"))], {"sampling_rate": 16000},
     ),
 }
 for name, (model, processor, examples, keys) in kinds.items():
