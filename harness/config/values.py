@@ -206,6 +206,8 @@ def one_of(*choices: str) -> Reader[str]:
             raise ValueError(suggest(str(value), choices))
         return choice
 
+    # For the shell's completion.
+    vars(read)["choices"] = choices
     return read
 
 
