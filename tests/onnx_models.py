@@ -10,6 +10,7 @@ from harness.contract.composites import expand_composites
 from harness.contract.model_files import graph_inputs
 from harness.models.model import InputFacts
 from harness.models.references import float64
+from harness.models.sources.described import describe_layers
 from harness.models.sources.onnx_model import describe_file
 from harness.system.users_files import UsersFiles
 
@@ -66,7 +67,7 @@ class Sketch:
 
 
 def described(spec):
-    return describe_file(spec, UsersFiles())
+    return describe_file(spec, UsersFiles()) if spec.path else describe_layers(spec)
 
 
 def onnx_own_answer(model, inputs):

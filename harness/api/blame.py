@@ -39,6 +39,7 @@ def blame(
 def run_blame(stored: StoredRun, composer: Composer, to: Folder, listener: Listener) -> "Finding":
     """Repeats a stored run on this machine, and studies its layers. It writes no record."""
     from harness.search.blame import blame_run
+    from harness.search.worst_examples import on_the_worst_examples
 
     folder = values.path(os.fspath(to or f"blame-{stored.record.point_id[:8]}"))
     # It is made only once there is a reproducer.
@@ -49,6 +50,6 @@ def run_blame(stored: StoredRun, composer: Composer, to: Folder, listener: Liste
     with scratch_folder() as scratch:
         point = dataclasses.replace(stored.point, spec=stored.point.spec.replace(output=scratch, verify="quick"))
         [run] = executor.plan(executor.resolve([point]))
-        if isinstance(built := Builder(listener.say).build(run), Refused):
+        if isinstance(built := Builder(listener.say).build(on_the_worst_examples(run, stored.record)), Refused):
             raise RigbenchError(f"The run can't be repeated here. {built.status.reason}")
         return blame_run(built, stored.record.status == "wrong", folder, listener.say)

@@ -37,6 +37,7 @@ from harness.search.search import run_search
 from harness.search.setups import Setup, find_setups
 from harness.search.tune import FloatLayers, Tuning
 from harness.search.tune_report import TuneReport
+from harness.search.worst_examples import on_the_worst_examples
 from harness.stages import Planned, Versus
 
 if TYPE_CHECKING:
@@ -205,8 +206,11 @@ def run_tune(call: Call, within: Amount, budget: Amount, listener: Listener) -> 
         )
         return setups[-1].overrides
 
+    def rank(index: int) -> list[str]:
+        return trials.rank_layers(on_the_worst_examples(setups[index].run, tuning.records[index]))
+
     is_limited = setups[0].run.spec.limits.quality_loss is not None
-    layers = FloatLayers(lambda index: trials.rank_layers(setups[index].run), add) if is_limited else None
+    layers = FloatLayers(rank, add) if is_limited else None
     tuning = Tuning([each.overrides for each in setups], share, budget_s, layers)
     is_whole = run_search(tuning.search(), functools.partial(trials.attempt, lambda index: setups[index].run))
     trials.name_the_records()

@@ -51,6 +51,8 @@ class Environment(Frozen):
     project: InstalledProject | None = None
     # Where the framework lies if `prefix` is only a layer, which holds what framework.packages adds.
     base_prefix: Path | None = None
+    # For an install of the user's own: a hash that changes when they build or patch its framework again.
+    own_files: str | None = None
 
     @property
     def prefixes(self) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from pathlib import Path
 
 import fixers
@@ -34,10 +35,11 @@ def added_packages(lock: Lock, base: Lock) -> Lock:
 def edited_file(folder: Path) -> str | None:
     """Returns a file of the environment in `folder` that was written after its build. Bytecode doesn't count."""
     with contextlib.suppress(FileNotFoundError):
-        built = (folder / "finished").stat().st_mtime
+        # The time of change can't be set back, as `cp -p` does with the time of modification.
+        built = (folder / "finished").stat().st_ctime
         for parent, _, names in os.walk(folder / "prefix"):
             for name in () if parent.endswith("__pycache__") else names:
-                if os.lstat(file := f"{parent}/{name}").st_mtime > built:
+                if os.lstat(file := f"{parent}/{name}").st_ctime > built:
                     return file
     return None
 
@@ -79,6 +81,8 @@ def _install(added: Lock, base: Base, folder: Path) -> None:
     installers.install_wheels(added, prefix)
     if split := _split_package(site_packages(prefix), site_packages(base.environment.prefix)):
         raise CannotShareError(f"its packages write into {split}")
+    if beside := _file_under_the_prefix(site_packages(prefix)):
+        raise CannotShareError(f"its packages would look for {beside} under sys.prefix, which is the base's")
     join_to_base(prefix, base)
     recipe = base.recipe
     # The fixers see only the layer. A linked package uses what the framework has loaded, so its import decides.
@@ -90,6 +94,17 @@ def _install(added: Lock, base: Base, folder: Path) -> None:
     check = Verify(quick="\n".join([recipe.quick_check, *(f"import {name}" for name in linked)]))
     verify_import(recipe.replace(verify=check), python, base.variables, [], installers.log)
     (folder / "build.log").write_text(installers.log, encoding="utf-8")
+
+
+def _file_under_the_prefix(site: Path) -> str | None:
+    """Returns a library or a data file that a wheel has put outside site-packages. Manuals don't count."""
+    records = "".join(each.read_text(encoding="utf-8") for each in site.glob("*.dist-info/RECORD"))
+    found = re.search(
+        r"^(?:\.\./){3}((?:lib|etc|share(?!/(?:man|doc|licenses)/))/[^,]+)|^\.\./\.\./([^./][^,]+)",
+        records,
+        re.MULTILINE,
+    )
+    return found and (found[1] or f"lib/{found[2]}")
 
 
 def _split_package(layer: Path, base: Path) -> Path | None:

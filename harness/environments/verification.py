@@ -85,7 +85,15 @@ def examine_install(recipe: Recipe, python: Path, users: Mapping[str, str]) -> E
         packages=packages,
         fixes=[],
         verification=verify_import(recipe, python, variables, broken),
+        own_files=_hash_times(Path(facts["module"])),
     )
+
+
+def _hash_times(module: Path) -> str:
+    """Returns a hash of where a module's or a package's files lie, and of when they were last changed."""
+    files = module.parent.rglob("*") if module.stem == "__init__" else [module]
+    code = sorted(each for each in files if each.suffix in (".py", ".dylib") or ".so" in each.suffixes)
+    return hash_data([(each, each.lstat().st_ctime_ns) for each in code])
 
 
 def _probe(recipe: Recipe, python: Path, users: Mapping[str, str]) -> dict[str, Any]:

@@ -117,6 +117,11 @@ class Scoring(Frozen):
     pooling: str | None = None
     has_unused_labels: bool = False
 
+    @property
+    def chosen(self) -> list[object]:
+        """What the labels and the model's configs add to the scoring, and so to the model's hash."""
+        return [each for each in (self.labels, self.pooling) if each]
+
 
 class Translation(Frozen):
     """A model's neutral graph, with its parameters' values."""

@@ -38,6 +38,10 @@ UNFINISHED = ("interrupted", "build_failed", "load_failed")
 TRY_BLAME = "To find the layer, run `rigbench blame` on this run's folder."
 IF_WRONG = "Don't rely on these timings; try another framework.version, algo or device."
 _LARGEST = 1e100
+AT_CHANCE = (
+    "The original is right hardly more often than by chance, so its accuracy can't show a loss. "
+    "Check the labels' numbers, and how the examples become inputs."
+)
 
 
 class Request(Frozen, kw_only=True, eq=False):
@@ -253,6 +257,8 @@ class Quality(Frozen, kw_only=True, eq=False):
     agreement: float | None = None
     cosine: float | None = None
     kl: float | None = None
+    # By their indices from 0, the furthest off first.
+    worst_examples: list[Count] = []
     # These two are set under a limit: whether the whole interval lies within it, and if not, what would prove it.
     proved: bool | None = None
     examples_needed: Count | None = None

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from harness.contract.job import Effective
 from harness.contract.medians import median_interval, per_cycle
-from harness.records.record import Gpu, Host, Quality, Request, RunWarning, Timings
+from harness.records.record import AT_CHANCE, Gpu, Host, Quality, Request, RunWarning, Timings
 from harness.system.text import format_count, format_share
 
 _NOTABLE_CHANGE = 0.05
@@ -36,7 +36,10 @@ def find_warnings(
 
 
 def quality_warnings(quality: Quality | None, limit: float | None) -> list[RunWarning]:
-    """Warns if a limit on the loss could not be judged, or if the loss's interval reaches past it."""
+    """Warns if the labels don't fit, if a limit on the loss could not be judged, or if the interval reaches past it."""
+    if quality and quality.note == AT_CHANCE:
+        message, _, remedy = AT_CHANCE.partition(". ")
+        return [RunWarning("at_chance", f"{message}.", remedy)]
     if not quality or limit is None:
         return []
     if quality.loss is None:

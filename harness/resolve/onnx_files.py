@@ -9,7 +9,7 @@ from harness.config.spec import ModelSpec
 from harness.contract.forms import ModuleOrigin
 from harness.errors import UsageError
 from harness.models.budget import Budget, PreparationError, run_in_own_process
-from harness.models.data.items import kind_of
+from harness.models.data.items import IMAGE, kind_of
 from harness.models.model import Dependencies, Model
 from harness.models.sources.hub_files import further_files, hub_files
 from harness.plan.expand import RequestedPoint
@@ -35,7 +35,8 @@ def describe_files(points: Sequence[RequestedPoint], files: UsersFiles, announce
         names = " or ".join(dict.fromkeys(str(each.spec.model.path or each.spec.model.file) for each in points))
         raise UsageError(f"Reading {names} at these sizes {failure}") from None
     pinned = [
-        model.replace(dependencies=Dependencies(commit=commit)) for model, commit in zip(models, commits, strict=True)
+        model.replace(dependencies=Dependencies(commit=commit)) if commit else model
+        for model, commit in zip(models, commits, strict=True)
     ]
     return dict(zip(distinct, pinned, strict=True))
 
@@ -80,7 +81,9 @@ def _encode(
     if has_processor(home, kind) and dtype != "str":
         environment = obtain_model_environment(point, None, None, announce, packages_for("transformers", ()))
         origin = ModuleOrigin("transformers", str(home), {}, 0, False, trusts_code=bool(spec.trust_remote_code))
-        encoder = own_encoder(origin, kind, environment, sizes[-1] if len(sizes) == 3 else None)
+        is_image = kind == IMAGE and len(sizes) == 3
+        channels_last = is_image and sizes[0] not in (1, 3) and sizes[2] in (1, 3)
+        encoder = own_encoder(origin, kind, environment, sizes[1] if is_image else None, channels_last=channels_last)
     else:
         encoder = plain_encoder(sizes, dtype, kind)
     return encode_data(spec, kind, files, encoder, announce)

@@ -16,7 +16,7 @@ from harness.records.record import Correctness
 from harness.records.statistics import summarise_steps
 from harness.runs.failures import diagnose_failure
 from harness.runs.prepare import run_model_task
-from harness.runs.score import is_judged_by_its_loss
+from harness.runs.score import outputs_left_to_the_loss
 from harness.runs.worker import compile_folder, partial_result
 from harness.runs.worker_report import WorkerReport
 from harness.stages import Planned, Prepared, RunResult, Status
@@ -74,7 +74,9 @@ def _check_settings_of(run: Planned) -> "CheckSettings":
     workload, options = run.spec.workload, run.spec.workload.with_defaults()
     optimizer = Optimizer(options["optimizer"], options["learning_rate"]) if workload.check == "updates" else None
     narrow_sums = run.spec.dtype.name in run.recipe.supports.narrow_sums
-    return CheckSettings(run.spec.dtype, narrow_sums, workload.has_backward_pass, optimizer, is_judged_by_its_loss(run))
+    return CheckSettings(
+        run.spec.dtype, narrow_sums, workload.has_backward_pass, optimizer, outputs_left_to_the_loss(run)
+    )
 
 
 def cache_references(run: Planned, announce: Announce) -> None:

@@ -147,9 +147,16 @@ def _convert_by_adapter(prepared: Prepared, announce: Announce) -> Path:
 
     files = {forms.examples, *(file for form in (forms.graph, forms.onnx) if form for file in form.files.values())}
     adapter = run.files.sha256(run.adapter_file) if run.adapter_file in run.users_code else hash_file(run.adapter_file)
-    deciding = (OPTION_PREFIX, VARIABLE_PREFIX, "project.identity")
+    deciding = (OPTION_PREFIX, VARIABLE_PREFIX, "project.identity", "framework.source.identity")
     settings = {key: value for key, value in run.request.params.items() if key.startswith(deciding)}
-    made_by = [_CONVERSION_REVISION, environment.packages, adapter, run.spec.device.name, settings]
+    made_by = [
+        _CONVERSION_REVISION,
+        environment.packages,
+        environment.own_files,
+        adapter,
+        run.spec.device.name,
+        settings,
+    ]
     made_by += map(hash_file, sorted(PACKAGE.glob("converters/*.py"))) if run.recipe.shipped_adapter else ()
     made_by += [vars(prepared.quantising)] if prepared.quantising else ()
     name = f"{run.recipe.name}-{run.spec.dtype.name}-{hash_data([sorted(files), made_by])[:12]}"

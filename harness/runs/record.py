@@ -90,7 +90,7 @@ def make_record(run: Planned, site: Site | None, result: RunResult, start: Start
         reason=reason,
         warnings=[
             *find_warnings(run.request, result.timings, host, gpu, is_paired=is_paired),
-            *quality_warnings(result.quality, limits.quality_loss),
+            *quality_warnings(result.quality, limits.quality_loss if result.status.name == "ok" else None),
             *thread_warnings(run.request, result.effective),
             *graph_warnings(result.metrics),
             *compiler_warnings(result.metrics),

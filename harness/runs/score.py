@@ -11,13 +11,14 @@ from harness.environments.recipe import find_recipe
 from harness.environments.selection import select
 from harness.environments.targets import Target
 from harness.errors import RunStoppedError, UsageError
-from harness.models.budget import Budget
-from harness.models.model import CHECKED_EXAMPLES, CLASSES, Model, Scoring
+from harness.models.budget import Budget, PreparationError
+from harness.models.model import CHECKED_EXAMPLES, CLASSES, Model, NoReferenceError, Scoring
+from harness.models.stored import StoredModel
 from harness.plan.support import may_calibrate
 from harness.records.record import Quality
 from harness.records.store import LOG
 from harness.runs.failures import diagnose_failure
-from harness.runs.prepare import prepare_model
+from harness.runs.prepare import prepare_model, run_model_task
 from harness.runs.worker import make_job, run_worker
 from harness.stages import Built, Planned, Prepared, RunResult, Site, Status
 from harness.system.cache import Announce, fill_once, scratch_folder
@@ -26,7 +27,7 @@ from harness.system.supervise import Limits
 from harness.system.text import format_share
 
 # Raise this when the original would now leave other rows for the same examples.
-_REVISION = 1
+_REVISION = 2
 # Of one output: the values that are kept of all examples together, and the fewest and the most for one example.
 _ALL_VALUES, _FEWEST_VALUES, _MOST_VALUES = 2**28, 2**12, 2**20
 _EXAMPLES_IN_ONE_BUDGET = 1000
@@ -69,16 +70,17 @@ def cache_originals_answers(prepared: Prepared, announce: Announce) -> None:
         _originals_answers(prepared, scoring, announce)
 
 
-def is_judged_by_its_loss(run: Planned) -> bool:
-    """Tells whether the check leaves int8's worst examples to the loss.
+def outputs_left_to_the_loss(run: Planned) -> tuple[str, ...]:
+    """Names the outputs in which the check leaves int8's worst examples to the loss.
 
     A classifier's close calls always change, and a limit says how many examples may. The loss must see more of them
     than the check does.
     """
     scoring = _scoring_of(run)
     if not (scoring and run.spec.dtype.name == "int8" and scoring.dataset.count > 2 * CHECKED_EXAMPLES):
-        return False
-    return bool(_original_of(run)) and (run.spec.limits.quality_loss is not None or CLASSES in scoring.kinds.values())
+        return ()
+    is_limited = run.spec.limits.quality_loss is not None
+    return tuple(name for name, kind in scoring.kinds.items() if _original_of(run) and (is_limited or kind == CLASSES))
 
 
 def _scoring_of(run: Planned) -> Scoring | None:
@@ -104,7 +106,13 @@ def _original_of(run: Planned) -> Model | None:
 def _beyond_the_limit(run: Planned, quality: Quality, limit: float) -> str:
     assert quality.loss is not None
     what = {"accuracy": "of accuracy", "agreement": "in answers that changed", "cosine": "of cosine", "kl": "by KL"}
-    remedy = "Let `rigbench tune` keep some layers in floats" if run.spec.dtype.method else "Use a wider dtype"
+    remedy = (
+        "Let `rigbench tune` keep some layers in floats"
+        if run.spec.dtype.method
+        else "Use the original"
+        if run.spec.model.reference
+        else "Use a wider dtype"
+    )
     return (
         f"It loses {format_share(quality.loss)} {what[str(quality.measure)]} on {quality.examples:,} examples, and "
         f"limits.quality_loss allows {100 * limit:g}%. {remedy}, or raise the limit."
@@ -152,7 +160,13 @@ def _answer_all(
     assert run.model and run.model.scoring
     scoring, count = run.model.scoring, run.model.scoring.dataset.count
     most = min(max(_ALL_VALUES // count, _FEWEST_VALUES), _MOST_VALUES)
-    arguments = {"folder": str(folder), "outputs": outputs, "pooling": scoring.pooling, "most_values": most}
+    arguments = {
+        "folder": str(folder),
+        "outputs": outputs,
+        "axes": _output_axes(run, announce),
+        "pooling": scoring.pooling,
+        "most_values": most,
+    }
     job = dataclasses.replace(make_job(prepared, scratch), scoring=arguments, chosen_kernels=kernels)
     budget = Budget.of(run.spec.limits)
     seconds = max(run.spec.timeout_s, budget.seconds * max(1, count / _EXAMPLES_IN_ONE_BUDGET))
@@ -167,6 +181,23 @@ def _answer_all(
             raise _NoAnswersError(Status("timeout", f"{where} Raise limits.preparation_timeout, or give fewer."))
         status = diagnose_failure(prepared, report).status
         raise _NoAnswersError(status.replace(reason=f"{where} {status.reason}"))
+
+
+def _output_axes(run: Planned, announce: Announce) -> dict[str, int]:
+    """Returns the batch's axis in each output, as far as the check's reference shows it. Sizes can mislead."""
+    try:
+        return run_model_task(run, announce, _batch_axes) if run.spec.batch > 1 else {}
+    except PreparationError:
+        return {}
+
+
+def _batch_axes(stored: StoredModel) -> dict[str, int]:
+    from harness.models.references.answers import Answers
+
+    try:
+        return Answers(stored, stored.examples).batch_axes or {}
+    except NoReferenceError:
+        return {}
 
 
 def _originals_answers(prepared: Prepared, scoring: Scoring, announce: Announce) -> Path | str:
@@ -221,5 +252,9 @@ def _as_the_original(run: Planned, *, keeps_examples_apart: bool, announce: Anno
         batch=original.smallest_batch if keeps_examples_apart else run.spec.batch,
     )
     request = run.request.replace(params={})
-    model = original.replace(scoring=run.model.scoring)
+    assert run.model.scoring
+    # The original may take wider floats.
+    dtypes = {name: each.dtype for name, each in original.inputs.items()}
+    dataset = dataclasses.replace(run.model.scoring.dataset, dtypes=dtypes)
+    model = original.replace(scoring=run.model.scoring.replace(dataset=dataset))
     return Built(run.replace(spec=spec, recipe=recipe, model=model, request=request, versus=None), Site(environment))

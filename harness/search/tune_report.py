@@ -15,7 +15,7 @@ from harness.frozen import Frozen
 from harness.models.conversions import EXPORT
 from harness.models.sources.module_source import module_source_of
 from harness.plan.support import route_of
-from harness.records.record import Record, plain
+from harness.records.record import AT_CHANCE, Record, plain
 from harness.report.analysis.losses import loss_with_interval
 from harness.report.compare.sentences import ratio_in_words
 from harness.report.formats.grid import Grid
@@ -79,7 +79,9 @@ class TuneReport(Frozen):
             if quality.accuracy is not None and quality.reference_accuracy is not None:
                 ours, theirs = format_share(quality.accuracy), format_share(quality.reference_accuracy)
                 yield f"The accuracy is {ours}, and the original's {theirs}."
-            if quality.proved is False:
+            if quality.note:
+                yield quality.note
+            if quality.proved is False and quality.note != AT_CHANCE:
                 needed = f"about {quality.examples_needed:,}" if quality.examples_needed else "no number of"
                 yield f"The limit is unproved: {needed} examples would prove it."
         elif quality and quality.note:
@@ -164,7 +166,7 @@ class TuneReport(Frozen):
         by_kind = collections.defaultdict(list)
         for index, record in self.tuning.runs:
             # The headline says whether the winner's limit is proved.
-            for warning in (each for each in record.warnings if each.kind not in ("unproved", "unscored")):
+            for warning in (each for each in record.warnings if each.kind not in ("unproved", "unscored", "at_chance")):
                 by_kind[warning.kind].append((self.tuning.name_of(index), warning))
         return [
             f"{kind}, at {first_few(dict.fromkeys(name for name, _ in found), 3)}: "

@@ -21,7 +21,7 @@ _MOST_TOKENS = 2**15
 Rows = Iterator[Mapping[str, Array]]
 
 
-def encode(origin: ModuleOrigin, folder: Path, side: int | None, waveforms: str) -> None:
+def encode(origin: ModuleOrigin, folder: Path, side: int | None, channels_last: bool, waveforms: str) -> None:
     """Writes the arrays for the items that are listed in `folder`. Sounds have been decoded into `waveforms`."""
     os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", TRANSFORMERS_VERBOSITY="error")
     items = json.loads((folder / "items.json").read_text(encoding="utf-8"))
@@ -38,6 +38,8 @@ def encode(origin: ModuleOrigin, folder: Path, side: int | None, waveforms: str)
         rows = (
             _pixels_by_timm(origin, values, side, facts) if origin.library == "timm" else _pixels(origin, values, side)
         )
+    if channels_last:
+        rows = ({name: np.moveaxis(each, 1, -1) for name, each in arrays.items()} for arrays in rows)
     writer = RowWriter(folder, len(values))
     for index, arrays in enumerate(rows):
         if not writer.fits(arrays):

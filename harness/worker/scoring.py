@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Sequence
+from typing import Mapping, Sequence
 
 import numpy as np
 
@@ -16,16 +16,23 @@ from harness.worker.session import Session
 _MASK = "attention_mask"
 
 
-def answer_all(session: Session, folder: str, outputs: Sequence[str], pooling: str | None, most_values: int) -> None:
+def answer_all(
+    session: Session,
+    folder: str,
+    outputs: Sequence[str],
+    axes: Mapping[str, int],
+    pooling: str | None,
+    most_values: int,
+) -> None:
     """Writes a row for each example into a numbered subfolder for each output.
 
+    `axes` has the batch's axis in the outputs where that is known.
     An output is left unfinished if it has no axis for the batch, or if its shape depends on the example.
     """
     steps, batch = compile_steps(session, backward=False), session.job.batch
     dataset = steps.model.forms.dataset
     assert dataset
     writers = {name: RowWriter(Path(folder, str(number)), dataset.count) for number, name in enumerate(outputs)}
-    usual_axis = next(iter(dataset.batch_axes.values()))
     with session.events.phase("scoring"):
         for start in range(0, dataset.count, batch):
             inputs = steps.model.dataset_inputs([(start + index) % dataset.count for index in range(batch)])
@@ -33,7 +40,7 @@ def answer_all(session: Session, folder: str, outputs: Sequence[str], pooling: s
             steps.set_inputs(batch, inputs)
             answer = answer_of(steps[batch]).outputs
             for name in list(writers):
-                examples = list(_by_example(answer.get(name), batch, usual_axis))[: dataset.count - start]
+                examples = list(_by_example(answer.get(name), batch, axes.get(name, 0)))[: dataset.count - start]
                 rows = [_digest(each, mask, pooling, most_values) for each, mask in zip(examples, masks)]
                 if rows and writers[name].fits({"": rows[0][None]}):
                     writers[name].append({"": np.stack(rows)})

@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+from pathlib import Path
 
 import onnx
 import pytest
@@ -65,6 +67,22 @@ def test_a_runtime_with_its_own_file_format_is_a_recipe_an_adapter_and_a_convers
     routes = [["convert"], ["translate", "convert"], ["export", "translate", "convert"]]
     assert [each["model"]["conversions"] for each in call.records[::2]] == routes
     assert ["Writing a .toy" in (each / "worker.log").read_text() for each in call.folders] == [True, False] * 3
+
+
+@pytest.mark.thorough
+def test_a_conversion_is_not_shared_with_a_patched_install(harness, tmp_path, cache_of_models):
+    prefix = harness("model=tiny", *BRIEF).record["environment"]["path"]
+    (own := tmp_path / "own").mkdir()
+    subprocess.run([f"{prefix}/bin/python", "-m", "venv", "--without-pip", own], check=True, timeout=60)
+    site, theirs = (next(Path(each).glob("lib/*/site-packages")) for each in (own, prefix))
+    write(site / "base.pth", str(theirs))
+    shutil.copytree(theirs / "onnxruntime", site / "onnxruntime")
+    for _ in range(2):
+        harness("model=tiny", "dtype=int8", f"framework.python={own}", *BRIEF)
+    (site / "onnxruntime/__init__.py").touch()
+    call = harness("model=tiny", "dtype=int8", f"framework.python={own}", *BRIEF)
+    first, again, patched = (each["metrics"]["model_file"] for each in call.records[1:])
+    assert first == again != patched
 
 
 def test_a_users_onnx_file_is_cached_once(harness, tmp_path, cache_of_models):

@@ -214,3 +214,35 @@ def test_a_modules_own_preprocess_gets_each_example(harness, tmp_path):
     assert harness(*job, "framework=torch", *QUICK).record["quality"]["accuracy"] == 0.75
     write(tmp_path / "sounds/1/cut.wav", "RIFF")
     assert "cut.wav is damaged" in harness(*job).stderr
+
+
+@pytest.mark.thorough
+def test_blame_looks_at_the_examples_that_lost(harness, a_little_lossy, tmp_path):
+    s = Sketch(["batch", 16])
+    clipped = s.Clip(s.Identity("x"), -1e3, 1e3)
+    s.save({"y": s.Relu(clipped)}, tmp_path / "clipped.onnx")
+    s = Sketch(["batch", 16])
+    s.save({"y": s.Relu(s.Clip(s.Identity("x"), -1e9, 1e9))}, tmp_path / "whole.onnx")
+    call = harness(
+        "model.path=clipped.onnx", "model.reference=whole.onnx", *a_little_lossy[1:], "limits.quality_loss=1%"
+    )
+    assert (call.record["status"], call.record["correctness"]["passed"]) == ("wrong", True)
+    assert json.loads(harness("blame", call.folders[0], "--json").stdout)["first"] == clipped
+
+
+@pytest.mark.thorough
+def test_the_classes_are_found_among_outputs_and_axes_and_the_others_are_scored_too(harness, tmp_path):
+    """The sequence comes first, the batch is as large as the classes are many, and the file takes float16."""
+    x = np.random.default_rng(0).standard_normal((2, 60, 3)).astype(np.float16).astype(np.float32)
+    np.savez(tmp_path / "x.npz", x=x, labels=x[0].argmax(1))
+    for dtype, most in (("float32", 99), ("float16", 1.5)):
+        s = Sketch(x=(dtype, [2, "batch", 3]))
+        first = s.Gather(s.Cast("x", to=1), 0)
+        s.save({"features": s.Min(s.Tile(first, [1, 4]), float(most)), "y": first}, tmp_path / f"{dtype}.onnx")
+    job = "model.input=x.npz", "batch=3", *QUICK
+    harness("model.path=float32.onnx", *job)
+    whole, cut = (
+        each["quality"] for each in harness("model.path=float16.onnx", "model.reference=float32.onnx", *job).records
+    )
+    assert (whole["accuracy"], whole["loss"], cut["accuracy"], cut["measure"]) == (1, 0, 1, "cosine")
+    assert cut["loss"] > 0.001

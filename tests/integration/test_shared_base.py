@@ -41,6 +41,8 @@ def test_a_layer_is_small_and_no_damage_or_edit_of_its_base_reaches_it(harness, 
 
     assert layer.parent.name in harness("env", "prune", "--dry-run", base.parent.name).stdout
     module.write_text(module.read_text() + "\nEDITED = True\n")
+    # As `cp -p` leaves it.
+    os.utime(module, (0, 0))
     whole, said = build(harness, SIX)
     assert f"{module.name} has been edited" in said
     assert "EDITED" not in (whole / module.relative_to(base)).read_text()
@@ -65,6 +67,13 @@ def test_a_project_and_an_export_get_the_layer_and_its_base(harness, tmp_path):
     assert (call.statuses, "Installing the requirements" in call.stderr) == (["ok"], False)
     assert harness("env", "export", SIX, "--to", "export").status == 0
     assert {"six", "onnxruntime"} <= {file.name.partition("-")[0] for file in (tmp_path / "export/wheels").iterdir()}
+
+
+@pytest.mark.thorough
+@pytest.mark.linux
+def test_a_wheel_with_a_library_beside_python_gets_a_whole_build(harness, empty_cache):
+    prefix, said = build(harness, "framework.packages=[tbb]")
+    assert ("under sys.prefix" in said, "-plus-" in str(prefix)) == (True, False)
 
 
 def test_a_moved_pin_needs_a_whole_build(plan):

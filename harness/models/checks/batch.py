@@ -39,8 +39,8 @@ class CheckSettings(Frozen):
     narrow_sums: bool
     backward: bool
     optimizer: Optimizer | None = None
-    # Whether the loss over many examples judges those that int8 changes.
-    is_scored: bool = False
+    # The outputs in which the loss over many examples judges those that int8 changes.
+    scored: tuple[str, ...] = ()
 
 
 def compute_references(stored: StoredModel, batch: int, settings: CheckSettings) -> None:
@@ -208,7 +208,7 @@ class _Checker:
             )
 
         limit = outputs.limit_for(dtype, noise, is_exact=against in (OURS, MODULES))
-        limit = limit.replace(is_scored=self._settings.is_scored)
+        limit = limit.replace(is_scored=name in self._settings.scored)
         if pair.truth.dtype.kind not in "fc":
             return limit.replace(measure="mismatch", tolerance=None)
         if limit.tolerance and self._model.outputs[name].is_sigmoid and dtype.name == "float32":

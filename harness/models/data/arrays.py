@@ -36,6 +36,8 @@ class UsersData(Frozen, kw_only=True):
     kind: str | None = None
     places: list[str] | None = None
     classes: list[list[str]] | None = None
+    # Examples to check in place of the usual ones.
+    chosen: Sequence[int] = ()
 
     def place(self, index: int) -> str:
         """Says where the user finds an example."""
@@ -71,7 +73,8 @@ class UsersData(Frozen, kw_only=True):
         """Lists the examples that are timed and checked. Files are often sorted by class, so theirs are spread out."""
         count = self.count(inputs)
         few = min(count, CHECKED_EXAMPLES)
-        return [index * count // few if self.kind else index for index in range(few)]
+        usual = [index * count // few if self.kind else index for index in range(few)]
+        return list(dict.fromkeys([*(index for index in self.chosen if index < count), *usual]))[:few]
 
     def read(
         self, order: Sequence[int], inputs: Mapping[str, InputFacts], tables: Mapping[str, int]

@@ -21,7 +21,7 @@ from harness.system.text import format_count
 from harness.system.users_files import UsersFiles
 
 # Raise this when the same examples would now give other arrays.
-_REVISION = 1
+_REVISION = 2
 _ITEMS, _FACTS, _HASH = "items.json", "facts.json", "sha256.txt"
 
 

@@ -20,6 +20,9 @@ _UNREAD = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".arrow", ".json", "
 _MOST_TEXT_BYTES, _LONGEST_TEXT = 2**28, csv.field_size_limit()
 _TEXT_NAMES = ("text", "sentence", "review", "content", "comment", "document", "prompt", "input", "tweet", "message")
 _LABEL_NAMES = ("label", "labels", "class", "target", "category", "sentiment")
+# A column of such a name is the other half of a pair of texts.
+_PAIRED_NAMES = ("text_pair", "question", "query", "premise", "hypothesis", "context", "passage")
+_SPLITS = ("train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval")
 # A row's place in its file, and its cells by column.
 Row = tuple[str, dict[str, Any]]
 
@@ -97,6 +100,11 @@ def _list_files(path: Path, kind: str, ignores_labels: bool) -> Items:
                 "Move it into one, or give model.label_column=none."
             )
         labels = [each.relative_to(path).parts[0] for each in files]
+        if {each.lower() for each in labels} <= set(_SPLITS):
+            raise UsageError(
+                f"model.input: the subfolders of {path} are parts of a data set, and no classes. "
+                f"Give one of them, such as {path / labels[-1]}."
+            )
     return Items(kind, list(map(str, files)), list(map(str, files)), labels)
 
 
@@ -149,10 +157,17 @@ def _table_rows(content: str, path: Path) -> Iterator[Row]:
     """Yields a table's rows, numbered as a spreadsheet shows them."""
     import pandas as pd
 
-    table = content.lstrip("\n")
-    blank, header = len(content) - len(table), re.sub('"[^"]*"', "", table.partition("\n")[0])
+    # Excel understands a first line that names the separator.
+    table = re.sub(r"\A(sep=.\n)?\n*", "", content)
+    blank, header = content.count("\n") - table.count("\n"), re.sub('"[^"]*"', "", table.partition("\n")[0])
     # Spreadsheets in much of the world write semicolons.
     separator = max("\t;," if path.suffix.lower() == ".tsv" else ",;\t", key=header.count)
+    # Most programs write tab-separated values without quoting, and a text may then begin with a quote.
+    is_plain = (
+        "\t" in header
+        and separator == "\t"
+        and len({line.count("\t") for line in table.split("\n") if line.strip()}) == 1
+    )
     stream = io.StringIO(table)
     try:
         # Without a header of its own, pandas can't take a row's surplus field for an index. Its Python engine is the
@@ -165,17 +180,23 @@ def _table_rows(content: str, path: Path) -> Iterator[Row]:
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
+            quoting=csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL,
             engine="python",
         )
     except (ValueError, csv.Error) as error:
         raise UsageError(_table_fault(str(error), path, blank, table.count("\n", 0, stream.tell() - 1) + 1)) from None
-    names, *body = frame.fillna("").to_numpy().tolist()
+    names, *body = frame.fillna("").map(_unquoted if is_plain else str).to_numpy().tolist()
     names = [name.strip() for name in names]
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise UsageError(f"model.input: {path} has two columns named {_quoted(repeated[0])}. Rename one.")
     for number, cells in enumerate(body, start=blank + 2):
         if any(map(str.strip, cells)):
             yield f"row {number} of {path}", dict(zip(names, cells, strict=True))
+
+
+def _unquoted(cell: str) -> str:
+    """Takes off the quotes that a spreadsheet puts round a whole cell."""
+    return cell[1:-1].replace('""', '"') if re.fullmatch('"(?:[^"]|"")*"', cell) else cell
 
 
 def _table_fault(error: str, path: Path, blank: int, line: int) -> str:
@@ -230,6 +251,13 @@ def _choose_columns(columns: Sequence[str], spec: ModelSpec) -> tuple[str, str |
         raise UsageError(
             f"model.input: the first row of {spec.input} has no column 'text'. {listed} "
             "Name the one with the texts in model.text_column, or add a row with the columns' names."
+        )
+    if paired := [
+        name for name in others if name != text and name.casefold() in _PAIRED_NAMES and not spec.text_column
+    ]:
+        raise UsageError(
+            f"model.input: {spec.input} seems to hold pairs, in {paired[0]} and {text}, and an example is one text. "
+            f"Give pairs as arrays in an .npz file, or take one column alone with model.text_column={text}."
         )
     return text, label
 

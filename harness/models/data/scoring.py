@@ -34,19 +34,40 @@ def plan_scoring(
     tokens = [name for name in scored if len(shapes[name] or ()) == 3]
     if tokens and (pooling := _pooling(pooling_config)):
         return Scoring(dataset, {tokens[0]: VALUES}, pooling=pooling)
-    rows = [name for name in scored if _is_one_row(shapes[name])]
-    named = [name for name in rows if _NAMED_AS_CLASSES.fullmatch(name)]
-    # A model with a config says what it is. An encoder's pooled vector is no list of classes, whatever the labels.
-    for name in named or (rows if data.labels and "model_type" not in config else []):
-        size, is_number = _row_size(shapes[name]), not str(outputs[name].dtype).startswith("float")
-        if data.labels:
-            classes = None if is_number or size is None else max(size, 2)
-            return Scoring(dataset, {name: CLASSES}, match_labels(data, data.classes or class_names(config), classes))
-        if size != 1 or is_number:
-            return Scoring(dataset, {name: CLASSES})
+    if name := _classifying_output(scored, shapes, outputs, data.labels, config):
+        size, is_number = _row_size(shapes[name]), _is_integer(outputs[name])
+        classes = None if is_number or size is None else max(size, 2)
+        labels = match_labels(data, data.classes or class_names(config), classes) if data.labels else None
+        return Scoring(dataset, {name: CLASSES} | {each: VALUES for each in scored if each != name}, labels)
     # The logits of a language model, or of one that classifies each token or object.
     kinds = {name: DISTRIBUTIONS if name == "logits" and name in tokens and config else VALUES for name in scored}
     return Scoring(dataset, kinds, has_unused_labels=bool(data.labels))
+
+
+def _classifying_output(
+    scored: Sequence[str],
+    shapes: Mapping[str, Shape],
+    outputs: Mapping[str, OutputFacts],
+    labels: Sequence[str] | None,
+    config: Mapping[str, Any],
+) -> str | None:
+    """Returns the output that chooses one class for each example, if the model has such."""
+    if config.get("problem_type") in ("regression", "multi_label_classification"):
+        return None
+    sizes = {name: _row_size(shapes[name]) for name in scored if _is_one_row(shapes[name])}
+    named = [name for name in sizes if _NAMED_AS_CLASSES.fullmatch(name)]
+    if not labels:
+        return next((name for name in named if sizes[name] != 1 or _is_integer(outputs[name])), None)
+    # A model with a config says what it is. An encoder's pooled vector is no list of classes, whatever the labels.
+    if named or "model_type" in config:
+        return next(iter(named), None)
+    # Beside a vector of features, the classes are the shortest row that has room for the labels.
+    count = len(set(labels))
+    return min(sizes, key=lambda name: (max(sizes[name] or count, 2) < count, sizes[name] or math.inf), default=None)
+
+
+def _is_integer(output: OutputFacts) -> bool:
+    return not str(output.dtype).startswith("float")
 
 
 def _row_size(shape: Shape) -> int | None:

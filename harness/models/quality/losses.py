@@ -15,6 +15,8 @@ from harness.records.record import Quality
 
 # Fewer values than this have no direction to speak of.
 _FEWEST_FOR_A_COSINE = 8
+# An original with a lower Cohen's kappa than this is right hardly more often than by chance.
+_LEAST_KAPPA = 0.2
 # A channel that is smaller than this share of the largest holds only rounding.
 _SMALLEST_CHANNEL = 1e-6
 _MASKED_BELOW = -1e4
@@ -43,6 +45,10 @@ class Loss(NamedTuple):
 
     figures: Quality
     interval: intervals.IntervalAt
+    # How far each example is off.
+    by_example: Array
+    # Whether the original fails on the labels, which then say nothing of what is lost.
+    is_at_chance: bool = False
 
 
 def loss_of(answers: Answers, kind: str, labels: Sequence[int] | None, *, is_pooled: bool) -> Loss:
@@ -51,7 +57,8 @@ def loss_of(answers: Answers, kind: str, labels: Sequence[int] | None, *, is_poo
         if kind == CLASSES:
             return _of_classes(answers, None if labels is None else np.array(labels)[answers.order])
         if mapped(answers.true).dtype.kind != "f":
-            return _of_integers(answers)
+            changed = (_by_example(found.round() != true).mean(axis=1) for found, true in answers.chunks())
+            return _of_changes(np.concatenate(list(changed)))
         return _of_distributions(answers) if kind == DISTRIBUTIONS else _of_values(answers, is_pooled)
 
 
@@ -69,30 +76,28 @@ def _of_classes(answers: Answers, labels: Array | None) -> Loss:
 
     pairs = [(choices(found, -1), choices(true, -2)) for found, true in answers.chunks()]
     found, true = map(np.concatenate, zip(*pairs, strict=True))
-    agreement = float(np.mean(found == true))
     if labels is None:
-        changed = float(np.mean(found != true))
-        signed = intervals.of_changed_answers(changed, 0)
-        figures = Quality(loss=changed, measure="agreement", agreement=agreement)
-        return Loss(figures, lambda count: (max(signed(count)[0], 0.0), signed(count)[1]))
+        return _of_changes(found != true)
     right, was_right = found == labels, true == labels
     figures = Quality(
         loss=int(was_right.sum() - right.sum()) / len(labels),
         measure="accuracy",
         accuracy=float(right.mean()),
         reference_accuracy=float(was_right.mean()),
-        agreement=agreement,
+        agreement=float(np.mean(found == true)),
     )
-    return Loss(figures, intervals.of_changed_answers(np.mean(was_right & ~right), np.mean(right & ~was_right)))
+    chance = sum(np.mean(labels == each) * np.mean(true == each) for each in np.unique(labels))
+    is_at_chance = bool(np.ptp(labels) and was_right.mean() < chance + _LEAST_KAPPA * (1 - chance))
+    interval = intervals.of_changed_answers(np.mean(was_right & ~right), np.mean(right & ~was_right))
+    return Loss(figures, interval, (found != true) * (1 + was_right), is_at_chance)
 
 
-def _of_integers(answers: Answers) -> Loss:
-    """Returns the share of values that changed."""
-    changed = np.concatenate([_by_example(found.round() != true).mean(axis=1) for found, true in answers.chunks()])
+def _of_changes(changed: Array) -> Loss:
+    """Returns the share that changed, from the share of each example's answer."""
     share = float(changed.mean())
     signed = intervals.of_changed_answers(share, 0)
     figures = Quality(loss=share, measure="agreement", agreement=1 - share)
-    return Loss(figures, lambda count: (max(signed(count)[0], 0.0), signed(count)[1]))
+    return Loss(figures, lambda count: (max(signed(count)[0], 0.0), signed(count)[1]), changed)
 
 
 def _of_distributions(answers: Answers) -> Loss:
@@ -106,33 +111,30 @@ def _of_distributions(answers: Answers) -> Loss:
     each = np.concatenate(divergences)
     kl, interval = float(each.mean()), intervals.of_a_mean(each)
     figures = Quality(loss=math.expm1(kl), measure="kl", kl=kl, agreement=float(np.concatenate(agreeing).mean()))
-    return Loss(figures, lambda count: (math.expm1(interval(count)[0]), math.expm1(min(interval(count)[1], _MOST_KL))))
+    return Loss(
+        figures, lambda count: (math.expm1(interval(count)[0]), math.expm1(min(interval(count)[1], _MOST_KL))), each
+    )
 
 
 def _of_values(answers: Answers, is_pooled: bool) -> Loss:
-    """Returns 1 minus the mean cosine. Unless it is pooled, the channels of each axis are evened out too."""
-    shape, count = mapped(answers.true).shape[1:], len(answers.order)
-    sums, true_squares, found_squares = np.zeros(shape), np.zeros(shape), np.zeros(shape)
-    for found, true, _ in _finite_chunks(answers):
-        sums += true.sum(axis=0)
-        true_squares += np.square(true).sum(axis=0)
-        found_squares += np.square(found).sum(axis=0)
-    if math.prod(shape) < _FEWEST_FOR_A_COSINE:
-        # To first order this is the cosine of each centred channel over all examples, and it also sees a bias.
-        variances = np.maximum(true_squares / count - (sums / count) ** 2, 1e-8 * true_squares / count + 1e-300)
-        parts = [
-            [np.where(broken, 1, _by_example((found - true) ** 2 / variances).mean(axis=1) / 2).clip(0, 2)]
-            for found, true, broken in _finite_chunks(answers)
-        ]
-    else:
-        scales = [np.ones(shape), *([] if is_pooled else _channel_scales(np.maximum(true_squares, found_squares)))]
-        parts = [
-            [np.where(broken, 1, _cosine_distances(found / scale, true / scale)) for scale in scales]
-            for found, true, broken in _finite_chunks(answers)
-        ]
+    """Returns 1 minus the mean cosine.
+
+    Only a pooled vector is used by its direction alone. Any other output is also compared with the channels of each
+    axis standardised, and the worst of these views counts. So no offset, scale or large channel hides an error.
+    """
+    shape = mapped(answers.true).shape[1:]
+    variances = [] if is_pooled else list(_channel_variances(answers))
+
+    def views(found: Array, true: Array) -> list[Array]:
+        # For standardised values, half the mean squared error is 1 minus their cosine.
+        standardised = [_by_example((found - true) ** 2 / each).mean(axis=1) / 2 for each in variances]
+        has_a_direction = is_pooled or math.prod(shape) >= _FEWEST_FOR_A_COSINE
+        return [*standardised, *([_cosine_distances(found, true)] if has_a_direction else [])]
+
+    parts = [np.where(broken, 1, views(found, true)).clip(0, 1) for found, true, broken in _finite_chunks(answers)]
     losses = max(np.concatenate(parts, axis=1), key=np.mean)
     loss = float(losses.mean())
-    return Loss(Quality(loss=loss, measure="cosine", cosine=1 - loss), intervals.of_a_mean(losses))
+    return Loss(Quality(loss=loss, measure="cosine", cosine=1 - loss), intervals.of_a_mean(losses), losses)
 
 
 def _finite_chunks(answers: Answers) -> Iterator[tuple[Array, Array, Array]]:
@@ -143,11 +145,20 @@ def _finite_chunks(answers: Answers) -> Iterator[tuple[Array, Array, Array]]:
         yield np.where(counted & np.isfinite(found), found, 0), np.where(counted, true, 0), broken
 
 
-def _channel_scales(squares: Array) -> Iterator[Array]:
-    """Yields, for each axis, the size of each slice along it."""
-    for axis in range(squares.ndim):
-        sizes = np.sqrt(squares.mean(axis=tuple(each for each in range(squares.ndim) if each != axis), keepdims=True))
-        yield np.maximum(sizes, _SMALLEST_CHANNEL * sizes.max() or 1)
+def _channel_variances(answers: Answers) -> Iterator[Array]:
+    """Yields, for each axis, the variance over all examples that each slice along it is held against."""
+    totals = np.zeros((3, *mapped(answers.true).shape[1:]))
+    for found, true, _ in _finite_chunks(answers):
+        totals += [true.sum(axis=0), np.square(true).sum(axis=0), np.square(found - true).sum(axis=0)]
+    for axis in range(1, totals.ndim):
+        others = tuple(each for each in range(1, totals.ndim) if each != axis)
+        means, squares, errors = totals.mean(axis=others, keepdims=True) / len(answers.order)
+        variances = squares - means**2
+        # A channel that hardly varies is held to a tenth of its size or of the others' spread, whichever is less.
+        steady = np.maximum(np.minimum(squares, variances.mean()) / 100, squares / 1e6)
+        least = np.maximum(steady, _SMALLEST_CHANNEL**2 * squares.max() + 1e-300)
+        # No channel counts for more than one that is lost altogether.
+        yield np.maximum(np.maximum(variances, least), errors / 2)
 
 
 def _cosine_distances(found: Array, true: Array) -> Array:

@@ -98,7 +98,7 @@ def describe_module(
     mask = next((each for each, facts in inputs.items() if may_be_a_padding_mask(each, facts)), None)
     outputs = {each: OutputFacts(facts.dtype, mask, facts.varies_by) for each, facts in shown.outputs.items()}
     scoring = module_data.require_fitting(source, outputs) if data else None
-    given = [data.sha256, *([scoring.labels] if scoring and scoring.labels else [])] if data else []
+    given = [data.sha256, *(scoring.chosen if scoring else [])] if data else []
     made_from = [content, list(further.values()), spec.params, [each.as_dict() for each in inputs.values()], given]
     synthetic = tuple(each for each in inputs if not data or each not in data.files)
     return Model(

@@ -21,6 +21,7 @@ from harness.models.data.scoring import plan_scoring
 from harness.models.model import (
     MOST_VALUES,
     Batching,
+    Dependencies,
     LayerCounts,
     Model,
     ModelData,
@@ -97,7 +98,7 @@ def describe_file(
     scoring = plan_scoring(data, signature.inputs, outputs, shapes, *configs_in(home)) if data else None
     hashes = [files.sha256(spec.path), *([data.sha256] if data else [])]
     hashes += [files.sha256(each) for each in (spec.expected, *external_files) if each]
-    hashes += [hash_data(scoring.labels)] if scoring and scoring.labels else []
+    hashes += [hash_data(scoring.chosen)] if scoring and scoring.chosen else []
     model = Model(
         name=spec.name,
         form=ONNX,
@@ -119,6 +120,7 @@ def describe_file(
         source=source,
         original=_describe_original(spec, signature, len(proto.graph.output), files, encoded),
         scoring=scoring,
+        dependencies=Dependencies(files={str(each): files.sha256(each) for each in external_files} or None),
         # A tokenizer's mask is known to mean that.
         zeros_mark_padding=bool(encoded),
         synthetic_inputs=synthetic,

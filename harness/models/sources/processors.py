@@ -39,7 +39,13 @@ def has_processor(home: Path, kind: str) -> bool:
 
 
 def own_encoder(
-    origin: ModuleOrigin, kind: str, environment: ModelEnvironment, side: int | None, identity: object = None
+    origin: ModuleOrigin,
+    kind: str,
+    environment: ModelEnvironment,
+    side: int | None,
+    identity: object = None,
+    *,
+    channels_last: bool = False,
 ) -> Encoder:
     """Returns the encoder of a hub model's folder, or of the `preprocess` in a module's file.
 
@@ -56,7 +62,7 @@ def own_encoder(
                 write_waveforms(items, None if origin.library == FROM_A_FILE else _rate_in(home), waveforms)
             try:
                 environment.replace(budget=patient).run_task(
-                    "encode", origin, folder, side=side, waveforms=str(waveforms)
+                    "encode", origin, folder, side=side, channels_last=channels_last, waveforms=str(waveforms)
                 )
             except ModuleFailedError as failure:
                 raise UsageError(
@@ -67,7 +73,11 @@ def own_encoder(
                 raise UsageError(f"Reading model.input {failure}") from None
 
     read = [] if origin.library == FROM_A_FILE else list(hashes_of(home / name for name in FILES[kind]).values())
-    return Encoder([identity, read, origin.code_commit, environment.identity, side], f"with the model's {tool}", encode)
+    return Encoder(
+        [identity, read, origin.code_commit, environment.identity, side, channels_last],
+        f"with the model's {tool}",
+        encode,
+    )
 
 
 def _rate_in(home: Path) -> int:

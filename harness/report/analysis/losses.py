@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from harness.records.axes import format_setting
-from harness.records.record import Quality
+from harness.records.record import AT_CHANCE, Quality
 from harness.report.analysis.points import LOSS_LIMIT, Point
 from harness.report.text import format_share_interval
 from harness.system.text import format_count, format_share, one_line
@@ -52,6 +52,8 @@ def loss_words(point: Point) -> LossWords:
     brief, limit = f"loss {format_share(quality.loss)}", f"limit of {format_setting(LOSS_LIMIT, point.loss_limit)}"
     if point.is_over_limit:
         return LossWords(brief, f"{statement}, beyond the {limit}.")
+    if quality.note == AT_CHANCE:
+        return LossWords(brief, f"{statement}.", AT_CHANCE)
     if "unproved" not in point.marks:
         return LossWords(brief, f"{statement}, within the {limit}." if quality.proved else f"{statement}.")
     needed = quality.examples_needed

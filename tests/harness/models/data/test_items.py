@@ -1,8 +1,11 @@
 """Tables and folders as people save them give the same examples, or a message that names the row."""
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from harness.config.spec import ModelSpec
+from harness.contract.images import open_image
 from harness.errors import UsageError
 from harness.models.data.arrays import UsersData
 from harness.models.data.items import kind_of, read_items, require_readable
@@ -25,6 +28,8 @@ def read(path, **keys):
         ("a.CSV", '\ufeff\r\n Label ;TEXT;\r\n1;Fine, really ;\r\n;;\r\n\r\n0;A "dull" café;\r\n0;NA;'),
         ("a.csv", ',sentence,label,class\n0, "Fine, really",1,x\n1,"A ""dull"" café",0,y\n2,NA,0,y\n'),
         ("a.tsv", 'words\tlabel\nFine, really\t1\nA "dull" café\t0\nNA\t0\n'),
+        ("a.tsv", '"text"\t"label"\n"Fine, really"\t1\n"A ""dull"" café"\t0\nNA\t0\n'),
+        ("a.csv", 'sep=;\ntext;label\nFine, really;1\nA "dull" café;0\nNA;0\n'),
         (
             "a.jsonl",
             '{"text": "Fine, really", "label": 1}\n\n{"label": 0, "text": "A \\"dull\\" caf\\u00e9"}\n'
@@ -36,6 +41,27 @@ def test_each_way_of_saving_gives_the_same(tmp_path, name, content):
     (tmp_path / name).write_bytes(content.encode())
     items = read(tmp_path / name)
     assert (items.values, items.labels) == (TEXTS, LABELS)
+
+
+def test_quotes_in_plain_tab_separated_values_join_no_rows(tmp_path):
+    texts = ['"Jaws" is great', '"an open one', 'a disc of 12"']
+    assert read(write(tmp_path / "a.tsv", "text\tlabel\n" + "".join(f"{each}\t1\n" for each in texts))).values == texts
+
+
+def test_images_come_as_a_viewer_shows_them(tmp_path):
+    Image.new("RGBA", (1, 1)).save(tmp_path / "clear.png")
+    Image.fromarray(np.uint16([[32896]])).save(tmp_path / "deep.png")
+    assert [open_image(str(tmp_path / name), "L").getpixel((0, 0)) for name in ("clear.png", "deep.png")] == [255, 128]
+    Image.fromarray(np.float32([[0.5]])).save(tmp_path / "float.tif")
+    with pytest.raises(UsageError, match="in no known range"):
+        open_image(str(tmp_path / "float.tif"))
+
+
+def test_the_parts_of_a_data_set_are_no_classes(tmp_path):
+    for name in ("train/cat/1.png", "val/dog/2.png"):
+        write(tmp_path / name, "")
+    with pytest.raises(UsageError, match="parts of a data set"):
+        read(tmp_path)
 
 
 def test_lines_of_text_and_columns_by_name(tmp_path):
@@ -58,7 +84,8 @@ def test_lines_of_text_and_columns_by_name(tmp_path):
         ("a.csv", b"\ntext,label\na,1\nb, and c,1\n", "row 4 of .* has 3 fields, and the first has 2"),
         ("a.csv", b"text\nfine, really\n", "row 2 of .* has 2 fields"),
         ("a.csv", b'text,label\na,1\n"open,1\nb,0\n', "by line 4 of .* quote"),
-        ("a.tsv", b'text\tlabel\n"Well" he said\t1\nb\t0\n', "by line 2 of .* quote"),
+        ("a.csv", b'text,label\n"Well" he said,1\nb,0\n', "by line 2 of .* quote"),
+        ("a.csv", b"question,sentence,label\na,b,1\n", "seems to hold pairs, in question and sentence"),
         ("a.csv", b"text,text\na,b\n", "two columns named 'text'"),
         ("a.csv", b"text\na\ncaf\xe9\n", "line 3 of .* is not UTF-8"),
         ("a.txt", "hello".encode("utf-16-le"), "is not text in UTF-8"),

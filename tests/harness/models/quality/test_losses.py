@@ -69,6 +69,21 @@ def test_a_large_channel_hides_no_small_one(score, axis):
     assert score(true * (1 + 1e-7), true).loss < 1e-9
 
 
+def test_no_offset_or_scale_hides_an_error_and_a_constant_channel_makes_none(score):
+    true = 290 + drawn(100, 24)
+    flat = np.where(np.arange(100)[:, None] % 10 == 3, 290, true)
+    quality = score(flat, true)
+    assert (quality.loss > 0.04, sorted(quality.worst_examples)) == (True, list(range(3, 100, 10)))
+    assert score(1.2 * drawn(100, 24), drawn(100, 24)).loss == pytest.approx(0.02, rel=0.1)
+    steady = drawn(100, 4) * [1, 1, 1, 0] + 0.7
+    assert score(steady + 0.008, steady).loss < 0.002
+
+
+def test_labels_that_the_original_does_not_fit_prove_nothing(score):
+    quality = score(drawn(900, 3), drawn(900, 3), CLASSES, [0, 1, 2] * 300, limit=0.05)
+    assert (quality.proved, "by chance" in quality.note) == (False, True)
+
+
 def test_a_single_number_and_nan_lose_too(score):
     true = 100 + drawn(50, 1)
     assert score(true + 0.5, true).loss == pytest.approx(0.25 / true.var() / 2, rel=1e-3)
