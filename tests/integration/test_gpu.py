@@ -123,7 +123,7 @@ def test_the_state_is_read_by_whichever_calls_nvml_has(harness, job, driver, tmp
     removal = "\ndel nvmlDeviceGetTemperature, nvmlDeviceGetCurrentClocksThrottleReasons\n"
     write(tmp_path / "nvml/pynvml.py", Path(pynvml.__file__).read_text() + ("" if has_old_calls else removal))
     variables = driver | {"PYTHONPATH": tmp_path / "nvml", "DRIVER": version, "THROTTLES": 0x20}
-    record = harness(*job, *BRIEF, env=variables, fresh=True).record
+    record = harness(*job, *BRIEF, env=variables).record
     assert (record["status"], record["gpu"]["temperature_c"], record["gpu"]["throttled_by"]) == ("ok", *state)
 
 

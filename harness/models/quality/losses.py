@@ -57,8 +57,7 @@ def loss_of(answers: Answers, kind: str, labels: Sequence[int] | None, *, is_poo
         if kind == CLASSES:
             return _of_classes(answers, None if labels is None else np.array(labels)[answers.order])
         if mapped(answers.true).dtype.kind != "f":
-            changed = (_by_example(found.round() != true).mean(axis=1) for found, true in answers.chunks())
-            return _of_changes(np.concatenate(list(changed)))
+            return _of_integers(answers)
         return _of_distributions(answers) if kind == DISTRIBUTIONS else _of_values(answers, is_pooled)
 
 
@@ -90,6 +89,16 @@ def _of_classes(answers: Answers, labels: Array | None) -> Loss:
     is_at_chance = bool(np.ptp(labels) and was_right.mean() < chance + _LEAST_KAPPA * (1 - chance))
     interval = intervals.of_changed_answers(np.mean(was_right & ~right), np.mean(right & ~was_right))
     return Loss(figures, interval, (found != true) * (1 + was_right), is_at_chance)
+
+
+def _of_integers(answers: Answers) -> Loss:
+    """Returns the share of values that changed. Where both hold the commonest, as a mask's background, none counts."""
+    values, counts = np.unique(next(answers.chunks())[1], return_counts=True)
+    background, shares = values[counts.argmax()], []
+    for found, true in answers.chunks():
+        counted = _by_example((found.round() != background) | (true != background)).sum(axis=1)
+        shares.append(_by_example(found.round() != true).sum(axis=1) / np.maximum(counted, 1))
+    return _of_changes(np.concatenate(shares))
 
 
 def _of_changes(changed: Array) -> Loss:

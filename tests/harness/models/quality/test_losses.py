@@ -17,7 +17,9 @@ def score(tmp_path_factory):
     def scored(found, true, kind=VALUES, labels=None, limit=None, order=None, pooling=None):
         folder = tmp_path_factory.mktemp("answers")
         for name, rows in (("found", found), ("true", true)):
-            RowWriter(folder / name / "0", len(true)).append({"": np.asarray(rows, np.float32)})
+            RowWriter(folder / name / "0", len(true)).append(
+                {"": rows.astype(np.float32) if rows.dtype.kind == "f" else rows}
+            )
         scoring = Scoring(Dataset({}, {}, {}, len(true)), {"y": kind}, labels, pooling)
         return score_answers(scoring, folder / "found", folder / "true", order or list(range(len(true))), limit)
 
@@ -77,6 +79,12 @@ def test_no_offset_or_scale_hides_an_error_and_a_constant_channel_makes_none(sco
     assert score(1.2 * drawn(100, 24), drawn(100, 24)).loss == pytest.approx(0.02, rel=0.1)
     steady = drawn(100, 4) * [1, 1, 1, 0] + 0.7
     assert score(steady + 0.008, steady).loss < 0.002
+
+
+def test_a_masks_background_hides_no_lost_object(score):
+    true = np.zeros((50, 400), np.int64)
+    true[:, :4] = 1
+    assert score(true * (np.arange(50) >= 5)[:, None], true).loss == pytest.approx(0.1)
 
 
 def test_labels_that_the_original_does_not_fit_prove_nothing(score):
