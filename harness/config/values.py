@@ -145,7 +145,10 @@ def existing_file(value: Any) -> Path:
 
 def file_or_folder(value: Any) -> Path:
     """Reads the path of a folder, or of a file that can be opened."""
-    return given if os.path.isdir(given := path(value)) else existing_file(value)  # noqa: PTH112 - is_dir may raise
+    try:
+        return given if os.path.isdir(given := path(value)) else existing_file(value)  # noqa: PTH112 - is_dir may raise
+    except ValueError as error:
+        raise ValueError(str(error).replace("of a file.", "of a file or a folder.")) from None
 
 
 def interpreter(value: Any) -> Path:

@@ -89,9 +89,14 @@ def ids_of(plan, call):
 @pytest.mark.thorough
 @pytest.mark.parametrize("call", [each for each in POINT_IDS if "model.id=" not in each])
 def test_a_request_keeps_its_id(plan, call):
-    ids = set(ids_of(plan, call))
-    # int8 is quantised in another way now, so its points have new ids on purpose.
-    assert (ids - set(POINT_IDS[call]), len(ids)) == (ids if "int8" in call else set(), len(POINT_IDS[call]))
+    requests = {run.point_id: run.request for run in plan(*CALLS["common"], *call.split())}
+    # int8 and a module's export are made in other ways now, so their points have new ids on purpose.
+    changed = {
+        point
+        for point, each in requests.items()
+        if each.dtype == "int8" or (each.model == "net" and each.framework != "torch")
+    }
+    assert (requests.keys() - POINT_IDS[call], len(requests)) == (changed, len(POINT_IDS[call]))
 
 
 @pytest.mark.thorough
