@@ -76,7 +76,9 @@ def reviews(harness):
     folder = next(Path.home().glob(f".cache/huggingface/hub/*sst-2*/snapshots/{params['model.revision']}"))
     original = script(harness, on_torch, ORIGINAL, [str(folder), params["model.dims.sequence_length"], texts])
     running = [winner["request"]["framework"], winner["metrics"]["model_file"], "\n".join(found["code"])]
-    theirs = [np.mean(answers == labels) for answers in (script(harness, winner, WINNER, running), original)]
+    quality, answers = winner["quality"], (script(harness, winner, WINNER, running), original)
+    theirs = [np.delete(each == labels, quality["calibration_examples"]).mean() for each in answers]
+    assert theirs == [quality["accuracy"], quality["reference_accuracy"]], (theirs, quality)
     return (
         f"{found['answer']} A separate script gets {theirs[0]:.2%} for the winner and {theirs[1]:.2%} for the original."
     )
@@ -106,7 +108,7 @@ def train_on_digits(folder):
             slope, change = (slope @ weight.T) * (below > 0), below.T @ slope
             weight -= 0.004 * change
     # So far int8 would lose nothing. This gives the channels unlike sizes, as folded batch norms do.
-    sizes = np.exp(1.1 * s.random.standard_normal(1024)).astype(np.float32)
+    sizes = np.exp(1.5 * s.random.standard_normal(1024)).astype(np.float32)
     weights[0], weights[1] = weights[0] * sizes, weights[1] / sizes[:, None]
     y = s.Div(s.Sub(s.Flatten("x"), mean), deviation)
     for weight in weights[:-1]:

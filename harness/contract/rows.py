@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-import shutil
+import os
 from pathlib import Path
 from typing import Iterator, Mapping, Sequence
 
@@ -50,7 +50,8 @@ class RowWriter:
 
 def require_room(size: int, folder: Path) -> None:
     """Refuses examples whose arrays would be larger than the limit, or than the disk's free space."""
-    if size > (most := min(MOST_BYTES, shutil.disk_usage(folder).free)):
+    disk = os.statvfs(folder)
+    if size > (most := min(MOST_BYTES, disk.f_bavail * disk.f_frsize)):
         room = "the limit is" if most == MOST_BYTES else "the cache's disk has only"
         raise UsageError(
             f"model.input would take {size / 2**30:,.1f} GiB as arrays, and {room} {most / 2**30:,.1f} GiB. "

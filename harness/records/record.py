@@ -259,6 +259,8 @@ class Quality(Frozen, kw_only=True, eq=False):
     kl: float | None = None
     # By their indices from 0, the furthest off first.
     worst_examples: list[Count] = []
+    # Those that are not among the scored ones.
+    calibration_examples: list[Count] = []
     # These two are set under a limit: whether the whole interval lies within it, and if not, what would prove it.
     proved: bool | None = None
     examples_needed: Count | None = None

@@ -75,7 +75,12 @@ def _check_settings_of(run: Planned) -> "CheckSettings":
     optimizer = Optimizer(options["optimizer"], options["learning_rate"]) if workload.check == "updates" else None
     narrow_sums = run.spec.dtype.name in run.recipe.supports.narrow_sums
     return CheckSettings(
-        run.spec.dtype, narrow_sums, workload.has_backward_pass, optimizer, outputs_left_to_the_loss(run)
+        run.spec.dtype,
+        narrow_sums,
+        workload.has_backward_pass,
+        optimizer,
+        outputs_left_to_the_loss(run),
+        run.spec.limits.quality_loss is not None,
     )
 
 

@@ -103,7 +103,7 @@ def _score(prepared: Prepared, result: RunResult, scoring: Scoring, announce: An
         answer_all(prepared, list(scoring.kinds), found, scratch, announce, kernels=kernels)
         if isinstance(true, Path):
             quality = score_answers(scoring, found, true, order, run.spec.limits.quality_loss)
-            needed = quality.examples_needed
+            quality, needed = quality.replace(calibration_examples=sorted(calibration)), quality.examples_needed
             return quality.replace(examples_needed=with_calibration(needed)) if needed and calibration else quality
         alone = score_answers(scoring, found, found, order, None)
     return Quality(examples=alone.examples, accuracy=alone.accuracy, note=true)

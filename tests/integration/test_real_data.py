@@ -109,6 +109,7 @@ def test_images_in_folders_are_scored_and_calibration_takes_others(harness, shad
     call = harness(*shades, "dtype=float32,int8", "dtype.method=static", "limits.quality_loss=2%")
     floats, quantised = (record["quality"] for record in call.records)
     assert (call.statuses, floats["examples"], floats["accuracy"], quantised["examples"]) == (["ok"] * 2, 50, 0.9, 25)
+    assert (floats["calibration_examples"], len(set(quantised["calibration_examples"]))) == ([], 25)
     assert (floats["proved"], floats["examples_needed"]) == (False, 189)
     assert "about 189 examples would prove it" in " ".join(harness("report", "--explain").stdout.lower().split())
 
@@ -155,6 +156,21 @@ def test_the_limit_decides_and_without_one_tune_allows_two_percent(harness, a_li
     assert "It loses 3.00% in answers that changed on 200 examples" in call.records[1]["reason"]
     found = json.loads(harness("tune", *a_little_lossy, "dtype=float32,int8", "--json").stdout)
     assert [(each["overrides"], each["status"]) for each in found["rejected"]] == [(["dtype=int8"], "lossy")]
+
+
+@pytest.mark.thorough
+def test_under_a_limit_the_check_of_int8_catches_only_what_is_gross(harness, a_little_lossy, tmp_path):
+    def statuses(factor, *keys):
+        s = Sketch(["batch", 16])
+        scaled = s.MatMul("x", np.eye(16, 2, dtype=np.float32) * np.float32(factor))
+        s.save({"logits": scaled}, tmp_path / "scaled.onnx")
+        return harness(
+            "model.path=scaled.onnx", "model.reference=m.onnx", *a_little_lossy[1:], "dtype=int8", *keys
+        ).statuses
+
+    statuses(1.5)
+    statuses(1.5, "limits.quality_loss=5%")
+    assert statuses(3, "limits.quality_loss=5%") == ["wrong", "ok", "wrong"]
 
 
 @pytest.mark.thorough

@@ -41,6 +41,7 @@ class CheckSettings(Frozen):
     optimizer: Optimizer | None = None
     # The outputs in which the loss over many examples judges those that int8 changes.
     scored: tuple[str, ...] = ()
+    limits_the_loss: bool = False
 
 
 def compute_references(stored: StoredModel, batch: int, settings: CheckSettings) -> None:
@@ -209,6 +210,8 @@ class _Checker:
 
         limit = outputs.limit_for(dtype, noise, is_exact=against in (OURS, MODULES))
         limit = limit.replace(is_scored=name in self._settings.scored)
+        if limit.is_scored and self._settings.limits_the_loss and limit.measure == "cosine_distance":
+            limit = limit.replace(tolerance=outputs.GROSS_COSINE_DISTANCE)
         if pair.truth.dtype.kind not in "fc":
             return limit.replace(measure="mismatch", tolerance=None)
         if limit.tolerance and self._model.outputs[name].is_sigmoid and dtype.name == "float32":

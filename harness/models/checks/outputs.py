@@ -17,8 +17,11 @@ from harness.models.checks.slices import Slices
 from harness.models.precision import epsilon_of, stored_as
 from harness.records.record import IF_WRONG, OutputCheck
 
-_LEAST_COSINE, _LEAST_TOP_K_AGREEMENT, _MOST_LENGTH_FACTOR = 0.95, 0.8, 1.25
-MOST_COSINE_DISTANCE = round(1 - _LEAST_COSINE, 9)
+_LEAST_TOP_K_AGREEMENT = 0.8
+# Under the user's own limit on the loss, the check need only catch what is gross.
+MOST_COSINE_DISTANCE, GROSS_COSINE_DISTANCE = 0.05, 0.2
+# So an answer's length may be off by a factor of 1.25, or of 2.
+_LENGTH_PER_DISTANCE = 5
 # What users and ONNX's evaluator give was most likely computed in float32.
 _FLOAT32_TOLERANCE = 2e-4
 # With a wider tolerance on the relative L2 error, an output scaled by one half would pass.
@@ -203,7 +206,7 @@ def _judge_whole(what: str, whole: Slices, against: str, limit: Limit) -> tuple[
         top_k_agreement=agreement,
     )
     if limit.measure == "cosine_distance":
-        return check, _int8_fault(what, cosine, length_factor, agreement)
+        return check, _int8_fault(what, cosine, length_factor, agreement, tolerance)
     if error <= tolerance:
         return check, None
     if limit.measure == "logit_error":
@@ -215,11 +218,11 @@ def _judge_whole(what: str, whole: Slices, against: str, limit: Limit) -> tuple[
     )
 
 
-def _int8_fault(what: str, cosine: float, length_factor: float, agreement: float | None) -> str | None:
+def _int8_fault(what: str, cosine: float, length_factor: float, agreement: float | None, distance: float) -> str | None:
     """Says why an int8 output is too unlike its truth, if it is."""
-    if cosine < _LEAST_COSINE:
-        return f"The {what} have a cosine of {cosine:.3f} with the truth, and int8 needs {_LEAST_COSINE}."
-    if length_factor > _MOST_LENGTH_FACTOR:
+    if cosine < 1 - distance:
+        return f"The {what} have a cosine of {cosine:.3f} with the truth, and int8 needs {1 - distance:g}."
+    if length_factor > 1 + _LENGTH_PER_DISTANCE * distance:
         return f"The {what} differ in size from the truth by a factor of {length_factor:.3g}."
     if agreement is not None and agreement < _LEAST_TOP_K_AGREEMENT:
         return (
