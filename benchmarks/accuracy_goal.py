@@ -108,7 +108,7 @@ def train_on_digits(folder):
             slope, change = (slope @ weight.T) * (below > 0), below.T @ slope
             weight -= 0.004 * change
     # So far int8 would lose nothing. This gives the channels unlike sizes, as folded batch norms do.
-    sizes = np.exp(1.5 * s.random.standard_normal(1024)).astype(np.float32)
+    sizes = np.exp(1.35 * s.random.standard_normal(1024)).astype(np.float32)
     weights[0], weights[1] = weights[0] * sizes, weights[1] / sizes[:, None]
     y = s.Div(s.Sub(s.Flatten("x"), mean), deviation)
     for weight in weights[:-1]:
@@ -119,7 +119,7 @@ def train_on_digits(folder):
 
 def digits(harness):
     job, lines = (*train_on_digits(harness.folder), "dtype=float32,int8"), []
-    for limit in ("5%", "0.3%"):
+    for limit in ("1%", "0.05%"):
         found = tune(harness, *job, f"limits.quality_loss={limit}")[0]
         rejected = [each["reason"] for each in found["rejected"] if each["overrides"] == ["dtype=int8"]]
         fate = f"rejected. {rejected[0]}" if rejected else "allowed."

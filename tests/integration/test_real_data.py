@@ -111,7 +111,7 @@ def test_images_in_folders_are_scored_and_calibration_takes_others(harness, shad
     assert (call.statuses, floats["examples"], floats["accuracy"], quantised["examples"]) == (["ok"] * 2, 50, 0.9, 25)
     assert (floats["calibration_examples"], len(set(quantised["calibration_examples"]))) == ([], 25)
     assert (floats["proved"], floats["examples_needed"]) == (False, 189)
-    assert "about 189 examples would prove it" in " ".join(harness("report", "--explain").stdout.lower().split())
+    assert "About 189 examples would prove it." in [each["remedy"] for each in call.records[0]["warnings"]]
 
     (tmp_path / "images/dark/6.png").write_bytes((tmp_path / "images/dark/6.png").read_bytes()[:60])
     assert "images has changed since that run" in harness("replay", call.folders[0]).stderr
@@ -160,13 +160,14 @@ def test_the_limit_decides_and_without_one_tune_allows_two_percent(harness, a_li
 
 @pytest.mark.thorough
 def test_under_a_limit_the_check_of_int8_catches_only_what_is_gross(harness, a_little_lossy, tmp_path):
-    def statuses(factor, *keys):
+    for factor in (1, 1.5, 3):
         s = Sketch(["batch", 16])
-        scaled = s.MatMul("x", np.eye(16, 2, dtype=np.float32) * np.float32(factor))
-        s.save({"logits": scaled}, tmp_path / "scaled.onnx")
-        return harness(
-            "model.path=scaled.onnx", "model.reference=m.onnx", *a_little_lossy[1:], "dtype=int8", *keys
-        ).statuses
+        weight = np.pad(np.float32([[1, -1], [-1, 1]]) * np.float32(factor), ((0, 14), (0, 0)))
+        s.save({"logits": s.MatMul("x", weight)}, tmp_path / f"{factor}.onnx")
+
+    def statuses(factor, *keys):
+        job = f"model.path={factor}.onnx", "model.reference=1.onnx", *a_little_lossy[1:], "dtype=int8"
+        return harness(*job, *keys).statuses
 
     statuses(1.5)
     statuses(1.5, "limits.quality_loss=5%")
