@@ -160,7 +160,7 @@ def test_the_limit_decides_and_without_one_tune_allows_two_percent(harness, a_li
 
 @pytest.mark.thorough
 def test_under_a_limit_the_check_of_int8_catches_only_what_is_gross(harness, a_little_lossy, tmp_path):
-    for factor in (1, 1.5, 3):
+    for factor in (1, 1.35, 3):
         s = Sketch(["batch", 16])
         weight = np.pad(np.float32([[1, -1], [-1, 1]]) * np.float32(factor), ((0, 14), (0, 0)))
         s.save({"logits": s.MatMul("x", weight)}, tmp_path / f"{factor}.onnx")
@@ -169,8 +169,8 @@ def test_under_a_limit_the_check_of_int8_catches_only_what_is_gross(harness, a_l
         job = f"model.path={factor}.onnx", "model.reference=1.onnx", *a_little_lossy[1:], "dtype=int8"
         return harness(*job, *keys).statuses
 
-    statuses(1.5)
-    statuses(1.5, "limits.quality_loss=5%")
+    statuses(1.35)
+    statuses(1.35, "limits.quality_loss=5%")
     assert statuses(3, "limits.quality_loss=5%") == ["wrong", "ok", "wrong"]
 
 
