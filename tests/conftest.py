@@ -59,7 +59,10 @@ def empty_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def throwaway_caches(empty_cache, tmp_path, monkeypatch):
-    """For a large environment that only one test needs. Its downloads go with it."""
+    """For a large environment that only one test needs. Its downloads go with it.
+
+    In `make test`, such tests form the group "passing environments". Groups run first, while the disk is still empty.
+    """
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
     monkeypatch.setenv("RATTLER_CACHE_DIR", str(tmp_path / "rattler"))
 

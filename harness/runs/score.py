@@ -32,6 +32,9 @@ def add_quality(prepared: Prepared, result: RunResult, announce: Announce) -> Ru
     if isinstance(quality := _SCORED[key], Status):
         # What can't answer the user's examples is no setup to rely on, however quick it was on the first few.
         return result.replace(status=quality, timings=None, energy=None) if result.status.name == "ok" else result
+    if quality.loss is None and result.correctness.passed and outputs_left_to_the_loss(run):
+        note = f"The check left the worst examples to the loss. {quality.note}"
+        result = result.replace(correctness=result.correctness.replace(passed=None, note=note))
     if limit is not None and quality.loss is not None and quality.loss > limit and result.status.name == "ok":
         result = result.replace(status=Status("wrong", _beyond_the_limit(run, quality, limit)))
     return result.replace(quality=quality)
@@ -73,13 +76,8 @@ def _why_unscored(run: Planned) -> str:
 def _beyond_the_limit(run: Planned, quality: Quality, limit: float) -> str:
     assert quality.loss is not None
     what = {"accuracy": "of accuracy", "agreement": "in answers that changed", "cosine": "of cosine", "kl": "by KL"}
-    remedy = (
-        "Let `rigbench tune` keep some layers in floats"
-        if run.spec.dtype.method
-        else "Use the original"
-        if run.spec.model.reference
-        else "Use a wider dtype"
-    )
+    without_int8 = "Use the original" if run.spec.model.reference else "Use a wider dtype"
+    remedy = "Let `rigbench tune` keep some layers in floats" if run.spec.dtype.method else without_int8
     return (
         f"It loses {format_share(quality.loss)} {what[str(quality.measure)]} on {quality.examples:,} examples, and "
         f"limits.quality_loss allows {100 * limit:g}%. {remedy}, or raise the limit."

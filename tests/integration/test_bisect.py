@@ -21,8 +21,8 @@ def series(change):
     return [change[end].rpartition(".")[0] for end in ("before", "after")]
 
 
-# In one group, so that neither waits idle while the other builds their two environments.
-@pytest.mark.xdist_group("releases")
+@pytest.mark.xdist_group("passing environments")
+@pytest.mark.usefixtures("throwaway_caches")
 def test_a_published_regression_and_its_report_from_the_store(harness, tmp_path):
     job = ("bisect", "framework.version=1.28..1.29", average_pool(tmp_path), *QUICK)
     call = harness(*job, "--json")
@@ -38,7 +38,7 @@ def test_a_published_regression_and_its_report_from_the_store(harness, tmp_path)
     assert all(each in again.stdout for each in ("- Operators: AveragePool", time["command"], "Machine: "))
 
 
-@pytest.mark.xdist_group("releases")
+@pytest.mark.thorough
 def test_versus_points_to_bisect_where_one_release_is_wrong(harness, tmp_path):
     call = harness("versus", "framework.version=1.28,1.29", average_pool(tmp_path), *QUICK)
     assert "`bisect framework.version=1.28..1.29` finds" in call.stdout

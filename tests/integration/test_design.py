@@ -96,6 +96,7 @@ def test_a_users_onnx_file_is_cached_once(harness, tmp_path, cache_of_models):
     assert size <= sum(file.stat().st_size for file in files) < 1.1 * size
 
 
+@pytest.mark.thorough
 def test_an_option_is_one_entry_and_its_use(harness, tmp_path):
     recipe = shutil.copytree(ROOT / "examples/recipes/opencv", tmp_path / "opencv")
     with (recipe / "recipe.yaml").open("a") as file:

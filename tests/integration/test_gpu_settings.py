@@ -88,6 +88,7 @@ def test_the_printed_code_sets_tf32_as_the_run_did(plan, dtype, allowed):
     assert [line.split()[-1] for line in lines if "cudnn.allow_tf32" in line] == [allowed]
 
 
+@pytest.mark.thorough
 @pytest.mark.linux
 @pytest.mark.parametrize(
     ("keys", "level", "share"),

@@ -166,6 +166,7 @@ def test_the_plain_kernel_on_arm_takes_each_group_apart(harness, tmp_path):
     assert (record["correctness"]["passed"], record["effective"]["algo"]) == (True, "_slow_conv2d_forward")
 
 
+@pytest.mark.thorough
 def test_plaidml_says_that_it_takes_every_core_where_none_can_be_pinned(harness, tmp_path):
     write(
         tmp_path / "site/sitecustomize.py",

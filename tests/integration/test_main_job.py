@@ -53,6 +53,12 @@ def test_three_frameworks_in_two_dtypes(harness):
     assert len(re.findall(r"^\[\d/6\] ", call.stderr, re.MULTILINE)) == 6
 
 
+@pytest.mark.xdist_group("passing environments")
+def test_jax_is_built_and_learns(harness, throwaway_caches):
+    record = harness("framework=jax", "model=tiny", "workload=forward_backward", *BRIEF).record
+    assert (record["status"], record["correctness"]["gradients"]["passed"]) == ("ok", True)
+
+
 def test_the_log_ends_with_the_convnet_line(harness):
     call = harness("framework=nnabla", "model=tiny", "workload=forward_backward", "batch=64", "measure.steps=7")
     samples = call.record["timings"]["samples_s"]

@@ -158,6 +158,7 @@ def test_openvino_on_a_cpu_without_half_precisions_says_so(harness):
     assert ["fell back to float32" in (record["reason"] or "") for record in call.records] == [True, True]
 
 
+@pytest.mark.thorough
 def test_a_jax_script_is_timed_with_the_work_that_it_does_not_wait_for(harness, tmp_path):
     script = "import jax\nx = jax.numpy.ones((1000, 1000))\ndef step():\n    assert (x @ x).is_ready()"
     write(tmp_path / "mine.py", script)

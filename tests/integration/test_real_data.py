@@ -175,6 +175,16 @@ def test_under_a_limit_the_check_of_int8_catches_only_what_is_gross(harness, a_l
 
 
 @pytest.mark.thorough
+def test_a_lenient_check_gives_no_pass_where_the_loss_turns_out_unknown(harness, a_little_lossy, tmp_path):
+    s = Sketch(["batch", 16])
+    logits = s.MatMul("x", np.eye(16, 2, dtype=np.float32))
+    s.save({"logits": logits, "found": s.NonZero("x")}, tmp_path / "m.onnx")
+    record = harness(*a_little_lossy, "dtype=int8", "limits.quality_loss=1%").record
+    assert (record["quality"]["loss"], record["correctness"]["passed"]) == (None, None)
+    assert "left the worst examples to the loss. The output found has no one shape" in record["correctness"]["note"]
+
+
+@pytest.mark.thorough
 def test_with_only_a_limit_tune_tries_the_runtimes_dtypes_and_methods(harness, a_little_lossy):
     found = json.loads(harness("tune", *a_little_lossy, "limits.quality_loss=1%", "--within=90", "--json").stdout)
     tried = {" ".join(each["overrides"]) for each in found["setups"]}

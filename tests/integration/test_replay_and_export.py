@@ -66,6 +66,8 @@ def test_a_run_of_a_users_recipe_replays(harness, elsewhere):
     assert elsewhere("replay", "run", "--trust").record["point_id"] == first.record["point_id"]
 
 
+@pytest.mark.xdist_group("passing environments")
+@pytest.mark.usefixtures("throwaway_caches")
 def test_an_export_installs_with_plain_pip_and_no_index(harness, tmp_path):
     assert harness("env", "export", "framework=plaidml", "--to", "handed over").status == 0
     folder, python = tmp_path / "handed over", tmp_path / "env" / "bin" / "python"

@@ -14,6 +14,7 @@ def test_rounding_agrees_with_the_types_own():
     assert np.array_equal(rounded(values * 2.0**40, "tf32"), values.astype(np.float16).astype(np.float64) * 2.0**40)
 
 
+@pytest.mark.thorough
 def test_a_dtype_of_the_users_own_that_mixes_precisions(harness, tmp_path):
     write(tmp_path / "conf/dtype/amp.yaml", "name: bfloat16\nmixed: true\ngradient_tolerance: 0.2\n")
     job = "-cd", "conf", "model=tiny_transformer", "workload=forward_backward", "dtype=amp,bf16", *BRIEF

@@ -67,6 +67,8 @@ def test_two_refs_of_theano_and_a_branch_that_moves(harness, tmp_path, theano_sd
     assert [record["environment"]["source"]["commit"] for record in call.records[-2:]] == [commits[0], moved]
 
 
+@pytest.mark.xdist_group("passing environments")
+@pytest.mark.usefixtures("throwaway_caches")
 def test_the_cmake_example_is_built_mended_and_runs_without_its_build_tree(harness, example, tmp_path):
     call = harness(*SCALER)
     record = call.record

@@ -49,6 +49,7 @@ def test_openvino_runs_a_file_as_it_is_or_names_what_it_lacks(harness, tmp_path)
     assert (unsupported_ops["status"], "Det" in unsupported_ops["reason"]) == ("unsupported", True)
 
 
+@pytest.mark.thorough
 def test_a_file_that_onnx_runtime_cannot_take_is_rebuilt(harness, tmp_path):
     sketch, output = every_operator()
     sketch.opset = 21

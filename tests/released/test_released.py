@@ -79,7 +79,8 @@ def test_finished_runs_are_resumed(harness, tmp_path):
 @pytest.mark.parametrize(
     "folder",
     [
-        folder
+        # A recipe of the user's own needs an environment of its own.
+        pytest.param(folder, marks=[pytest.mark.thorough] * ("framework.recipe" in record["request"]["params"]))
         for folder, record in RECORDS.items()
         if record["status"] in ("ok", "wrong", "crashed") and not record["request"]["round"]
     ],

@@ -16,6 +16,7 @@ from tests.calls import BRIEF, Call, write
 pytestmark = pytest.mark.xdist_group("real_store")
 
 
+@pytest.mark.thorough
 def test_every_output_has_every_run(harness, real_store, tmp_path):
     names = ("html", "csv", "dl-benchmark-csv", "xlsx", "markdown")
     call = harness("report", real_store, *(f"--{name}=out/report.{name}" for name in names), env={"NO_COLOR": 1})
@@ -38,6 +39,7 @@ def test_every_output_has_every_run(harness, real_store, tmp_path):
             assert word in text
 
 
+@pytest.mark.thorough
 def test_the_studies_layouts(reported, real_store):
     def shown(where, *flags):
         return reported(real_store, "--where", where, *flags).words
@@ -53,6 +55,7 @@ def test_the_studies_layouts(reported, real_store):
     assert f"{search.max_batch:,.0f}" in shown("workload=max_batch", "--values", "max_batch")
 
 
+@pytest.mark.thorough
 def test_run_folders_are_stores_to_compare(compared, real_store):
     folders = [file.parent for file in real_store.rglob("result.json")]
     [point] = compared(*folders, "--by", "workload.workers=0,2", "--json").json["points"]
@@ -67,6 +70,7 @@ def in_a_shell(command, folder, **variables):
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("where", [{"workload.path": "my loop (1).py"}, {"batch": 8}, {"workload.workers": 0}], ids=str)
 def test_the_shown_command_repeats_the_point(real_store, tmp_path, where):
     [command] = load(real_store, where=where).command
