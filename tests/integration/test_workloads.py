@@ -26,7 +26,7 @@ def test_the_largest_batch_fits_and_the_next_does_not(harness, framework):
     probes = {probe["batch"]: probe["status"] for probe in record["metrics"]["probes"]}
     assert probes[too_large] == "oom"
     # At the boundary itself a run can go either way, and an arena may reserve twice what it needs.
-    assert harness(*job, f"batch={largest // 4},{too_large * 3 // 2}").statuses[1:] == ["ok", "oom"]
+    assert harness(*job, f"batch={largest // 4},{too_large * 5 // 2}").statuses[1:] == ["ok", "oom"]
 
 
 @pytest.mark.linux
