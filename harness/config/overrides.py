@@ -108,7 +108,7 @@ def _split_values(key: str, value: str, composer: Composer, *, multirun: bool) -
         # A label is text as it is typed: 1.20 and 0012345 are no numbers. Its commas sweep only with -m.
         return value.split(",") if multirun else [value]
     syntax = _syntax_of(key)
-    if syntax is Syntax.PATH and (key == "output" or _exists(value)):
+    if syntax is Syntax.PROSE or (syntax is Syntax.PATH and (key == "output" or _exists(value))):
         return [value]
     if syntax in (Syntax.PATH, Syntax.TEXT) or _PLAIN_WORD.fullmatch(value):
         parts = [part.strip() for part in value.split(",")]
@@ -166,7 +166,7 @@ def _resolve_choices(key: str, written: list[Any], composer: Composer) -> list[A
             choice = str(value).lower()
         if value is None and key != "experiment":
             raise UsageError(f"{key} is empty. Give one of: {', '.join(options)}.")
-        if choice is None and key == "model" and str(value).endswith((".onnx", ".py")):
+        if choice is None and key == "model" and str(value).endswith((".onnx", ".gguf", ".py")):
             raise UsageError(f"A file is named with model.path. Write model.path={value}.")
         if choice is None and key == "model" and "/" in str(value):
             raise UsageError(f"A model on Hugging Face is named with model.id. Write model.id={value}.")

@@ -35,6 +35,8 @@ class Syntax(enum.Enum):
     PLAIN = enum.auto()
     # It stays as it was typed, since Hydra would read 1.20 as a number.
     TEXT = enum.auto()
+    # It is prose, in which a comma is no sweep, and ${...} is not filled in.
+    PROSE = enum.auto()
     # It is text too, and a comma in a path that exists is no sweep.
     PATH = enum.auto()
     # A list is one value, and no sweep.
@@ -149,6 +151,7 @@ def keys_of(schema: type, prefix: str = "") -> Iterator[tuple[str, Key]]:
 # The reader of each `type` that an Option may have, besides `count`.
 _OPTION_TYPES: dict[str, Reader[Any]] = {
     "text": values.text,
+    "prose": values.text,
     "flag": values.boolean,
     "number": values.fraction,
     "share": values.share,
@@ -158,6 +161,7 @@ _OPTION_TYPES: dict[str, Reader[Any]] = {
     "parameters": values.mapping_of(values.parameter),
     "counts": values.list_of(values.whole_number(1)),
 }
+_OPTION_SYNTAX = {"file": Syntax.PATH, "counts": Syntax.LIST, "parameters": Syntax.OPEN, "prose": Syntax.PROSE}
 
 
 def _conditions(value: Any) -> dict[str, str]:
@@ -173,15 +177,21 @@ class Option(Schema):
     meaning: str = key(values.text, "what it does, for `list`")
     type: str = key(values.one_of("count", *_OPTION_TYPES), "the kind of value", "text")
     choices: tuple[str, ...] = key(values.list_of(values.text), "its values, if there are few", ())
+    dtypes: dict[str, tuple[str, ...]] = key(
+        values.mapping_of(values.list_of(values.text)), "its values by the dtype that they give, the default first", {}
+    )
     least: int = key(values.whole_number(0), "the smallest count", 1)
     most: int = key(values.whole_number(0), "the largest count", 2**31 - 1)
     default: Any = key(values.as_written, "its value when it is not given", None)
     worth_trying: tuple[Any, ...] = key(values.list_of(values.as_written), "the other values that `tune` tries", ())
     worth_trying_with: dict[str, str] = key(_conditions, "it tries them only with this device, dtype or workload", {})
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "choices", self.choices or sum(self.dtypes.values(), ()))
+
     def as_key(self, role: Role = Role.SETUP) -> Key:
         """Returns the option as a key. Raises ValueError for a default that is no valid value."""
         read = values.whole_number(self.least, self.most) if self.type == "count" else _OPTION_TYPES[self.type]
         read = values.one_of(*self.choices) if self.choices else read
-        syntax = {"file": Syntax.PATH, "counts": Syntax.LIST, "parameters": Syntax.OPEN}.get(self.type, Syntax.PLAIN)
+        syntax = _OPTION_SYNTAX.get(self.type, Syntax.PLAIN)
         return Key(read, self.meaning, None if self.default is None else read(self.default), role, syntax)

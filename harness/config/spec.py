@@ -9,13 +9,13 @@ from typing import Any
 from harness.config import values
 from harness.config.schema import Key, Role, Schema, Syntax, key, keys_of, require_known, section
 from harness.config.workloads import declared_workloads
-from harness.contract.job import float_type_of
+from harness.contract.job import QUANTISED, float_type_of
 from harness.contract.medians import SAMPLES_FOR_PERCENTILE
 from harness.errors import UsageError
 from harness.records.record import STATUSES
 
 MOST_BATCH = 2**24
-DTYPES = ("float32", "float64", "float16", "bfloat16", "tf32", "int8")
+DTYPES = ("float32", "float64", "float16", "bfloat16", "tf32", *QUANTISED)
 METHODS = ("dynamic", "static", "weights")
 NO_PACKAGES_IN_AN_OWN_INSTALL = (
     "Rigbench installs nothing into framework.python. Drop framework.packages, and use pip there."
@@ -77,10 +77,10 @@ class DtypeSpec(Schema):
         values.boolean, "keep the weights in float32, and let the framework narrow each operator", None
     )
     method: str | None = key(
-        values.one_of("auto", *METHODS), "how int8 is made: auto, dynamic, static or weights", None
+        values.one_of("auto", *METHODS), "how it is quantised: auto, dynamic, static or weights", None
     )
     keep: tuple[str, ...] | None = key(
-        values.list_of(values.text), "the layers that int8 leaves in floats, as [NAME,NAME]", None, syntax=Syntax.LIST
+        values.list_of(values.text), "the layers that stay in floats, as [NAME,NAME]", None, syntax=Syntax.LIST
     )
     logit_tolerance: float | None = key(
         values.fraction, "the largest error of an output, over its standard deviation", None
@@ -90,11 +90,15 @@ class DtypeSpec(Schema):
     def __post_init__(self) -> None:
         # Only float16 and bfloat16 can be mixed; a sweep's other dtypes ignore it. None stays out of a point's id.
         object.__setattr__(self, "mixed", (self.mixed and self.name in ("float16", "bfloat16")) or None)
-        # Likewise for int8's keys. Resolving puts the method that suits the model in the place of `auto`.
-        object.__setattr__(self, "method", self.method if self.name == "int8" and self.method != "auto" else None)
-        object.__setattr__(self, "keep", tuple(sorted(set(self.keep))) if self.name == "int8" and self.keep else None)
+        # Likewise for quantising. Resolving puts the method that suits the model in the place of `auto`.
+        object.__setattr__(self, "method", self.method if self.is_quantised and self.method != "auto" else None)
+        object.__setattr__(self, "keep", tuple(sorted(set(self.keep))) if self.is_quantised and self.keep else None)
         if self.logit_tolerance is None and not self.is_small:
             raise UsageError(f"dtype.logit_tolerance is missing, and {self.name} needs one. Set it, or leave it out.")
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.name in QUANTISED
 
     @property
     def is_small(self) -> bool:
@@ -125,16 +129,16 @@ class DeviceSpec(Schema):
 
 
 class ModelSpec(Schema):
-    """The model that runs: a built-in network, an ONNX file, a PyTorch module or a hub model."""
+    """The model that runs: a built-in network, an ONNX or GGUF file, a PyTorch module or a hub model."""
 
     name: str = key(values.name, "the network's name", role=Role.WORK)
     path: Path | None = key(
-        values.existing_file, "an ONNX file, or a Python file that builds a PyTorch module", None, Role.WORK
+        values.existing_file, "an ONNX or GGUF file, or a Python file that builds a PyTorch module", None, Role.WORK
     )
     id: str | None = key(
         values.hub_id, "a model on Hugging Face, as ORG/NAME, or a folder in that layout", None, Role.WORK
     )
-    file: str | None = key(values.text, "an ONNX file inside that repository", None, Role.WORK, Syntax.TEXT)
+    file: str | None = key(values.text, "an ONNX or GGUF file inside that repository", None, Role.WORK, Syntax.TEXT)
     revision: str | None = key(values.text, "its branch, tag or commit; default: main", None, Role.WORK, Syntax.TEXT)
     trust_remote_code: bool | None = key(values.boolean, "run the code that comes with it", None)
     code_revision: str | None = key(
@@ -156,7 +160,9 @@ class ModelSpec(Schema):
     text_column: str | None = key(values.text, "the column that holds the texts", None, syntax=Syntax.TEXT)
     label_column: str | None = key(values.text, "the column that holds the labels, or none", None, syntax=Syntax.TEXT)
     expected: Path | None = key(values.existing_file, "its outputs for them; default: the reference's", None)
-    reference: Path | None = key(values.existing_file, "the float32 original to check it against", None)
+    reference: Path | str | None = key(
+        values.file_or_hub_id, "the original to check it against: a file, or for a GGUF file also a hub model", None
+    )
     dims: dict[str, int] = key(
         values.mapping_of(values.whole_number(0)),
         "named dimensions, as model.dims.sequence_length=128",
@@ -181,15 +187,22 @@ class ModelSpec(Schema):
             )
         foreign = ["expected", "reference", "shape"] if self.is_module else ["params", "training"]
         foreign += ["batch_dim"] if self.is_module and self.id else []
+        foreign += ["expected", "shape", "batch_dim", "dims"] if self.is_gguf else []
         if given := [name for name in foreign if getattr(self, name)]:
-            kind = "an ONNX file" if self.is_module else "a PyTorch module or a hub model"
+            kind = "a PyTorch module or a hub model" if given[0] in ("params", "training") else "an ONNX file"
             raise UsageError(f"model.{given[0]} has no meaning here. It goes with {kind}.")
+        if isinstance(self.reference, str) and not self.is_gguf:
+            raise UsageError(f"model.reference={self.reference} is no file. Give the path of the original ONNX file.")
+
+    @property
+    def is_gguf(self) -> bool:
+        return self.name == "gguf" or str(self.file or self.path).lower().endswith(".gguf")
 
     @property
     def is_module(self) -> bool:
         """Tells whether it is a PyTorch module: the user's own, or one from the hub."""
         is_code = bool(self.id) or self.name in ("module", "hub") or bool(self.path and self.path.suffix == ".py")
-        return is_code and not self.file
+        return is_code and not (self.file or self.is_gguf)
 
 
 @dataclass(frozen=True)
@@ -379,7 +392,8 @@ class RunSpec(Schema):
 
 
 _FIXED_KEYS = {name: each for name, each in keys_of(RunSpec) if name != "workload"}
-_FILE_KEYS = [name for name, each in _FIXED_KEYS.items() if each.read in (values.existing_file, values.file_or_folder)]
+_FILE_READERS = (values.existing_file, values.file_or_folder, values.file_or_hub_id)
+_FILE_KEYS = [name for name, each in _FIXED_KEYS.items() if each.read in _FILE_READERS]
 _WORKLOAD_KEYS = {f"workload.{name}": each for name, each in _keys_of_workload(None).items()}
 KEYS = _FIXED_KEYS | {"workload.name": _WORKLOAD_NAME} | _WORKLOAD_KEYS
 VARIABLE_PREFIX, OPTION_PREFIX = "framework.env.", "framework.options."

@@ -17,6 +17,7 @@ _ALIASES = {
     "float64": ("fp64", "f64", "double"),
     "bfloat16": ("bf16",),
     "int8": ("i8", "qint8"),
+    "int4": ("i4", "4bit"),
     "metal": ("mps",),
     "vgg": ("vgg11",),
     "googlenet": ("inceptionv1",),

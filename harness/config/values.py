@@ -202,6 +202,12 @@ def hub_id(value: Any) -> str:
     return written
 
 
+def file_or_hub_id(value: Any) -> Path | str:
+    """Reads the path of a file that can be opened, or else a hub model."""
+    is_a_file = os.path.isfile(path(value)) or path(value).suffix.lower() in (".onnx", ".gguf")  # noqa: PTH113
+    return existing_file(value) if is_a_file else hub_id(value)
+
+
 def image(value: Any) -> str:
     """Reads a container's image: a name as it is, and a root file system by its absolute path."""
     if path(value).exists():
@@ -211,7 +217,7 @@ def image(value: Any) -> str:
     return str(value)
 
 
-PATH_READERS = (path, existing_file, file_or_folder, interpreter, source, project, hub_id, image)
+PATH_READERS = (path, existing_file, file_or_folder, file_or_hub_id, interpreter, source, project, hub_id, image)
 
 
 def one_of(*choices: str) -> Reader[str]:

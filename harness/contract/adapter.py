@@ -7,14 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Callable, ClassVar, Iterable, Mapping, NamedTuple
 
+from harness.contract.decoder import Precision
 from harness.contract.forms import file_metrics
 from harness.contract.graph import Graph, Node
 from harness.contract.job import Effective, Job, Optimizer, Quantising
 from harness.contract.model_files import ModelFiles
+from harness.contract.quantised import PRODUCT, TABLE, save_quantised
 from harness.contract.tensors import Array
 from harness.errors import UnsupportedError
 
 __all__ = [
+    "PRODUCT",
+    "TABLE",
     "Adapter",
     "Answer",
     "Array",
@@ -28,10 +32,12 @@ __all__ = [
     "Node",
     "OperatorTime",
     "Optimizer",
+    "Precision",
     "Quantising",
     "Step",
     "UnsupportedError",
     "file_metrics",
+    "save_quantised",
 ]
 
 
@@ -83,6 +89,7 @@ class Decoder:
     start: Callable[[], None]
     # Takes tokens as [batch, new] and the position of the first. Returns the last one's logits, on the host.
     advance: Callable[[Array, int], Array]
+    precision: Precision = field(default_factory=Precision)
 
 
 @dataclass(frozen=True)
@@ -159,9 +166,9 @@ class Adapter(abc.ABC):
     def load(self, model: ModelFiles) -> None:
         """Puts the weights on the device."""
 
-    @abc.abstractmethod
     def compile(self, feed: Feed) -> Step:
         """Returns a step that computes every output, and with labels every trainable parameter's gradient."""
+        raise UnsupportedError("Its adapter has no compile method. Write one, or use workload=generate.")
 
     def decoder(self, batch: int, length: int) -> Decoder:
         """Returns the decoder that `generate` uses in place of a step. No text grows beyond `length` tokens."""

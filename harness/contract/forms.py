@@ -1,4 +1,4 @@
-"""The forms in which a framework can take a model: the neutral graph, an ONNX file, or a PyTorch module."""
+"""The forms in which a framework can take a model: the neutral graph, a module, a hub folder, an ONNX or GGUF file."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Sequence
 
-GRAPH, ONNX, MODULE = "graph", "onnx", "module"
+GRAPH, ONNX, MODULE, HUB, GGUF = "graph", "onnx", "module", "hub", "gguf"
 FROM_A_FILE = "file"
 # Why an output may differ from one call to the next.
 RANDOM_NUMBERS = "random numbers that the model draws"
@@ -24,7 +24,7 @@ def file_metrics(file: Path) -> dict[str, Any]:
 class ModuleOrigin:
     """How a PyTorch module is built. Every process that needs it builds it from this."""
 
-    # FROM_A_FILE, transformers or timm.
+    # FROM_A_FILE, transformers, timm or GGUF.
     library: str
     # The user's file, or the folder of a hub model.
     path: str
@@ -39,6 +39,8 @@ class ModuleOrigin:
     # The commit of the other repository that holds its code.
     code_commit: str | None = None
     allows_pickles: bool = False
+    # For a GGUF file: the folder with its config and its tokenizer, as transformers saves them.
+    config_folder: str | None = None
     # A folder with the weights that building would draw at random.
     drawn_weights: str | None = None
     # What a call of it changes: these inputs in place, and its own attributes.
@@ -108,6 +110,9 @@ class ModelForms:
     onnx: OnnxForm | None = None
     module: ModuleOrigin | None = None
     dataset: Dataset | None = None
+    # A language model's config, safetensors and tokenizer, in Hugging Face's layout.
+    hub_folder: str | None = None
+    gguf_file: str | None = None
 
     @property
     def original_onnx(self) -> OnnxForm | None:

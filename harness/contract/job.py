@@ -12,11 +12,12 @@ from harness.contract.forms import ModelForms
 POLICIES = ("guess_once", "guess_on_shape_change", "time_once", "time_on_shape_change")
 # AdamW's first update is only the gradient's sign. The second shows that it keeps its averages.
 CHECKED_UPDATES = 2
+QUANTISED = ("int8", "int4")
 
 
 def float_type_of(dtype: str, *, mixed: bool) -> str:
     """Returns the type of the inputs and the stored weights. The framework narrows or quantises from there."""
-    return "float32" if mixed or dtype in ("int8", "bfloat16", "tf32") else dtype
+    return "float32" if mixed or dtype in (*QUANTISED, "bfloat16", "tf32") else dtype
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class Job:
     chosen_kernels: list[dict[str, Any]] | None = None
     # Makes this the pass that answers all of the user's examples: the arguments of worker/scoring.py.
     scoring: dict[str, Any] | None = None
+    # Makes this the pass in which `generate` reads the passages in this .npy file, and times nothing.
+    passages_file: str | None = None
 
     @property
     def profiles(self) -> bool:

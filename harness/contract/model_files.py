@@ -103,6 +103,18 @@ class ModelFiles:
             raise UnsupportedError("Its adapter asks for an ONNX file. Add `takes: onnx` to its recipe.")
         return Path(self.forms.onnx.files[str(batch)])
 
+    def hub_folder(self) -> Path:
+        """Returns the folder with a language model's config, safetensors and tokenizer."""
+        if not self.forms.hub_folder:
+            raise UnsupportedError("Its adapter asks for a hub model's folder. Add `takes: hub` to its recipe.")
+        return Path(self.forms.hub_folder)
+
+    def gguf_file(self) -> Path:
+        """Returns the user's GGUF file, or the one that holds a hub model's weights as they are."""
+        if not self.forms.gguf_file:
+            raise UnsupportedError("Its adapter asks for a GGUF file. Add `takes: gguf` to its recipe.")
+        return Path(self.forms.gguf_file)
+
     def inputs(self, order: Sequence[int]) -> dict[str, Array]:
         """Returns a batch of these examples, in the types that the graph or the ONNX file takes."""
         return self._as_taken(self.examples.batch_of(order), len(order))

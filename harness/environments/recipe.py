@@ -12,8 +12,9 @@ from harness.config.schema import Option, Schema, build, key, nested
 from harness.config.spec import METHODS
 from harness.config.workloads import declared_workloads
 from harness.config.yaml_files import read_mapping
-from harness.contract.forms import GRAPH, MODULE, ONNX
-from harness.environments.targets import TARGET_NAMES
+from harness.contract.forms import GGUF, GRAPH, HUB, MODULE, ONNX
+from harness.contract.job import QUANTISED
+from harness.environments.targets import TARGET_NAMES, release_of
 from harness.errors import UsageError, suggest
 from harness.records.older_formats import without_retired_keys
 from harness.system.hashing import hash_data
@@ -58,10 +59,16 @@ class Variant(Schema):
 
 
 class Method(Schema):
-    """One way in which a framework quantises a model to int8."""
+    """One way in which a framework quantises a model."""
 
+    dtypes: tuple[str, ...] = key(values.list_of(values.one_of(*QUANTISED)), "the dtypes that it gives", ("int8",))
+    for_generation: bool = key(values.boolean, "whether it is the default of workload=generate", False)
     packages: tuple[str, ...] = key(_texts, "requirements that only the runs with this method get", ())
     since: str | None = key(values.version, "the framework's first version that has it", None)
+
+    def is_in(self, version: str | None) -> bool:
+        """Tells whether this version of the framework has it. One that is unknown is taken to."""
+        return not (self.since and () < release_of(version or "") < release_of(self.since))
 
 
 def _methods(value: Any) -> dict[str, Method]:
@@ -131,7 +138,8 @@ class Recipe(Schema):
     module: str = key(values.name, "the module whose import proves a build")
     adapter: str | None = key(values.text, "a file in the recipe's folder, or a built-in adapter's name", None)
     aliases: tuple[str, ...] = key(_texts, "the framework's other names", ())
-    takes: str = key(values.one_of(GRAPH, ONNX), "the form in which its adapter gets a model", GRAPH)
+    takes: str = key(values.one_of(GRAPH, ONNX, HUB, GGUF), "the form in which its adapter gets a model", GRAPH)
+    gguf_converter: str | None = key(values.text, "its convert_hf_to_gguf.py, from the folder of its packages", None)
     options: dict[str, Option] = key(values.mapping_of(nested(Option)), "what framework.options.NAME can set", {})
     code: tuple[tuple[str, ...], ...] = key(values.list_of(_code_line), "the lines that `tune` prints for a setup", ())
     out_of_memory: OutOfMemoryTexts = key(nested(OutOfMemoryTexts), "its words for that", OutOfMemoryTexts())
@@ -194,6 +202,11 @@ class Recipe(Schema):
     def choice_keys(self) -> list[str]:
         """The keys of the options whose values come from a list, and so are no free text."""
         return [f"framework.options.{name}" for name, option in self.options.items() if option.choices]
+
+    @property
+    def dtype_options(self) -> dict[str, Option]:
+        """The options that choose how the framework quantises, and so decide the dtype."""
+        return {name: option for name, option in self.options.items() if option.dtypes}
 
     @property
     def option_defaults(self) -> dict[str, Any]:
@@ -280,6 +293,7 @@ def _with_what_the_adapter_needs(recipe: Recipe, owner: Recipe) -> Recipe:
     return dataclasses.replace(
         recipe,
         takes=owner.takes,
+        gguf_converter=recipe.gguf_converter or owner.gguf_converter,
         converts=owner.converts,
         options=owner.options | recipe.options,
         code=recipe.code or owner.code,

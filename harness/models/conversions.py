@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.config.spec import DtypeSpec
-from harness.contract.forms import GRAPH, MODULE, ONNX, GraphForm, ModelForms, OnnxForm
+from harness.contract.forms import GGUF, GRAPH, HUB, MODULE, ONNX, GraphForm, ModelForms, OnnxForm
 from harness.errors import UnsupportedError
 from harness.frozen import Frozen
 from harness.models.model import Model
@@ -28,6 +28,8 @@ class FormRequest(Frozen):
     # Calls a function with the stored model and the further arguments, under the run's budget.
     supervised: Callable[..., ModelForms]
     announce: Callable[[str], None]
+    # The framework's own convert_hf_to_gguf.py.
+    gguf_converter: Path | None = None
 
 
 class Conversion(NamedTuple):
@@ -133,20 +135,45 @@ def _export(wanted: FormRequest) -> ModelForms:
     return dataclasses.replace(_as_module(wanted), module=None, onnx=onnx)
 
 
+def _link_hub_folder(wanted: FormRequest) -> ModelForms:
+    """Gives a hub model as a folder that other tools can read."""
+    from harness.models.sources.hub_forms import hub_folder
+
+    return dataclasses.replace(_as_module(wanted), module=None, hub_folder=str(hub_folder(wanted.model)))
+
+
+def _convert_to_gguf(wanted: FormRequest) -> ModelForms:
+    """Has llama.cpp's converter write a hub model as a GGUF file, with its weights as they are."""
+    from harness.models.sources.hub_forms import gguf_file
+
+    file = gguf_file(wanted.model, wanted.gguf_converter, wanted.announce)
+    return dataclasses.replace(_as_module(wanted), module=None, gguf_file=str(file))
+
+
+def _as_users_gguf(wanted: FormRequest) -> ModelForms:
+    """Gives the user's GGUF file where it lies, since a copy would take gigabytes."""
+    forms = _as_module(wanted)
+    assert forms.module
+    return dataclasses.replace(forms, module=None, gguf_file=forms.module.path)
+
+
 EXPORT = Conversion("export", MODULE, ONNX, _export)
 TRANSLATE = Conversion("translate", ONNX, GRAPH, _as_graph)
 WRITE = Conversion("write", GRAPH, ONNX, _write_onnx)
-CONVERSIONS = (EXPORT, TRANSLATE, WRITE)
+LINK = Conversion("link", MODULE, HUB, _link_hub_folder)
+TO_GGUF = Conversion("convert_hf_to_gguf", HUB, GGUF, _convert_to_gguf)
+CONVERSIONS = (EXPORT, TRANSLATE, WRITE, LINK, TO_GGUF)
 # By form: what gives a model that needs no conversion.
-_AS_GIVEN = {GRAPH: _as_graph, ONNX: _as_users_file, MODULE: _as_module}
+_AS_GIVEN = {GRAPH: _as_graph, ONNX: _as_users_file, MODULE: _as_module, GGUF: _as_users_gguf}
 
 
 def find_route(source: str, targets: Collection[str]) -> Route:
-    """Returns the fewest conversions that lead from a model's form to one that a framework takes."""
+    """Returns the fewest conversions from a model's form to one that a framework takes, or none if there is no way."""
     routes: dict[str, Route] = {source: ()}
     while not (reached := [route for form, route in routes.items() if form in targets]):
         further = {each.target: (*routes[each.source], each) for each in CONVERSIONS if each.source in routes}
-        assert further.keys() - routes.keys(), f"No conversion leads from {source} to {targets}."
+        if further.keys() <= routes.keys():
+            return ()
         routes = further | routes
     return min(reached, key=len)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from harness.contract.job import QUANTISED
 from harness.contract.tensors import Array
 
 # The bits of the significand, with the hidden one. Both have the range of float32.
@@ -10,7 +11,7 @@ _NARROWED = {"bfloat16": 8, "tf32": 11}
 
 def epsilon_of(dtype: str) -> float:
     """Returns the gap between 1 and the next number of this type."""
-    return 2.0 ** (1 - _NARROWED[dtype]) if dtype in _NARROWED else float(np.finfo(dtype).eps)
+    return 2.0 ** (1 - _NARROWED[dtype]) if dtype in _NARROWED else float(np.finfo(stored_as(dtype)).eps)
 
 
 def smallest_of(dtype: str) -> float:
@@ -19,8 +20,8 @@ def smallest_of(dtype: str) -> float:
 
 
 def stored_as(dtype: str) -> str:
-    """Returns the narrowest of NumPy's types that holds this one."""
-    return "float32" if dtype in _NARROWED else dtype
+    """Returns the narrowest of NumPy's types that holds this one. Quantised products give float32."""
+    return "float32" if dtype in (*_NARROWED, *QUANTISED) else dtype
 
 
 def rounded(value: Array, dtype: str) -> Array:

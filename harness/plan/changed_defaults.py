@@ -1,7 +1,8 @@
 """Names the defaults that have changed a point's work since an earlier release. They are part of its id."""
 
 from harness.contract.forms import GRAPH, MODULE
-from harness.plan.support import is_exported, may_calibrate
+from harness.models.conversions import EXPORT
+from harness.plan.support import may_calibrate, route_of
 from harness.stages import ResolvedPoint
 
 
@@ -12,7 +13,7 @@ def changed_defaults(point: ResolvedPoint) -> list[str]:
     on_cuda, options = spec.device.name == "cuda", spec.framework.options
     has_cuda_graphs = on_cuda and options.get("compile_mode") in ("reduce-overhead", "max-autotune")
     applies = {
-        "export": is_exported(model, point.recipe),
+        "export": model and EXPORT in route_of(model, point.recipe),
         "precise_int8": model and (adapter, dtype) == ("onnxruntime", "int8"),
         "calibration": model and model.scoring and may_calibrate(spec, model) and not spec.dtype.method,
         "coreml": model and adapter == "onnxruntime" and str(options.get("provider")).lower().startswith("coreml"),

@@ -15,8 +15,8 @@ from harness.config.experiments import Case, Closing, Expectation, read_cases
 from harness.config.hydra_internals import plain_errors
 from harness.config.overrides import MAX_POINTS, Axes, too_many_points
 from harness.config.resolved import GROUPS_WITH_OWN_KEYS
-from harness.config.schema import Role, build
-from harness.config.spec import LABEL_PREFIX, OPEN_PREFIXES, RunSpec, role_of
+from harness.config.schema import Role, Syntax, build
+from harness.config.spec import KEYS, LABEL_PREFIX, OPEN_PREFIXES, RunSpec, role_of
 from harness.config.user_text import leaves, mask_setting, note_secrets
 from harness.config.workloads import declared_workloads
 from harness.errors import UsageError
@@ -31,8 +31,10 @@ _IMPLIED_CHOICES = {
     "model.path": "onnx",
     "model.id": "hub",
     "workload.path": "script",
+    "workload.prompt": "generate",
     "runtime.image": "container",
 }
+_KINDS_OF_FILES = {".py": "module", ".gguf": "gguf"}
 _INTERPOLATION = re.compile(r"(\\*)\$\{")
 _ONLY_FOR_THE_HUB = ("id", "file", "revision", "trust_remote_code", "code_revision", "allow_pickles")
 
@@ -88,7 +90,7 @@ def expand(composer: Composer, axes: Axes, versus: Versus | None = None) -> list
     if is_mixed and not any(point.spec.dtype.mixed for point in points):
         raise UsageError("dtype.mixed narrows float32 to a half precision. Add dtype=bfloat16 or dtype=float16.")
     for key in ("dtype.method", "dtype.keep"):
-        if any(axes.get(key, ())) and not any(point.spec.dtype.name == "int8" for point in points):
+        if any(axes.get(key, ())) and not any(point.spec.dtype.is_quantised for point in points):
             raise UsageError(f"{key} says how a model is quantised. Add dtype=int8.")
     if sum(point.spec.rounds for point in points) > MAX_POINTS:
         raise too_many_points()
@@ -157,7 +159,12 @@ def _cases(composer: Composer, axes: Axes) -> Iterator[Case]:
 def _group_choices(composer: Composer, settings: dict[str, Any]) -> dict[str, str]:
     """Returns the config groups' options that the settings choose, by name or by implication."""
     implied = {key.partition(".")[0]: choice for key, choice in _IMPLIED_CHOICES.items() if key in settings}
-    settings = implied | ({"model": "module"} if str(settings.get("model.path")).endswith(".py") else {}) | settings
+    file = str(settings.get("model.file") or settings.get("model.path")).lower()
+    if file.endswith(".gguf"):
+        implied |= {"framework": "llama_cpp", "workload": "generate"}
+    if "model.file" not in settings and (kind := _KINDS_OF_FILES.get(Path(file).suffix)):
+        implied["model"] = kind
+    settings = implied | settings
     chosen = {key: value for key, value in settings.items() if key in GROUPS and value is not None}
     return {key: value for key, value in chosen.items() if value in composer.options(key)}
 
@@ -177,14 +184,19 @@ def _compose(composer: Composer, settings: dict[str, Any], unused: set[str]) -> 
 
 
 def _interpolated(tree: Tree) -> Tree:
-    """Resolves each ${KEY}, except in labels. Those often hold other people's words, such as a commit's message."""
-    labels = {"label": tree["label"]} if isinstance(tree.get("label"), dict) else {}
-    # Other keys may still refer to a label.
-    escaped = {key: _INTERPOLATION.sub(r"\1\1\\${", str(text)) for key, text in leaves("", labels)}
-    for key, text in escaped.items():
-        tree = with_setting(tree, key, text)
+    """Resolves each ${KEY}, except in labels and prose. Those often hold other people's words."""
+    kept = {
+        key: text
+        for key, text in leaves("", tree)
+        if key.startswith(LABEL_PREFIX) or (key in KEYS and KEYS[key].syntax is Syntax.PROSE and text)
+    }
+    # Other keys may still refer to them.
+    for key, text in kept.items():
+        tree = with_setting(tree, key, _INTERPOLATION.sub(r"\1\1\\${", str(text)))
     with plain_errors():
-        resolved = cast(Tree, OmegaConf.to_container(OmegaConf.create(tree), resolve=True)) | labels
+        resolved = cast(Tree, OmegaConf.to_container(OmegaConf.create(tree), resolve=True))
+    for key, text in kept.items():
+        resolved = with_setting(resolved, key, text)
     note_secrets("", resolved)
     return resolved
 

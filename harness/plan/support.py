@@ -5,12 +5,11 @@ import functools
 from collections.abc import Iterable
 
 from harness.config.spec import DTYPES, RunSpec
-from harness.contract.forms import MODULE, ONNX
-from harness.contract.job import POLICIES
+from harness.contract.forms import GGUF, HUB, MODULE, ONNX
+from harness.contract.job import POLICIES, QUANTISED
 from harness.environments.recipe import Recipe, shipped_recipes
-from harness.environments.targets import release_of
 from harness.errors import UnsupportedError, UsageError
-from harness.models.conversions import EXPORT, TRANSLATE, Route, find_route
+from harness.models.conversions import TRANSLATE, Route, find_route
 from harness.models.model import Model
 from harness.records.older_formats import runs_float64_file_in_float32
 
@@ -21,8 +20,8 @@ def route_of(model: Model, recipe: Recipe) -> Route:
 
 
 def is_exported(model: Model | None, recipe: Recipe) -> bool:
-    """Tells whether the framework gets a module's export, and so never imports the user's code."""
-    return model is not None and EXPORT in route_of(model, recipe)
+    """Tells whether the framework gets a model that PyTorch reads in another form, and so needs no package for it."""
+    return model is not None and model.form in (MODULE, GGUF) and MODULE not in recipe.forms
 
 
 def may_calibrate(spec: RunSpec, model: Model) -> bool:
@@ -37,7 +36,7 @@ def native_dtype(recipe: Recipe, spec: RunSpec, model: Model | None) -> str | No
     is_plain = not model.unsupported_ops and len(model.inputs) == 1
     if model.dtype in (None, "float32") or runs_float64_file_in_float32(model.dtype, is_plain):
         return None
-    if ONNX in recipe.forms:
+    if ONNX in recipe.forms or model.form == GGUF:
         return model.dtype
     return model.dtype if model.dtype in recipe.supports.devices.get(spec.device.name, ()) else None
 
@@ -46,6 +45,8 @@ def require_support(recipe: Recipe, spec: RunSpec, model: Model | None) -> None:
     """Raises UnsupportedError if the framework can't run the point's device, dtype, workload, algo or model."""
     supports, device = recipe.supports, spec.device.name
     _require_offered(recipe, "device", device, supports.devices)
+    if model:
+        _require_form(recipe, spec, model)
     own_dtype = (model.dtype if ONNX in recipe.forms else None) if model else _script_dtype(spec)
     if own_dtype != spec.dtype.name:
         _require_offered(recipe, "dtype", spec.dtype.name, supports.devices[device], f" on {device}")
@@ -55,8 +56,12 @@ def require_support(recipe: Recipe, spec: RunSpec, model: Model | None) -> None:
         _require_offered(recipe, "workload", workload, recipe.workloads)
     algos = [*(supports.kernels if device == "cpu" else ()), *POLICIES]
     _require_offered(recipe, "algo", spec.algo.name, algos, f" on {device}")
-    if spec.dtype.name == "int8" and not (model or own_dtype):
-        raise UnsupportedError(f"int8 quantises a network, and workload={spec.workload.name} has none. Use float32.")
+    if spec.dtype.is_quantised and not (model or own_dtype):
+        raise UnsupportedError(
+            f"{spec.dtype.name} quantises a network, and workload={spec.workload.name} has none. Use float32."
+        )
+    if spec.dtype.name == "int4" and model and spec.workload.check != "generation":
+        raise UnsupportedError("Four-bit weights can be checked only with workload=generate. Use that, or dtype=int8.")
     if spec.dtype.method or spec.dtype.keep:
         _require_method(recipe, spec)
     if spec.verify == "full" and not recipe.verify.suite:
@@ -65,12 +70,30 @@ def require_support(recipe: Recipe, spec: RunSpec, model: Model | None) -> None:
         _require_model_support(recipe, spec, model)
 
 
+def _require_form(recipe: Recipe, spec: RunSpec, model: Model) -> None:
+    """Refuses a model that no conversion brings into a form that the framework takes."""
+    if model.form == GGUF and (recipe.takes != GGUF or spec.workload.check != "generation"):
+        raise UnsupportedError("A GGUF file runs with framework=llama_cpp workload=generate. Use those.")
+    if recipe.takes in (HUB, GGUF) and not (model.form == GGUF or (model.source_format == "hub" and model.generates)):
+        raise UnsupportedError(
+            f"{recipe.title} runs only language models from the hub, as they generate. Add workload=generate and "
+            "such a model, as in model.id=HuggingFaceTB/SmolLM2-135M-Instruct."
+        )
+    chosen = [f"framework.options.{name}" for name in recipe.dtype_options if name in spec.framework.options]
+    if model.form == GGUF and model.dtype in QUANTISED and (chosen or model.dtype != spec.dtype.name):
+        raise UnsupportedError(
+            f"{model.name} is quantised already, and counts as {model.dtype}. Drop {[*chosen, 'dtype'][0]}, "
+            "or run its original."
+        )
+
+
 def _require_method(recipe: Recipe, spec: RunSpec) -> None:
     if not (spec.dtype.method and recipe.supports.methods):
         raise UnsupportedError(
             f"{recipe.title} has no choice of how to quantise here. Drop dtype.method and dtype.keep."
         )
-    _require_offered(recipe, "dtype.method", spec.dtype.method, recipe.supports.methods)
+    methods = [name for name, each in recipe.supports.methods.items() if spec.dtype.name in each.dtypes]
+    _require_offered(recipe, "dtype.method", spec.dtype.method, methods, " in int4" * (spec.dtype.name == "int4"))
     if spec.dtype.method == "static" and spec.workload.check == "generation":
         raise UnsupportedError(
             "The ranges of a language model's activations change as it generates, so dtype.method=static can't be "
@@ -81,7 +104,7 @@ def _require_method(recipe: Recipe, spec: RunSpec) -> None:
 def require_method_in(version: str | None, recipe: Recipe, spec: RunSpec) -> None:
     """Raises UnsupportedError if this version of the framework is older than the point's method of quantising."""
     method = recipe.supports.methods.get(spec.dtype.method or "")
-    if method and method.since and () < release_of(version or "") < release_of(method.since):
+    if method and not method.is_in(version):
         raise UnsupportedError(
             f"{recipe.title} has dtype.method={spec.dtype.method} only since {method.since}, and this is {version}. "
             "Use a later framework.version, or another method."

@@ -16,6 +16,7 @@ from harness.frozen import Frozen
 SCHEMA_VERSION = 1
 Seconds = Annotated[float, Meta(ge=0, lt=1e12)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
+Interval = Annotated[list[float], Meta(min_length=2, max_length=2)]
 STATUSES = (
     "ok",
     "wrong",
@@ -249,7 +250,7 @@ class Quality(Frozen, kw_only=True, eq=False):
 
     examples: Count = 0
     loss: float | None = None
-    interval: Annotated[list[float], Meta(min_length=2, max_length=2)] | None = None
+    interval: Interval | None = None
     # Which of the figures below the loss comes from.
     measure: str | None = None
     accuracy: float | None = None
@@ -257,6 +258,12 @@ class Quality(Frozen, kw_only=True, eq=False):
     agreement: float | None = None
     cosine: float | None = None
     kl: float | None = None
+    # Of a language model. The intervals are at 95%, like that of the loss.
+    perplexity: float | None = None
+    reference_perplexity: float | None = None
+    kl_interval: Interval | None = None
+    perplexity_interval: Interval | None = None
+    agreement_interval: Interval | None = None
     # By their indices from 0, the furthest off first.
     worst_examples: list[Count] = []
     # Those that are not among the scored ones.
@@ -266,6 +273,16 @@ class Quality(Frozen, kw_only=True, eq=False):
     examples_needed: Count | None = None
     # Why the loss is unknown, or what it leaves out.
     note: str | None = None
+
+    @property
+    def unit(self) -> str:
+        """What `examples` counts."""
+        return "example" if self.perplexity is None else "scored token"
+
+    @property
+    def counted(self) -> str:
+        """What was scored, as in "200 examples"."""
+        return f"{self.examples:,} {self.unit}{'s' * (self.examples != 1)}"
 
 
 class ProjectFacts(Frozen, kw_only=True, eq=False):

@@ -48,11 +48,13 @@ def quality_warnings(quality: Quality | None, limit: float | None) -> list[RunWa
         return []
     message = (
         f"The loss of {format_share(quality.loss)} is within the limit of {100 * limit:g}%, but that is unproved: "
-        f"on {format_count(quality.examples, 'example')}, its 95% interval reaches {format_share(quality.interval[1])}."
+        f"on {quality.counted}, its 95% interval reaches {format_share(quality.interval[1])}."
     )
     if not quality.examples_needed:
-        return [RunWarning("unproved", message, "It lies at the limit, so no number of examples would prove it.")]
-    return [RunWarning("unproved", message, f"About {quality.examples_needed:,} examples would prove it.")]
+        return [
+            RunWarning("unproved", message, f"It lies at the limit, so no number of {quality.unit}s would prove it.")
+        ]
+    return [RunWarning("unproved", message, f"About {quality.examples_needed:,} {quality.unit}s would prove it.")]
 
 
 def thread_warnings(request: Request, effective: Effective) -> list[RunWarning]:

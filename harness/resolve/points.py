@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from harness.config.composer import Composer
 from harness.config.spec import RunSpec
-from harness.contract.job import POLICIES
+from harness.contract.job import POLICIES, QUANTISED
 from harness.environments.lock import read_lock
 from harness.environments.projects import pin_project
 from harness.environments.recipe import Recipe, find_recipe, shipped_recipes
@@ -34,9 +34,9 @@ def resolve_points(points: Sequence[RequestedPoint], composer: Composer, announc
     for point in points:
         require_readable(point.spec.model)
         for key, file in point.spec.users_files().items():
-            # An ONNX file is cached by its reader, and so are texts, images and sounds.
-            is_onnx = key in ("model.path", "model.reference") and not point.spec.model.is_module
-            if is_onnx or (key == "model.input" and is_encoded(file)):
+            # An ONNX file is cached by its reader, and so are texts, images and sounds. A GGUF file stays where it is.
+            holds_weights = key in ("model.path", "model.reference") and not point.spec.model.is_module
+            if holds_weights or (key == "model.input" and is_encoded(file)):
                 files.pin(file)
             else:
                 files.sha256(file, announce)
@@ -48,7 +48,7 @@ def resolve_points(points: Sequence[RequestedPoint], composer: Composer, announc
         spec, project = point.spec, projects[point.spec.project]
         recipe, install = recipes[spec.framework.recipe or spec.framework.name], Install(None)
         model = models.get(repr(spec.model)) if spec.workload.runs_a_model else None
-        if spec.workload.runs_a_model and spec.model.is_module:
+        if spec.workload.runs_a_model and (spec.model.is_module or spec.model.is_gguf):
             from harness.resolve.modules import Modules, ProjectFailedError
 
             modules = modules or Modules(files, announce)
@@ -56,7 +56,7 @@ def resolve_points(points: Sequence[RequestedPoint], composer: Composer, announc
                 model = modules.describe(point, recipe, project)
             except ProjectFailedError as failure:
                 install = Install(None, refusal=failure.status)
-        if (dtype := native_dtype(recipe, spec, model)) and point.with_dtype:
+        if (dtype := _implied_dtype(recipe, spec, model)) and point.with_dtype:
             spec = point.with_dtype(dtype)
         if model and spec.model.id:
             # A branch moves on, so the record and a replay name the commit.
@@ -64,7 +64,7 @@ def resolve_points(points: Sequence[RequestedPoint], composer: Composer, announc
             spec = spec.replace(model=spec.model.replace(revision=pins.commit, code_revision=pins.code_commit))
         resolved.append(
             ResolvedPoint(
-                spec=_with_method(_with_options_read(spec, recipe), model, recipe),
+                spec=_with_method(_with_options_read(spec, recipe, model), model, recipe),
                 expect=point.expect,
                 closings=frozenset([point.closing]),
                 versus=point.versus,
@@ -82,11 +82,11 @@ def resolve_points(points: Sequence[RequestedPoint], composer: Composer, announc
 
 
 def _describe_plain_models(points: Sequence[RequestedPoint], files: UsersFiles, announce: Announce) -> dict[str, Model]:
-    """Describes each model that is no module, by the repr of its keys."""
+    """Describes each model that PyTorch doesn't read, by the repr of its keys."""
     plain = {
         repr(each.spec.model): each
         for each in points
-        if each.spec.workload.runs_a_model and not each.spec.model.is_module
+        if each.spec.workload.runs_a_model and not (each.spec.model.is_module or each.spec.model.is_gguf)
     }
     of_files = [each for each in plain.values() if each.spec.model.path or each.spec.model.file]
     models = {}
@@ -128,22 +128,48 @@ def _require_known_algos(points: Sequence[RequestedPoint], recipes: list[Recipe]
             raise UsageError(f"There is no algo '{unknown[0]}'. {suggest(unknown[0], known)}")
 
 
-def _with_options_read(spec: RunSpec, recipe: Recipe) -> RunSpec:
-    """Returns the spec with its framework's options validated by the recipe."""
-    if not spec.framework.options:
+def _dtype_by_option(recipe: Recipe, spec: RunSpec) -> str | None:
+    """Returns the dtype that an option such as llama.cpp's `quant` gives, if the point sets one."""
+    given = recipe.read_options(spec.framework.options)
+    options = recipe.dtype_options.items()
+    return next(
+        (dtype for name, each in options for dtype in each.dtypes if given.get(name) in each.dtypes[dtype]), None
+    )
+
+
+def _implied_dtype(recipe: Recipe, spec: RunSpec, model: Model | None) -> str | None:
+    """Returns the dtype that the point runs in if none was asked for, unless that is the default."""
+    return _dtype_by_option(recipe, spec) or native_dtype(recipe, spec, model)
+
+
+def _with_options_read(spec: RunSpec, recipe: Recipe, model: Model | None) -> RunSpec:
+    """Returns the spec with its framework's options validated by the recipe, and in agreement with its dtype."""
+    if not (spec.framework.options or recipe.dtype_options):
         return spec
-    options = recipe.read_options(spec.framework.options)
-    return spec.replace(framework=spec.framework.replace(options=options))
+    options, dtype = recipe.read_options(spec.framework.options), spec.dtype
+    for name, option in recipe.dtype_options.items():
+        if not dtype.is_quantised:
+            # As with dtype.method, a sweep's other dtypes ignore it.
+            options.pop(name, None)
+        elif name in options:
+            dtype = dtype.replace(name=_dtype_by_option(recipe, spec))
+        elif model and model.dtype not in QUANTISED and dtype.name in option.dtypes:
+            options[name] = option.dtypes[dtype.name][0]
+    return spec.replace(dtype=dtype, framework=spec.framework.replace(options=options))
 
 
 def _with_method(spec: RunSpec, model: Model | None, recipe: Recipe) -> RunSpec:
     """Returns the spec with the method that quantises its model. A file that is quantised already has none."""
     dtype = spec.dtype
-    if dtype.name != "int8" or not model:
+    if not (dtype.is_quantised and model):
         return spec
-    if model.dtype == "int8":
+    if model.dtype in QUANTISED:
         return spec.replace(dtype=dtype.replace(method=None, keep=None))
-    suited = "static" if model.layer_counts.is_convolutional and spec.workload.check != "generation" else "dynamic"
-    # A recipe that lists int8 and no method quantises in a way of its own.
-    usual = suited if suited in recipe.supports.methods else next(iter(recipe.supports.methods), None)
+    methods = {name: each for name, each in recipe.supports.methods.items() if dtype.name in each.dtypes}
+    suited = "static" if model.layer_counts.is_convolutional else "dynamic"
+    if spec.workload.check == "generation":
+        marked = (name for name, each in methods.items() if each.for_generation and each.is_in(spec.framework.version))
+        suited = next(marked, "dynamic")
+    # A recipe that lists the dtype and no method quantises in a way of its own.
+    usual = suited if suited in methods else next(iter(methods), None)
     return spec.replace(dtype=dtype.replace(method=dtype.method or usual))

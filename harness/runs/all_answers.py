@@ -1,10 +1,12 @@
 """Has a run, and the original model, answer all of the user's examples."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 
 from harness.config.spec import AlgoSpec, DeviceSpec, DtypeSpec, FrameworkSpec, WorkloadSpec
 from harness.contract.forms import MODULE
+from harness.contract.job import Job
 from harness.environments.building import obtain_environment
 from harness.environments.locking import obtain_lock
 from harness.environments.recipe import find_recipe
@@ -70,19 +72,27 @@ def answer_all(
         "most_values": most,
     }
     job = dataclasses.replace(make_job(prepared, scratch), scoring=arguments, chosen_kernels=kernels)
-    budget = Budget.of(run.spec.limits)
-    seconds = max(run.spec.timeout_s, budget.seconds * max(1, count / _EXAMPLES_IN_ONE_BUDGET))
-    run.folder.mkdir(parents=True, exist_ok=True)
+
+    def where() -> str:
+        return f"{doing} stopped after {rows_written(folder / '0'):,} of {count:,} examples."
+
     with showing_progress(doing, folder / "0", count, announce):
-        report = run_worker(prepared, job, Limits(seconds), run.folder / LOG)
+        run_scoring_worker(prepared, job, count / _EXAMPLES_IN_ONE_BUDGET, where)
+
+
+def run_scoring_worker(prepared: Prepared, job: Job, budgets: float, where: Callable[[], str]) -> None:
+    """Runs an untimed worker for as long as so many budgets allow. Raises NoAnswersError, which begins with `where`."""
+    run = prepared.planned
+    seconds = max(run.spec.timeout_s, Budget.of(run.spec.limits).seconds * max(1, budgets))
+    run.folder.mkdir(parents=True, exist_ok=True)
+    report = run_worker(prepared, job, Limits(seconds), run.folder / LOG)
     if report.process_exit.stopped_for == "interrupt":
         raise KeyboardInterrupt
     if not report.finished:
-        where = f"{doing} stopped after {rows_written(folder / '0'):,} of {count:,} examples."
         if report.process_exit.stopped_for == "timeout":
-            raise NoAnswersError(Status("timeout", f"{where} Raise limits.preparation_timeout, or give fewer."))
+            raise NoAnswersError(Status("timeout", f"{where()} Raise limits.preparation_timeout, or give fewer."))
         status = diagnose_failure(prepared, report).status
-        raise NoAnswersError(status.replace(reason=f"{where} {status.reason}"))
+        raise NoAnswersError(status.replace(reason=f"{where()} {status.reason}"))
 
 
 def _output_axes(run: Planned, announce: Announce) -> dict[str, int]:

@@ -46,6 +46,10 @@ def check_run(prepared: Prepared, report: WorkerReport, scratch: Path, announce:
     timings = summarise_steps(facts.as_dict(), facts.examples_per_step or statistics.fmean(batches))
     try:
         _require_as_asked(prepared, result.effective)
+        if prepared.planned.spec.workload.check == "generation":
+            from harness.runs.generation import check_generation
+
+            return _with_verdict(*check_generation(prepared, result.replace(timings=timings), scratch, announce))
         return _check_answers(prepared.planned, scratch, result.replace(timings=timings), announce)
     except UnsupportedError as refusal:
         # Timings of something else than was asked for are not kept.
@@ -137,15 +141,14 @@ def _check_batch(
     from harness.models.checks.batch import check_batch
     from harness.models.checks.summary import RunVerdict
 
-    check = check_batch
-    if run.spec.workload.check == "generation":
-        from harness.models.checks.generation import check_generation as check
     model_hash = run.request.params["model.sha256"]
-    work = repr((check, run.sweep_id, model_hash, run.spec.seed, run.spec.limits, batch, settings))
+    work = repr((run.sweep_id, model_hash, run.spec.seed, run.spec.limits, batch, settings))
     if work not in _OVER_BUDGET:
         size = sum(file.stat().st_size for file in scratch.glob(f"outputs-{batch}-*/*"))
         try:
-            return run_model_task(run, announce, check, batch, settings, scratch, is_light=size < _LIGHT_OUTPUT_BYTES)
+            return run_model_task(
+                run, announce, check_batch, batch, settings, scratch, is_light=size < _LIGHT_OUTPUT_BYTES
+            )
         except PreparationError as failure:
             _OVER_BUDGET[work] = str(failure)
     if not settings.backward:

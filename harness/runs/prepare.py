@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from harness.config.spec import OPTION_PREFIX, VARIABLE_PREFIX
-from harness.contract.forms import ONNX, ModelForms, file_metrics
+from harness.contract.forms import GGUF, ONNX, ModelForms, file_metrics
 from harness.contract.job import Quantising
 from harness.errors import RunStoppedError, UnsupportedError
 from harness.models.budget import Budget, PreparationError, run_in_own_process
@@ -95,7 +95,9 @@ def _prepare_by(route: Route, built: Built, model: Model, announce: Announce, **
     """Follows a route of conversions, and then has the adapter convert the result if its recipe says so."""
     run, form = built.planned, route[-1].target if route else model.form
     supervised = functools.partial(run_model_task, run, announce)
-    wanted = FormRequest(model, form, run.spec.batches, run.spec.dtype, supervised, announce)
+    if model.form == GGUF and run.spec.model.path:
+        run.files.require_unchanged(run.spec.model.path)
+    wanted = FormRequest(model, form, run.spec.batches, run.spec.dtype, supervised, announce, gguf_converter_of(built))
     if model.unsupported_ops:
         metrics["untranslated"] = model.unsupported_ops
     names = [each.name for each in route]
@@ -109,6 +111,13 @@ def _prepare_by(route: Route, built: Built, model: Model, announce: Announce, **
         return prepared
     converted = _convert_by_adapter(prepared, announce)
     return prepared.replace(converted=converted, conversions=[*names, "convert"])
+
+
+def gguf_converter_of(run: Built | Prepared) -> Path | None:
+    """Returns the script by which the run's build of its framework turns a hub model into a GGUF file."""
+    script, prefixes = run.planned.recipe.gguf_converter, run.site.environment.prefixes
+    found = (file for each in prefixes for file in each.glob(f"lib/python*/site-packages/{script}"))
+    return next(found, None) if script else None
 
 
 def _plan_quantising(run: Planned, forms: ModelForms, announce: Announce) -> Quantising | None:
@@ -145,7 +154,9 @@ def _convert_by_adapter(prepared: Prepared, announce: Announce) -> Path:
         if not report.finished:
             raise _ConversionFailedError(diagnose_failure(on_host, report))
 
-    files = {forms.examples, *(file for form in (forms.graph, forms.onnx) if form for file in form.files.values())}
+    files = {file for form in (forms.graph, forms.onnx) if form for file in form.files.values()}
+    # A language model is never calibrated, so one conversion serves every prompt.
+    files.update(filter(None, [forms.hub_folder, forms.gguf_file, None if run.model.generates else forms.examples]))
     adapter = run.files.sha256(run.adapter_file) if run.adapter_file in run.users_code else hash_file(run.adapter_file)
     deciding = (OPTION_PREFIX, VARIABLE_PREFIX, "project.identity", "framework.source.identity")
     settings = {key: value for key, value in run.request.params.items() if key.startswith(deciding)}

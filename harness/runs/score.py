@@ -1,6 +1,7 @@
 """Finds what a run loses on all of the user's examples. A worker of its own does that, and moves no timing."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness.contract.forms import with_calibration
 from harness.models.model import CHECKED_EXAMPLES, CLASSES, Scoring
@@ -11,10 +12,14 @@ from harness.stages import Planned, Prepared, RunResult, Status
 from harness.system.cache import Announce, scratch_folder
 from harness.system.text import format_share
 
+if TYPE_CHECKING:
+    from harness.models.checks.summary import RunVerdict
+
 _MADE_UP = "The loss is unknown on made-up inputs, so only the check decides. Give real examples with model.input."
 _NO_ORIGINAL = "The file is quantised already, so its loss is unknown. Name its original with model.reference."
 # By sweep and point. Rounds and pairs repeat a point, and it is scored only once.
-_SCORED: dict[tuple[str, str], Quality | Status] = {}
+# A language model's text is checked too.
+_SCORED: "dict[tuple[str, str], tuple[Quality, RunVerdict | None] | Status]" = {}
 
 
 def add_quality(prepared: Prepared, result: RunResult, announce: Announce) -> RunResult:
@@ -22,22 +27,39 @@ def add_quality(prepared: Prepared, result: RunResult, announce: Announce) -> Ru
     run, limit = prepared.planned, prepared.planned.spec.limits.quality_loss
     if not result.timings:
         return result
-    if not (scoring := _scoring_of(run)):
+    if not ((scoring := _scoring_of(run)) or run.spec.workload.check == "generation"):
         return result if limit is None else result.replace(quality=Quality(note=_why_unscored(run)))
     if (key := (run.sweep_id, run.point_id)) not in _SCORED:
         try:
-            _SCORED[key] = _score(prepared, result, scoring, announce)
+            if scoring:
+                _SCORED[key] = _score(prepared, result, scoring, announce), None
+            else:
+                from harness.runs.generation import score_generation
+
+                _SCORED[key] = score_generation(prepared, result, announce)
         except NoAnswersError as failure:
             _SCORED[key] = failure.status
-    if isinstance(quality := _SCORED[key], Status):
+    if isinstance(scored := _SCORED[key], Status):
         # What can't answer the user's examples is no setup to rely on, however quick it was on the first few.
-        return result.replace(status=quality, timings=None, energy=None) if result.status.name == "ok" else result
+        return result.replace(status=scored, timings=None, energy=None) if result.status.name == "ok" else result
+    quality, further = scored
+    if further and result.correctness.passed:
+        result = _with_further_check(result, further)
     if quality.loss is None and result.correctness.passed and outputs_left_to_the_loss(run):
         note = f"The check left the worst examples to the loss. {quality.note}"
         result = result.replace(correctness=result.correctness.replace(passed=None, note=note))
     if limit is not None and quality.loss is not None and quality.loss > limit and result.status.name == "ok":
         result = result.replace(status=Status("wrong", _beyond_the_limit(run, quality, limit)))
     return result.replace(quality=quality)
+
+
+def _with_further_check(result: RunResult, further: "RunVerdict") -> RunResult:
+    """Adds the verdict on a language model's text to a run whose own generation has passed."""
+    own, checked = result.correctness, further.correctness
+    correctness = own.replace(passed=checked.passed, note=checked.note, outputs=own.outputs | checked.outputs)
+    return result.replace(
+        correctness=correctness, status=Status("wrong", further.reason) if further.reason else result.status
+    )
 
 
 def cache_originals_answers(prepared: Prepared, announce: Announce) -> None:
@@ -65,7 +87,7 @@ def _scoring_of(run: Planned) -> Scoring | None:
 
 def _why_unscored(run: Planned) -> str:
     if run.spec.workload.name != "forward":
-        return "Only workload=forward is scored, so the loss is unknown, and only the check decides."
+        return "Only workload=forward and generate are scored, so the loss is unknown, and only the check decides."
     if run.model and not run.model.synthetic_inputs:
         return "The loss is unknown on a single example, so only the check decides. Give more with model.input."
     if run.model and run.spec.model.input:
@@ -78,8 +100,10 @@ def _beyond_the_limit(run: Planned, quality: Quality, limit: float) -> str:
     what = {"accuracy": "of accuracy", "agreement": "in answers that changed", "cosine": "of cosine", "kl": "by KL"}
     without_int8 = "Use the original" if run.spec.model.reference else "Use a wider dtype"
     remedy = "Let `rigbench tune` keep some layers in floats" if run.spec.dtype.method else without_int8
+    if run.spec.workload.check == "generation":
+        remedy = "Use more bits"
     return (
-        f"It loses {format_share(quality.loss)} {what[str(quality.measure)]} on {quality.examples:,} examples, and "
+        f"It loses {format_share(quality.loss)} {what[str(quality.measure)]} on {quality.counted}, and "
         f"limits.quality_loss allows {100 * limit:g}%. {remedy}, or raise the limit."
     )
 

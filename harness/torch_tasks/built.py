@@ -50,6 +50,8 @@ class Built:
     part: str | None = None
     # Whether its file defines preprocess().
     preprocesses: bool = False
+    # The StreamedWeights of a module whose parameters are only stand-ins.
+    streamed: Any = None
 
     @property
     def inputs(self) -> dict[str, Any]:

@@ -13,14 +13,14 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from harness.contract.forms import FROM_A_FILE, HIDDEN_STATE, RANDOM_NUMBERS, ModuleOrigin
+from harness.contract.forms import FROM_A_FILE, GGUF, HIDDEN_STATE, RANDOM_NUMBERS, ModuleOrigin
 from harness.contract.magnitudes import are_alike
 from harness.contract.tensors import save_tensors
 from harness.errors import UsageError
 from harness.torch_tasks.built import Built, OperatorHook, as_array
 from harness.torch_tasks.dependencies import Dependencies
-from harness.torch_tasks.hub import context_of
-from harness.torch_tasks.loading import load_module
+from harness.torch_tasks.hub import build_outline, context_of, count_stored, stored_dtype
+from harness.torch_tasks.loading import keep_hub_quiet, load_module
 
 # Work that differs by less than this factor from one example to the next changes no ranking.
 _NOTABLE_WORK = 1.1
@@ -64,12 +64,36 @@ class _WorkCounter(OperatorHook):
         return result
 
 
-def describe(origin: ModuleOrigin, folder: Path) -> None:
+def describe(origin: ModuleOrigin, folder: Path, generates: bool) -> None:
     """Writes the module's description, its random weights and its own examples into `folder`."""
     dependencies = Dependencies(origin)
-    description = _observe(load_module(origin), origin, folder)
+    keep_hub_quiet(origin)
+    description = _outline(origin, folder) if generates else None
+    description = description or _observe(load_module(origin, streamed=True), origin, folder)
     text = json.dumps({**description, "reads": dependencies.found()})
     (folder / "description.json").write_text(text, encoding="utf-8")
+
+
+def _outline(origin: ModuleOrigin, folder: Path) -> dict[str, Any] | None:
+    """Describes a language model from its config and its files' headers. It returns None if it must be run for that."""
+    if origin.library == GGUF:
+        from harness.torch_tasks.gguf_files import outline_gguf
+
+        count, language = outline_gguf(origin, folder)
+    elif origin.library == "transformers" and not origin.training and (module := build_outline(origin)):
+        count, language = sum(each.numel() for each in module.parameters()), _language_of(module, origin)
+        # A few missing weights, such as a new head's, are drawn at random. A file without most of them won't load.
+        if count / 2 < count_stored(origin) < count:
+            return None
+    else:
+        return None
+    save_tensors(folder / "drawn", {})
+    return {"parameter_count": count, "language": language}
+
+
+def _language_of(module: Any, origin: ModuleOrigin) -> dict[str, Any]:
+    stored = stored_dtype(origin) if origin.library == "transformers" else "float32"
+    return {"vocabulary": module.config.vocab_size, "context": context_of(module), "stored_as": stored}
 
 
 def _observe(built: Built, origin: ModuleOrigin, folder: Path) -> dict[str, Any]:
@@ -96,7 +120,8 @@ def _observe(built: Built, origin: ModuleOrigin, folder: Path) -> dict[str, Any]
         return next((cause for cause, other in causes.items() if not _are_alike(outputs[name], other[name])), None)
 
     module, weights = built.module, built.weights
-    language = {"vocabulary": module.config.vocab_size, "context": context_of(module)} if built.generates else None
+    weights = {**weights, **{name: built.streamed.read(weights[name]) for name in built.drawn or () if built.streamed}}
+    language = _language_of(module, origin) if built.generates else None
     drawn = weights if built.drawn is None else built.drawn
     save_tensors(folder / "drawn", {name: as_array(weights[name]) for name in drawn})
     save_tensors(folder / "examples", {name: as_array(each) for name, each in inputs.items()})

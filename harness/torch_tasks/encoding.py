@@ -13,6 +13,7 @@ from harness.contract.forms import FROM_A_FILE, ModuleOrigin
 from harness.contract.rows import RowWriter, read_rows
 from harness.contract.tensors import Array
 from harness.errors import UsageError
+from harness.torch_tasks.tokenising import load_tokenizer
 from harness.worker.importing import import_users_file
 
 _TEXTS_AT_ONCE = 64
@@ -60,7 +61,7 @@ def _from_pretrained(auto_class: str, origin: ModuleOrigin) -> Any:
 
 def _tokens(origin: ModuleOrigin, texts: Sequence[str], facts: dict[str, Any]) -> Rows:
     """Yields tokens that are padded on the right, to the longest text."""
-    tokenizer = _from_pretrained("AutoTokenizer", origin)
+    tokenizer = load_tokenizer(origin)
 
     def encoded() -> Iterator[tuple[list[int], list[int]]]:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):

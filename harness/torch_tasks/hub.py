@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import json
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import torch
 from harness.contract.forms import ModuleOrigin
 from harness.errors import UsageError
 from harness.torch_tasks.built import Built, Size
+from harness.worker.importing import without_collections
 
 _SEQUENCE, _IMAGE, _SAMPLES = "sequence_length", "image_size", "samples"
 _USUAL_LENGTH = 128
@@ -36,15 +39,7 @@ def from_timm(origin: ModuleOrigin) -> Built:
 
 def from_transformers(origin: ModuleOrigin, dtype: Any, for_export: bool) -> Built:
     """Builds a model of transformers from its folder. Of an encoder and a decoder of tokens, it takes the encoder."""
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    code = {"code_revision": origin.code_commit} if origin.code_commit else {}
-    config, unknown = transformers.AutoConfig.from_pretrained(
-        origin.path, trust_remote_code=origin.trusts_code, return_unused_kwargs=True, **code, **origin.params
-    )
-    if unknown := sorted(unknown.keys() & origin.params.keys()):
-        raise UsageError(f"The model's config has no entry {unknown[0]}. Correct model.params.{unknown[0]}.")
+    config = _config_of(origin)
     module, loading = _class_for(config, origin).from_pretrained(
         origin.path,
         config=config,
@@ -53,7 +48,7 @@ def from_transformers(origin: ModuleOrigin, dtype: Any, for_export: bool) -> Bui
         output_loading_info=True,
         # The runtimes recognise and fuse the plain form of attention.
         **({"attn_implementation": "eager"} if for_export else {}),
-        **({"trust_remote_code": True, **code} if origin.trusts_code else {}),
+        **_trust_in(origin),
     )
     missing = [each for name, each in module.named_parameters() if name in loading["missing_keys"]]
     # DETR's decoder asks its own queries, and needs no tokens.
@@ -62,6 +57,58 @@ def from_transformers(origin: ModuleOrigin, dtype: Any, for_export: bool) -> Bui
         module = module.get_encoder()
     drawn = [name for name, each in module.named_parameters() if any(each is other for other in missing)]
     return dataclasses.replace(_with_inputs(module), drawn=drawn, part="encoder" if needs_tokens else None)
+
+
+def _trust_in(origin: ModuleOrigin) -> dict[str, Any]:
+    """Returns the arguments that let the model's own code run, if the user allows that."""
+    code = {"code_revision": origin.code_commit} if origin.code_commit else {}
+    return {"trust_remote_code": True, **code} if origin.trusts_code else {}
+
+
+def _config_of(origin: ModuleOrigin) -> Any:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    config, unknown = transformers.AutoConfig.from_pretrained(
+        origin.path, return_unused_kwargs=True, **{"trust_remote_code": False, **_trust_in(origin)}, **origin.params
+    )
+    if unknown := sorted(unknown.keys() & origin.params.keys()):
+        raise UsageError(f"The model's config has no entry {unknown[0]}. Correct model.params.{unknown[0]}.")
+    return config
+
+
+def build_outline(origin: ModuleOrigin) -> Any:
+    """Builds a causal language model of transformers with no memory behind it. Any other model gives None."""
+    with without_collections():
+        kind = _class_for(config := _config_of(origin), origin)
+    is_auto = not hasattr(kind, "can_generate")
+    if config.is_encoder_decoder or hasattr(config, "vision_config") or not (is_auto or kind.can_generate()):
+        return None
+    with torch.device("meta"):
+        module = kind.from_config(config, **_trust_in(origin)) if is_auto else kind._from_config(config)
+    return module if module.can_generate() and "input_ids" in inspect.signature(module.forward).parameters else None
+
+
+def _stored_tensors(origin: ModuleOrigin) -> Iterator[tuple[str, int]]:
+    """Yields the type and the size of each tensor in the model's safetensors, from their headers."""
+    import safetensors
+
+    whole, index = (Path(origin.path, f"model.safetensors{each}") for each in ("", ".index.json"))
+    shards = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else ()
+    for file in [whole] if whole.exists() else map(Path(origin.path).joinpath, shards):
+        with safetensors.safe_open(file, "numpy") as stored:
+            yield from ((x.get_dtype(), math.prod(x.get_shape())) for x in map(stored.get_slice, stored.keys()))
+
+
+def count_stored(origin: ModuleOrigin) -> int:
+    """Counts the values in the model's safetensors."""
+    return sum(size for _, size in _stored_tensors(origin))
+
+
+def stored_dtype(origin: ModuleOrigin) -> str:
+    """Returns the narrowest type that holds all of the model's weights exactly. Its config may name another."""
+    types = {kind for kind, _ in _stored_tensors(origin) if "F" in kind}
+    return "bfloat16" if types == {"BF16"} else "float16" if types == {"F16"} else "float32"
 
 
 def _class_for(config: Any, origin: ModuleOrigin) -> Any:

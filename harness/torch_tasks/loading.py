@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import os
 import random
@@ -12,26 +13,34 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.contract.forms import FROM_A_FILE, ModuleOrigin
+from harness.contract.forms import FROM_A_FILE, GGUF, ModuleOrigin
 from harness.contract.tensors import load_tensors
 from harness.errors import UsageError
 from harness.torch_tasks.built import Built
-from harness.torch_tasks.hub import from_timm, from_transformers
+from harness.torch_tasks.hub import build_outline, count_stored, from_timm, from_transformers, stored_dtype
+from harness.torch_tasks.streaming import StreamedWeights, build_without_weights
 from harness.worker.importing import import_users_file, without_collections
 
 _RETURN = "Return a torch.nn.Module and its example inputs, as in `return model, (x,)`."
 
 
-def load_module(origin: ModuleOrigin, dtype: Any = torch.float32, *, for_export: bool = False) -> Built:
-    """Builds a module on the CPU, in this dtype."""
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+def load_module(
+    origin: ModuleOrigin, dtype: Any = torch.float32, *, for_export: bool = False, streamed: bool = False
+) -> Built:
+    """Builds a module on the CPU, in this dtype. A language model that is `streamed` leaves its weights on disk."""
+    keep_hub_quiet(origin)
+    if origin.library == GGUF:
+        from harness.torch_tasks.gguf_files import build_from_gguf
+
+        module, readers = build_from_gguf(origin, dtype)
+        return Built(module.eval(), {}, streamed=StreamedWeights(module, readers))
+    if streamed and origin.library == "transformers" and build_outline(origin):
+        return _streamed(origin, dtype)
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(origin.seed)
     if origin.library == FROM_A_FILE:
         built = _from_a_file(origin)
     else:
-        # All its files are there.
-        os.environ["HF_HUB_OFFLINE"] = os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
         with without_collections():
             built = from_timm(origin) if origin.library == "timm" else from_transformers(origin, dtype, for_export)
     if any(map(torch.nn.parameter.is_lazy, built.weights.values())):
@@ -49,6 +58,28 @@ def load_module(origin: ModuleOrigin, dtype: Any = torch.float32, *, for_export:
                 weights[name].copy_(torch.from_numpy(np.array(value)))
     built.module.train(origin.training)
     return built
+
+
+def keep_hub_quiet(origin: ModuleOrigin) -> None:
+    """Sets Hugging Face's variables, which it reads at its import. A hub model's files are all there."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    if origin.library != FROM_A_FILE:
+        os.environ["HF_HUB_OFFLINE"] = os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+
+
+def _streamed(origin: ModuleOrigin, dtype: Any) -> Built:
+    """Builds a language model in this dtype, over its weights as they are stored. Those are mapped, and not read."""
+    # Weights that are drawn at random have all the digits of float32.
+    is_stored_whole = count_stored(origin) >= sum(each.numel() for each in build_outline(origin).parameters())
+    built = load_module(origin, getattr(torch, stored_dtype(origin)) if is_stored_whole else torch.float32)
+    mapped = built.module
+    # Built again, since buffers such as RoPE's frequencies are computed in the type that it is built in.
+    module = build_without_weights(lambda: type(mapped)._from_config(mapped.config, dtype=dtype))
+    saved = mapped.state_dict()
+    for name, buffer in module.named_buffers():
+        buffer.copy_(saved.get(name, buffer))
+    readers = {name: each.detach for name, each in mapped.named_parameters(remove_duplicate=False)}
+    return dataclasses.replace(built, module=module.train(origin.training), streamed=StreamedWeights(module, readers))
 
 
 def _from_a_file(origin: ModuleOrigin) -> Built:

@@ -22,6 +22,9 @@ _MODULES = {
     "export": "exporting",
     "answer": "float64",
     "differentiate": "float64",
+    "tokenise": "tokenising",
+    "check_and_decode": "language_reference",
+    "convert_to_gguf": "gguf_converting",
 }
 
 

@@ -512,6 +512,8 @@ class TorchAdapter(Adapter):
     def metrics(self) -> dict[str, Any]:
         weights = self._built.weights if self._built else self._weights
         metrics = {"model_bytes": sum(each.numel() * each.element_size() for each in weights.values())}
+        if self.job.workload == "generate":
+            metrics["bits_per_weight"] = 8 * next(iter(weights.values())).element_size()
         if self._compiles:
             metrics["recompilations"] = _compiled_graphs() - self._graphs_at_first
             if self._built:

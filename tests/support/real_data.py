@@ -9,7 +9,9 @@ from scipy.io import wavfile
 from tests.calls import BRIEF, Harness
 from tests.onnx_models import Sketch
 
-TRANSFORMERS = "framework.packages=[onnx==1.24.*,onnxscript==0.7.2,pillow,transformers==5.27.1]"
+TRANSFORMERS = (
+    "framework.packages=[gguf==0.19.*,onnx==1.24.*,onnxscript==0.7.2,pillow,sentencepiece,transformers==5.27.1]"
+)
 WORDS = ["good", "bad", "film", "plot", "very", "not", "slow", "fine", "the", "was"]
 # It also answers the examples, one at a time and without padding, as a user's own script would.
 _SAVING = """

@@ -94,9 +94,8 @@ def _allowance(slices: Slices, whole: Slices, scale: Array, typical: float, limi
         stated = limit.tolerance * own
     computed = np.clip(min(_typical(error, scale, slices), _ACROSS_AXES[limit.measure] * typical), least, most) * scale
     followed = np.maximum(slices.noise, slices.size * _share(whole.noise, whole.size))
-    dtype = "float32" if limit.precision == "int8" else limit.precision
-    floor = np.maximum(tails_error, smallest_of(dtype) / slices.unit)
-    stored = epsilon_of(dtype) / 4 * (slices.largest if limit.measure == "logit_error" else slices.size)
+    floor = np.maximum(tails_error, smallest_of(limit.precision) / slices.unit)
+    stored = epsilon_of(limit.precision) / 4 * (slices.largest if limit.measure == "logit_error" else slices.size)
     tolerance = _MARGIN * _largest(computed * amplification, followed, floor, stored * 0.6)
     return Allowance(error, np.maximum(tolerance, stated), _largest(computed, followed, floor, stored), amplification)
 

@@ -1,68 +1,119 @@
-"""Judges generated logits. The run's own tokens go through the float64 module once, with no cache.
+"""Judges a language model's logits, which it gave token by token, against one pass of the reference with no cache.
 
 The text is no test: honest rounding changes it after a few tokens, and a wrong position often doesn't.
 """
 
 import functools
+import math
 from pathlib import Path
 
 import numpy as np
 
-from harness.contract.decoder import LOGITS, TOKENS
+from harness.config.spec import DtypeSpec
+from harness.contract.decoder import LOGITS
 from harness.contract.magnitudes import magnitudes_of
-from harness.contract.tensors import Array, Examples, handover_folders, load_tensors
+from harness.contract.tensors import Array, load_tensors
+from harness.frozen import Frozen
 from harness.models.checks import outputs
-from harness.models.checks.batch import CheckSettings, advice_for
-from harness.models.checks.outputs import OutputVerdict, unchecked
+from harness.models.checks.allowance import Limit
+from harness.models.checks.outputs import Advice, OutputVerdict
 from harness.models.checks.pairs import Pair
 from harness.models.checks.summary import RunVerdict, require_power, summarise_outputs
-from harness.models.model import NoReferenceError
-from harness.models.references.answers import MODULES, ModuleReference
-from harness.models.stored import StoredModel
+from harness.models.references.answers import MODULES
+from harness.models.references.language import Prediction, WeightFindings
+from harness.records.record import IF_WRONG
+
+DEQUANTISED = "dequantised weights"
+# Two-bit types leave about 0.4, and another matrix in a matrix's place at least 1.
+_MOST_WEIGHT_ERROR = 0.6
+# As a share of the logits' spread. It stands for float32's own rounding, which the rounded reference leaves out.
+_LEAST_NOISE = 5e-5
+# The typical position's error may be this many times the rounded reference's, and more if there are few positions.
+_TYPICAL_MARGIN, _MARGIN_FOR_ONE = 1.3, 3.0
+_NOT_FINITE = "The model itself gives NaN or infinity in its logits. Try another prompt."
 
 
-def check_generation(stored: StoredModel, batch: int, settings: CheckSettings, scratch: Path) -> RunVerdict:
-    """Checks the logits that a worker left in `scratch` for each generated token."""
-    examples = Examples.load(stored.examples)
-    orders = examples.orders(batch, stored.seed)
-    found = [load_tensors(handover_folders(scratch, batch, number)[0]) for number in range(len(orders))]
-    every = [example for order in orders for example in order]
-    try:
-        judged = _judge(stored, np.concatenate([each[LOGITS] for each in found]), examples, every, settings)
-    except NoReferenceError as failure:
-        judged = unchecked(str(failure))
-    return require_power(summarise_outputs({LOGITS: judged}, found[0], len(examples.labels)), {LOGITS: judged})
+class Logits(Frozen):
+    """A run's logits as they lie on disk, and their truth."""
+
+    # The output's name in the record.
+    name: str
+    # Folders from `save_tensors` whose logits are joined, or one .npy file, of which the first rows count.
+    found: list[Path]
+    prediction: Prediction
+    # For each row: its text among the prediction's, and the example that it began with.
+    rows: list[int]
+    examples: list[int]
 
 
-def _judge(
-    stored: StoredModel, found: Array, examples: Examples, order: list[int], settings: CheckSettings
-) -> OutputVerdict:
-    if cause := stored.model.outputs[LOGITS].varies_by:
-        remedy = " Drop model.training." if stored.model.is_training else ""
-        return unchecked(f"The logits depend on {cause}.{remedy}")
-    count, prompts = found.shape[1], examples.batch_of(order)[TOKENS]
-    texts, rows = np.unique(np.hstack([prompts, found.argmax(axis=-1)[:, :-1]]), axis=0, return_inverse=True)
+def judge_logits(logits: Logits, dtype: DtypeSpec) -> RunVerdict:
+    """Returns the verdict on a run's logits."""
+    first = logits.found[0]
+    parts = [np.load(first, "r")] if first.is_file() else [load_tensors(each)[LOGITS] for each in logits.found]
+    judged = {logits.name: _judge(np.concatenate([each[: len(logits.rows)] for each in parts]), logits, dtype)}
+    timed = {} if first.is_file() else {LOGITS: parts[0]}
+    return require_power(summarise_outputs(judged, timed, len(set(logits.examples))), judged)
 
-    def reference(rounding: str | None) -> Array:
-        def fill(folder: Path) -> None:
-            feeds = [{TOKENS: text[None]} for text in texts]
-            ModuleReference(stored.model).evaluate("answer", feeds, folder, rounding=rounding, last_positions=count)
 
-        return load_tensors(stored.entry("answers", [texts.tolist(), count, rounding], fill))[LOGITS][rows.ravel()]
-
-    dtype, truth = settings.dtype, reference(None)
-    if unfit := outputs.check_shape(LOGITS, found, truth, MODULES):
+def _judge(found: Array, logits: Logits, dtype: DtypeSpec) -> OutputVerdict:
+    prediction, weights = logits.prediction, logits.prediction.weights
+    truth, against = np.load(prediction.truth)[logits.rows], DEQUANTISED if weights else MODULES
+    if unfit := outputs.check_shape(logits.name, found, truth, MODULES):
         return unfit
     centred = functools.partial(_centred, unmasked=np.abs(truth) < magnitudes_of(truth).masks_from)
-    truth = centred(truth)
-
-    def noise() -> Array:
+    truth, found, noise = centred(truth), centred(found), None
+    if weights or prediction.rounded:
         with np.errstate(invalid="ignore"):
-            return np.nan_to_num(np.abs(centred(reference(dtype.name)) - truth), nan=np.inf, posinf=np.inf)
+            error = centred(np.load(prediction.rounded)[logits.rows]) - truth if prediction.rounded else 0 * truth
+            noise = np.nan_to_num(np.hypot(error, _LEAST_NOISE * np.nanstd(truth)), nan=np.inf, posinf=np.inf)
+    # The user's own tolerance stands, but float32's makes way for a cache of float16.
+    follows_noise = noise is not None and not (dtype.logit_tolerance and dtype.is_small)
+    limit = Limit("relative_l2", None, dtype.name, lambda: noise) if follows_noise else outputs.limit_for(dtype)
+    if dtype.is_quantised and not weights and not dtype.logit_tolerance:
+        if dtype.name == "int4":
+            return outputs.unchecked("Its adapter saved no quantised weights to check against. Call save_quantised.")
+        limit = outputs.limit_for(dtype)
+    pair = Pair(found, truth, np.ones(truth.shape, bool), logits.examples, len(logits.rows) / len(set(logits.rows)))
+    judged = outputs.judge(LOGITS, pair, against, limit, Advice(_NOT_FINITE, IF_WRONG))
+    if not weights:
+        return judged
+    if follows_noise and judged.check.passed:
+        judged = _judge_typical(judged, pair, noise, dtype.name)
+    return _judge_weights(judged, weights)
 
-    limit = outputs.limit_for(dtype, noise)
-    pair = Pair(centred(found), truth, np.ones(truth.shape, bool), order, len(order) / len(texts))
-    return outputs.judge(LOGITS, pair, MODULES, limit, advice_for(stored.model, LOGITS, MODULES, dtype.name))
+
+def _judge_typical(judged: OutputVerdict, pair: Pair, noise: Array, dtype: str) -> OutputVerdict:
+    """Holds the typical position to a narrow margin. A few positions have most of the error, and hide a mild fault."""
+    counted = np.isfinite(pair.truth) & np.isfinite(noise)
+    errors, noises = (np.linalg.norm(np.where(counted, each, 0), axis=-1) for each in (pair.found - pair.truth, noise))
+    ratio = float(np.median(errors) / np.median(noises))
+    most = _TYPICAL_MARGIN + _MARGIN_FOR_ONE / math.sqrt(errors.size / pair.repeats)
+    if ratio / most > (judged.check.error or 0) / (judged.check.tolerance or 1):
+        judged = judged.replace(check=judged.check.replace(measure="typical_error", error=ratio, tolerance=most))
+    if ratio <= most:
+        return judged
+    fault = (
+        f"At the typical position, the logits are {ratio:.2g} times as far from those of the {DEQUANTISED} as "
+        f"rounding in {dtype} explains, and {most:.2g} is allowed."
+    )
+    return judged.replace(check=judged.check.replace(passed=False), reason=f"{fault} {IF_WRONG}")
+
+
+def _judge_weights(judged: OutputVerdict, weights: WeightFindings) -> OutputVerdict:
+    """Fails weights that are no rounding of the original's. The reference has them too, so the logits would agree."""
+    if weights.worst_error > _MOST_WEIGHT_ERROR:
+        which = f"The tensor {weights.worst}" if weights.worst else "One of the quantised matrices"
+        fault = f"{which} differs from the original's by {weights.worst_error:.0%}, which no quantising explains."
+        check = judged.check.replace(
+            passed=False, measure="weight_error", error=weights.worst_error, tolerance=_MOST_WEIGHT_ERROR
+        )
+        return judged.replace(check=check, reason=f"{fault} Convert the model again, or name its true original.")
+    if judged.reason and weights.unplaced:
+        return outputs.unchecked(
+            f"The reference found no place for {weights.unplaced:,} of the quantised matrices, so it can't tell "
+            "what they lose from a fault. Check this runtime in float32."
+        )
+    return judged
 
 
 def _centred(logits: Array, unmasked: Array) -> Array:

@@ -135,7 +135,7 @@ def _without_verdict(judged: OutputVerdict, note: str) -> OutputVerdict:
 
 
 def _largest_number(dtype: str) -> float:
-    return float(np.finfo("float32" if dtype == "int8" else stored_as(dtype)).max)
+    return float(np.finfo(stored_as(dtype)).max)
 
 
 def _masked_alike(pair: Pair, dtype: str) -> Array:

@@ -108,7 +108,8 @@ def _list_files(path: Path, kind: str, ignores_labels: bool) -> Items:
     return Items(kind, list(map(str, files)), list(map(str, files)), labels)
 
 
-def _read_texts(path: Path, spec: ModelSpec) -> Items:
+def read_text(path: Path) -> str:
+    """Returns the content of a file of texts."""
     try:
         content = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -118,6 +119,11 @@ def _read_texts(path: Path, spec: ModelSpec) -> Items:
         raise UsageError(f"model.input: {path} is not text in UTF-8. Save the file as UTF-8.")
     if content.count("\n") > MOST_EXAMPLES + 1:
         raise UsageError(f"model.input: {path} has more than {MOST_EXAMPLES:,} lines, the limit. Give a sample.")
+    return content
+
+
+def _read_texts(path: Path, spec: ModelSpec) -> Items:
+    content = read_text(path)
     rows = list(_rows_of(content, path)) if content.strip() else []
     if not rows:
         return Items(TEXT, [], [], None)

@@ -21,7 +21,7 @@ _LEAST_KAPPA = 0.2
 _SMALLEST_CHANNEL = 1e-6
 _MASKED_BELOW = -1e4
 # No position counts for more than this, so that NaN or minus infinity still gives a figure.
-_MOST_KL = 20.0
+MOST_KL = 20.0
 
 
 class Answers(NamedTuple):
@@ -109,19 +109,24 @@ def _of_changes(changed: Array) -> Loss:
     return Loss(figures, lambda count: (max(signed(count)[0], 0.0), signed(count)[1]), changed)
 
 
+def divergences(ours: Array, theirs: Array) -> Array:
+    """Returns the KL divergence of each row of our log-probabilities from the original's."""
+    terms = np.where(np.exp(theirs) > 0, np.exp(theirs) * (theirs - ours), 0).sum(axis=-1)
+    return np.nan_to_num(terms, nan=MOST_KL).clip(0, MOST_KL)
+
+
 def _of_distributions(answers: Answers) -> Loss:
     """Returns exp(KL) - 1, by which the perplexity of the original's own predictions grows."""
-    divergences, agreeing = [], []
+    by_example, agreeing = [], []
     for found, true in answers.chunks():
         ours, theirs = special.log_softmax(found, axis=-1), special.log_softmax(true, axis=-1)
-        terms = np.where(np.exp(theirs) > 0, np.exp(theirs) * (theirs - ours), 0).sum(axis=-1)
-        divergences.append(_by_example(np.nan_to_num(terms, nan=_MOST_KL).clip(0, _MOST_KL)).mean(axis=1))
+        by_example.append(_by_example(divergences(ours, theirs)).mean(axis=1))
         agreeing.append(_by_example(found.argmax(axis=-1) == true.argmax(axis=-1)).mean(axis=1))
-    each = np.concatenate(divergences)
+    each = np.concatenate(by_example)
     kl, interval = float(each.mean()), intervals.of_a_mean(each)
     figures = Quality(loss=math.expm1(kl), measure="kl", kl=kl, agreement=float(np.concatenate(agreeing).mean()))
     return Loss(
-        figures, lambda count: (math.expm1(interval(count)[0]), math.expm1(min(interval(count)[1], _MOST_KL))), each
+        figures, lambda count: (math.expm1(interval(count)[0]), math.expm1(min(interval(count)[1], MOST_KL))), each
     )
 
 

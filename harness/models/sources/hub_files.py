@@ -44,7 +44,7 @@ class HubFiles(Frozen):
 def hub_files(spec: ModelSpec, announce: Announce) -> HubFiles:
     """Returns the files of `model.id`, after downloading those that are missing."""
     assert spec.id
-    needed = _fetch_onnx if spec.file else _fetch_needed
+    needed = _fetch_file if spec.file else _fetch_needed
     if (folder := Path(spec.id)).is_absolute():
         if spec.revision:
             raise UsageError(f"{folder} is a folder, and has no revisions. Drop model.revision.")
@@ -158,15 +158,16 @@ def _inside(name: str) -> str:
     return str(path)
 
 
-def _fetch_onnx(spec: ModelSpec, fetch: Fetch) -> list[str]:
+def _fetch_file(spec: ModelSpec, fetch: Fetch) -> list[str]:
     """Fetches model.file and its external data, and returns their names."""
     name = _inside(str(spec.file))
-    if not name.lower().endswith(".onnx"):
-        raise UsageError(f"model.file={name} is no ONNX file. Name one, as in model.file=onnx/model.onnx.")
+    if not name.lower().endswith((".onnx", ".gguf")):
+        raise UsageError(f"model.file={name} is no ONNX file or GGUF file. Name one, as in model.file=onnx/model.onnx.")
     if not (file := fetch(name)):
-        raise UsageError(
-            f"{spec.id} has no file {name}. Give its path in the repository, which is often onnx/model.onnx."
-        )
+        often = "" if spec.is_gguf else ", which is often onnx/model.onnx"
+        raise UsageError(f"{spec.id} has no file {name}. Give its path in the repository{often}.")
+    if spec.is_gguf:
+        return [name]
     from harness.models.sources.onnx_file import external_locations
 
     further = [_inside(str(PurePosixPath(name).parent / each)) for each in external_locations(file)]
@@ -179,7 +180,7 @@ def _fetch_needed(spec: ModelSpec, fetch: Fetch) -> list[str]:
     """Fetches the config and the weights, and returns their files' names."""
     if not (config := fetch(CONFIG)):
         raise UsageError(
-            f"{spec.id} has no {CONFIG}. Name a model of transformers or timm, or an ONNX file in it with model.file."
+            f"{spec.id} has no {CONFIG}. Name a model of transformers or timm, or a file in it with model.file."
         )
     if "quantization_config" in read_json(config):
         raise UsageError(f"{spec.id} is quantised, so it has no float64 form to check against. Name its original.")

@@ -99,7 +99,7 @@ def _explain_failure(error: Exception, repository: str, revision: str | None, fi
     if isinstance(cause, errors.RepositoryNotFoundError) or status in (401, 403, 404):
         what = f"{repository} at '{revision}'" if revision else repository
         keys = "model.id and model.revision" if revision else "model.id"
-        if file.endswith(".onnx"):
+        if file.endswith((".onnx", ".gguf")):
             what, keys = f"{what} with a file {file}", f"model.file and {keys}"
         return f"There is no model {what} that you may read. Check {keys}. If it is private, {sign_in}."
     if isinstance(cause, OSError) and cause.filename:

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from harness.contract.forms import FROM_A_FILE
+from harness.contract.forms import FROM_A_FILE, GGUF
 from harness.models.sources.hub_files import HubFiles, configs_in, imports_of
 
 # The code of harness.torch_tasks is tested with these. A requirement in framework.packages takes the place of its pin.
 _ALWAYS = ("onnx==1.24.*", "onnxscript==0.7.2", "pillow")
 _TIMM = "timm==1.0.32"
-_LIBRARIES = {FROM_A_FILE: (), "transformers": ("transformers==5.27.1",), "timm": (_TIMM,)}
+# llama.cpp's converter, and reading its files, need the other two.
+_TRANSFORMERS = ("transformers==5.27.1", "gguf==0.19.*", "sentencepiece")
+_LIBRARIES = {FROM_A_FILE: (), "transformers": _TRANSFORMERS, GGUF: _TRANSFORMERS, "timm": (_TIMM,)}
 # What a repository's code often imports. A name in a stranger's code is no reason to install any other package.
 _KNOWN = {"timm": _TIMM} | {
     name: name for name in ("addict", "einops", "scipy", "sentencepiece", "tiktoken", "torchvision")

@@ -38,8 +38,6 @@ def read_data(
     assert spec.input
     if not (kind := kind_of(spec.input)):
         return read_input_arrays(spec, list(description.inputs), files)
-    if run.workload.check == "generation":
-        raise UsageError("workload=generate takes its prompts as tokens. Give model.input an .npz with input_ids.")
     if repositories:
         if (taken := _KINDS[next(iter(description.inputs))]) != kind:
             raise UsageError(f"model.input holds {kind}s, and {spec.id} takes {taken}s. Give those, or another model.")
@@ -71,7 +69,7 @@ def _choose_encoder(
 
 def require_fitting(source: ModuleSource, outputs: Mapping[str, OutputFacts]) -> Scoring | None:
     """Refuses examples that the module can't take at the run's sizes, and returns how they are scored."""
-    data, key = source.users_data, "workload.prompt_tokens" if source.generates else "the run's sizes"
+    data = source.users_data
     assert data
     count = data.count(source.inputs)
     for name, array in data.arrays().items():
@@ -80,7 +78,7 @@ def require_fitting(source: ModuleSource, outputs: Mapping[str, OutputFacts]) ->
         if list(array.shape) not in (facts.shape_at(count), alone):
             raise UsageError(
                 f"model.input: {name} in {data.path} has the shape {list(array.shape)}, and the run needs "
-                f"{facts.shape_at(count)}. Give examples of that shape, or change {key}."
+                f"{facts.shape_at(count)}. Give examples of that shape, or change the run's sizes."
             )
     data.require_valid(source.inputs, source.table_sizes)
     if source.generates:

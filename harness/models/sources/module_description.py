@@ -19,7 +19,7 @@ from harness.system.hashing import hash_data, hash_file
 from harness.system.locations import cache_root
 
 # Raise this when the same module would now be described differently.
-_REVISION = 7
+_REVISION = 8
 _FINGERPRINT = "fingerprint.txt"
 
 
@@ -54,6 +54,10 @@ class Language(Frozen):
 
     vocabulary: int
     context: int | None
+    # The dtype of its weights in their files.
+    stored_as: str
+    # For a GGUF file: why no module can be built from it.
+    no_reference: str | None = None
 
 
 class Reads(Frozen):
@@ -72,28 +76,28 @@ class Reads(Frozen):
 
 
 class Description(Frozen):
-    """What a module takes and gives, and how it behaves."""
+    """What a module takes and gives, and how it behaves. A language model that only generates has just an outline."""
 
-    inputs: dict[str, Input]
-    outputs: dict[str, Output]
-    sizes: dict[str, Size]
-    table_sizes: dict[str, int]
-    keeps_examples_apart: bool
-    parameter_count: int
-    # The names of those that a call runs, in order.
-    operators: list[str]
-    # nn.TransformerEncoder has a fast path, which gives zeros at padded positions.
-    has_fast_path: bool
-    learns: bool
-    language: Language | None
-    changed_inputs: list[str]
-    # Whether a call changes its attributes, and whether the next call's answer depends on that.
-    keeps_state: bool
-    answers_from_state: bool
-    values_decide_work: bool
-    part: str | None
-    preprocesses: bool
     reads: Reads
+    parameter_count: int
+    language: Language | None
+    inputs: dict[str, Input] = {}
+    outputs: dict[str, Output] = {}
+    sizes: dict[str, Size] = {}
+    table_sizes: dict[str, int] = {}
+    keeps_examples_apart: bool = True
+    # The names of those that a call runs, in order.
+    operators: list[str] = []
+    # nn.TransformerEncoder has a fast path, which gives zeros at padded positions.
+    has_fast_path: bool = False
+    learns: bool = False
+    changed_inputs: list[str] = []
+    # Whether a call changes its attributes, and whether the next call's answer depends on that.
+    keeps_state: bool = False
+    answers_from_state: bool = False
+    values_decide_work: bool = False
+    part: str | None = None
+    preprocesses: bool = False
 
 
 def hashes_of(files: Iterable[str | Path]) -> dict[str, str]:
@@ -122,7 +126,13 @@ def _fingerprint(reads: Reads, environment: ModelEnvironment) -> str:
 
 
 def obtain_description(
-    name: str, origin: ModuleOrigin, content: object, environment: ModelEnvironment, announce: Callable[[str], None]
+    name: str,
+    origin: ModuleOrigin,
+    content: object,
+    environment: ModelEnvironment,
+    announce: Callable[[str], None],
+    *,
+    generates: bool,
 ) -> tuple[Description, Path]:
     """Returns a module's description, and the folder that holds its random weights and its examples."""
 
@@ -130,9 +140,9 @@ def obtain_description(
         return msgspec.json.decode((folder / "description.json").read_bytes(), type=Description)
 
     def fill(folder: Path) -> None:
-        announce(f"Loading {name} to see what it takes")
+        announce(f"Reading {name} to see what it takes" if generates else f"Loading {name} to see what it takes")
         try:
-            environment.run_task("describe", origin, folder)
+            environment.run_task("describe", origin, folder, generates=generates)
         except ModuleFailedError as failure:
             raise UsageError(f"Loading {name} {failure}. {_remedy(origin, str(failure), environment)}") from None
         except PreparationError as failure:
@@ -144,6 +154,7 @@ def obtain_description(
     # The folder's name must not confirm a guess of a secret among the parameters.
     params = origin.params and digest(repr(origin.params))
     identity = [_REVISION, content, vars(origin) | {"copy": None, "params": params}, environment.identity, users]
+    identity.append(generates)
     while True:
         folder = cache_root() / "networks" / f"{name}-module-{hash_data(identity)[:12]}"
         description = read(fill_once(folder, fill, announce, what=f"description of {name}"))

@@ -1,4 +1,4 @@
-"""A user's PyTorch module, or a model from the hub, as a Model."""
+"""A user's PyTorch module, a model from the hub or a GGUF file, as a Model. PyTorch's Python reads them all."""
 
 import dataclasses
 import math
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.config.spec import ModelSpec, RunSpec
-from harness.contract.forms import FROM_A_FILE, MODULE, ModuleOrigin
+from harness.contract.forms import FROM_A_FILE, GGUF, MODULE, ModuleOrigin
 from harness.errors import UsageError, suggest
 from harness.models.model import (
     MOST_VALUES,
@@ -20,10 +20,10 @@ from harness.models.model import (
     may_be_a_padding_mask,
 )
 from harness.models.sources import module_description
-from harness.models.sources.hub_files import borrowed_code, hub_files
+from harness.models.sources.hub_files import HubFiles, borrowed_code, hub_files
 from harness.models.sources.model_environment import ModelEnvironment
 from harness.models.sources.model_packages import packages_for
-from harness.models.sources.module_description import Description, Input, Output, hashes_of, obtain_description
+from harness.models.sources.module_description import Description, Input, hashes_of, obtain_description
 from harness.models.sources.module_source import ModuleSource
 from harness.system.credentials import mask_variables
 from harness.system.hashing import hash_data
@@ -40,8 +40,14 @@ def describe_module(
     announce: Callable[[str], None],
 ) -> Model:
     """Describes a run's module. It is loaded in the environment that `environment_with` gives for some packages."""
-    spec, commit, repositories = run.model, None, []
-    if spec.id:
+    spec, commit = run.model, None
+    repositories: list[HubFiles] = []
+    content: list[object]
+    if spec.is_gguf:
+        file, commit = _locate_gguf(spec, announce)
+        origin, hashes = ModuleOrigin(GGUF, str(file), {}, 0, False), {}
+        name, content = file.stem, [commit, spec.file] if commit else [files.pin(file)]
+    elif spec.id:
         hub = hub_files(spec, announce)
         code = borrowed_code(spec, hub, announce)
         repositories = [hub, *filter(None, [code])]
@@ -62,27 +68,37 @@ def describe_module(
     else:
         remedy = "model.id=ORG/NAME" if spec.name == "hub" else "model.path=FILE.py"
         raise UsageError(f"model={spec.name} needs to be told which model. Name it with {remedy}.")
-    name = re.sub(r"[^\w.+-]", "_", name)[:64] if spec.name in ("hub", "module", "onnx") else spec.name
+    name = re.sub(r"[^\w.+-]", "_", name)[:64] if spec.name in ("hub", "module", "onnx", "gguf") else spec.name
     packages = packages_for(origin.library, run.framework.packages or (), repositories)
     environment = environment_with(packages)
-    description, folder = obtain_description(name, origin, content, environment, announce)
+    generates = run.workload.check == "generation" or spec.is_gguf
+    description, folder = obtain_description(name, origin, content, environment, announce, generates=generates)
     further = dict(sorted(hashes_of(description.reads.files).items()))
     variables = module_description.own_variables(description.reads, environment)
-    generates = run.workload.check == "generation" and description.language is not None
-    shown, data = _for_generation(name, description, run) if generates else description, None
+    language = description.language if generates else None
+    shown, data, tokens, original = description, None, None, None
     origin = dataclasses.replace(
         origin,
         drawn_weights=str(folder / "drawn"),
         changed_inputs=tuple(description.changed_inputs),
         keeps_state=description.keeps_state,
+        config_folder=str(folder) if spec.is_gguf else None,
     )
-    if spec.input:
+    if language:
+        from harness.models.sources import language_model
+
+        if spec.reference:
+            original = describe_module(language_model.run_of_original(run), files, environment_with, announce)
+        shown, data, tokens = language_model.for_generation(
+            name, run, files, origin, description, environment, repositories, original, announce
+        )
+    elif spec.input and not generates:
         # Only a run with the user's examples needs NumPy this early.
         from harness.models.sources import module_data
 
         data = module_data.read_data(run, files, origin, description, environment, repositories, announce)
         data = data.replace(files={each: data.files[each] for each in shown.inputs if each in data.files})
-    dims = {} if generates else _dims(name, spec, description, data)
+    dims = {} if language else _dims(name, spec, description, data)
     inputs = {each: _input_facts(each, shown.inputs[each], dims) for each in shown.inputs}
     source = ModuleSource(
         name=name,
@@ -93,19 +109,24 @@ def describe_module(
         described=folder,
         inputs=inputs,
         dims=dims,
-        generates=generates,
+        generates=bool(language),
+        file_names=repositories[0].names if repositories else (),
+        tokens=tokens,
     )
     mask = next((each for each, facts in inputs.items() if may_be_a_padding_mask(each, facts)), None)
     outputs = {each: OutputFacts(facts.dtype, mask, facts.varies_by) for each, facts in shown.outputs.items()}
     scoring = module_data.require_fitting(source, outputs) if data else None
     given = [data.sha256, *(scoring.chosen if scoring else [])] if data else []
+    given += [each for each in (tokens and tokens.prompt, original and original.sha256) if each]
     made_from = [content, list(further.values()), spec.params, [each.as_dict() for each in inputs.values()], given]
-    synthetic = tuple(each for each in inputs if not data or each not in data.files)
+    synthetic = tuple(each for each in inputs if not (tokens and tokens.prompt) and not (data and each in data.files))
     return Model(
         name=name,
-        form=MODULE,
-        source_format="hub" if spec.id else "module",
-        producer=None if origin.library == FROM_A_FILE else origin.library,
+        form=GGUF if spec.is_gguf else MODULE,
+        source_format=GGUF if spec.is_gguf else "hub" if spec.id else "module",
+        producer=None if origin.library in (FROM_A_FILE, GGUF) else origin.library,
+        dtype=language.stored_as if language and spec.is_gguf else None,
+        original=original,
         inputs=inputs,
         outputs=outputs,
         scoring=scoring,
@@ -129,7 +150,7 @@ def describe_module(
             code_commit=origin.code_commit,
             environment=environment.install,
         ),
-        generates=generates,
+        generates=bool(language),
         is_trainable=description.learns,
         is_training=origin.training,
         has_fast_path=description.has_fast_path,
@@ -137,10 +158,22 @@ def describe_module(
     )
 
 
+def _locate_gguf(spec: ModelSpec, announce: Callable[[str], None]) -> tuple[Path, str | None]:
+    """Returns where a GGUF file lies, and its commit if it comes from the hub."""
+    if spec.path:
+        return spec.path, None
+    if not spec.file:
+        raise UsageError("model=gguf needs a file. Name it with model.path=FILE.gguf.")
+    hub = hub_files(spec, announce)
+    return hub.folder / hub.names[0], hub.commit
+
+
 def _folders_read(origin: ModuleOrigin, files: list[str], *, is_in_the_hubs_cache: bool) -> list[Path]:
     """Lists the folders that building a module reads. In the hub's cache, files are links to two folders above."""
     path = Path(origin.path)
-    own = path.parent if origin.library == FROM_A_FILE else path.parents[1] if is_in_the_hubs_cache else path
+    own = path.parent if origin.library in (FROM_A_FILE, GGUF) else path
+    if is_in_the_hubs_cache:
+        own = next(each.parent for each in path.parents if each.name == "snapshots")
     return [own, *(Path(each).parent for each in (*files, origin.copy) if each)]
 
 
@@ -148,19 +181,6 @@ def _batch_axis(spec: ModelSpec) -> int | None:
     if not re.fullmatch(r"\d|none", written := (spec.batch_dim or "0").lower()):
         raise UsageError(f"model.batch_dim={spec.batch_dim} is not valid. For a module, give an axis from 0, or none.")
     return None if written == "none" else int(written)
-
-
-def _for_generation(name: str, description: Description, run: RunSpec) -> Description:
-    """Returns the description as generating sees it: a prompt goes in, and logits come out."""
-    settings, context = run.workload.with_defaults(), description.language and description.language.context
-    prompt, new = settings["prompt_tokens"], settings["new_tokens"]
-    if context and prompt + new > context:
-        raise UsageError(
-            f"{name} has a context of {context:,} tokens, and a prompt of {prompt:,} with {new:,} new ones is longer. "
-            "Lower workload.prompt_tokens or workload.new_tokens."
-        )
-    logits = Output("float32", [], next(filter(None, (each.varies_by for each in description.outputs.values())), None))
-    return description.replace(inputs={"input_ids": Input("int64", [1, prompt], 0)}, outputs={"logits": logits})
 
 
 def _dims(name: str, spec: ModelSpec, description: Description, data: "UsersData | None") -> dict[str, int]:

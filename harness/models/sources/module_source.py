@@ -1,6 +1,6 @@
 """A PyTorch module's forms: its examples, its exports to ONNX, and its answers in float64."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from harness.system.users_files import CachedFiles
 
 if TYPE_CHECKING:
     from harness.models.data.arrays import UsersData
+    from harness.models.sources.tokens import Tokens
 
 _BATCH, _ONNX = "batch", "model.onnx"
 # Raise it when torch_tasks.exporting writes another file for the same module.
@@ -42,6 +43,9 @@ class ModuleSource(Frozen, kw_only=True):
     dims: Mapping[str, int]
     # Whether it is run token by token.
     generates: bool
+    # The names of a hub model's config and weights.
+    file_names: Sequence[str] = ()
+    tokens: "Tokens | None" = None
 
     @property
     def identity(self) -> str:
@@ -54,11 +58,15 @@ class ModuleSource(Frozen, kw_only=True):
         return ({"input_ids": language.vocabulary} if language else {}) | self.description.table_sizes
 
     def data(self, seed: int) -> ModelData:
+        import numpy as np
+
         from harness.contract.tensors import load_tensors
         from harness.models.sources.synthetic_inputs import SyntheticInputs, extend_examples
 
         data = self.users_data
         given = data.read(data.checked(self.inputs), self.inputs, self.table_sizes) if data else {}
+        if self.tokens and self.tokens.prompt:
+            given = {"input_ids": np.array([self.tokens.prompt], np.int64)}
         synthesised = SyntheticInputs(self.inputs, self.table_sizes, seed)
         if self.origin.library == FROM_A_FILE and not self.generates:
             given = extend_examples(load_tensors(self.described / "examples"), given, self.inputs, seed)

@@ -20,7 +20,7 @@ _DL_BENCHMARK_COLUMNS = (
     *("Precision", "Batch size", "Mode", "Parameters", "Infrastructure", "Average time of single pass (s)"),
     *("Latency", "FPS", "BATCH FPS", "Error type"),
 )
-_PRECISIONS = {"float32": "FP32", "float64": "FP64", "float16": "FP16", "int8": "INT8"}
+_PRECISIONS = {"float32": "FP32", "float64": "FP64", "float16": "FP16", "int8": "INT8", "int4": "INT4"}
 _IN_PARAMETERS = ("workload", "device", "threads", "runtime")
 _IN_OWN_COLUMN = ("model", "framework", "version", "dtype", "batch", "machine")
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import time
 from pathlib import Path
 
 import numpy as np
 
 from harness.contract.adapter import Array, Decoder
-from harness.contract.decoder import LOGITS, TOKENS
+from harness.contract.decoder import LOGITS, PASSAGE_LOGITS, PRECISION, TOKENS, scored_in
 from harness.contract.medians import median
 from harness.contract.tensors import handover_folders, save_tensors
 from harness.worker.model_steps import send_what_ran
@@ -45,9 +46,12 @@ class Generation:
 def run(session: Session) -> None:
     """Times the generation, and hands over each prompt's logits."""
     job, events, model = session.job, session.events, session.model()
-    count = job.workload_options["new_tokens"]
+    count, scratch = job.workload_options["new_tokens"], Path(job.scratch_folder)
     with events.phase("load"):
         session.adapter.load(model)
+    if job.passages_file:
+        with events.phase("scoring"):
+            return _read_passages(session, np.load(job.passages_file), scratch)
     with events.phase("compile"):
         prompts = [model.examples.batch_of(order)[TOKENS] for order in model.examples.orders(job.batch, job.seed)]
         decoder = session.adapter.decoder(job.batch, prompts[0].shape[1] + count)
@@ -57,10 +61,34 @@ def run(session: Session) -> None:
     with events.phase("check"):
         further_s = median(generation.further_tokens_s[-timed:])
         tokens_per_s = job.batch * (count - 1) / further_s if count > 1 else None
-        events.send(metrics={"first_token_s": median(generation.first_token_s[-timed:]), "tokens_per_s": tokens_per_s})
+        first_s, length = median(generation.first_token_s[-timed:]), prompts[0].shape[1]
+        events.send(metrics={"first_token_s": first_s, "tokens_per_s": tokens_per_s, "prompt_tokens": length})
         for number, prompt in enumerate(prompts):
             kept: list[Array] = []
             Generation(decoder, prompt, count).run(kept)
-            outputs, _ = handover_folders(Path(job.scratch_folder), job.batch, number)
-            save_tensors(outputs, {LOGITS: np.stack(kept, axis=1)})
-        send_what_ran(session)
+            logits = np.stack(kept, axis=1)
+            texts = np.hstack([prompt, logits.argmax(axis=-1)])
+            save_tensors(handover_folders(scratch, job.batch, number)[0], {LOGITS: logits, TOKENS: texts})
+        _save_precision(decoder, scratch)
+        return send_what_ran(session)
+
+
+def _save_precision(decoder: Decoder, scratch: Path) -> None:
+    (scratch / PRECISION).write_text(json.dumps(vars(decoder.precision)))
+
+
+def _read_passages(session: Session, passages: Array, scratch: Path) -> None:
+    """Feeds each passage's first half as a prompt and the rest token by token, and saves the logits for that rest."""
+    batch, length = session.job.batch, passages.shape[1]
+    decoder, first, saved = session.adapter.decoder(batch, length), length - scored_in(length), None
+    for start in range(0, len(passages), batch):
+        tokens, count = passages[np.arange(start, start + batch) % len(passages)], min(batch, len(passages) - start)
+        decoder.start()
+        for end in range(first, length):
+            position = 0 if end == first else end - 1
+            logits = decoder.advance(np.ascontiguousarray(tokens[:, position:end]), position)
+            if saved is None:
+                shape = len(passages), length - first, logits.shape[-1]
+                saved = np.lib.format.open_memmap(scratch / PASSAGE_LOGITS, "w+", np.float32, shape)
+            saved[start : start + count, end - first] = logits[:count]
+    _save_precision(decoder, scratch)

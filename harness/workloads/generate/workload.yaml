@@ -1,7 +1,11 @@
 aliases: [generation]
 check: generation
+setup_keys: [scored_tokens]
 keys:
-  prompt_tokens: {type: count, default: 32, meaning: the length of the prompt}
+  prompt: {type: prose, meaning: "the text to generate from; default: random tokens"}
+  prompt_tokens: {type: count, default: 32, meaning: the length of a random prompt}
+  scored_tokens:
+    {type: count, default: 4096, least: 0, most: 65536, meaning: the most tokens of text that the loss is taken on}
   new_tokens: {type: count, default: 32, meaning: the tokens that each step generates}
 metrics:
   first_token_s: {unit: s, heading: first token, meaning: The median time from the prompt to the first new token.}
