@@ -84,6 +84,13 @@ def cache_of_models(tmp_path, monkeypatch, usual_environments):
     shutil.rmtree(cache)
 
 
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    from tests.support.language import tiny_llama
+
+    return tiny_llama(tmp_path_factory)
+
+
 @pytest.fixture
 def closed_port():
     """Ours, and refusing: it is one end of a connection. On a port that is only bound, a Mac lets callers wait."""
