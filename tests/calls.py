@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -17,6 +18,8 @@ ADAPTERS = ROOT / "tests" / "adapters"
 BRIEF = ("measure.steps=2", "measure.warmup=0")
 # The slow tests train whole networks on Theano.
 _LONGEST_CALL_S = 3600
+# Whether these lines come depends on the machine's speed.
+HEARTBEAT = re.compile(r"^\.\.\. still going after .*\n", re.MULTILINE)
 
 
 @dataclass
@@ -84,7 +87,7 @@ class Harness:
 
     def _call(self, status, stdout, stderr):
         assert "Traceback" not in stderr, stderr
-        return Call(status, stdout, stderr, self.folder / "outputs")
+        return Call(status, stdout, HEARTBEAT.sub("", stderr), self.folder / "outputs")
 
 
 def _variables(added):

@@ -47,7 +47,7 @@ def run_blame(stored: StoredRun, composer: Composer, to: Folder, listener: Liste
     require_writable(existing, "The folder", "Name another for the reproducer with --to DIR.")
     stored.require_unchanged()
     executor = Executor(composer, {}, listener)
-    with scratch_folder() as scratch:
+    with listener.working(), scratch_folder() as scratch:
         point = dataclasses.replace(stored.point, spec=stored.point.spec.replace(output=scratch, verify="quick"))
         [run] = executor.plan(executor.resolve([point]))
         if isinstance(built := Builder(listener.say).build(on_the_worst_examples(run, stored.record)), Refused):

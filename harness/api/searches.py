@@ -115,7 +115,8 @@ def bisect(
 def run_bisect(call: Call, within: Amount, budget: Amount, listener: Listener, *, measures_all: bool) -> BisectReport:
     """Searches the call's range for changes, or with `measures_all` compares each revision with the next."""
     (share, budget_s), trials = _read_limits(within, budget), Trials(call, listener)
-    key, revisions, settings = _read_range(call.composer, call.axes)
+    with listener.working():
+        key, revisions, settings = _read_range(call.composer, call.axes)
     kind = "releases" if key == "framework.version" else "commits"
     listener.say(f"There are {len(revisions):,} {kind} from {revisions[0].name} to {revisions[-1].name}")
 

@@ -20,7 +20,7 @@ from harness.environments.lock import read_lock
 from harness.environments.locking import committed_lock_file, resolve_lock
 from harness.environments.selection import listed_selections
 from harness.errors import RigbenchError, UsageError, suggest
-from harness.executors.progress import say
+from harness.executors.progress import Messages, say
 from harness.plan.expand import expand
 from harness.plan.planning import plan_runs
 from harness.records.store import require_writable
@@ -29,7 +29,7 @@ from harness.resolve.points import resolve_points
 from harness.runs.build import Builder
 from harness.stages import Built, Planned, Refused
 from harness.system.atomic_files import write_atomically
-from harness.system.cache import is_finished
+from harness.system.cache import Announce, is_finished
 from harness.system.locations import cache_root
 from harness.system.text import format_bytes
 
@@ -107,13 +107,13 @@ def _prune(flags: argparse.Namespace) -> int:
     return 0
 
 
-def _planned(flags: argparse.Namespace) -> list[Planned]:
+def _planned(flags: argparse.Namespace, announce: Announce) -> list[Planned]:
     composer = Composer(config_folders(flags.config_dir))
     points = expand(composer, read_arguments(flags.settings, composer, multirun=True))
-    resolved = resolve_points(points, composer, say)
+    resolved = resolve_points(points, composer, announce)
     require_writable(cache_root(), "The cache", "Name another in the variable RIGBENCH_CACHE.")
     # The device may be on another machine, as on a cluster.
-    return plan_runs(resolve_installs(resolved, say, on_this_host=False), "", default_threads=1)
+    return plan_runs(resolve_installs(resolved, announce, on_this_host=False), "", default_threads=1)
 
 
 def _failure(run: Built | Refused) -> str | None:
@@ -124,7 +124,8 @@ def _failure(run: Built | Refused) -> str | None:
 
 
 def _build(flags: argparse.Namespace) -> int:
-    runs = list(map(Builder(say, thorough=True).build, _planned(flags)))
+    with (listener := Messages()).working():
+        runs = list(map(Builder(listener.say, thorough=True).build, _planned(flags, listener.say)))
     for failure in dict.fromkeys(filter(None, map(_failure, runs))):
         say(failure)
     environments = [run.site.environment for run in runs if run.site and not _failure(run)]
@@ -137,7 +138,8 @@ def _export(flags: argparse.Namespace) -> int:
     folder = values.path(flags.to)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} is there already, and not an empty folder. Name a new one.")
-    run, *others = _planned(flags)
+    with (listener := Messages()).working():
+        run, *others = _planned(flags, listener.say)
     lock = run.install.lock
     if any(each.project for each in (run, *others)):
         raise UsageError("An export holds the framework's environment alone. Drop project, and install it with pip.")
@@ -148,7 +150,8 @@ def _export(flags: argparse.Namespace) -> int:
     if lock and not lock.source and not run.recipe.version_among({each.name: "-" for each in lock.wheels}):
         raise UsageError(f"This build of {run.recipe.title} comes from conda-forge, so there are no wheels to export.")
     require_writable(folder.parent, "The folder", "Name another with --to.")
-    built = Builder(say, thorough=True).build(run)
+    with listener.working():
+        built = Builder(listener.say, thorough=True).build(run)
     if failure := _failure(built):
         raise RigbenchError(failure)
     assert built.site

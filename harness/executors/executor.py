@@ -46,11 +46,12 @@ class Executor:
 
     def resolve(self, points: Sequence[RequestedPoint]) -> list[ResolvedPoint]:
         """Finds each point's recipe, model and lock, and makes sure that the store and the cache can be used."""
-        resolved = resolve_points(points, self.composer, self._listener.say)
-        self._require_usable_folders(points)
-        clear_abandoned_scratch()
-        with collector_paused():
-            return resolve_installs(resolved, self._listener.say, on_this_host=self._on_this_host)
+        with self._listener.working():
+            resolved = resolve_points(points, self.composer, self._listener.say)
+            self._require_usable_folders(points)
+            clear_abandoned_scratch()
+            with collector_paused():
+                return resolve_installs(resolved, self._listener.say, on_this_host=self._on_this_host)
 
     def plan(self, points: Sequence[ResolvedPoint]) -> list[Planned]:
         """Gives each round of each point its id and its folder."""
@@ -60,8 +61,9 @@ class Executor:
 
     def prepare_in_advance(self, run: Planned) -> None:
         """Builds and converts what a run needs, unless the store has the run already."""
-        if not self._finished_among([run]).folder_of(run) and isinstance(built := self._builder.build(run), Built):
-            prepare_in_advance(built, self._listener.say)
+        with self._listener.working():
+            if not self._finished_among([run]).folder_of(run) and isinstance(built := self._builder.build(run), Built):
+                prepare_in_advance(built, self._listener.say)
 
     def execute(self, runs: Sequence[Planned]) -> SweepResult:
         """Builds and carries out the runs that the store lacks, and reads all of them back from it."""
@@ -70,7 +72,7 @@ class Executor:
         planned = [*singles, *(first for first, _ in pairs)]
         resumed_stores = set() if self.is_local else {run.spec.output for run in planned if run.spec.resume}
         interrupted = False
-        with lock_stores(resumed_stores, self._listener.say) as others_wait:
+        with self._listener.working(), lock_stores(resumed_stores, self._listener.say) as others_wait:
             with collector_paused():
                 queued, folders = self._resume(planned)
             built = [self._builder.build(run) for run in interleaved(singles) if slot_of(run) not in folders]

@@ -1,13 +1,17 @@
-"""Shows progress on stderr: a line for each finished run, and on a terminal a bar below them."""
+"""Shows progress on stderr: a line for each finished run, and on a terminal a bar below them.
+
+A heartbeat fills any silence. On a terminal it is rewritten in place, and in a log it is a line of its own.
+"""
 
 import contextlib
 import os
 import shlex
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from harness.executors.finished import FinishedRun
+from harness.executors.heartbeat import Heartbeat
 from harness.records.axes import flat_request, format_setting, varying_keys
 from harness.records.record import TRY_BLAME
 from harness.stages import Planned
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
 
 _ALWAYS_IN_LABEL = ("framework", "model")
 _SHOWN_BY_VALUE = (*_ALWAYS_IN_LABEL, "version", "platform", "arch", "dtype", "algo", "device", "workload", "runtime")
+_CLEAR_LINE = "\r\x1b[K"
 
 
 def _printable(line: str) -> str:
@@ -27,8 +32,12 @@ def _printable(line: str) -> str:
 
 def say(line: str) -> None:
     """Prints a line on stderr. A closed stderr is no reason to stop a sweep."""
+    _write(f"{_printable(line)}\n")
+
+
+def _write(text: str) -> None:
     try:
-        print(_printable(line), file=sys.stderr, flush=True)
+        print(text, end="", file=sys.stderr, flush=True)
     except OSError:
         # What is left in the buffer would fail again at the exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
@@ -39,6 +48,10 @@ class Listener:
 
     def say(self, line: str) -> None:
         """Takes a message."""
+
+    def working(self) -> contextlib.AbstractContextManager[None]:
+        """Marks work that may take long. Meanwhile only this listener may print."""
+        return contextlib.nullcontext()
 
     def begin(self, runs: Sequence[Planned], resumed: int) -> None:
         """Takes all the planned runs, and how many of them the store already has."""
@@ -57,21 +70,68 @@ class Listener:
 
 
 class Messages(Listener):
-    """Prints a call's messages, and nothing about its single runs."""
+    """Prints a call's messages and its heartbeat, and nothing about its single runs."""
+
+    def __init__(self) -> None:
+        self._heartbeat, self._has_beat_to_clear = Heartbeat(self._show_beat), False
 
     def say(self, line: str) -> None:
+        with self._heartbeat.speaking():
+            self._clear_beat()
+            self._print(line)
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        try:
+            with self._heartbeat.beating():
+                yield
+        finally:
+            self._clear_beat()
+
+    def _print(self, line: str) -> None:
         say(line)
 
+    def _show_beat(self, text: str) -> None:
+        self._has_beat_to_clear = _is_on_a_screen()
+        _write(f"{_CLEAR_LINE}{text}" if self._has_beat_to_clear else f"{text}\n")
 
-class Progress(Listener):
+    def _clear_beat(self) -> None:
+        if self._has_beat_to_clear:
+            self._has_beat_to_clear = False
+            _write(_CLEAR_LINE)
+
+
+def _is_on_a_screen() -> bool:
+    """Tells whether stderr is a terminal on which a line can be rewritten."""
+    return sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+
+
+class Progress(Messages):
     """Prints a call's messages, and a line for each finished run."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._bar: rich.progress.Progress | None = None
         self._total = self._done = 0
         self._keys: list[str] = []
 
-    def say(self, line: str) -> None:
+    def _show_beat(self, text: str) -> None:
+        if self._bar and _is_on_a_screen():
+            self._update_bar(beat=text)
+        else:
+            super()._show_beat(text)
+
+    def _clear_beat(self) -> None:
+        if self._bar and self._bar.tasks[0].fields["beat"]:
+            self._update_bar(beat="")
+        super()._clear_beat()
+
+    def _update_bar(self, **fields: Any) -> None:
+        if bar := self._bar:
+            with contextlib.suppress(OSError):
+                bar.update(bar.task_ids[0], refresh=True, **fields)
+
+    def _print(self, line: str) -> None:
         if self._bar:
             with contextlib.suppress(OSError):
                 self._bar.console.print(_printable(line), markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -89,17 +149,20 @@ class Progress(Listener):
             from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
             from rich.progress import Progress as Bar
 
-            columns = BarColumn(bar_width=24), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
+            text = TextColumn("{task.description}", markup=False)
+            # In a column of its own, so that a long label doesn't push it off the screen.
+            beat = TextColumn("{task.fields[beat]}", markup=False)
             # Drawn only when something happens: a thread that redraws it would disturb the timings.
-            self._bar = Bar(*columns, console=Console(stderr=True), auto_refresh=False, transient=True)
-            self._bar.add_task("", total=self._total)
-            self._bar.start()
+            columns = BarColumn(bar_width=24), MofNCompleteColumn(), text, beat
+            with self._heartbeat.speaking():
+                self._clear_beat()
+                self._bar = Bar(*columns, console=Console(stderr=True), auto_refresh=False, transient=True)
+                self._bar.add_task("", total=self._total, beat="")
+                self._bar.start()
 
     def started(self, run: Planned) -> None:
         if self._bar:
-            with contextlib.suppress(OSError):
-                [task] = self._bar.task_ids
-                self._bar.update(task, description=self._label(run), completed=self._done, refresh=True)
+            self._update_bar(description=self._label(run), completed=self._done)
 
     def compares(self, run: Planned, among: Sequence[Planned]) -> None:
         assert run.versus
@@ -117,9 +180,9 @@ class Progress(Listener):
 
     def close(self) -> None:
         if self._bar:
-            with contextlib.suppress(OSError):
-                self._bar.stop()
-            self._bar = None
+            with self._heartbeat.speaking(), contextlib.suppress(OSError):
+                bar, self._bar = self._bar, None
+                bar.stop()
 
     def _label(self, run: Planned) -> str:
         request = flat_request(run.request)

@@ -26,7 +26,7 @@ class Trials:
         if any(call.axes.get("experiment", ())):
             raise UsageError("An experiment has points of its own. Name the model and the other keys instead.")
         self._executor = Executor(call.composer, first_choices(call.composer, call.axes), listener)
-        self._say = listener.say
+        self._say, self._working = listener.say, listener.working
         if not self._executor.is_local:
             raise UsageError(
                 "A search stays on one machine, without Hydra's launchers and callbacks. "
@@ -68,9 +68,10 @@ class Trials:
         from harness.search.sensitive_layers import layers_to_keep
 
         self._say(f"Looking for the layers that {run.recipe.title} had better keep in floats")
-        built = Builder(self._say).build(run)
         try:
-            return layers_to_keep(built, self._say) if isinstance(built, Built) else []
+            with self._working():
+                built = Builder(self._say).build(run)
+                return layers_to_keep(built, self._say) if isinstance(built, Built) else []
         except RigbenchError as failure:
             self._say(one_line(f"No layer can be named. {failure}"))
             return []

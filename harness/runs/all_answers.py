@@ -58,7 +58,7 @@ def answer_all(
 ) -> None:
     """Has a worker write its answers to all examples into a folder. Raises NoAnswersError."""
     from harness.contract.rows import rows_written
-    from harness.models.data.progress import showing_progress
+    from harness.models.data.progress import counting_rows
 
     run = prepared.planned
     assert run.model and run.model.scoring
@@ -76,7 +76,7 @@ def answer_all(
     def where() -> str:
         return f"{doing} stopped after {rows_written(folder / '0'):,} of {count:,} examples."
 
-    with showing_progress(doing, folder / "0", count, announce):
+    with counting_rows(folder / "0", count):
         run_scoring_worker(prepared, job, count / _EXAMPLES_IN_ONE_BUDGET, where)
 
 

@@ -13,7 +13,7 @@ from harness.errors import UsageError
 from harness.frozen import Frozen
 from harness.models.data.arrays import UsersData
 from harness.models.data.items import TEXT, Items, read_items
-from harness.models.data.progress import showing_progress
+from harness.models.data.progress import counting_rows
 from harness.system.cache import Announce, fill_once
 from harness.system.hashing import hash_data, hash_file
 from harness.system.locations import cache_root
@@ -58,7 +58,7 @@ def encode_data(spec: ModelSpec, kind: str, files: UsersFiles, encoder: Encoder,
         labelled = "labelled" if items.labels else "unlabelled"
         announce(f"Reading {format_count(len(items.values), f'{labelled} {kind}')} {encoder.how}")
         (folder / _ITEMS).write_text(items.to_json(), encoding="utf-8")
-        with showing_progress("Reading", folder, len(items.values), announce):
+        with counting_rows(folder, len(items.values)):
             encoder.encode(items, folder)
         files.require_unchanged(path)
         (folder / _HASH).write_text(hash_data([hash_file(Path(file)) for file in files_in(folder).values()]))
