@@ -291,8 +291,12 @@ class LimitsSpec(Schema):
         values.duration, "for one run: 90s, 10m or seconds; default 10m, 12h at full size", None
     )
     quality_loss: float | None = key(values.loss, "the most that a setup may lose on model.input, as 1%", None)
-    preparation_memory: int | None = key(values.byte_size, "for the weights, a conversion or the reference; 4GiB", None)
-    preparation_timeout: float | None = key(values.duration, "for each of those; 10m", None)
+    preparation_memory: int | None = key(
+        values.byte_size, "for the weights, a conversion or the reference; default 80% of the machine's", None
+    )
+    preparation_timeout: float | None = key(
+        values.duration, "for each of those; default 10m for each 4GiB of that", None
+    )
 
 
 class MeasureSpec(Schema):

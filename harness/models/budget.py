@@ -1,15 +1,17 @@
 """Work on a model whose size the user decides runs in a process of its own, under a budget.
 
-As a program: python -m harness.models.budget TASK_FILE
+As a program: python -m harness.models.budget TASK_FILE MEMORY_BYTES
 """
 
+import contextlib
 import os
 import pickle
 import re
+import resource
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,6 +29,12 @@ T = TypeVar("T")
 _MOST_THREADS = 8
 # Protobuf says only that it failed, and the loader that it could not map a library.
 _SHORTAGE = re.compile("memory|alloc|failed to (serialize|map)", re.IGNORECASE)
+# The rest is left to the system, and to the pages of the files that the work maps.
+_SHARE_OF_MEMORY = 0.8
+# The default time is this for each 4 GiB of memory, and never less.
+_LEAST_S = 600.0
+# In a budget's own process: its limit on allocations from before the budget's was set.
+_earlier_limit: tuple[int, int] | None = None
 
 
 class PreparationError(RunStoppedError):
@@ -42,15 +50,24 @@ class ModuleFailedError(PreparationError):
 
 
 class Budget(Frozen):
-    """The memory and the time that work on a model may take."""
+    """The anonymous memory and the time that work on a model may take."""
 
     memory_bytes: int
     seconds: float
 
     @classmethod
     def of(cls, limits: LimitsSpec) -> "Budget":
-        """Returns the budget that a run's limits give."""
-        return cls(limits.preparation_memory or 4 * 2**30, limits.preparation_timeout or 600.0)
+        """Returns the budget that a run's limits give. What they leave unset follows from this machine's memory."""
+        from harness.system.memory import usable_bytes
+
+        usual = int(_SHARE_OF_MEMORY * usable_bytes())
+        memory = limits.preparation_memory or usual
+        return cls(memory, limits.preparation_timeout or _LEAST_S * max(1, round(max(memory, usual) / 2**32)))
+
+    @property
+    def limits(self) -> Limits:
+        """The limits for a process that works under it. RLIMIT_DATA would count the weights that PyTorch maps."""
+        return Limits(self.seconds, self.memory_bytes, refuse_allocations=False, counts_mapped_files=False)
 
     def exceeded(self, which: str) -> PreparationError:
         """Returns the error for work that went beyond the limit on "timeout" or "memory"."""
@@ -58,7 +75,10 @@ class Budget(Frozen):
             limit = format_seconds(self.seconds)
             return PreparationError(f"takes longer than its {limit}. Raise limits.preparation_timeout.", status=which)
         limit = format_bytes(self.memory_bytes)
-        return PreparationError(f"needs more than its {limit}. Raise limits.preparation_memory.", status="oom")
+        remedy = "Raise limits.preparation_memory"
+        if self.memory_bytes >= Budget.of(LimitsSpec()).memory_bytes:
+            remedy += " if this machine has more to give, or use a smaller model"
+        return PreparationError(f"needs more than its {limit}. {remedy}.", status="oom")
 
 
 def run_in_own_process(budget: Budget, task: Callable[..., T], *arguments: Any) -> T:
@@ -71,10 +91,8 @@ def run_in_own_process(budget: Budget, task: Callable[..., T], *arguments: Any) 
     with tempfile.TemporaryDirectory(prefix="rigbench-") as folder:
         file = Path(folder, "task")
         file.write_bytes(pickle.dumps((task, arguments)))
-        command: list[str | Path] = [sys.executable, "-m", __name__, file]
-        process_exit = supervise(
-            command, limits=Limits(budget.seconds, budget.memory_bytes), variables=variables, folder=Path(folder)
-        )
+        command: list[str | Path] = [sys.executable, "-m", __name__, file, str(budget.memory_bytes)]
+        process_exit = supervise(command, limits=budget.limits, variables=variables, folder=Path(folder))
         result, error = pickle.loads(file.read_bytes()) if process_exit.returncode == 0 else (None, None)
     if process_exit.stopped_for == "interrupt":
         raise KeyboardInterrupt
@@ -86,6 +104,31 @@ def run_in_own_process(budget: Budget, task: Callable[..., T], *arguments: Any) 
     if process_exit.stopped_for or process_exit.kernel_ran_out or _SHORTAGE.search(message):
         raise budget.exceeded(process_exit.stopped_for or "memory")
     raise PreparationError(f"failed ({message}). Check the model, and report this if it is sound.", process_exit.output)
+
+
+@contextlib.contextmanager
+def allowing_mappings() -> Iterator[None]:
+    """Lets the processes that are started meanwhile map large files, also from within a budget's own process.
+
+    safetensors maps a file privately, which RLIMIT_DATA counts. The budget's supervisor still measures them.
+    """
+    ours = resource.getrlimit(resource.RLIMIT_DATA)
+    if _earlier_limit:
+        resource.setrlimit(resource.RLIMIT_DATA, _earlier_limit)
+    try:
+        yield
+    finally:
+        if _earlier_limit:
+            resource.setrlimit(resource.RLIMIT_DATA, ours)
+
+
+def limit_allocations(memory_bytes: int) -> None:
+    """Makes this process's allocations fail beyond a size, which is sooner than a supervisor would see them."""
+    global _earlier_limit
+    if sys.platform == "linux":
+        soft, hard = _earlier_limit = resource.getrlimit(resource.RLIMIT_DATA)
+        soft = memory_bytes if soft == resource.RLIM_INFINITY else min(soft, memory_bytes)
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
 
 
 def _run_task(file: Path) -> None:
@@ -102,4 +145,8 @@ def _run_task(file: Path) -> None:
 
 
 if __name__ == "__main__":
+    # Tasks import this module under its name, and must find the limit there.
+    from harness.models import budget as imported
+
+    imported.limit_allocations(int(sys.argv[2]))
     _run_task(Path(sys.argv[1]))

@@ -11,7 +11,6 @@ from harness.records.store import LOG
 from harness.runs.failures import diagnose_failure
 from harness.runs.worker import make_job, run_worker
 from harness.stages import Prepared, Site
-from harness.system.supervise import Limits
 
 
 class DerivedRunError(RunStoppedError):
@@ -39,7 +38,7 @@ def run_derived(prepared: Prepared, forms: ModelForms, folder: Path, *, is_whole
 def _work(prepared: Prepared, folder: Path, *, convert_only: bool) -> None:
     budget = Budget.of(prepared.planned.spec.limits)
     job = dataclasses.replace(make_job(prepared, folder), convert_only=convert_only)
-    report = run_worker(prepared, job, Limits(budget.seconds, budget.memory_bytes, refuse_allocations=False), None)
+    report = run_worker(prepared, job, budget.limits, None)
     if (stopped_for := report.process_exit.stopped_for) == "interrupt":
         raise KeyboardInterrupt
     if stopped_for in ("memory", "timeout"):

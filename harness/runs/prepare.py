@@ -25,7 +25,6 @@ from harness.stages import Built, Planned, Prepared, RunResult, Site, Status
 from harness.system.cache import Announce, fill_once
 from harness.system.hashing import hash_data, hash_file
 from harness.system.locations import PACKAGE
-from harness.system.supervise import Limits
 
 T = TypeVar("T")
 # Starting a process would take longer than work of this size.
@@ -144,8 +143,7 @@ def _convert_by_adapter(prepared: Prepared, announce: Announce) -> Path:
         on_host = prepared.replace(site=Site(environment), converted=folder)
         job = dataclasses.replace(make_job(on_host, folder), convert_only=True)
         run.folder.mkdir(parents=True, exist_ok=True)
-        limits = Limits(budget.seconds, budget.memory_bytes, refuse_allocations=False)
-        report = run_worker(on_host, job, limits, run.folder / LOG)
+        report = run_worker(on_host, job, budget.limits, run.folder / LOG)
         if report.facts.unsupported and report.facts.phase == "convert" and forms.original_onnx:
             _REFUSALS[folder] = report.facts.unsupported
             raise UnsupportedError(report.facts.unsupported)

@@ -139,7 +139,7 @@ def run_worker(
     facts = read_events(received)
     process_exit = _exit_inside_container(site, process_exit, facts)
     # Whether a run fits must not depend on when we looked, nor on whether the worker missed a child that was killed.
-    passed_limit = facts.finished and (process_exit.peak_bytes or 0) > memory_limit
+    passed_limit = facts.finished and limits.counts_mapped_files and (process_exit.peak_bytes or 0) > memory_limit
     if (passed_limit or process_exit.memory_kills) and process_exit.stopped_for != "interrupt":
         process_exit = process_exit.replace(stopped_for="memory")
         facts = facts.replace(phase="unknown") if facts.finished else facts

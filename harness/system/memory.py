@@ -1,9 +1,13 @@
-"""How much memory a tree of processes holds, and how much is free."""
+"""How much memory a tree of processes holds, how much this process may use, and how much is free."""
 
 import contextlib
 import ctypes
+import functools
+import re
 import struct
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 
 import psutil
 
@@ -12,7 +16,7 @@ from harness.contract.memory_kills import counter_file
 _RUSAGE_INFO_V2 = 2
 # struct rusage_info_v2: a 16-byte UUID and eighteen 64-bit counters.
 _RUSAGE_V2 = struct.Struct("=16x18Q")
-# macOS compresses memory out of the resident size, but not out of the physical footprint.
+# macOS compresses memory out of the resident size, but not out of the physical footprint. That has no mapped files.
 _PHYS_FOOTPRINT, _DISKIO_BYTESWRITTEN = 7, 17
 
 
@@ -23,11 +27,21 @@ def _macos_counter(pid: int, index: int) -> int:
     return int(_RUSAGE_V2.unpack(usage.raw)[index])
 
 
+def _anonymous_bytes(process: psutil.Process, *, alone: bool) -> int:
+    """Returns the memory that a process holds on Linux, without the mapped files, which the kernel can drop."""
+    with contextlib.suppress(OSError):
+        shares = "" if alone else Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+        if found := re.search(r"^Pss_Anon:\s*(\d+) kB", shares, re.MULTILINE):
+            return int(found[1]) * 1024
+    held = process.memory_info()
+    return int(held.rss - held.shared)
+
+
 class TreeWatch:
     """Samples the descendants of one process."""
 
-    def __init__(self, root: int) -> None:
-        self._root = psutil.Process(root)
+    def __init__(self, root: int, *, counts_mapped_files: bool = True) -> None:
+        self._root, self._counts_mapped_files = psutil.Process(root), counts_mapped_files
         self._seen: set[psutil.Process] = set()
 
     def bytes_held(self) -> int:
@@ -39,11 +53,12 @@ class TreeWatch:
         self._seen = {process for process in self._seen if process.is_running()}.union(members)
         return sum(self._held_by(process, alone=len(self._seen) == 1) for process in self._seen)
 
-    @staticmethod
-    def _held_by(process: psutil.Process, *, alone: bool) -> int:
+    def _held_by(self, process: psutil.Process, *, alone: bool) -> int:
         try:
             if sys.platform == "darwin":
                 return _macos_counter(process.pid, _PHYS_FOOTPRINT)
+            if not self._counts_mapped_files:
+                return _anonymous_bytes(process, alone=alone)
             # Forked processes share pages, which only the slower proportional size counts once.
             return int(process.memory_info().rss if alone else process.memory_full_info().pss)
         except psutil.Error:
@@ -68,12 +83,21 @@ class TreeWatch:
                 process.kill()
 
 
-def free_bytes() -> int:
-    """Returns the memory that further processes may take without swapping or passing a control group's limit."""
-    free = [psutil.virtual_memory().available]
+def _group_limits() -> Iterator[tuple[int, int]]:
+    """Yields the limit of each control group above this process that has one, and the anonymous memory in it."""
     for group in counter.parents if (counter := counter_file()) else ():
         for limit_file, held in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
             with contextlib.suppress(OSError, ValueError):
                 counts = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-                free.append(int((group / limit_file).read_text()) - int(counts.get(held, 0)))
-    return int(min(free))
+                yield int((group / limit_file).read_text()), int(counts.get(held, 0))
+
+
+@functools.cache
+def usable_bytes() -> int:
+    """Returns the machine's memory, or a control group's limit if that is less. Other processes don't change it."""
+    return int(min([psutil.virtual_memory().total, *(limit for limit, _ in _group_limits())]))
+
+
+def free_bytes() -> int:
+    """Returns the memory that further processes may take without swapping or passing a control group's limit."""
+    return int(min([psutil.virtual_memory().available, *(limit - held for limit, held in _group_limits())]))

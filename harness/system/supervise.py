@@ -112,6 +112,8 @@ class Limits(Frozen):
     refuse_allocations: bool = True
     # How long it may go without printing, writing or computing.
     stall_seconds: float | None = None
+    # Whether the resident pages of mapped files count towards `memory_bytes`.
+    counts_mapped_files: bool = True
 
 
 class ProcessExit(Frozen):
@@ -218,7 +220,7 @@ class _Watch:
         self._pause_control = pause_control
         if pause_control:
             self._listeners[pause_control.orders] = self._relay_orders
-        self._tree = TreeWatch(watchdog.pid)
+        self._tree = TreeWatch(watchdog.pid, counts_mapped_files=limits.counts_mapped_files)
         self._kills_before = count_kills(_SYSTEM_COUNTERS)
         self._first_deadline = time.monotonic() + (limits.seconds or float("inf"))
         self._stopped_for: StopCause | None = None

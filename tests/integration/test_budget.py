@@ -3,15 +3,21 @@
 import contextlib
 import os
 import signal
+import sys
 import time
 
 import psutil
 import pytest
 
-from tests.calls import BRIEF, write
+from harness.config.spec import LimitsSpec
+from harness.models.budget import Budget, allowing_mappings, run_in_own_process
+from harness.system import memory
+from harness.system.supervise import supervise
+from tests.calls import BRIEF, ROOT, write
 
 MIB = 2**20
 BUDGET = 4096 * MIB
+WITHIN_THE_BUDGET = f"limits.preparation_memory={BUDGET}"
 LAYERS = {
     "dense": "shape: [3, 224, 224]\nlayers: [{dense: 1000}]",
     "wide": "shape: [3, 2048, 2048]\nlayers: [{conv: 16, kernel: 7}, {avg_pool: 256}, {dense: 10}]",
@@ -49,6 +55,41 @@ def own_model(harness, text):
     return "-cd", "conf", f"model={name}", *BRIEF
 
 
+@pytest.mark.parametrize(("gibibytes", "minutes"), [(2, 10), (5, 10), (20, 40), (160, 320)])
+def test_the_default_budget_follows_the_machine(monkeypatch, gibibytes, minutes):
+    monkeypatch.setattr(memory, "usable_bytes", lambda: gibibytes * 1024 * MIB)
+    assert Budget.of(LimitsSpec()) == Budget(int(0.8 * gibibytes * 1024 * MIB), 60 * minutes)
+    assert Budget.of(LimitsSpec(preparation_memory=MIB, preparation_timeout=3.0)) == Budget(MIB, 3)
+
+
+# As safetensors does, it maps the file privately. It then waits for the supervisor's looks.
+MAPPING = """
+import mmap, sys, time
+with open(sys.argv[1], "rb") as file:
+    mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+for at in range(0, len(mapped), mmap.PAGESIZE):
+    if sys.argv[2] == "writes":
+        mapped[at] = 1
+    mapped[at]
+time.sleep(float(sys.argv[3]))
+"""
+
+
+def map_in_a_further_process(budget, file):
+    with allowing_mappings():
+        ended = supervise([sys.executable, "-c", MAPPING, file, "reads", "0.5"], limits=budget.limits)
+    return ended.returncode, ended.stopped_for
+
+
+def test_a_budget_counts_anonymous_memory_and_no_mapped_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    os.truncate(file := write(tmp_path / "weights", ""), 400 * MIB)
+    budget = Budget(300 * MIB, 600)
+    assert run_in_own_process(budget, map_in_a_further_process, budget, file) == (0, None)
+    writing = [sys.executable, "-c", MAPPING, file, "writes", "600"]
+    assert supervise(writing, limits=budget.limits).stopped_for == "memory"
+
+
 @pytest.mark.thorough
 def test_large_weights_are_written_outside_the_parent_and_within_the_budget(harness):
     job = (*own_model(harness, LAYERS["dense"]), "limits.memory=256M")
@@ -72,7 +113,7 @@ def test_a_reference_that_passes_its_budget_leaves_the_run_unchecked(harness):
 
 @pytest.mark.slow
 def test_the_reference_of_a_2048_pixel_convolution_stays_within_the_budget(harness):
-    call, _, whole = capped(harness, *own_model(harness, LAYERS["wide"]), most_bytes=BUDGET)
+    call, _, whole = capped(harness, *own_model(harness, LAYERS["wide"]), WITHIN_THE_BUDGET, most_bytes=BUDGET)
     print(f"peak of the tree: {whole // MIB} MiB")
     assert call.record["correctness"]["passed"]
 
@@ -80,7 +121,7 @@ def test_the_reference_of_a_2048_pixel_convolution_stays_within_the_budget(harne
 @pytest.mark.slow
 def test_the_reference_of_vggs_backward_pass_stays_within_the_budget(harness):
     job = ("framework=torch", "model=vgg", "workload=forward_backward", "batch=4", "measure.steps=1", BRIEF[1])
-    call, _, whole = capped(harness, *job, most_bytes=BUDGET)
+    call, _, whole = capped(harness, *job, WITHIN_THE_BUDGET, most_bytes=BUDGET)
     print(f"peak of the tree: {whole // MIB} MiB")
     assert (call.record["correctness"]["passed"], call.record["correctness"]["gradients"]["passed"]) == (True, True)
 

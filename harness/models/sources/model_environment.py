@@ -11,9 +11,9 @@ from harness.environments.environment import Environment
 from harness.environments.variables import with_inherited
 from harness.errors import UsageError
 from harness.frozen import Frozen
-from harness.models.budget import Budget, ModuleFailedError, PreparationError
+from harness.models.budget import Budget, ModuleFailedError, PreparationError, allowing_mappings
 from harness.system.locations import WORKER_ENTRY_POINT
-from harness.system.supervise import Limits, supervise
+from harness.system.supervise import supervise
 
 
 class ModelEnvironment(Frozen):
@@ -32,13 +32,13 @@ class ModelEnvironment(Frozen):
 
     def run_task(self, task: str, origin: ModuleOrigin, folder: Path, **arguments: Any) -> None:
         """Runs one of harness.torch_tasks.tasks. Raises PreparationError, or UsageError for a mistake."""
-        with tempfile.TemporaryDirectory(prefix="rigbench-") as local:
+        with tempfile.TemporaryDirectory(prefix="rigbench-") as local, allowing_mappings():
             task_file, reply_file = Path(local, "task.json"), Path(local, "outcome.json")
             asked = {"name": task, "origin": vars(origin), "folder": str(folder), "arguments": arguments}
             task_file.write_text(json.dumps(asked), encoding="utf-8")
             process_exit = supervise(
                 [self.install.python, WORKER_ENTRY_POINT, task_file, "harness.torch_tasks.tasks"],
-                limits=Limits(self.budget.seconds, self.budget.memory_bytes, refuse_allocations=False),
+                limits=self.budget.limits,
                 variables=with_inherited(self.variables, self.install.prefix),
                 folder=self.working_folder,
             )
