@@ -47,7 +47,7 @@ class Executor:
     def resolve(self, points: Sequence[RequestedPoint]) -> list[ResolvedPoint]:
         """Finds each point's recipe, model and lock, and makes sure that the store and the cache can be used."""
         with self._listener.working():
-            resolved = resolve_points(points, self.composer, self._listener.say)
+            resolved = resolve_points(points, self.composer, self._listener.say, on_this_host=self._on_this_host)
             self._require_usable_folders(points)
             clear_abandoned_scratch()
             with collector_paused():

@@ -61,6 +61,9 @@ class _Installs:
                 raise UnsupportedError(f"A project can be built for {target} only on such a machine. Run it there.")
         except RunStoppedError as refusal:
             return known.replace(refusal=Status.of(refusal))
+        if point.install.refusal and not spec.project:
+            # Its model is too large, and a build from source would only delay that news.
+            return known
         identity = (selection, written) if selection else (recipe.folder, framework.python, *framework.env.items())
         if identity not in self._known:
             try:

@@ -13,16 +13,20 @@ from harness.environments.targets import Target
 from harness.errors import UsageError, suggest
 from harness.models.data.items import is_encoded, require_readable
 from harness.models.model import Model
+from harness.models.needs import NoRoomError
 from harness.models.sources.described import describe_layers
 from harness.plan.expand import RequestedPoint
 from harness.plan.support import native_dtype
-from harness.stages import Install, ResolvedPoint
+from harness.resolve.room import Room
+from harness.stages import Install, ResolvedPoint, Status
 from harness.system.cache import Announce, hold
 from harness.system.locations import cache_root
 from harness.system.users_files import UsersFiles
 
 
-def resolve_points(points: Sequence[RequestedPoint], composer: Composer, announce: Announce) -> list[ResolvedPoint]:
+def resolve_points(
+    points: Sequence[RequestedPoint], composer: Composer, announce: Announce, *, on_this_host: bool = False
+) -> list[ResolvedPoint]:
     """Finds each point's recipe, model and project. Only a PyTorch module needs the network and an environment."""
     names = dict.fromkeys(point.spec.framework.recipe or point.spec.framework.name for point in points)
     recipes, files = {name: find_recipe(name, composer.folders) for name in names}, UsersFiles()
@@ -48,16 +52,23 @@ def resolve_points(points: Sequence[RequestedPoint], composer: Composer, announc
         spec, project = point.spec, projects[point.spec.project]
         recipe, install = recipes[spec.framework.recipe or spec.framework.name], Install(None)
         model = models.get(repr(spec.model)) if spec.workload.runs_a_model else None
+        target, dtype = _target_of(spec, recipe), _dtype_by_option(recipe, spec)
+        room = Room(spec, recipe, dtype or spec.dtype.name, on_this_host and target.runs_here, announce)
         if spec.workload.runs_a_model and (spec.model.is_module or spec.model.is_gguf):
             from harness.resolve.modules import Modules, ProjectFailedError
 
             modules = modules or Modules(files, announce)
             try:
+                room.fetch_if_it_fits()
                 model = modules.describe(point, recipe, project)
+            except NoRoomError as failure:
+                install = Install(None, refusal=Status.of(failure))
             except ProjectFailedError as failure:
                 install = Install(None, refusal=failure.status)
         if (dtype := _implied_dtype(recipe, spec, model)) and point.with_dtype:
             spec = point.with_dtype(dtype)
+        if model and (refusal := room.replace(dtype=_dtype_by_option(recipe, spec) or spec.dtype.name).refuse(model)):
+            install = Install(None, refusal=refusal)
         if model and spec.model.id:
             # A branch moves on, so the record and a replay name the commit.
             pins = model.dependencies
@@ -70,7 +81,7 @@ def resolve_points(points: Sequence[RequestedPoint], composer: Composer, announc
                 versus=point.versus,
                 recipe=recipe,
                 model=model,
-                target=_target_of(spec, recipe),
+                target=target,
                 install=install,
                 files=files,
                 project=project,

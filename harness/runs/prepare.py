@@ -16,6 +16,7 @@ from harness.models.budget import Budget, PreparationError, run_in_own_process
 from harness.models.conversions import TRANSLATE, WRITE, FormRequest, Route, follow_route
 from harness.models.float_layers import CannotQuantiseError, layers_of, plan_quantising
 from harness.models.model import Model, UnsupportedOpsError
+from harness.models.needs import require_room_to_convert
 from harness.models.stored import NotCachedError, StoredModel, with_stored_model
 from harness.plan.support import route_of, untranslatable_error
 from harness.records.store import LOG
@@ -139,6 +140,10 @@ def _convert_by_adapter(prepared: Prepared, announce: Announce) -> Path:
     budget = Budget.of(run.spec.limits)
 
     def fill(folder: Path) -> None:
+        if run.spec.dtype.is_quantised and run.model:
+            # A quantiser of ONNX files reads all of one. Others work tensor by tensor.
+            holds = "float32" if forms.onnx and prepared.quantising else None
+            require_room_to_convert(run.model.parameter_count, run.spec.dtype.name, folder, announce, holds=holds)
         # On the host, so that a container runs the very same file.
         on_host = prepared.replace(site=Site(environment), converted=folder)
         job = dataclasses.replace(make_job(on_host, folder), convert_only=True)

@@ -3,18 +3,21 @@
 import ast
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from harness.config.spec import ModelSpec
 from harness.errors import UsageError
 from harness.frozen import Frozen
+from harness.models.needs import NOTABLE_BYTES, require_disk
+from harness.models.sources.hub_sizes import HubSize, estimate_parameters
 from harness.system.atomic_files import write_atomically
 from harness.system.cache import Announce, locked
 from harness.system.credentials import mask_name
 from harness.system.hashing import hash_data
 from harness.system.locations import cache_root
+from harness.system.text import format_bytes
 
 if TYPE_CHECKING:
     from harness.models.sources.hub_repository import Repository
@@ -41,30 +44,81 @@ class HubFiles(Frozen):
         return "timm" if "architecture" in config and "model_type" not in config else "transformers"
 
 
-def hub_files(spec: ModelSpec, announce: Announce) -> HubFiles:
-    """Returns the files of `model.id`, after downloading those that are missing."""
+def hub_files(spec: ModelSpec, announce: Announce, require_room: Callable[[HubSize], None] | None = None) -> HubFiles:
+    """Returns the files of `model.id`, after downloading those that are missing.
+
+    `require_room` is given the model's size before any weights are downloaded or read, and may refuse it.
+    """
     assert spec.id
     needed = _fetch_file if spec.file else _fetch_needed
     if (folder := Path(spec.id)).is_absolute():
         if spec.revision:
             raise UsageError(f"{folder} is a folder, and has no revisions. Drop model.revision.")
-        names = needed(spec, lambda name: folder / name if (folder / name).is_file() else None)
+        if require_room:
+            require_room(_measure(spec, _fetch_from(folder)))
+        names = needed(spec, _fetch_from(folder))
         return HubFiles(folder, None, [*names, *(each.name for each in folder.glob("*.py") if spec.trust_remote_code)])
 
+    def look_ahead(repository: "Repository") -> None:
+        size = _measure(spec, repository.cached, repository)
+        repository.expect(size.missing_bytes)
+        if require_room:
+            require_room(size)
+        elif size.missing_bytes >= NOTABLE_BYTES:
+            require_disk(size.missing_bytes, repository.cache_folder, f"The download of {spec.id}", "HF_HOME")
+            announce(f"The download takes {format_bytes(size.missing_bytes)} of disk")
+
     def download(repository: "Repository") -> list[str]:
+        if spec.file:
+            look_ahead(repository)
         first = repository.fetch(_inside(spec.file) if spec.file else CONFIG)
         try:
             # Offline, asking for a file that the repository lacks would fail.
             names = needed(spec, repository.cached) if first and not repository.has_used_the_network else None
         except UsageError:
             names = None
+        if first and not (names or spec.file):
+            look_ahead(repository)
         names = names or needed(spec, repository.fetch)
         for name in (CONFIG, POOLING) if repository.has_used_the_network else ():
             repository.fetch(name)
         return [*names, *(repository.fetch_code() if spec.trust_remote_code else ())]
 
     asked = [spec.trust_remote_code, spec.allow_pickles, *filter(None, [spec.file])]
-    return _pinned(spec.id, spec.revision, asked, download, announce)
+    found = _pinned(spec.id, spec.revision, asked, download, announce)
+    if require_room:
+        require_room(_measure(spec, _fetch_from(found.folder)))
+    return found
+
+
+def _fetch_from(folder: Path) -> Fetch:
+    return lambda name: folder / name if (folder / name).is_file() else None
+
+
+def _measure(spec: ModelSpec, here: Fetch, repository: "Repository | None" = None) -> HubSize:
+    """Returns a model's size. For the files that are not `here`, the repository's metadata tell it."""
+
+    def bytes_here(names: Iterable[str]) -> int:
+        return sum(file.stat().st_size for file in map(here, names) if file)
+
+    def bytes_of(name: str) -> int:
+        return bytes_here([name]) or (repository.size_of(name) if repository else 0)
+
+    def find_weights() -> tuple[Iterable[str], int]:
+        for weights in (_SAFE, _PICKLED) if spec.allow_pickles else (_SAFE,):
+            if size := bytes_of(weights):
+                return [weights], size
+            if file := (repository.fetch_if_possible if repository else here)(_INDEX.format(weights)):
+                shards = set((index := read_json(file)).get("weight_map", {}).values())
+                # Asking for each of some hundred shards would take a minute.
+                stated = repository and index.get("metadata", {}).get("total_size")
+                return shards, stated if isinstance(stated, int) else sum(map(bytes_of, shards))
+        return [], 0
+
+    names, size = ([_inside(spec.file)], bytes_of(_inside(spec.file))) if spec.file else find_weights()
+    config = read_json(file) if not spec.file and (file := here(CONFIG)) else None
+    count = estimate_parameters(config, spec.params, size) if config and "quantization_config" not in config else 0
+    return HubSize(count, size, max(0, size - bytes_here(names)), repository.cache_folder if repository else None)
 
 
 def further_files(spec: ModelSpec, model: HubFiles, names: tuple[str, ...], announce: Announce) -> None:

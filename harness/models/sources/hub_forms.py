@@ -8,6 +8,7 @@ from harness.errors import UnsupportedError
 from harness.models.budget import ModuleFailedError
 from harness.models.data.items import TEXT
 from harness.models.model import Model
+from harness.models.needs import require_room_to_convert
 from harness.models.sources.hub_files import CONFIG, POOLING, read_json
 from harness.models.sources.module_description import hashes_of
 from harness.models.sources.module_source import module_source_of
@@ -59,10 +60,11 @@ def gguf_file(model: Model, converter: Path | None, announce: Announce) -> Path:
         raise UnsupportedError("This install has no convert_hf_to_gguf.py. Name a GGUF file with model.path.")
     if not has_processor(linked, TEXT):
         raise UnsupportedError(f"A GGUF file holds a tokenizer, and {model.name} has none. Save one into its folder.")
-    outtype = _OUTTYPES[source.description.language.stored_as]
+    outtype = _OUTTYPES[stored_as := source.description.language.stored_as]
 
     def fill(folder: Path) -> None:
         announce(f"Converting {model.name} to GGUF; later runs reuse it")
+        require_room_to_convert(model.parameter_count, stored_as, folder, announce)
         arguments = {"script": str(converter), "source": str(linked), "outtype": outtype}
         source.environment.run_task("convert_to_gguf", source.origin, folder, **arguments)
 

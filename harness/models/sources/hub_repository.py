@@ -4,18 +4,20 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from harness.errors import UsageError
+from harness.system.activity import counting
 from harness.system.cache import Announce
 from harness.system.credentials import without_credentials
-from harness.system.text import first_line
+from harness.system.text import first_line, format_bytes
 
 # Before the import, which reads it.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 import huggingface_hub as hub
 from huggingface_hub import constants, errors
-from huggingface_hub.utils import logging
+from huggingface_hub.utils import logging, tqdm
 
 
 class Repository:
@@ -26,6 +28,11 @@ class Repository:
         self.name, self._revision, self._announce = name, revision, announce
         self._snapshot: Path | None = None
         self.has_used_the_network = False
+        self._expected_bytes = self._fetched_bytes = 0
+
+    @property
+    def cache_folder(self) -> Path:
+        return Path(constants.HF_HUB_CACHE)
 
     @property
     def folder(self) -> Path:
@@ -35,7 +42,47 @@ class Repository:
 
     def cached(self, name: str) -> Path | None:
         """Returns a file's path if it has been downloaded."""
+        if not self._snapshot:
+            with self._explaining_failures(name):
+                known = hub.try_to_load_from_cache(self.name, name, revision=self._revision)
+            return Path(known) if isinstance(known, str) else None
         return self.folder / name if (self.folder / name).is_file() else None
+
+    def size_of(self, name: str) -> int:
+        """Asks the hub for a file's size. It is 0 if the hub doesn't tell, and fetching the file then says why."""
+        revision = self._snapshot.name if self._snapshot else self._revision
+        # Its HTTP client's errors share no base class with its own.
+        with contextlib.suppress(Exception):
+            if not constants.HF_HUB_OFFLINE:
+                return hub.get_hf_file_metadata(hub.hf_hub_url(self.name, name, revision=revision)).size or 0
+        return 0
+
+    def expect(self, count: int) -> None:
+        """Notes how many bytes are still to come, for the heartbeat."""
+        self._expected_bytes, self._fetched_bytes = count, 0
+
+    def _download(self, name: str, revision: str | None) -> Path:
+        """Downloads a file. The heartbeat shows the bytes, in place of the hub's own bar."""
+        bars: list[Any] = []
+
+        class Counter(tqdm):
+            def __init__(self, **settings: Any) -> None:
+                super().__init__(**settings | {"disable": True})  # type: ignore[no-untyped-call]
+                self.n = settings.get("initial", 0)
+                bars.append(self)
+
+            def update(self, n: float | None = 1) -> None:
+                self.n += n or 0
+
+        def done() -> str:
+            # Xet has one bar for the bytes that have arrived, and one for those that are written.
+            count = self._fetched_bytes + max((bar.n for bar in bars), default=0)
+            return format_bytes(count) + f" of {format_bytes(self._expected_bytes)}" * (count < self._expected_bytes)
+
+        with counting(done):
+            file = Path(hub.hf_hub_download(self.name, name, revision=revision, tqdm_class=Counter))
+        self._fetched_bytes += file.stat().st_size if bars else 0
+        return file
 
     def fetch(self, name: str) -> Path | None:
         """Returns a file's path after downloading it if need be, or None if the repository has no such file."""
@@ -52,7 +99,7 @@ class Repository:
                         self._announce(f"Downloading {self.name}; later runs need no network")
                     # Without a network this fails at once, and a download only after half a minute of retries.
                     hub.get_hf_file_metadata(hub.hf_hub_url(self.name, name, revision=revision))
-                file = Path(hub.hf_hub_download(self.name, name, revision=revision))
+                file = self._download(name, revision)
             except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
                 # A mirror may not say what it is that it lacks. Once the commit is known, it can only be the file.
                 if isinstance(error, errors.RemoteEntryNotFoundError) or (self._snapshot and _status_of(error) == 404):

@@ -10,6 +10,7 @@ from harness.errors import UnsupportedError
 from harness.frozen import Frozen
 from harness.models.budget import ModuleFailedError
 from harness.models.model import Batching, InputFacts, Model, ModelData, Translation, UnsupportedOpsError, cache_folder
+from harness.models.needs import require_room_to_convert
 from harness.models.sources.model_environment import ModelEnvironment
 from harness.models.sources.module_description import Description
 from harness.system.cache import fill_once
@@ -84,6 +85,7 @@ class ModuleSource(Frozen, kw_only=True):
 
         def fill(folder: Path) -> None:
             announce(f"Exporting {self.name} to ONNX; later runs reuse it")
+            require_room_to_convert(self.description.parameter_count, dtype, folder, announce, holds=dtype)
             self.environment.run_task("export", self.origin, folder, dtype=dtype, **self._signature())
 
         if folder not in _FAILED_EXPORTS:
