@@ -141,7 +141,7 @@ def describe_module(
         work_deciding_inputs=synthetic if description.values_decide_work else (),
         source=source,
         dependencies=Dependencies(
-            files=hashes | further,
+            files=hashes | further | ((original and original.dependencies.files) or {}),
             folders=[folder, *_folders_read(origin, [*hashes, *further], is_in_the_hubs_cache=bool(commit))],
             variables=variables,
             imports=description.reads.packages,
