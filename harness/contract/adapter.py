@@ -122,6 +122,8 @@ class Adapter(abc.ABC):
 
     # The composite operators that its table has whole.
     whole_operators: ClassVar[tuple[str, ...]] = ()
+    # Whether the framework computes a value only when it is asked for. Its adapter then needs `evaluate`.
+    is_lazy: ClassVar[bool] = False
 
     def __init__(self, job: Job) -> None:
         """Selects the device, or raises UnsupportedError."""
@@ -142,6 +144,10 @@ class Adapter(abc.ABC):
     def synchronise(self) -> None:
         """Waits for the device. It is also called after each step of a user's script."""
         return
+
+    def evaluate(self, *values: Any) -> None:
+        """Computes the arrays in what a script's step returned, and in its state, if the framework `is_lazy`."""
+        raise NotImplementedError("The adapter of a lazy framework needs an evaluate method.")
 
     def device_peak_bytes(self) -> int | None:
         """Returns the peak memory on the device. With None, the device's driver is asked."""

@@ -48,7 +48,11 @@ def run(session: Session) -> None:
         step()
         synchronise()
 
-    timed = step if job.device == "cpu" else step_and_wait
+    def step_and_evaluate() -> None:
+        session.adapter.evaluate(step(), *state)
+        synchronise()
+
+    timed = step_and_evaluate if session.adapter.is_lazy else step if job.device == "cpu" else step_and_wait
     with events.phase("compile"):
         timed()
     # A user's loop may save, log or collect garbage in only some of its steps.
@@ -115,6 +119,8 @@ def _on_host(tensor: Any) -> Any:
         tensor = tensor.detach().cpu().resolve_conj()
         # NumPy has no bfloat16. A wider type must stay as it is, since it tells how exact a truth is.
         tensor = tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+    if str(getattr(tensor, "dtype", "")) == "mlx.core.bfloat16":
+        tensor = tensor.astype(tensor.__array_namespace__().float32)
     array = np.asarray(tensor)
     # JAX's bfloat16 is no type that a .npy file can name.
     return array.astype(np.float32) if array.dtype.kind == "V" else array
