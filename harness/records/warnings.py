@@ -152,6 +152,10 @@ def _machine_warnings(request: Request, host: Host) -> Iterator[RunWarning]:
     if request.threads > host.usable_cores:
         message = f"{request.threads} threads shared {host.usable_cores} cores."
         yield RunWarning("too_many_threads", message, f"Use threads={host.usable_cores} or fewer.")
+    if (request.framework, request.device) == ("mlx", "cpu"):
+        message = "MLX ran on its slow CPU backend, so these times say nothing of its speed on a Mac's GPU."
+        remedy = "Add device=metal." if request.platform == "mac" else "Time it on Apple silicon, with device=metal."
+        yield RunWarning("slow_backend", message, remedy)
     if host.translated or any(name in (host.cpu or "") for name in ("QEMU TCG", "VirtualApple")):
         message = "The framework ran under emulation, so these are not this hardware's own timings."
         remedy = "Use a build for this machine's architecture, or a machine of the build's."

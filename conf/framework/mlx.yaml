@@ -1,0 +1,3 @@
+name: mlx
+version: null
+env: {}
