@@ -19,16 +19,18 @@ from harness.records.profiles import Amounts, by_type, operator_shares, why_no_p
 from harness.records.reading import StoredRun
 from harness.records.record import Record, RunWarning
 from harness.report.analysis.default_columns import default_columns
+from harness.report.analysis.generation import generated_text
 from harness.report.analysis.metrics import Metric
 from harness.report.analysis.overview import Layout, Overview
 from harness.report.analysis.points import ROUNDS_FOR_A_MARGIN, gather_points
-from harness.report.formats.grid import Grid
+from harness.report.formats.grid import Grid, sign_notes, text_grid
 from harness.report.formats.terminal import draw, headline_text, paragraph, section, too_few_rounds
 from harness.report.text import first_few
 from harness.system.credentials import mask_name
 from harness.system.text import format_count, format_seconds, one_line
 
 _MOST_ROWS, _TYPES_SHOWN, _FILES_NAMED = 200, 8, 3
+_MOST_GENERATED = 2000
 _CHECK = Metric("check", "check", "text", "", lambda point: (point.check or "-").replace("PASS", "pass"))
 
 
@@ -130,12 +132,21 @@ def _print_points(runs: list[FinishedRun]) -> None:
         print(f"{len(points):,} points are too many to show here. `rigbench report` filters them.")
         return
     print(draw(_grid(overview, by_run), terminal_width()), end="\n\n")
-    for line in filter(None, [overview.setup, too_few_rounds(points)]):
+    if len(points) == 1 and "workload.prompt" in points[0].settings and (text := generated_text(points[0])):
+        print(_generated_section(text), end="\n\n")
+    for line in filter(None, [*sign_notes(overview.signs), overview.setup, too_few_rounds(points)]):
         print(paragraph(line))
     if overview.ranking.contests and all(len(point.runs) == 1 for point in points):
         print(f"Each point ran once, and processes differ. rounds={ROUNDS_FOR_A_MARGIN} shows by how much.")
     if any(finished.record.profile for finished in runs):
         print_profiles([[run.record for run in point.runs] for point in points])
+
+
+def _generated_section(text: str) -> str:
+    """Sets generated text off by a margin, so that none of its lines can pass for ours."""
+    shown = text if len(text) <= _MOST_GENERATED else f"{text[:_MOST_GENERATED]}..."
+    lines = (paragraph(line, "  | ", "").rstrip() for line in shown.split("\n"))
+    return section("Generated:", lines)
 
 
 def _print_totals(runs: list[FinishedRun]) -> None:
@@ -152,6 +163,8 @@ def _print_totals(runs: list[FinishedRun]) -> None:
 def _grid(overview: Overview, by_run: dict[StoredRun, FinishedRun]) -> Grid:
     """Returns the table of points. The reasons were shown as the runs ended, so a status stands alone."""
     points = overview.points
+    if overview.table.is_compact and not any(finished.expect for finished in by_run.values()):
+        return text_grid(overview.table, lambda _: "", overview.signs)
     metrics = [each for each in default_columns(points, overview.ranking) if each.name != "rounds"]
     table = overview.lay_out([*metrics, _CHECK] if any(point.timed for point in points) else [])
     rows = [

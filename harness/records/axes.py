@@ -5,7 +5,8 @@ from typing import Any
 
 from harness.records.conditions import MachineName
 from harness.records.record import Request, plain
-from harness.system.text import format_bytes, format_seconds
+from harness.system.hashing import hash_data
+from harness.system.text import format_bytes, format_seconds, one_line, shorten
 
 # Each of these follows from another key, which is the one to show.
 _IMPLIED_BY = {
@@ -15,7 +16,7 @@ _IMPLIED_BY = {
     "dtype.logit_tolerance": ("dtype",),
     "dtype.gradient_tolerance": ("dtype",),
 }
-_LONGEST_LIST = 32
+_LONGEST_LIST, _LONGEST_PROMPT = 32, 24
 
 
 def flat_request(request: Request) -> dict[str, Any]:
@@ -59,6 +60,10 @@ def format_setting(name: str, value: Any) -> str:
     if name == "dtype.keep":
         layers = str(plain(value))
         return f"[{layers.count(',') + 1} layers]" if len(layers) > _LONGEST_LIST and "," in layers else layers
+    if name == "workload.prompt":
+        # Long prompts often begin alike, so a hash tells them apart.
+        is_long = len(one_line(str(value))) > _LONGEST_PROMPT
+        return f'"{shorten(str(value), _LONGEST_PROMPT)}"' + (f"#{hash_data(value)[:4]}" if is_long else "")
     if name == "limits.timeout":
         return format_seconds(value).replace(" ", "").replace(",", "")
     return str(value)[:8] if name.endswith(("sha256", "identity")) else str(value)

@@ -10,6 +10,8 @@ from harness.system.text import UNPRINTABLE, format_share
 
 # The pieces of a command that are quoted differently.
 _PIECE = re.compile(r"""\$?'[^']*'|"[^"]*"|[^'"$]+|.""", re.DOTALL)
+# What the command line reads as a sweep over quoted values.
+_QUOTED_VALUES = re.compile(r"""(?:'[^']*'|"[^"]*")(?:\s*,\s*(?:'[^']*'|"[^"]*"))*""")
 
 
 def shell_word(text: str) -> str:
@@ -19,6 +21,18 @@ def shell_word(text: str) -> str:
     raw = text.encode(errors="replace" if re.search("[\ud800-\udc7f\udd00-\udfff]", text) else "surrogateescape")
     quoted = (chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\{byte:03o}" for byte in raw)
     return "$'" + "".join(quoted) + "'"
+
+
+def quote_prose(text: str) -> str | None:
+    """Writes text such that `key=TEXT` is read as that very text. None if no argument can hold it.
+
+    Commas and `${...}` stand for themselves. Only outer spaces, outer quotes and `null` need quotes round them.
+    """
+    if "\0" in text:
+        return None
+    if text and text == text.strip() and text != "null" and not _QUOTED_VALUES.fullmatch(text):
+        return text
+    return next((f"{quote}{text}{quote}" for quote in "'\"" if quote not in text), None)
 
 
 def format_number(value: float) -> str:

@@ -31,7 +31,10 @@ _WITHIN_A_HEAT = 0.05
 _SHARE_FOR_RUNS, _SHARE_FOR_HEATS = 0.5, 0.7
 # The answers of like work differ by no more than these shares: in float32 or wider, and in a smaller dtype.
 _ALIKE, _ALIKE_WHEN_SMALL = 0.02, 0.4
+# Two files of one language model differ by no more than this factor in their count of weights.
+_WITH_A_SECOND_EMBEDDING = 1.5
 _SAY_WHAT_IS_COMPUTED = ("model.", "workload.path", "workload.params.")
+_OTHER_MODEL = "It is another model than that of the defaults. Run tune once for each model."
 _OTHER_WORK = (
     "Its answers are not those of the defaults, so it computes something else. "
     "If a script draws its inputs, seed them with job.seed."
@@ -130,7 +133,9 @@ class Tuning:
 
     def _keep_layers_in_floats(self, layers: FloatLayers) -> Generator[Question, Trial, None]:
         """Mends the quickest int8 setup that is wrong, and then each other that is quicker than all that are right."""
-        params = {index: record.request.params for index, record in self.records.items() if record.status == "wrong"}
+        # The study of layers needs a single pass through the network, which generation is not.
+        wrong = {index: each for index, each in self.records.items() if each.status == "wrong" and not generates(each)}
+        params = {index: record.request.params for index, record in wrong.items()}
         quantised = [index for index in params if "dtype.method" in params[index] and "dtype.keep" not in params[index]]
         for rank, index in enumerate(sorted(quantised, key=self.quickest_of)):
             if (rank and self._lag_of(index) >= 1) or self._is_past(_SHARE_FOR_HEATS):
@@ -221,7 +226,8 @@ class Tuning:
                     self.rejected.setdefault(index, Rejection("unchecked", record.correctness.note))
         for index in self.records.keys() - self.rejected.keys() - self.passed_over:
             if self.does_like_work(index) is False:
-                self.rejected[index] = Rejection("other work", _OTHER_WORK)
+                why = _OTHER_MODEL if generates(self.records[index]) else _OTHER_WORK
+                self.rejected[index] = Rejection("other work", why)
 
     def does_like_work(self, index: int) -> bool | None:
         """Tells whether a setup with another model or script gives the baseline's answers. None if that is unknown."""
@@ -261,6 +267,11 @@ class Tuning:
         return is_past
 
 
+def generates(record: Record) -> bool:
+    """Tells whether a run is one of workload=generate."""
+    return record.request.workload == "generate"
+
+
 def _work_of(record: Record) -> dict[str, object]:
     """Returns what a request says of its model or its script."""
     request = record.request
@@ -268,10 +279,21 @@ def _work_of(record: Record) -> dict[str, object]:
     return named | {"model": request.model}
 
 
+def _are_one_language_model(one: Record, other: Record) -> bool | None:
+    """Tells whether two files stand for one model. Their texts can't: after one other token, all the rest differs."""
+    ours, theirs = (each.quality.reference_perplexity if each.quality else None for each in (one, other))
+    if ours and theirs:
+        return math.isclose(ours, theirs, rel_tol=_ALIKE)
+    fewer, more = sorted(each.model.parameter_count or 0 for each in (one, other))
+    return False if 0 < fewer * _WITH_A_SECOND_EMBEDDING < more else None
+
+
 def _answer_alike(one: Record, other: Record) -> bool | None:
+    is_small = any(each.request.dtype not in ("float32", "float64") for each in (one, other))
+    if is_small and generates(one):
+        return _are_one_language_model(one, other)
     ours, theirs = (each.correctness.output_sketch for each in (one, other))
     if not (ours and theirs):
         return None
-    is_small = any(each.request.dtype not in ("float32", "float64") for each in (one, other))
     size = max(math.hypot(*ours[1:]), math.hypot(*theirs[1:]))
     return ours[0] == theirs[0] and math.dist(ours, theirs) <= (_ALIKE_WHEN_SMALL if is_small else _ALIKE) * size

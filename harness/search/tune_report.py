@@ -10,25 +10,28 @@ from typing import Any
 import msgspec
 
 from harness.compare.verdicts import UNDECIDED
+from harness.config.spec import OPTION_PREFIX
 from harness.config.user_text import mask_setting
 from harness.frozen import Frozen
 from harness.models.conversions import EXPORT
 from harness.models.sources.module_source import module_source_of
 from harness.plan.support import route_of
 from harness.records.record import AT_CHANCE, Record, plain
+from harness.report.analysis.generation import token_rate_of
 from harness.report.analysis.losses import loss_with_interval
 from harness.report.compare.sentences import ratio_in_words
 from harness.report.formats.grid import Grid
 from harness.report.formats.terminal import draw, paragraph, section
-from harness.report.text import first_few, shell_word
+from harness.report.text import first_few, format_number, shell_word
 from harness.search.setups import Setup
-from harness.search.tune import DEFAULTS, Tuning
+from harness.search.tune import DEFAULTS, Tuning, generates
 from harness.stages import Planned
 from harness.system.text import format_bytes, format_count, format_seconds, format_share, one_line
 
 _MOST_ROWS = 12
 # Single runs show no smaller gain.
 _NOTABLE_GAIN = 1.05
+_PLAIN_KEYS = re.compile(r"(?<!\S)(framework|device|dtype|dtype\.method|framework\.options\.quant)=")
 
 
 class TuneReport(Frozen):
@@ -75,7 +78,7 @@ class TuneReport(Frozen):
         record, name = self.tuning.records[index], "It" if index == self.tuning.winner else self.tuning.name_of(index)
         if (quality := record.quality) and quality.loss is not None:
             loses = "The defaults lose" if index == DEFAULTS else f"{name} loses"
-            yield f"{loses} {loss_with_interval(quality)} on {format_count(quality.examples, 'example')}."
+            yield f"{loses} {loss_with_interval(quality)} on {quality.counted}."
             if quality.accuracy is not None and quality.reference_accuracy is not None:
                 ours, theirs = format_share(quality.accuracy), format_share(quality.reference_accuracy)
                 yield f"The accuracy is {ours}, and the original's {theirs}."
@@ -83,7 +86,7 @@ class TuneReport(Frozen):
                 yield quality.note
             if quality.proved is False and quality.note != AT_CHANCE:
                 needed = f"about {quality.examples_needed:,}" if quality.examples_needed else "no number of"
-                yield f"The limit is unproved: {needed} examples would prove it."
+                yield f"The limit is unproved: {needed} {quality.unit}s would prove it."
         elif quality and quality.note:
             yield quality.note
         elif record.request.model and record.request.dtype not in ("float32", "float64"):
@@ -153,6 +156,8 @@ class TuneReport(Frozen):
             notes.append("No setup's answers could be checked.")
         elif tuning.baseline is not None and (count := tuning.records[tuning.baseline].correctness.examples):
             notes.append(f"The answers were checked on {format_count(count, 'example')}.")
+        if any(map(generates, tuning.records.values())):
+            notes.append("Setups are compared by a whole step: the prompt and all the new tokens.")
         defaults = self.setups[DEFAULTS].run
         if defaults.model and defaults.model.part:
             notes.append(f"Only the {defaults.model.part} of {defaults.model.name} ran.")
@@ -189,19 +194,22 @@ class TuneReport(Frozen):
         }
         ranked = sorted(steps, key=lambda index: (index != tuning.winner, steps[index] / tuning.examples_of(index)))
         has_losses = any(tuning.loss_of(index) is not None for index in steps)
+        has_tokens = any(generates(tuning.records[index]) for index in steps)
         rows = [
             [
-                tuning.name_of(index).replace("framework.options.", ""),
+                _brief_name(tuning.name_of(index)) if has_tokens else tuning.name_of(index).replace(OPTION_PREFIX, ""),
                 self._fate(index),
                 format_seconds(steps[index]),
+                *([_tokens_a_second(tuning.records[index])] if has_tokens else []),
                 format_bytes(tuning.records[index].memory.peak_rss_bytes or 0),
                 *(["unknown" if (loss := tuning.loss_of(index)) is None else format_share(loss)] if has_losses else []),
             ]
             for rank, index in enumerate(ranked)
             if rank < _MOST_ROWS or index == DEFAULTS
         ]
-        headings = [["setup"], ["outcome"], ["step, in one run"], ["peak memory"], *[["loss"]] * has_losses]
-        return Grid(headings, rows, [column > 1 for column in range(len(headings))], 1)
+        headings = [["setup"], ["outcome"], ["step, in one run"], *[["tokens/s"]] * has_tokens]
+        headings += [["peak memory"], *[["loss"]] * has_losses]
+        return Grid(headings, rows, [column > 1 for column in range(len(headings))], 1, splits_headings=has_tokens)
 
     def text(self, width: int | None) -> str:
         """Returns the result for a terminal of this width."""
@@ -254,12 +262,22 @@ class TuneReport(Frozen):
                     "outcome": self._fate(index),
                     "median_s": record.timings and record.timings.median_s,
                     "loss": tuning.loss_of(index),
+                    **({"tokens_per_s": token_rate_of(record)} if generates(record) else {}),
                 }
                 for index, record in tuning.records.items()
             ],
             "notes": self.notes,
             "warnings": self.warnings,
         }
+
+
+def _brief_name(overrides: str) -> str:
+    """Leaves out the keys whose values speak for themselves, as a report's names do."""
+    return _PLAIN_KEYS.sub("", overrides).replace(OPTION_PREFIX, "")
+
+
+def _tokens_a_second(record: Record) -> str:
+    return format_number(rate) if (rate := token_rate_of(record)) else "-"
 
 
 def _export_for(run: Planned) -> Path | None:

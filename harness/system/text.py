@@ -45,6 +45,14 @@ def one_line(text: str) -> str:
     return text if text.isprintable() else UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def shorten(text: str, most: int) -> str:
+    """Returns text on one line, cut to so many characters with "..." at its end."""
+    if len(line := one_line(text[: most + 1])) <= most:
+        return line
+    starts = (one_line(text[:end]) for end in range(most - 3, -1, -1))
+    return next(each for each in starts if len(each) <= most - 3) + "..."
+
+
 def printable_lines(text: str) -> str:
     """Returns text with its control characters spelled out, except for its line breaks."""
     return text if text.isprintable() else "\n".join(map(one_line, text.split("\n")))

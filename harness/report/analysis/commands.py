@@ -17,7 +17,7 @@ from harness.records.record import number, plain
 from harness.records.store import CONFIG
 from harness.report.analysis.keys import DEFAULTS
 from harness.report.analysis.points import LOSS_LIMIT
-from harness.report.text import shell_word
+from harness.report.text import quote_prose, shell_word
 from harness.system.credentials import is_mask, mask_name
 from harness.system.locations import CONF
 
@@ -79,6 +79,8 @@ def _argument(key: str, value: Any, dtype: str = "") -> str:
     if is_mask(text):
         name = re.sub(r"^(?=\d)|\W", "_", users_name(key) or key, flags=re.ASCII)
         return f'{shell_word(key)}="${name if key.startswith(VARIABLE_PREFIX) else name.upper()}"'
+    if key in KEYS and KEYS[key].syntax is Syntax.PROSE:
+        return shell_word(f"{key}={quote_prose(text)}")
     is_text = key.startswith(VARIABLE_PREFIX) or key in PATH_KEYS
     would_sweep = "," in text and key in KEYS and KEYS[key].syntax is Syntax.TEXT
     if would_sweep or (is_text and (text == "null" or text != text.strip() or text.startswith(("'", '"')))):
@@ -97,8 +99,9 @@ class Commands:
     def to_repeat(self, run: StoredRun) -> str:
         """Returns the command that repeats a run."""
         request = run.record.request
-        if request.framework not in _built_in("framework"):
-            # Only the user knows where the config of a framework of their own lies.
+        prompt = request.params.get("workload.prompt")
+        if request.framework not in _built_in("framework") or (prompt and quote_prose(str(prompt)) is None):
+            # Only the user knows where the config of a framework of their own lies, and no argument holds that prompt.
             return f"python -m harness replay {shell_word(mask_name(run.path))}"
         elsewhere = not run.record.timings or request.arch != run.record.host.arch
         kind = (elsewhere, *_KIND(request))

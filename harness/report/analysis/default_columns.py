@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from harness.config.workloads import declared_metrics, declared_workloads
-from harness.report.analysis.metrics import METRICS, Metric, quality_metrics, usual_metrics
+from harness.report.analysis.generation import all_generate
+from harness.report.analysis.metrics import METRICS, Metric, find_metrics, quality_metrics, usual_metrics
 from harness.report.analysis.points import Point
 from harness.report.analysis.ranking import Ranking
 from harness.report.text import format_number
@@ -17,8 +18,12 @@ _MARGIN = Metric(
     lambda point: point.margin,
     lambda share: f"±{share:.1%}" if share < 0.0995 else f"±{share:.0%}",
 )
+_LANGUAGE_LOSS = (
+    "exp(KL) - 1 against the original model, on the text in model.input or else on Rigbench's own. It is about the "
+    "share by which the perplexity grows."
+)
 _WRITERS: dict[str, Callable[[float], str]] = {"0 to 1": "{:.0%}".format, "-1 to 1": "{:.4f}".format}
-TOO_CLOSE = "too close"
+TOO_CLOSE, RATIO = "too close", "ratio"
 
 
 class RankingWords(NamedTuple):
@@ -74,7 +79,7 @@ def _throughput(points: Sequence[Point]) -> Metric:
 def _ratio(ranking: Ranking) -> Metric:
     wording = RANKINGS[ranking.by_throughput]
     words = dict.fromkeys(ranking.winners, wording.best) | dict.fromkeys(ranking.too_close, TOO_CLOSE)
-    return Metric("ratio", f"vs {wording.best}", "", wording.definition, ranking.ratios.get, times_as_long, words)
+    return Metric(RATIO, f"vs {wording.best}", "", wording.definition, ranking.ratios.get, times_as_long, words)
 
 
 def _as_declared(metric: Metric) -> Metric:
@@ -86,8 +91,27 @@ def _as_declared(metric: Metric) -> Metric:
     return metric.replace(title=title, unit="", write=_WRITERS.get(metric.unit))
 
 
+def _generation_columns(points: Sequence[Point]) -> list[Metric]:
+    """Returns the speeds, the memory, the size, the bits and the loss. A loss that is unknown is said to be."""
+    asked = {f"p{point.settings.get('measure.percentile')}" for point in points} & METRICS.keys()
+    first, rate, *others = find_metrics(["first_token_s", "tokens_per_s", *sorted(asked), "memory"], points)
+    size, bits = find_metrics(["size", "bits"], points)
+    metrics = [
+        _as_declared(first),
+        _as_declared(rate).replace(write=format_number),
+        *others,
+        size.replace(title="size"),
+        bits.replace(title="bits", write=lambda value: f"{value:.1f}"),
+    ]
+    known = [each for each in metrics if any(point.timed and each.of(point) is not None for point in points)]
+    unknown = {point: "unknown" for point in points if point.timed and METRICS["loss"].of(point) is None}
+    return [*known, METRICS["loss"].replace(definition=_LANGUAGE_LOSS, words=unknown)]
+
+
 def default_columns(points: Sequence[Point], ranking: Ranking) -> list[Metric]:
     """Returns the metrics of a reader's table, without those that no point has."""
+    if all_generate(points):
+        return _generation_columns(points)
     quality = quality_metrics(points)
     replaced = ("median", "interval", "fps", "batch_fps", *(metric.name for metric in quality))
     others = [_as_declared(metric) for metric in usual_metrics(points) if metric.name not in replaced]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from harness.config.spec import KEYS, OPTION_PREFIX
+from harness.config.workloads import declared_workloads
 from harness.records.axes import format_setting, varying_keys
 from harness.records.conditions import CONDITIONS, SHELL_PREFIX
 from harness.report.analysis.points import OUTCOMES, Point, Settings
@@ -42,6 +43,7 @@ DEFAULTS = {
     "runtime": "host",
     **{key: KEYS[key].default for key in ("batch", "seed", "device.index", "verify")},
     **{key: KEYS[key].default for key in ("measure.precision", "measure.max_time")},
+    "workload.scored_tokens": declared_workloads()["generate"].keys["scored_tokens"].as_key().default,
     "limits.timeout": 600,
 }
 _OF_THE_HOST = ("platform", "arch", "rigbench", "core_set", "driver", "container")

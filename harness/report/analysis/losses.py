@@ -6,7 +6,7 @@ from harness.records.axes import format_setting
 from harness.records.record import AT_CHANCE, Quality
 from harness.report.analysis.points import LOSS_LIMIT, Point
 from harness.report.text import format_share_interval
-from harness.system.text import format_count, format_share, one_line
+from harness.system.text import format_share, one_line
 
 _MEASURES = {"accuracy": "accuracy", "agreement": "agreement", "cosine": "cosine", "kl": "KL divergence"}
 _FULL_PRECISION = ("float32", "float64")
@@ -38,17 +38,19 @@ def loss_with_interval(quality: Quality | None) -> str:
 
 
 def loss_words(point: Point) -> LossWords:
-    """Words a point's loss. One that is unknown goes unsaid at full precision, unless a limit asked for it."""
+    """Words a point's loss. One that is unknown goes unsaid at full precision, but under a limit or in generation."""
     quality, settings = point.quality, point.settings
     if not (point.timed and settings["model"]):
         return LossWords()
     dtype = one_line(settings["dtype"])
     if not quality or quality.loss is None:
+        if point.generates:
+            return LossWords("loss unknown", caveat=_why_no_loss_on_text(point))
         if dtype in _FULL_PRECISION and point.loss_limit is None:
             return LossWords()
         return LossWords("loss unknown", caveat=f"The loss in {dtype} is unknown{_why_unknown(point)}")
     measure = f" by {_MEASURES[quality.measure]}" if quality.measure in _MEASURES else ""
-    statement = f"Its loss is {loss_with_interval(quality)}{measure} on {format_count(quality.examples, 'example')}"
+    statement = f"Its loss is {loss_with_interval(quality)}{measure} on {quality.counted}"
     brief, limit = f"loss {format_share(quality.loss)}", f"limit of {format_setting(LOSS_LIMIT, point.loss_limit)}"
     if point.is_over_limit:
         return LossWords(brief, f"{statement}, beyond the {limit}.")
@@ -57,13 +59,19 @@ def loss_words(point: Point) -> LossWords:
     if "unproved" not in point.marks:
         return LossWords(brief, f"{statement}, within the {limit}." if quality.proved else f"{statement}.")
     needed = quality.examples_needed
-    remedy = f"about {needed:,} examples would prove it" if needed else "no number of examples would prove it"
+    remedy = f"{f'about {needed:,}' if needed else 'no number of'} {quality.unit}s would prove it"
     return LossWords(brief, f"{statement}.", f"The {limit} is unproved in {dtype}: {remedy}.")
+
+
+def _why_no_loss_on_text(point: Point) -> str:
+    if not (note := one_line((point.quality and point.quality.note) or "")):
+        return "The loss is unknown where a run was not scored. Run it again."
+    return note if "loss is unknown" in note else f"The loss is unknown. {note}"
 
 
 def _why_unknown(point: Point) -> str:
     if point.settings["workload"] != "forward":
-        return ": only workload=forward is scored."
+        return ": only workload=forward and generate are scored."
     if not point.settings.get("model.input"):
         return ": set model.input to real examples."
     note = point.quality and point.quality.note

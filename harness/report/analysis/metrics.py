@@ -14,7 +14,7 @@ from harness.errors import UsageError, suggest
 from harness.frozen import Frozen
 from harness.records.record import Record, number, plain
 from harness.report.analysis.points import Point
-from harness.report.text import format_share_interval
+from harness.report.text import format_number, format_share_interval
 from harness.system.text import format_share, one_line
 
 _Combine = Callable[[list[float]], float]
@@ -108,8 +108,20 @@ def _share(name: str, definition: str) -> Metric:
     return Metric(name, name.replace("_", " "), SHARE, definition, _of_quality(name), format_share)
 
 
-def _loss_interval(point: Point) -> tuple[float, ...] | None:
-    return tuple(point.quality.interval) if point.quality and point.quality.interval else None
+def _interval(name: str, unit: str, definition: str, field: str = "") -> Metric:
+    """Returns the metric for the interval of the figure `name` in a record's `quality`."""
+
+    def of(point: Point) -> tuple[float, ...] | None:
+        ends = getattr(point.quality, field or f"{name}_interval") if point.quality else None
+        return tuple(ends) if ends else None
+
+    write = format_share_interval if unit == SHARE else lambda ends: " to ".join(map(format_number, ends))
+    title = f"{'KL' if name == 'kl' else name} interval"
+    return Metric(f"{name}_interval", title, unit, definition, of, write, ends=(f"{name}_low", f"{name}_high"))
+
+
+def _perplexity(name: str, definition: str) -> Metric:
+    return Metric(name, name.replace("_", " "), "", definition, _of_quality(name), format_number)
 
 
 def _metric(name: str, point: Point) -> Any:
@@ -132,18 +144,11 @@ _LOSS = (
 )
 _QUALITY = (
     _share("loss", _LOSS),
-    Metric(
-        "loss_interval",
-        "loss interval",
-        SHARE,
-        "The loss's 95% interval, over the examples.",
-        _loss_interval,
-        format_share_interval,
-        ends=("loss_low", "loss_high"),
-    ),
+    _interval("loss", SHARE, "The loss's 95% interval, over the examples.", "interval"),
     _share("accuracy", "The share of the labelled examples that it gets right."),
     _share("reference_accuracy", "The share of the labelled examples that the original model gets right."),
-    _share("agreement", "The share of the examples for which it gives the original model's answer."),
+    _share("agreement", "The share of the examples or scored tokens for which it gives the original model's answer."),
+    _interval("agreement", SHARE, "The 95% interval of a language model's agreement."),
     Metric(
         "mean_cosine",
         "mean cosine",
@@ -153,11 +158,15 @@ _QUALITY = (
         "{:.4f}".format,
     ),
     Metric("kl", "KL", "nats", "The mean KL divergence from the original model's answers.", _of_quality("kl")),
+    _interval("kl", "nats", "The 95% interval of a language model's KL divergence."),
+    _perplexity("perplexity", "A language model's perplexity on the scored tokens."),
+    _interval("perplexity", "", "The perplexity's 95% interval."),
+    _perplexity("reference_perplexity", "The original model's perplexity on the same tokens."),
     Metric(
         "scored",
         "scored",
         "",
-        "The examples that the loss comes from.",
+        "The examples that the loss comes from, or a language model's scored tokens.",
         lambda point: (point.quality and point.quality.examples) or None,
     ),
 )
@@ -216,6 +225,7 @@ _OTHER_NAMES = {
     "quality.examples": "scored",
     "quality.interval": "loss_interval",
     f"metrics.{_SIZE}": _SIZE,
+    "bits": "bits_per_weight",
     "cpu_s": "cpu_time",
     "check": "correctness",
     "std": "sd",
@@ -272,7 +282,7 @@ def find_metrics(names: Iterable[str], points: Sequence[Point]) -> list[Metric]:
             metrics["device_memory"] = METRICS["device_memory"]
         if (name := _OTHER_NAMES.get(name, name)) in built_in:
             metric = built_in[name]
-        elif (own := written.removeprefix("metrics.")) in recorded:
+        elif (own := written.removeprefix("metrics.")) in recorded or (own := name) in _KNOWN_METRICS:
             metric = _recorded_metric(own, recorded[own], built_in)
         else:
             raise UsageError(one_line(f"There is no figure '{written}'. {suggest(written, [*METRICS, *recorded])}"))
@@ -295,6 +305,8 @@ def usual_metrics(points: Sequence[Point]) -> list[Metric]:
     """Returns the metrics of a table that is data, unless others are asked for."""
     recorded = metric_names(points)
     added = [name for name, metric in declared_metrics().items() if metric.heading and name in recorded]
+    if any(point.generates and "bits_per_weight" in point.records[-1].metrics for point in points):
+        added += [_SIZE, "bits_per_weight"]
     # The check's cosine stands in for a loss that is unknown.
     unscored = (point for point in points if point.settings["dtype"] == "int8" and METRICS["loss"].of(point) is None)
     if any(map(METRICS["cosine"].of, unscored)):

@@ -10,6 +10,8 @@ from harness.report.analysis.caveats import MARKS, Outlier, describe_outlier, wa
 from harness.report.analysis.commands import Commands
 from harness.report.analysis.default_columns import default_columns
 from harness.report.analysis.filters import Filters, find_key, keys_in, select
+from harness.report.analysis.generation import all_generate
+from harness.report.analysis.headline import most_contests
 from harness.report.analysis.keys import DEFAULTS, Keys, assignments, setting_text
 from harness.report.analysis.metrics import (
     Metric,
@@ -77,27 +79,29 @@ class Overview:
         """The table for readers."""
         if self.layout.has_own_metrics:
             return self.data_table
-        return self.lay_out(default_columns(self.points, self.ranking))
+        return self.lay_out(default_columns(self.points, self.ranking), is_compact=all_generate(self.points))
 
     @functools.cached_property
     def data_table(self) -> Table:
         if self.layout.has_own_metrics:
-            return self.lay_out(find_metrics(self.layout.values or ["median"], self.points))
+            usual = "tokens_per_s" if all_generate(self.points) else "median"
+            return self.lay_out(find_metrics(self.layout.values or [usual], self.points))
         return self.lay_out(usual_metrics(self.points))
 
-    def lay_out(self, metrics: Sequence[Metric]) -> Table:
+    def lay_out(self, metrics: Sequence[Metric], *, is_compact: bool = False) -> Table:
         """Returns the table of these metrics, with the rows and columns that were chosen."""
         layout = self.layout
         present = keys_in(self.points) if layout.rows or layout.columns else set()
         rows, columns = (
             list(dict.fromkeys(find_key(name, present) for name in names)) for names in (layout.rows, layout.columns)
         )
-        return lay_out(self.points, self.keys, rows, columns, metrics)
+        return lay_out(self.points, self.keys, rows, columns, metrics, is_compact=is_compact)
 
     @functools.cached_property
     def signs(self) -> dict[Point, str]:
-        """Marks the winners and the points that are too close to call, where no column of ratios shows them."""
-        if not self.layout.has_own_metrics:
+        """Marks the winners and the points that are too close to call, where neither ratios nor the headline do."""
+        has_unnamed = self.table.is_compact and len(self.ranking.contests) > most_contests(self.ranking)
+        if not (self.layout.has_own_metrics or has_unnamed):
             return {}
         return dict.fromkeys(self.ranking.winners, WINNER) | dict.fromkeys(self.ranking.too_close, CLOSE)
 
@@ -123,7 +127,8 @@ class Overview:
     @property
     def setup(self) -> str:
         """The facts in brief, without defaults and machines."""
-        chosen = self.keys.not_default | self.keys.of_one_choice
+        unseen = {key: value for key, value in self.keys.of_one_choice.items() if key not in self.table.folded}
+        chosen = self.keys.not_default | unseen
         usual = {key: value for key, value in self.table.usual.items() if value != DEFAULTS.get(key)}
         mostly = assignments(usual, usual)
         return "; ".join(filter(None, [assignments(chosen, chosen), mostly and f"mostly {mostly}", self._versions()]))

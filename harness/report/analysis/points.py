@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from harness.config.workloads import declared_workloads
 from harness.records.axes import flat_request
 from harness.records.conditions import Machine, conditions_of, machine_of, modules_hash, name_machines
 from harness.records.reading import StoredRun
@@ -17,6 +18,7 @@ Settings = dict[str, Any]
 # Known only for a run that got far enough.
 OUTCOMES = ("effective.device", "effective.dtype", "effective.threads", "found_batch", "own_modules")
 LOSS_LIMIT = "limits.quality_loss"
+_GENERATE = "generate"
 _SHORTEST_S = 1e-9
 _SIMPLE = {str, int, float, type(None)}
 # Fewer rounds than this give an interval by Student's t, which says nothing once it spans more than this factor.
@@ -58,6 +60,10 @@ class Point:
     def has_failed(self) -> bool:
         """Whether any of its rounds failed."""
         return self.reason is not None and any(run.record.status not in SUCCESSFUL for run in self.runs)
+
+    @property
+    def generates(self) -> bool:
+        return bool(self.settings["workload"] == _GENERATE)
 
     @property
     def loss_limit(self) -> float | None:
@@ -211,6 +217,8 @@ def _group(
     for run in runs:
         record = run.record
         request, index = _cell_sized(flat_request(record.request)), known.index_of(record)
+        if request["workload"] == _GENERATE:
+            request = _default_lengths(request) | request
         if each_run:
             request["started_at"] = record.started_at
         else:
@@ -218,6 +226,14 @@ def _group(
         # The request itself is the key, and not its id, since a record may have been edited.
         groups.setdefault((frozenset(request.items()), index), (request, index, []))[2].append(run)
     return list(groups.values())
+
+
+def _default_lengths(request: Settings) -> Settings:
+    """Returns the counts of tokens that a generating request leaves out at their defaults. A reader needs them."""
+    keys = declared_workloads()[_GENERATE].keys
+    has_own_prompt = "workload.prompt" in request or str(request.get("model.input")).lower().endswith((".npz", ".npy"))
+    names = ["new_tokens", "scored_tokens", *["prompt_tokens"] * (not has_own_prompt)]
+    return {f"workload.{name}": keys[name].as_key().default for name in names}
 
 
 def _cell_sized(request: Settings) -> Settings:

@@ -1,5 +1,6 @@
 """Which point is the fastest that is right, among those that do the same work, and whether the runs leave a doubt.
 
+Points of workload=generate are ranked by their tokens a second, and each size of weights has a contest of its own.
 assets/ranking.js does the same for the rows that pass the page's filters. It gets the evidence, the limits and the
 words from here, and a browser test holds the two to the same answers. Change the two together.
 """
@@ -13,13 +14,16 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from harness.compare.paired_test import judge_pairs
 from harness.compare.result import ComparisonResult
-from harness.compare.verdicts import FASTER, SAME, SLOWER
+from harness.compare.verdicts import FASTER, SAME, SLOWER, Judgement
 from harness.config.schema import Role
 from harness.config.spec import LABEL_PREFIX, VARIABLE_PREFIX, role_of
 from harness.frozen import Frozen
 from harness.records.conditions import SHELL_PREFIX
 from harness.records.record import Record
+from harness.records.statistics import interval_across_rounds
+from harness.report.analysis.generation import Division, division_of, token_rate, token_rate_of, token_rates
 from harness.report.analysis.keys import Keys, assignments
 from harness.report.analysis.metrics import METRICS
 from harness.report.analysis.points import Point
@@ -82,6 +86,8 @@ def _evidence_of(point: Point) -> Evidence:
     # An interval that is too wide to print is the best reason of all for doubt. A single round's is of its steps,
     # and says nothing of how processes differ.
     low, high = point.interval if point.interval and len(records) > 1 else (median, median)
+    if (rate := token_rate(point)) and (ends := interval_across_rounds([rate / each for each in token_rates(point)])):
+        low, high = (median * end for end in ends)
     hosts = (record.host for record in records)
     loads = [host.other_load / host.cores for host in hosts if host.other_load is not None and host.cores]
     return Evidence(
@@ -95,6 +101,24 @@ def _evidence_of(point: Point) -> Evidence:
         2 * sum(any(each.kind in _CROWDED for each in record.warnings) for record in records) >= len(records),
         point.settings["machine"],
     )
+
+
+def _step_time(point: Point) -> float | None:
+    """Returns the time that a point is ranked by: that of a step, or in generation that of a further token."""
+    return point.settings["batch"] / rate if (rate := token_rate(point)) else point.median_s
+
+
+def _time_per_example(point: Point) -> float | None:
+    return 1 / rate if (rate := token_rate(point) or METRICS["batch_fps"].of(point)) else None
+
+
+def _judge_turns(base: Point, new: Point) -> Judgement | None:
+    """Judges the pairs of two points by the time that they are ranked by."""
+    result = ComparisonResult([base.records, new.records])
+    if not (result.judged and token_rate(base) and token_rate(new)):
+        return result.judged
+    ratios = [(token_rate_of(ours) or 1) / (token_rate_of(theirs) or 1) for ours, theirs in result.pairs]
+    return judge_pairs(ratios, result.alpha, result.within) if ratios else None
 
 
 def _start_s(record: Record) -> float:
@@ -153,6 +177,8 @@ class Contest(Frozen):
     # For each rival that may be as fast as the leader, the name of the reason.
     doubts: dict[Point, str]
     has_paired_ratios: bool
+    # For generation: which part of that work's points these are.
+    division: Division | None
 
     @property
     def leader(self) -> Point:
@@ -177,6 +203,8 @@ class Grouping(Frozen):
     times: dict[Point, float]
     # The keys that may name a contest's work.
     title_keys: list[str]
+    # The number of each timed generating point's work. Its divisions are all named once it has two such points.
+    divided: dict[Point, int]
 
 
 def distrust(point: Point) -> int:
@@ -193,9 +221,9 @@ class Ranking:
     """The contests among some points, with their winners and each point's ratio."""
 
     def __init__(self, points: Sequence[Point], keys: Keys) -> None:
-        self._points, self._keys = points, keys
+        self._points, self.keys = points, keys
         self._work = sorted(filter(_separates_contests, keys.varying), key=lambda key: key not in keys.shown)
-        self.by_step = self._grouping(self._work, lambda point: point.median_s)
+        self.by_step = self._grouping(self._work, _step_time)
         self.evidence: dict[Point, Evidence] = {point: _evidence_of(point) for point in self.by_step.times}
         self.turns = self._turns()
         self.contests = self._contests(self.by_step)
@@ -210,21 +238,21 @@ class Ranking:
     @functools.cached_property
     def by_example(self) -> Grouping:
         work = [key for key in self._work if key not in _BATCHES]
-        return self._grouping(work, lambda point: 1 / rate if (rate := METRICS["batch_fps"].of(point)) else None)
+        return self._grouping(work, _time_per_example)
 
     @functools.cached_property
     def work(self) -> dict[Point, tuple[object, ...]]:
         """What each point's work is, also for one that can't be ranked."""
-        return dict(zip(self._points, self._keys.tuples(self._work), strict=True))
+        return dict(zip(self._points, self.keys.tuples(self._work), strict=True))
 
     @functools.cached_property
     def work_but_for_labels(self) -> dict[Point, int]:
         """Numbers the groups that the points would form if they had no labels."""
         work = [key for key in self._work if not key.startswith(LABEL_PREFIX)]
-        return self._grouping(work, lambda point: point.median_s).groups if work != self._work else self.by_step.groups
+        return self._grouping(work, _step_time).groups if work != self._work else self.by_step.groups
 
     def _grouping(self, work: list[str], time_of: Callable[[Point], float | None]) -> Grouping:
-        values = dict(zip(self._points, self._keys.tuples(work), strict=True))
+        values = dict(zip(self._points, self.keys.tuples(work), strict=True))
         distinct = list(set(values.values()))
         numbers = {each: number for number, each in enumerate(sorted(distinct, key=order_of(distinct)))}
         times = {
@@ -234,8 +262,11 @@ class Ranking:
         }
         # A variable that a module reads is part of the model's hash, and tells a reader more than that does.
         variables = (VARIABLE_PREFIX, SHELL_PREFIX) if "model.sha256" in work else ()
-        title_keys = [key for key in self._keys.shown if key in work or key.startswith(variables)]
-        return Grouping({point: numbers[values[point]] for point in times}, times, title_keys)
+        title_keys = [key for key in self.keys.shown if key in work or key.startswith(variables)]
+        parts = {point: (numbers[values[point]], division_of(point) or ()) for point in times}
+        contests = {each: number for number, each in enumerate(sorted(set(parts.values())))}
+        divided = {point: numbers[values[point]] for point in self._points if point.generates and point.timed}
+        return Grouping({point: contests[parts[point]] for point in times}, times, title_keys, divided)
 
     def _turns(self) -> dict[Point, Turns]:
         """Finds the rivals that took turns with each point, in enough pairs for an interval."""
@@ -247,7 +278,7 @@ class Ranking:
         turns: dict[Point, Turns] = collections.defaultdict(dict)
         met = (both for points in sharing.values() for both in itertools.permutations(points, 2))
         for base, new in dict.fromkeys(met):
-            if (judged := ComparisonResult([base.records, new.records]).judged) and judged.interval:
+            if (judged := _judge_turns(base, new)) and judged.interval:
                 turns[base][new] = (judged.verdict, judged.ratio)
         return dict(turns)
 
@@ -255,7 +286,12 @@ class Ranking:
         members: dict[int, list[Point]] = collections.defaultdict(list)
         for point, group in grouping.groups.items():
             members[group].append(point)
-        return [self._contest(points, grouping) for _, points in sorted(members.items()) if len(points) > 1]
+        sizes = collections.Counter(grouping.divided.values())
+        return [
+            self._contest(points, grouping)
+            for _, points in sorted(members.items())
+            if len(points) > 1 or sizes[grouping.divided.get(points[0], -1)] > 1
+        ]
 
     def _without_losers(self, doubts: dict[Point, str]) -> dict[Point, str]:
         """Drops the rivals that lost in turns to another of them, unless all did."""
@@ -284,7 +320,7 @@ class Ranking:
         doubts = self._without_losers(doubts)
         ranked.sort(key=lambda point: (point is not leader, point not in doubts, distrust(point), ratios[point]))
         settings = leader.settings
-        shown = self._keys.shown
+        shown = self.keys.shown
         naming = [key for key in shown if any(each.settings.get(key) != settings.get(key) for each in ranked)]
         return Contest(
             assignments(settings, [key for key in grouping.title_keys if key not in naming]),
@@ -292,4 +328,5 @@ class Ranking:
             naming,
             {point: doubts[point] for point in ranked if point in doubts},
             has_paired_ratios,
+            division_of(leader),
         )

@@ -8,16 +8,22 @@ from typing import Any
 
 from harness.errors import UsageError
 from harness.frozen import Frozen
-from harness.report.analysis.keys import Keys, self_explaining, setting_text
+from harness.report.analysis.generation import quantising_keys
+from harness.report.analysis.keys import Keys, in_order, self_explaining, setting_text
 from harness.report.analysis.metrics import SHARE, Metric
 from harness.report.analysis.points import Point
 from harness.report.text import format_number
+from harness.system.text import shorten
 
 Values = tuple[Any, ...]
 
 _MOST_CELLS = 2_000_000
 _MOST_COLUMNS = 2_000
 _MOST_ROW_KEYS = 6
+_LONGEST_GENERATED = 48
+_COMPACT_HEADINGS = {
+    f"workload.{name}": name.replace("_", " ") for name in ("prompt", "prompt_tokens", "new_tokens", "scored_tokens")
+}
 OTHER_SETTINGS = "other settings"
 
 
@@ -52,7 +58,8 @@ class Measure:
     def texts(self) -> list[str]:
         factor = self.factor
         if self.is_text:
-            return ["-" if value is None else str(value) for value in self.values]
+            cells = zip(self._points, self.values, strict=True)
+            return ["-" if value is None else _cell_text(point, self.metric, str(value)) for point, value in cells]
         if self.metric.name == "interval":
             return [_interval_text(point, factor) for point in self._points]
         if write := self.metric.write:
@@ -61,6 +68,10 @@ class Measure:
         if self.unit in ("", "examples") and all(value is None or value % 1 == 0 for value in self.values):
             return ["-" if value is None else f"{value:,.0f}" for value in self.values]
         return ["-" if value is None else format_number(value * factor) for value in self.values]
+
+
+def _cell_text(point: Point, metric: Metric, text: str) -> str:
+    return shorten(text, _LONGEST_GENERATED) if point.generates and metric.name == "text" else text
 
 
 def _interval_text(point: Point, factor: float) -> str:
@@ -82,10 +93,30 @@ class Table(Frozen, dict=True):
     rows: list[tuple[Values, list[int | None]]]
     # The last few row keys, with the value that most rows have. For readers they share one column of exceptions.
     usual: dict[str, Any]
+    # Whether it is the readers' table of workload=generate, which is kept narrow and gives every row's check.
+    is_compact: bool
+    # The row keys whose values stand in the dtype's column.
+    folded: list[str]
 
     @property
     def row_headings(self) -> list[str]:
-        return [*self.row_keys[: -len(self.usual)], OTHER_SETTINGS] if self.usual else self.row_keys
+        keys = [key for key in self.row_keys if key not in self.folded]
+        if self.is_compact:
+            keys = [_COMPACT_HEADINGS.get(key, key) for key in keys]
+        return [*keys[: -len(self.usual)], OTHER_SETTINGS] if self.usual else keys
+
+    @property
+    def status_headings(self) -> list[str]:
+        """The heading of the column of statuses, if there is one."""
+        return ["check" if self.is_compact else "status"] * self.has_status_column
+
+    def status_of(self, point: Point) -> list[str]:
+        """Returns the words for a point's status and marks. A compact table says `pass` where a check was passed."""
+        if self.is_compact and point.is_over_limit and point.check == "PASS":
+            return ["too lossy", *point.marks[1:]]
+        if point.status == "wrong" or (self.is_compact and point.check == "unchecked"):
+            return point.marks
+        return ["pass" if self.is_compact and point.check == "PASS" else point.status, *point.marks]
 
     @functools.cached_property
     def key_labels(self) -> list[tuple[str, ...]]:
@@ -96,6 +127,8 @@ class Table(Frozen, dict=True):
     def row_labels(self) -> list[tuple[str, ...]]:
         """Each row's label for each row heading."""
         labels = self.key_labels
+        if self.folded:
+            labels = [self._fold(values, names) for (values, _), names in zip(self.rows, labels, strict=True)]
         if not (count := len(self.usual)):
             return labels
 
@@ -107,6 +140,13 @@ class Table(Frozen, dict=True):
         rows = zip(self.rows, labels, strict=True)
         return [(*names[:-count], exceptions(values[-count:], names[-count:])) for (values, _), names in rows]
 
+    def _fold(self, values: Values, labels: tuple[str, ...]) -> tuple[str, ...]:
+        cells = dict(zip(self.row_keys, labels, strict=True))
+        for key in self.folded:
+            label = cells.pop(key)
+            cells["dtype"] += "" if values[self.row_keys.index(key)] is None else f" {label}"
+        return tuple(cells.values())
+
     @functools.cached_property
     def group_labels(self) -> list[tuple[str, ...]]:
         return _labels(self.column_keys, self.groups)
@@ -114,7 +154,8 @@ class Table(Frozen, dict=True):
     @functools.cached_property
     def has_status_column(self) -> bool:
         """Whether statuses get a column. Where a row holds several points, each carries its own marks instead."""
-        return not self.column_keys and any(point.status != "ok" or point.marks for point in self.points)
+        is_needed = self.is_compact or any(point.status != "ok" or point.marks for point in self.points)
+        return is_needed and not self.column_keys
 
     @functools.cached_property
     def group_names(self) -> list[list[str]]:
@@ -182,11 +223,20 @@ def _usual(keys: Keys, down: Sequence[str], chosen: Sequence[str]) -> dict[str, 
 
 
 def lay_out(
-    points: list[Point], keys: Keys, rows: Sequence[str], columns: Sequence[str], metrics: Sequence[Metric]
+    points: list[Point],
+    keys: Keys,
+    rows: Sequence[str],
+    columns: Sequence[str],
+    metrics: Sequence[Metric],
+    *,
+    is_compact: bool = False,
 ) -> Table:
     """Arranges points in a table. Raises UsageError if it would be too large."""
     down, across = _axes(keys, rows, columns)
-    usual = _usual(keys, down, rows)
+    folded = [key for key in quantising_keys(keys) if key not in rows] if is_compact else []
+    if folded:
+        down = [*rows, *in_order({*down, "dtype", *folded} - set(rows))]
+    usual = _usual(keys, [key for key in down if key not in folded], rows)
     down = [*(key for key in down if key not in usual), *usual]
     row_values, group_values = list(keys.tuples(down)), list(keys.tuples(across))
     groups = list(set(group_values))
@@ -205,4 +255,5 @@ def lay_out(
         cells[group_indices[group]] = index
     order = order_of(row_values)
     lines.sort(key=lambda line: order(line[0]))
-    return Table(points, down, across, groups, [Measure(metric, points) for metric in metrics], lines, usual)
+    measures = [Measure(metric, points) for metric in metrics]
+    return Table(points, down, across, groups, measures, lines, usual, is_compact, folded)

@@ -21,7 +21,18 @@ from harness.system.text import format_count, one_line
 Pair = tuple[Point, Point]
 
 # How the work was done, and not what it was. Partners may differ in these, and the comparison then says so.
-_CIRCUMSTANTIAL = ("version", "platform", "arch", "runtime", "threads", "seed", "verify", *CONDITIONS, *OUTCOMES)
+_CIRCUMSTANTIAL = (
+    "version",
+    "platform",
+    "arch",
+    "runtime",
+    "threads",
+    "seed",
+    "verify",
+    "workload.scored_tokens",
+    *CONDITIONS,
+    *OUTCOMES,
+)
 _CIRCUMSTANTIAL_PREFIXES = (
     "framework.",
     "runtime.",
@@ -56,6 +67,7 @@ _FOLLOWERS = {
     "model.id": ("model", "model.revision", "model.sha256"),
     "model.revision": ("model.sha256",),
     "workload.prompt_tokens": ("model.sha256",),
+    "workload.prompt": ("model.sha256", "workload.prompt_tokens"),
     "model.path.sha256": ("model.path", "model.sha256"),
     "model.sha256": ("model.path", "model.path.sha256"),
 }

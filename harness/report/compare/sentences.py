@@ -18,6 +18,7 @@ from harness.compare.verdicts import (
     Judgement,
 )
 from harness.records.profiles import OperatorChange, why_no_profile
+from harness.report.analysis.generation import QUANT, are_scored_alike
 from harness.report.analysis.headline import what_ran
 from harness.report.analysis.keys import QUANTISING_KEYS
 from harness.report.analysis.losses import loss_with_interval, loss_words
@@ -29,8 +30,15 @@ from harness.system.text import format_count, format_seconds
 MOST_URGENT_FIRST = (SLOWER, NOT_COMPARED, UNDECIDED, TOO_FEW, FASTER, NO_DIFFERENCE, SAME)
 _USUAL_CONFIDENCE = f"{1 - ALPHA:.0%}"
 _CHANGES_NAMED = 3
-_CHANGES_THE_LOSS = ("dtype", *QUANTISING_KEYS)
-_CHANGES_THE_WORK = ("batch", "workload.batches", "workload.items")
+_CHANGES_THE_LOSS = ("dtype", *QUANTISING_KEYS, QUANT)
+_CHANGES_THE_WORK = (
+    "batch",
+    "workload.batches",
+    "workload.items",
+    "workload.prompt",
+    "workload.prompt_tokens",
+    "workload.new_tokens",
+)
 
 
 def _percent(share: float) -> str:
@@ -75,6 +83,8 @@ def _both_losses(result: ComparisonResult) -> Iterator[str]:
             f"{loss_with_interval(each)} for {name}" for each, name in zip(qualities, result.names, strict=True)
         )
         yield f"The loss is {new}, and {base}."
+        if all(each and each.loss is not None for each in qualities) and not are_scored_alike(result.records):
+            yield "They were scored on different data, so the losses can't be compared."
 
 
 def _finding(result: ComparisonResult, judged: Judgement) -> str:
@@ -195,5 +205,7 @@ def _on_the_loss(matches: list[Match]) -> list[str]:
 def _on_the_work(matches: list[Match]) -> Iterator[str]:
     if any(key == each.key or key in each.differences for each in matches for key in _CHANGES_THE_WORK):
         yield "The sides do different amounts of work in a step. `report` shows their throughput."
+    if any(each.base.generates for each in matches):
+        yield "For workload=generate the ratio is that of a whole step: the prompt and all the new tokens."
     if any(each.base.settings["found_batch"] for each in matches):
         yield "For workload=max_batch the ratio is that of the time per example."

@@ -11,10 +11,11 @@ from harness.report.compare.sentences import caveats, changes_in_words, headline
 from harness.report.formats.grid import Grid
 from harness.report.formats.markdown import escape, markdown_table
 from harness.report.formats.terminal import draw, outlier_section, paragraph, section
-from harness.report.text import format_ratio
+from harness.report.text import format_number, format_ratio
 from harness.system.text import format_bytes, format_count, format_seconds, format_share, one_line
 
 _MOST_LISTED = 30
+_OF_GENERATION = (("first token", "first_token_s", format_seconds), ("tokens/s", "tokens_per_s", format_number))
 
 
 def _step(point: Point) -> str:
@@ -29,6 +30,10 @@ def _figures(match: Match) -> dict[str, list[str]]:
     found = {"median step": [_step(match.base), _step(match.new)]}
     if match.result.rare_steps:
         found["mean step"] = [format_seconds(each or 0) for each in match.result.medians("timings", "mean_s")]
+    if match.base.generates:
+        for title, name, write in _OF_GENERATION:
+            if any(both := match.result.medians("metrics", name)):
+                found[title] = [write(each) if each else "-" for each in both]
     for name in ("loss", "accuracy"):
         if (shares := [METRICS[name].of(match.base), METRICS[name].of(match.new)]) != [None, None]:
             found[name] = ["-" if each is None else format_share(each) for each in shares]

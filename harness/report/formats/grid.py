@@ -17,6 +17,8 @@ class Grid(Frozen):
     numeric: list[bool]
     # So many columns on the left say what a row is.
     labels: int
+    # Whether a terminal may put each word of a heading on a line of its own, to keep the table whole.
+    splits_headings: bool = False
 
 
 _SIGNS = {
@@ -27,13 +29,14 @@ _SIGNS = {
 
 def sign_notes(signs: Mapping[Point, str]) -> list[str]:
     """Explains each sign that occurs."""
-    return [f"{sign} marks {meaning}." for sign, meaning in _SIGNS.items() if sign in signs.values()]
+    notes = [f"{sign} marks {meaning}." for sign, meaning in _SIGNS.items() if sign in signs.values()]
+    return notes + ["In generation they go by tokens/s, for each size or limit."] * any(p.generates for p in signs)
 
 
 def text_grid(table: Table, cite: Callable[[str], str], signs: Mapping[Point, str], longest: int | None = None) -> Grid:
     """Writes a table's cells. `cite` gives what stands in a cell for a reason, or for settings over `longest`."""
     measures, with_status = table.measures, table.has_status_column
-    headings = [[key] for key in table.row_headings] + [["status"]] * with_status
+    headings = [[key] for key in (*table.row_headings, *table.status_headings)]
     numeric = [False] * len(headings)
     labels = len(headings)
     for names in table.group_names:
@@ -52,11 +55,20 @@ def text_grid(table: Table, cite: Callable[[str], str], signs: Mapping[Point, st
                 continue
             point, texts = table.points[index], figures[index]
             if point in signs:
-                texts = (signs[point] + texts[0], *texts[1:])
-            reason = f" {cite(point.reason)}" if point.reason else ""
-            row += [point.outcome + reason, *texts] if with_status else _marked(point, texts, reason)
+                texts = signed(table, texts, signs[point])
+            reason = f" {cite(point.reason)}".rstrip() if point.reason else ""
+            row += (
+                [", ".join(table.status_of(point)) + reason, *texts] if with_status else _marked(point, texts, reason)
+            )
         rows.append(row)
-    return Grid(headings, rows, numeric, labels)
+    return Grid(headings, rows, numeric, labels, table.is_compact)
+
+
+def signed(table: Table, figures: Sequence[str], sign: str) -> tuple[str, ...]:
+    """Puts a sign before a point's first figure, or in a compact table before the one that it is ranked by."""
+    names = [each.metric.name for each in table.measures]
+    ranked = names.index("tokens_per_s") if table.is_compact and "tokens_per_s" in names else 0
+    return tuple(sign * (index == ranked) + text for index, text in enumerate(figures))
 
 
 def _marked(point: Point, figures: Sequence[str], reason: str) -> Sequence[str]:

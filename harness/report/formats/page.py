@@ -30,6 +30,7 @@ _SCRIPTS = (
     "ranking",
     "lead",
     "losses",
+    "prompts",
     "table",
     "main",
 )
@@ -48,7 +49,7 @@ def _escape(text: str) -> str:
 
 def _heading_rows(table: Table) -> list[list[dict[str, Any]]]:
     """Returns a row for each column key, where equal neighbours merge, and a last one with the metrics."""
-    lead = [*table.row_headings, *["status"] * table.has_status_column]
+    lead = [*table.row_headings, *table.status_headings]
     rows = []
     for depth, key in enumerate(table.column_keys):
         row: list[dict[str, Any]] = [{"text": key, "span": len(lead), "kind": "key"}] if lead else []
@@ -66,9 +67,8 @@ def _heading_rows(table: Table) -> list[list[dict[str, Any]]]:
     return [*rows, [*({"text": name, "kind": "label"} for name in lead), *figures * len(table.groups)]]
 
 
-def _tags(point: Point, *, with_ok: bool) -> str:
-    names = point.marks if point.status == "wrong" or (point.timed and not with_ok) else [point.status, *point.marks]
-    mild = ("ok", "unchecked", "unproved", "emulated", "prepared", "unsupported")
+def _tags(point: Point, names: list[str]) -> str:
+    mild = ("ok", "pass", "unchecked", "unproved", "emulated", "prepared", "unsupported")
     tags = " ".join(f'<b class="tag {name if name in mild else "bad"}">{name}</b>' for name in names)
     return tags + (f'<span class="why">{_escape(point.reason)}</span>' if point.reason else "")
 
@@ -77,7 +77,7 @@ def _tags_before(point: Point, overview: Overview) -> str:
     """Returns the tags that stand before a point's first number, where they keep the numbers aligned."""
     kinds = [kind for kind in kinds_of_warning([point]) if kind not in point.marks]
     words = {}
-    if point in overview.signs:
+    if overview.layout.has_own_metrics and point in overview.signs:
         mark = mark_of(point, overview.ranking)
         words[mark] = RANKINGS[overview.ranking.by_throughput].best if mark == "best" else TOO_CLOSE
     words["warned"] = format_count(len(kinds), "warning") if len(kinds) > 1 else "".join(kinds).replace("_", " ")
@@ -106,11 +106,12 @@ def _body_rows(overview: Overview) -> list[str]:
             cell = f'<td class="{mark}">' if mark else "<td>"
             first, others = _tags_before(point, overview) + figures[index][0], figures[index][1:]
             if not point.timed:
-                cells.append(f'<td class="said" colspan="{len(measures) + with_status}">{_tags(point, with_ok=True)}')
+                tags = _tags(point, table.status_of(point))
+                cells.append(f'<td class="said" colspan="{len(measures) + with_status}">{tags}')
             elif with_status:
-                cells += ['<td class="said">', _tags(point, with_ok=True), cell, cell.join((first, *others))]
+                cells += ['<td class="said">', _tags(point, table.status_of(point)), cell, cell.join((first, *others))]
             else:
-                tags = f'<span class="marks">{_tags(point, with_ok=False)}</span>' if point.marks else ""
+                tags = f'<span class="marks">{_tags(point, point.marks)}</span>' if point.marks else ""
                 cells += [cell, cell.join((first + tags, *others))]
         rows.append("".join(cells))
     return rows

@@ -11,10 +11,20 @@ from harness.records.older_formats import where_search_ran_out
 from harness.records.profiles import by_type, operator_shares
 from harness.records.reading import StoredRun
 from harness.records.record import Record, number
-from harness.report.analysis.default_columns import RANKINGS, TOO_CLOSE, counted_things
+from harness.report.analysis.default_columns import RANKINGS, RATIO, TOO_CLOSE, counted_things
+from harness.report.analysis.generation import (
+    division_of,
+    generated_text,
+    scored_on,
+    setup_keys,
+    setup_name,
+    speed_in_words,
+    token_rate,
+)
 from harness.report.analysis.headline import CHECKS, SENTENCES, example_counts, what_ran
 from harness.report.analysis.keys import assignments, brief_name, setting_text
 from harness.report.analysis.losses import loss_with_interval, loss_words
+from harness.report.analysis.metrics import METRICS, find_metrics
 from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import Point
 from harness.report.analysis.ranking import DOUBTS, LIMITS, Evidence, Grouping, Ranking, distrust
@@ -27,8 +37,6 @@ _MOST_SAMPLES = 1_500_000
 _MOST_IN_A_RUN, _FEWEST_IN_A_RUN = 2_000, 40
 _MOST_OPERATOR_TYPES = 12
 _ERRORS = ("logit_error", "tolerance", "cosine", "max_error", "fail_ratio")
-# Losses can be compared only where these agree.
-_SCORED_ON = ("model.input", "model.input.sha256", "model.text_column", "model.label_column", "model.reference.sha256")
 _CHARTED_KEYS = ("batch", "found_batch", "limits.memory", "limits.device_memory")
 
 
@@ -183,11 +191,12 @@ def _scored(overview: Overview) -> dict[int, dict[str, Any]]:
     """Describes each timed point whose loss is known, for the charts of speed against loss."""
     ranking, found = overview.ranking, {}
     groups: dict[tuple[Any, ...], int] = {}
+    lengths = {"workload.scored_tokens"}.intersection(overview.keys.varying)
     for index, point in enumerate(overview.points):
         if not (point.timed and (quality := point.quality) and quality.loss is not None):
             continue
-        group = (ranking.work[point], quality.measure, *map(point.settings.get, _SCORED_ON))
-        work = assignments(point.settings, dict.fromkeys([*ranking.by_step.title_keys, "model.input"]))
+        group = (ranking.work[point], quality.measure, scored_on(point))
+        work = assignments(point.settings, dict.fromkeys([*ranking.by_step.title_keys, "model.input", *lengths]))
         # Rounded as they are written, so that no point beats another by the rounding of floats.
         loss, *ends = (
             round(each, SHARE_DECIMALS) for each in (quality.loss, *(quality.interval or [quality.loss] * 2))
@@ -204,6 +213,29 @@ def _scored(overview: Overview) -> dict[int, dict[str, Any]]:
     return found
 
 
+def _generation(overview: Overview) -> dict[int, dict[str, Any]]:
+    """Describes each generating point, for the cards, the panel and the charts against the prompt's length."""
+    points = {index: point for index, point in enumerate(overview.points) if point.generates}
+    first_token, length = find_metrics(["first_token_s", "prompt_tokens"], list(points.values()))
+    texts: dict[tuple[Any, ...], int] = {}
+    return {
+        index: {
+            "names": [setup_name(point, overview.keys, with_batch=each) for each in (False, True)],
+            "division": (division := division_of(point)) and division.words,
+            "speed": speed_in_words(point),
+            "rate": token_rate(point),
+            "first_token": first_token.of(point),
+            "peak": METRICS["peak_memory"].of(point),
+            "device_peak": METRICS["device_memory"].of(point),
+            "prompt_tokens": number(length.of(point) or point.settings.get("workload.prompt_tokens")),
+            "scored_on": texts.setdefault(scored_on(point), len(texts)),
+            "prompt": printable_lines(str(point.settings.get("workload.prompt") or "")),
+            "text": printable_lines(generated_text(point) or ""),
+        }
+        for index, point in points.items()
+    }
+
+
 def page_data(overview: Overview) -> dict[str, Any]:
     """Returns all that the page's script reads."""
     table, keys, points = overview.table, overview.keys, overview.points
@@ -216,7 +248,15 @@ def page_data(overview: Overview) -> dict[str, Any]:
         "table": {
             "labels": len(table.row_headings),
             "status": table.has_status_column,
-            "ratio": next((index for index, each in enumerate(table.measures) if each.metric.words is not None), None),
+            "ratio": next(
+                (
+                    index
+                    for index, each in enumerate(table.measures)
+                    if each.metric.words is not None and each.metric.name == RATIO
+                ),
+                None,
+            ),
+            "in_setup_names": setup_keys(keys),
             "tags": overview.layout.has_own_metrics,
             "cells": [indices for _, indices in table.rows],
             "measures": [
@@ -226,6 +266,7 @@ def page_data(overview: Overview) -> dict[str, Any]:
         },
         "lead": lead_data(overview),
         "scored": _scored(overview),
+        "generation": _generation(overview),
         "points": _points(overview),
         "runs": _runs(runs, [point.settings["machine"] for point in points for _ in point.runs]),
     }
@@ -245,6 +286,7 @@ def _grouping(grouping: Grouping, points: Sequence[Point]) -> dict[str, Any]:
         "groups": _exact(map(grouping.groups.get, points)),
         "times": _exact(map(grouping.times.get, points)),
         "title_keys": grouping.title_keys,
+        "divided": _exact(map(grouping.divided.get, points)),
     }
 
 

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 
 from harness.records.reading import StoredRun
 from harness.report.analysis.default_columns import TOO_CLOSE, times_as_long
+from harness.report.analysis.generation import setup_name
 from harness.report.analysis.headline import (
     closing_lines,
     failures_in_words,
@@ -48,10 +49,14 @@ def _link(point: Point) -> str:
 
 
 def _card(contest: Contest, ranking: Ranking) -> dict[str, Any]:
+    def name(point: Point) -> str:
+        if contest.division:
+            return setup_name(point, ranking.keys, with_batch=ranking.by_throughput)
+        return brief_name(point.settings, contest.naming_keys)
+
     entrants = [
         {
-            "name": brief_name(point.settings, contest.naming_keys)
-            + (f" ({', '.join(point.marks)})" if point.marks else ""),
+            "name": name(point) + (f" ({', '.join(point.marks)})" if point.marks else ""),
             "link": _link(point),
             "figure": with_loss(ranked_value(point, ranking).removesuffix(" a step"), point),
             "ratio": times_as_long(ratio),

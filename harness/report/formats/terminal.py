@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.cells import cell_len, chop_cells
 
 from harness.report.analysis.caveats import Outlier, kinds_of_warning
+from harness.report.analysis.generation import all_generate
 from harness.report.analysis.headline import headline_lines
 from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import ROUNDS_FOR_A_MARGIN, Point
 from harness.report.formats.grid import Grid, sign_notes, text_grid
 from harness.system.text import one_line
 
-_PROSE_WIDTH = 79
+_PROSE_WIDTH, _NARROWEST_TERMINAL = 79, 80
 _GAP, _NARROW_GAP = "  ", " "
 # A long list goes to the other formats whole.
 _MOST_OUTLIERS = 10
@@ -35,6 +36,9 @@ def draw(grid: Grid, width: int | None) -> str:
     """
     bodies = list(zip(*grid.rows, strict=True))
     headings = _on_one_line_if_they_fit(grid.headings, bodies, width or _PROSE_WIDTH)
+    room = width or (_NARROWEST_TERMINAL if grid.splits_headings else _PROSE_WIDTH)
+    if grid.splits_headings and _needed_width(headings, bodies) > room:
+        headings = [" ".join(heading).split() for heading in headings]
     depth = max(map(len, headings))
     columns = [
         _clean([*[""] * (depth - len(heading)), *heading, *cells])
@@ -43,7 +47,7 @@ def draw(grid: Grid, width: int | None) -> str:
     if width:
         columns = [_fold(column, width - 10) for column in columns]
     padded = [_pad(column, right) for column, right in zip(columns, grid.numeric, strict=True)]
-    if _width(padded) > (width or _PROSE_WIDTH) >= _width(padded, _NARROW_GAP):
+    if _width(padded) > room >= _width(padded, _NARROW_GAP):
         return _lines(padded, depth, _NARROW_GAP)
     labels, others = padded[: grid.labels], padded[grid.labels :]
     if width and _width(padded) > width and _width(labels) + max(_width([each]) for each in others) + 2 > width:
@@ -57,9 +61,13 @@ def _on_one_line_if_they_fit(headings: list[list[str]], bodies: Sequence[Sequenc
     """Joins each unit to its metric's name, if that fits. The values of keys across the top keep their own lines."""
     if any(len(heading) > 1 and not heading[1].startswith("(") for heading in headings):
         return headings
-    joined = [" ".join(heading) for heading in headings]
-    needed = sum(max(map(len, (each, *cells))) + len(_GAP) for each, cells in zip(joined, bodies, strict=True))
-    return [[each] for each in joined] if needed - len(_GAP) <= width else headings
+    joined = [[" ".join(heading)] for heading in headings]
+    return joined if _needed_width(joined, bodies) <= width else headings
+
+
+def _needed_width(headings: list[list[str]], bodies: Sequence[Sequence[str]]) -> int:
+    columns = zip(headings, bodies, strict=True)
+    return sum(max(map(len, (*heading, *cells))) + len(_GAP) for heading, cells in columns) - len(_GAP)
 
 
 def _clean(column: list[str]) -> list[str]:
@@ -122,7 +130,7 @@ def headline_text(overview: Overview) -> str:
 
 def too_few_rounds(points: Sequence[Point]) -> str:
     """Says how many rounds a margin needs, if some point has too few."""
-    if not any(point.has_too_few_rounds for point in points):
+    if all_generate(points) or not any(point.has_too_few_rounds for point in points):
         return ""
     where = " in some rows" if any(point.margin is not None for point in points) else ""
     return f"Too few rounds for a margin{where}: use rounds={ROUNDS_FOR_A_MARGIN}."

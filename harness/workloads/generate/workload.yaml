@@ -14,3 +14,6 @@ metrics:
     heading: tokens/s
     more_is_better: true
     meaning: The tokens after the first, of the whole batch, over the median time that they took.
+  prompt_tokens: {meaning: The length of the prompt in tokens.}
+  bits_per_weight: {meaning: "The bits that a weight takes as it is stored, with its share of the scales."}
+  text: {meaning: The text that was generated after the first prompt.}

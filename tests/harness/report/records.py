@@ -3,6 +3,7 @@
 import copy
 import itertools
 import json
+import math
 import random
 from datetime import UTC, datetime, timedelta
 
@@ -178,6 +179,52 @@ def trade_offs():
         record(0.012, params=LIMITED, edits=quality(1e-13, 0, proved=True)),
         record(0.014, framework="openvino", params=LIMITED, edits=quality(1e-14, 0, proved=True)),
         record(0.02, framework="torch", dtype="bfloat16", params=LIMITED),
+    ]
+
+
+def generating(rate, loss=None, *, first=0.05, bits=32.0, params=None, edits=None, text=" there was", **request):
+    """A run of workload=generate with 32 new tokens. Without a loss it is one of an earlier release."""
+    params = {"model.id": "org/small-llama"} | (params or {})
+    metrics = {"first_token_s": first, "tokens_per_s": rate}
+    known = {"metrics": metrics}
+    if loss is not None:
+        length = params.get("workload.prompt_tokens", len(params.get("workload.prompt", "x " * 32).split()))
+        metrics |= {"prompt_tokens": length, "model_bytes": int(bits * 45e6), "bits_per_weight": bits, "text": text}
+        kl = math.log1p(loss)
+        known["quality"] = {
+            "examples": 2048, "loss": loss, "interval": [0.9 * loss, 1.1 * loss], "measure": "kl",
+            "kl": kl, "kl_interval": [0.9 * kl, 1.1 * kl], "agreement": 0.88, "agreement_interval": [0.86, 0.9],
+            "perplexity": 20 * (1 + loss), "perplexity_interval": [18, 31], "reference_perplexity": 20,
+        }
+    request = {"model": "small-llama", "workload": "generate"} | request
+    return record(first + 31 / rate, params=params, edits=known | (edits or {}), **request)
+
+
+def runtimes_and_bits(params=None, slower=1):
+    """Three runtimes at three sizes. In four bits, ONNX Runtime has the shortest step and llama.cpp the most tokens."""
+
+    def one(framework, dtype, rate, loss, bits, first, how=None):
+        own = {"framework.options.quant" if framework == "llama_cpp" else "dtype.method": how} if how else {}
+        is_over = loss > (params or {}).get("limits.quality_loss", 1)
+        return generating(
+            *(rate / slower**0.1, loss),
+            first=first * slower, bits=bits, framework=framework, dtype=dtype,
+            params=own | (params or {}),
+            status="wrong" if is_over else "ok",
+            edits={"correctness.passed": True},
+        )
+
+    asked = {"model": "small-llama", "workload": "generate", "params": {"model.id": "org/small-llama"} | (params or {})}
+    return [
+        one("llama_cpp", "bfloat16", 30, 0.000012, 16, 0.21),
+        one("llama_cpp", "int8", 55, 0.0045, 8.5, 0.15, "Q8_0"),
+        one("llama_cpp", "int4", 110, 0.057, 6.17, 0.3, "Q4_K_M"),
+        record(status="unsupported", dtype="bfloat16", **asked),
+        one("onnxruntime", "int8", 70, 0.0043, 9.1, 0.08, "weights"),
+        one("onnxruntime", "int4", 90, 0.4, 5.2, 0.07, "weights"),
+        one("openvino", "bfloat16", 24, 0.0009, 16, 0.06),
+        one("openvino", "int8", 40, 0.012, 8.1, 0.05, "dynamic"),
+        one("openvino", "int4", 60, 0.28, 4.9, 0.09, "weights"),
     ]
 
 

@@ -65,7 +65,7 @@ const timeOf = (point) => median(timedRuns(point).map((run) => runs.median[run])
 
 // A row of it is HTML, so that its name can wrap, and a drawing whose x is a percentage, so that no text is scaled.
 function timesChart(visible, width, ranking) {
-  const isWinner = (point) => ranking.entrants.get(point)?.mark === "best";
+  const isWinner = (point) => ranking.entrants.get(point)?.mark === "best" && !tokenRate(point);
   const timed = visible.filter((point) => points.timed[point]);
   const drawn = timed.slice(0, MOST_TIMES).filter((point) => timeOf(point) > 0);
   if (!drawn.length) return null;
@@ -172,7 +172,8 @@ const axes = (y, across, left, right, bottom) => [
   ...across.map(([x, text]) => [gridLine(x, bottom, x, bottom + 5), label(x, bottom + 17, text, "middle")]),
 ];
 
-function batchChart(lines, width, field, title) {
+// `across` names the field of the entries that runs along the bottom, and that axis.
+function lineChart(lines, width, field, title, [across, axisTitle]) {
   const [height, left, right, top, bottom] = [290, 62, width - 15, 34, 250];
   const all = lines.flat();
   const limits = [...new Set(all.map((each) => each.limits[field]).filter((limit) => limit > 0))];
@@ -181,14 +182,14 @@ function batchChart(lines, width, field, title) {
   const values = all.map((each) => each[field]).filter((value) => value > 0 && Number.isFinite(value));
   if (!values.length) return null;
   const x = logScale(
-    all.map((each) => each.batch),
+    all.map((each) => each[across]),
     left,
     right,
   );
   const y = valueScale([...values, ...limits], bottom, top);
-  const batches = [];
-  for (const batch of [...new Set(all.map((each) => each.batch))].sort((one, other) => one - other)) {
-    if (!batches.length || x(batch) - x(batches.at(-1)) > 42) batches.push(batch);
+  const sizes = [];
+  for (const size of [...new Set(all.map((each) => each[across]))].sort((one, other) => one - other)) {
+    if (!sizes.length || x(size) - x(sizes.at(-1)) > 42) sizes.push(size);
   }
   const drawn = lines.map((line, place) => {
     const known = line.filter((each) => each[field] > 0 && Number.isFinite(each[field]));
@@ -197,17 +198,17 @@ function batchChart(lines, width, field, title) {
       -12 * lines.slice(place + 1).filter((other) => other.some((each) => isCrossed(each) && each.batch === batch)).length;
     return [
       shape("polyline", {
-        points: known.map((each) => `${x(each.batch)},${y(each[field])}`).join(" "),
+        points: known.map((each) => `${x(each[across])},${y(each[field])}`).join(" "),
         ...lineStyle(place),
       }),
       known.map((each) =>
         marker(
           MARKERS[place],
-          x(each.batch),
+          x(each[across]),
           y(each[field]),
           COLOURS[place],
           points.status[each.point] === "wrong",
-          `batch ${each.batch}: ${figure(each[field])}`,
+          `${across} ${each[across]}: ${figure(each[field])}`,
         ),
       ),
       line
@@ -232,15 +233,21 @@ function batchChart(lines, width, field, title) {
       width,
       height,
       title,
-      axes(y, batches.map((batch) => [x(batch), whole(batch)]), left, right, bottom),
+      axes(y, sizes.map((size) => [x(size), whole(size)]), left, right, bottom),
       limits.map((limit) => [
         shape("path", { d: `M${left} ${y(limit)}H${right}`, stroke: "#56616f", "stroke-dasharray": "4 4" }),
         label(left + 4, y(limit) - 5, `limit: ${figure(limit)} MiB`, "start"),
       ]),
-      label((left + right) / 2, height - 5, "batch (examples)", "middle"),
+      label((left + right) / 2, height - 5, axisTitle, "middle"),
       ...drawn,
     ),
   );
+}
+
+function marksOfLine(line) {
+  const marks = new Set(line.flatMap((each) => points.marks[each.point]));
+  const grave = [...marks].filter((mark) => ["wrong", "unchecked", "emulated"].includes(mark));
+  return grave.length ? ` (${grave.join(", ")})` : "";
 }
 
 function batchCharts(visible, room) {
@@ -249,14 +256,7 @@ function batchCharts(visible, room) {
   const lines = found.slice(0, COLOURS.length);
   if (!lines.length) return null;
   const keys = namingKeys(varying, lines.map((line) => line[0].point));
-  const names = lines.map((line) => {
-    const marks = new Set(
-      line
-        .flatMap((each) => points.marks[each.point])
-        .filter((mark) => ["wrong", "unchecked", "emulated"].includes(mark)),
-    );
-    return nameOf(line[0].point, keys) + (marks.size ? ` (${[...marks].join(", ")})` : "");
-  });
+  const names = lines.map((line) => nameOf(line[0].point, keys) + marksOfLine(line));
   const hint = [
     "A line joins points that differ only in the batch.",
     lines.flat().some((each) => each.ranOut) &&
@@ -272,9 +272,9 @@ function batchCharts(visible, room) {
     element(
       "div",
       { class: "pair" },
-      batchChart(lines, width, "rate", "Examples a second"),
-      batchChart(lines, width, "device", "Device memory (MiB)"),
-      batchChart(lines, width, "host", "Peak RSS (MiB)"),
+      Object.entries({ rate: "Examples a second", device: "Device memory (MiB)", host: "Peak RSS (MiB)" }).map(
+        ([field, title]) => lineChart(lines, width, field, title, ["batch", "batch (examples)"]),
+      ),
     ),
   );
 }

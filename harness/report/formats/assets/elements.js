@@ -22,6 +22,8 @@ function startsOf(counts) {
 
 const points = unpacked(data.points);
 const runs = unpacked(data.runs);
+// By point, for those of workload=generate.
+const generation = data.generation;
 const firstRun = startsOf(points.runs);
 const firstSample = startsOf(runs.kept);
 const keysByName = new Map(data.keys.map((key) => [key.name, key]));

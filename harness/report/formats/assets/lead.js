@@ -10,6 +10,9 @@ const timesAsLong = (ratio) => `${ratio >= 0.1 && ratio < 9.995 ? ratio.toFixed(
 const wordsOf = (point, keys, form) => keys.map((key) => key[form][key.places[point]]).filter(Boolean);
 const sentencesOnLoss = (point) => [at(lead.losses, point).statement, at(lead.losses, point).caveat].filter(Boolean);
 
+const tokenRate = (point) => generation[point]?.rate;
+const inTokens = (point) => tokenRate(point) && `${figure(tokenRate(point))} tokens/s`;
+
 function stepTime(time) {
   if (time >= 100) return `${whole(Math.round(time))} s`;
   return time >= 0.9995 ? `${Number(time.toPrecision(3))} s` : `${Number((time * 1000).toPrecision(3))} ms`;
@@ -28,8 +31,9 @@ function card({ entrants, doubts }, { byThroughput, wording }) {
   const work = wordsOf(leader, shared, "assigned").join(" ");
   const title = points.marks[leader].includes("unchecked") ? wording.unchecked_title : wording.title;
   const lines = entrants.slice(0, lead.most.entrants).map(({ point, ratio, mark }) => {
-    const name = wordsOf(point, naming, "brief").join(", ") || "the defaults";
-    const speed = (byThroughput && throughputOf(point)) || stepTime(medians[point]);
+    const setup = generation[point]?.names[Number(byThroughput)];
+    const name = setup || wordsOf(point, naming, "brief").join(", ") || "the defaults";
+    const speed = inTokens(point) || (byThroughput && throughputOf(point)) || stepTime(medians[point]);
     const time = element("span", {}, [speed, at(lead.losses, point).brief].filter(Boolean).join(", "));
     const behind = element("b", {}, timesAsLong(ratio));
     return element("li", { class: mark }, linkTo(point, name + marksOf(point)), " ", time, " ", behind);
@@ -42,10 +46,15 @@ function card({ entrants, doubts }, { byThroughput, wording }) {
     entrants.some((each) => each.isPaired) && lead.words.paired,
     more > 0 && `The table has ${counted(more, "more point")}.`,
   ].filter(Boolean);
+  const division = generation[leader]?.division;
+  const scope = division
+    ? [division, work && `with ${work}`, entrants.length === 1 && lead.words.no_rival]
+    : [work && `at ${work}`];
+  const heading = [title, ...scope].filter(Boolean).join(" ");
   return element(
     "article",
     { class: entrants[0].mark },
-    element("h2", {}, title, work && ` at ${work}`, doubts.length > 0 && `: ${lead.words.too_close} to call`),
+    element("h2", {}, heading, doubts.length > 0 && `: ${lead.words.too_close} to call`),
     element("ol", {}, lines),
     notes.length > 0 && element("p", { class: "hint" }, notes.join(" ")),
   );
@@ -64,22 +73,35 @@ function ofOnePoint(point) {
   const isOnlyLossy = data.scored[point]?.is_over_limit && points.check[point] !== "FAIL";
   const doubt = isOnlyLossy ? lead.words.over_limit : lead.words.checks[points.check[point]];
   const check = doubt ?? `and the answers are right${examples && ` for ${examples}`}`;
-  const step = `A step takes ${stepTime(medians[point])}${rate && ` (${rate})`}, ${check}.`;
-  return [step, ...sentencesOnLoss(point)].join(" ");
+  const speed = generation[point]?.speed || `A step takes ${stepTime(medians[point])}${rate && ` (${rate})`}`;
+  return [`${speed}, ${check}.`, ...sentencesOnLoss(point)].join(" ");
 }
 
 function withoutAContest(among) {
   if (among.length < 2) return among.length ? ofOnePoint(among[0]) : "No row passes the filters.";
   const valid = among.filter((point) => points.status[point] === "ok" && medians[point]);
-  if (!valid.length) return lead.words.untimed;
+  const isAnyOverLimit = among.some((point) => data.scored[point]?.is_over_limit);
+  if (!valid.length) return isAnyOverLimit ? lead.words.all_over_limit : lead.words.untimed;
   const times = valid.map((point) => medians[point]).sort((one, other) => one - other);
   const span = [...new Set([times[0], times.at(-1)].map(stepTime))].join(" to ");
+  const rates = valid.every(tokenRate) && valid.map(tokenRate).sort((one, other) => one - other);
+  const tokens = rates && `${[...new Set([rates[0], rates.at(-1)].map(figure))].join(" to ")} tokens/s`;
+  const speed = tokens ? `They generate ${tokens}` : `A step takes ${span}`;
   if (valid.length === 1) {
-    return [`Only one point has a valid timing, of ${span} a step.`, ...sentencesOnLoss(valid[0])].join(" ");
+    const timing = tokens || `${span} a step`;
+    return [`Only one point has a valid timing, of ${timing}.`, ...sentencesOnLoss(valid[0])].join(" ");
   }
-  if (among.some((point) => hasSyntheticWork.has(point))) return `A step takes ${span}, and no winner is named.`;
+  if (among.some((point) => hasSyntheticWork.has(point))) return `${speed}, and no winner is named.`;
   const isForLabels = new Set(valid.map((point) => workButForLabels[point])).size < valid.length;
-  return `A step takes ${span}. ${isForLabels ? lead.words.labels : lead.words.other_work}`;
+  return `${speed}. ${isForLabels ? lead.words.labels : lead.words.other_work}`;
+}
+
+function onGeneration(among, { contests }) {
+  const texts = among.filter((point) => generation[point] && data.scored[point]).map((point) => generation[point].scored_on);
+  return [
+    contests.some(({ entrants }) => tokenRate(entrants[0].point)) && lead.words.by_tokens,
+    new Set(texts).size > 1 && lead.words.other_texts,
+  ];
 }
 
 function showAnswer(among, ranking, passes) {
@@ -87,6 +109,7 @@ function showAnswer(among, ranking, passes) {
   const [more, examples] = [ranking.contests.length - cards.length, examplesOf(among)];
   const sentence = [
     more > 0 && `The table has ${counted(more, "more ranking")}.`,
+    ...(cards.length ? onGeneration(among, ranking) : []),
     cards.length ? examples && `The answers were checked on ${examples}.` : withoutAContest(among),
     ...lead.remarks.filter(([, about]) => about.some(passes)).map(([remark]) => remark),
   ].filter(Boolean);

@@ -9,6 +9,8 @@ const LOSS_KINDS = {
 };
 
 const scored = data.scored;
+// As in the ranking, generation goes by the time of a token.
+const paceOf = (point) => (tokenRate(point) ? 1 / tokenRate(point) : medians[point]);
 const percent = (share) => `${tickLabel(share * 100)}%`;
 
 // The right points that no other beats on both counts, fastest first. As in the ranking, only the most trusted count.
@@ -17,12 +19,12 @@ function unbeatenOf(members) {
   const leastDistrust = Math.min(...new Set(right.map((point) => lead.distrust[point])));
   const ordered = right
     .filter((point) => lead.distrust[point] === leastDistrust)
-    .sort((one, other) => medians[one] - medians[other] || scored[one].loss - scored[other].loss);
+    .sort((one, other) => paceOf(one) - paceOf(other) || scored[one].loss - scored[other].loss);
   const unbeaten = [];
   for (const point of ordered) {
     const last = unbeaten.at(-1);
     const gain = last === undefined ? 1 : scored[last].loss - scored[point].loss;
-    if (gain > 0 || (gain === 0 && medians[last] === medians[point])) unbeaten.push(point);
+    if (gain > 0 || (gain === 0 && paceOf(last) === paceOf(point))) unbeaten.push(point);
   }
   return unbeaten;
 }
@@ -59,7 +61,7 @@ function numberLabels(spots, width) {
 
 function lossChart(members, width) {
   const unbeaten = unbeatenOf(members);
-  const byTime = (one, other) => medians[one] - medians[other];
+  const byTime = (one, other) => paceOf(one) - paceOf(other);
   const drawn = [...new Set([...unbeaten, ...members.toSorted(byTime)])].slice(0, MOST_IN_A_LOSS_CHART).sort(byTime);
   const [height, left, right, top, bottom] = [290, 50, width - 12, 34, 250];
   const limits = [...new Set(drawn.map((point) => scored[point].limit).filter((limit) => limit !== null))];
@@ -67,9 +69,9 @@ function lossChart(members, width) {
   const usual = Math.max(0, ...limits) || highs.sort((one, other) => one - other)[(highs.length - 1) >> 1];
   const losses = drawn.flatMap((point) => [scored[point].loss, ...scored[point].interval]);
   const x = lossScale([...losses, ...limits], usual, left + 14, right - 14);
-  const y = valueScale(drawn.map((point) => medians[point] * 1000), bottom, top);
+  const y = valueScale(drawn.map((point) => paceOf(point) * 1000), bottom, top);
   const heightOf = (time) => Math.min(Math.max(y(time * 1000), top), bottom);
-  const spotOf = (point) => [x(scored[point].loss), heightOf(medians[point])];
+  const spotOf = (point) => [x(scored[point].loss), heightOf(paceOf(point))];
   const kindOf = (point) => (points.status[point] !== "ok" ? "wrong" : unbeaten.includes(point) ? "unbeaten" : "beaten");
   const markerOf = (point, [u, v], title) => {
     const { path, colour, hollow } = LOSS_KINDS[kindOf(point)];
@@ -78,12 +80,16 @@ function lossChart(members, width) {
   const keys = namingKeys(keysThatVary(drawn), drawn);
   const about = (point) => {
     const marks = scored[point].is_over_limit ? " (beyond the limit)" : marksOf(point);
-    return `${nameOf(point, keys)}${marks}: ${stepTime(medians[point])}, loss ${scored[point].text}`;
+    const name = generation[point]?.names[0] ?? nameOf(point, keys);
+    return `${name}${marks}: ${inTokens(point) || stepTime(medians[point])}, loss ${scored[point].text}`;
   };
   const parts = drawn.map((point) => {
     const [[u, v], [low, high]] = [spotOf(point), scored[point].interval.map(x)];
-    const hasRounds = points.timed[point] > 1 && points.low[point] > 0;
-    const ofTime = hasRounds ? `M${u} ${heightOf(points.low[point])}V${heightOf(points.high[point])}` : "";
+    const ends = tokenRate(point)
+      ? [evidence.low[point], evidence.high[point]].map((share) => share * paceOf(point))
+      : [points.low[point], points.high[point]];
+    const hasRounds = points.timed[point] > 1 && points.low[point] > 0 && ends[0] > 0;
+    const ofTime = hasRounds ? `M${u} ${heightOf(ends[0])}V${heightOf(ends[1])}` : "";
     const bars = { d: `M${low} ${v - 3}v6m0-3H${high}m0-3v6${ofTime}`, stroke: LOSS_KINDS[kindOf(point)].colour };
     const interval = shape("path", { ...bars, class: "interval" });
     return shape("g", { class: kindOf(point) }, interval, markerOf(point, [u, v], about(point)));
@@ -97,7 +103,7 @@ function lossChart(members, width) {
   });
   const front = unbeaten.filter((point) => drawn.includes(point)).map(spotOf);
   const stairs = front.map(([u, v], place) => (place ? `V${v}H${u}` : `M${u} ${v}`)).join("");
-  const caption = [scored[drawn[0]].title, y.isLog && "The time is logarithmic."];
+  const caption = [scored[drawn[0]].title, tokenRate(drawn[0]) && "The time is that of a token.", y.isLog && "The time is logarithmic."];
   if (drawn.length < members.length) caption.push(`The unbeaten and the fastest of ${whole(members.length)} points.`);
   const entry = (point) =>
     element("li", { class: kindOf(point) }, canvas(14, 14, kindOf(point), markerOf(point, [7, 7])), about(point));
@@ -108,7 +114,7 @@ function lossChart(members, width) {
     canvas(
       width,
       height,
-      "The median step against the loss",
+      "The time against the loss",
       axes(y, x.ticks.map((tick) => [x(tick), percent(tick)]), left, right, bottom),
       label(left - 6, 16, "ms", "end"),
       label((left + right) / 2, height - 5, x.isCompressed ? "loss (large ones are compressed)" : "loss", "middle"),

@@ -11,7 +11,7 @@ let chartsWidth = 0;
 function drawCharts() {
   const charts = document.getElementById("charts");
   chartsWidth = charts.clientWidth;
-  const kinds = [lossCharts, timesChart, historyChart, batchCharts, shortageTable];
+  const kinds = [lossCharts, promptCharts, timesChart, historyChart, batchCharts, shortageTable];
   charts.replaceChildren(...kinds.map((draw) => draw(visible, chartsWidth, ranking)).filter(Boolean));
 }
 

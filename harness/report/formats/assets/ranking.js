@@ -63,8 +63,9 @@ function contestOf(members, { times }) {
 
 function contestsOf(among, grouping) {
   const ranked = among.filter((point) => !Number.isNaN(grouping.groups[point]));
+  const divided = grouped(among.filter((point) => grouping.divided[point] >= 0), (point) => grouping.divided[point]);
   return [...grouped(ranked, (point) => grouping.groups[point])]
-    .filter(([, each]) => each.length > 1)
+    .filter(([, each]) => each.length > 1 || divided.get(grouping.divided[each[0]])?.length > 1)
     .sort(([one], [other]) => one - other)
     .map(([, each]) => contestOf(each, grouping));
 }

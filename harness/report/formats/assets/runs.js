@@ -122,6 +122,8 @@ function factsOf(point) {
   const [, container, variables] = at(runs.host, firstRun[point]);
   const [name, ...machine] = at(points.machine, point);
   const { traceback, probes, ...metrics } = points.metrics[point] ?? {};
+  const { prompt, text } = generation[point] ?? {};
+  if (text) delete metrics.text;
   const settings = [...Object.entries(data.constant), ...data.keys.map((key) => [key.name, at(key, point)])].filter(
     ([, value]) => value !== "-",
   );
@@ -137,6 +139,8 @@ function factsOf(point) {
     correctness: correctnessOf(point),
     loss: sentencesOnLoss(point).join(" "),
     quality: points.quality[point] && inWords(points.quality[point]),
+    prompt: prompt && element("pre", { class: "prose" }, prompt),
+    generated: text && element("pre", { class: "prose" }, text),
     findings: inWords(metrics),
     operators: profileOf(point),
     search: Array.isArray(probes) && folded(`${probes.length} probes`, listing(probes.map(inWords))),
