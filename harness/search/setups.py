@@ -25,6 +25,8 @@ _OF_ANY_FRAMEWORK = ("framework.env.", "framework.packages")
 _CHOOSE_THE_TEXT = ("model.input", "model.text_column", "workload.scored_tokens")
 # Its CPU backend serves to test answers, and is many times slower than any other runtime.
 _ONLY_ON_METAL = ("mlx",)
+# llama.cpp's types between eight bits and four, where many a limit falls.
+_BETWEEN_SIZES = ("Q6_K", "Q5_K_M")
 
 
 class Setup(NamedTuple):
@@ -158,7 +160,7 @@ def _weights_for(recipe: Recipe, device: str, usual: Planned, fixed: Settings) -
         methods = [] if "dtype.method" in fixed else [each for each in _methods(recipe, dtype) if each != "static"]
         yield from [choice | {"dtype.method": each} for each in methods] or [choice]
         for name, option in recipe.dtype_options.items():
-            further = (each for each in option.worth_trying if each in option.dtypes.get(dtype, ()))
+            further = (each for each in (*_BETWEEN_SIZES, *option.worth_trying) if each in option.dtypes.get(dtype, ()))
             yield from (choice | {OPTION_PREFIX + name: each} for each in further)
 
 
@@ -177,7 +179,7 @@ def _methods(recipe: Recipe, dtype: str) -> list[str]:
 def _quick_dtypes(recipe: Recipe, device: str) -> list[str]:
     """Lists the dtypes that the framework has on a device, and that the device doesn't have to emulate."""
     offered = [each for each in recipe.supports.devices.get(device, ()) if each != "float64"]
-    return [each for each in offered if device != "cpu" or each in (*QUANTISED, *cpu_float_types())]
+    return [each for each in offered if not device.endswith("cpu") or each in (*QUANTISED, *cpu_float_types())]
 
 
 def _worth_trying(run: Planned, fixed: Settings) -> Axes:

@@ -292,6 +292,7 @@ def code_of(run: Planned, record: Record | None = None) -> Iterator[str]:
     spec, request = run.spec, run.request
     given = {"threads": request.threads, "dtype": request.dtype, "device": request.device, "algo": request.algo}
     given |= {
+        "workload": request.workload,
         "mixed": bool(spec.dtype.mixed),
         **run.recipe.option_defaults,
         **mask_setting("framework.options", spec.framework.options, run.recipe.choice_keys),
@@ -300,7 +301,9 @@ def code_of(run: Planned, record: Record | None = None) -> Iterator[str]:
         # The run itself settles an option for int8 that has no default.
         for_int8 = [name for name, each in run.recipe.options.items() if each.worth_trying_with.get("dtype") == "int8"]
         given |= {name: record.effective.options.get(name) for name in for_int8 if given.get(name) is None}
-        given |= {"method": spec.dtype.method, "model_file": record.metrics.get("model_file")}
+        given["method"] = spec.dtype.method
+    if record:
+        given["model_file"] = record.metrics.get("model_file")
     settings = {name: str(plain(value)) for name, value in given.items() if value is not None}
     for *conditions, line in run.recipe.code:
         patterns = [condition.partition("=") for condition in conditions]

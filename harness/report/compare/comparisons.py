@@ -9,6 +9,7 @@ from harness.compare.result import AS_MEASURED, ComparisonResult, Criteria
 from harness.compare.verdicts import ALPHA
 from harness.errors import UsageError
 from harness.frozen import Frozen
+from harness.records.axes import format_setting
 from harness.records.reading import StoredRun
 from harness.report.analysis.caveats import Outlier, describe_outlier
 from harness.report.analysis.commands import Commands
@@ -140,6 +141,8 @@ def result_of_versus(sides: Sequence[Sequence[StoredRun]], criteria: Criteria = 
     asked = sides[0][-1].record.pair
     assert asked
     key, values = asked.key, [*map(str, asked.values), "?", "?"][:2]
+    if key == "workload.prompt":
+        values = [format_setting(key, each) for each in values]
     names = values if key == SETUP else [f"{key}={value}" for value in values]
     return ComparisonResult([[run.record for run in side] for side in sides], names, criteria)
 

@@ -192,9 +192,17 @@ def generating(rate, loss=None, *, first=0.05, bits=32.0, params=None, edits=Non
         metrics |= {"prompt_tokens": length, "model_bytes": int(bits * 45e6), "bits_per_weight": bits, "text": text}
         kl = math.log1p(loss)
         known["quality"] = {
-            "examples": 2048, "loss": loss, "interval": [0.9 * loss, 1.1 * loss], "measure": "kl",
-            "kl": kl, "kl_interval": [0.9 * kl, 1.1 * kl], "agreement": 0.88, "agreement_interval": [0.86, 0.9],
-            "perplexity": 20 * (1 + loss), "perplexity_interval": [18, 31], "reference_perplexity": 20,
+            "examples": 2048,
+            "loss": loss,
+            "interval": [0.9 * loss, 1.1 * loss],
+            "measure": "kl",
+            "kl": kl,
+            "kl_interval": [0.9 * kl, 1.1 * kl],
+            "agreement": 0.88,
+            "agreement_interval": [0.86, 0.9],
+            "perplexity": 20 * (1 + loss),
+            "perplexity_interval": [18, 31],
+            "reference_perplexity": 20,
         }
     request = {"model": "small-llama", "workload": "generate"} | request
     return record(first + 31 / rate, params=params, edits=known | (edits or {}), **request)
@@ -208,7 +216,10 @@ def runtimes_and_bits(params=None, slower=1):
         is_over = loss > (params or {}).get("limits.quality_loss", 1)
         return generating(
             *(rate / slower**0.1, loss),
-            first=first * slower, bits=bits, framework=framework, dtype=dtype,
+            first=first * slower,
+            bits=bits,
+            framework=framework,
+            dtype=dtype,
             params=own | (params or {}),
             status="wrong" if is_over else "ok",
             edits={"correctness.passed": True},
