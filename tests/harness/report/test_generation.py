@@ -84,7 +84,9 @@ def test_pairs_are_judged_by_their_tokens_too(reported, tmp_path):
     records = [
         generating(
             *((100 + turn) * (1 - 0.04 * side), 0),
-            **{"first": 1 - 0.7 * side, "threads": 1 + side, "round": turn},
+            first=1 - 0.7 * side,
+            threads=1 + side,
+            round=turn,
             edits={"pair": pair | {"id": str(turn), "side": "AB"[side]}},
         )
         for turn in range(8)
