@@ -30,7 +30,7 @@ from harness.records.reading import StoredRun
 from harness.report.analysis.commands import format_layers
 from harness.report.compare.comparisons import Comparisons, comparisons_of_versus
 from harness.report.compare.data import versus_rows
-from harness.report.text import shell_word
+from harness.report.text import quote_prose, shell_word
 from harness.search.bisect import Bisection
 from harness.search.bisect_report import BisectReport
 from harness.search.search import run_search
@@ -127,6 +127,8 @@ def run_bisect(call: Call, within: Amount, budget: Amount, listener: Listener, *
     def command(before: str, after: str) -> str:
         prefix = revisions[0].value.removesuffix(revisions[0].commit or revisions[0].name)
         shared = {key: f"{prefix}{before}..{after}"} | settings | {"threads": planned(0).request.threads}
+        if prompt := shared.get("workload.prompt"):
+            shared["workload.prompt"] = quote_prose(prompt) or prompt
         words = [
             f"{name}={format_value(name, value)}" for name, value in shared.items() if role_of(name) is not Role.CALL
         ]

@@ -16,6 +16,8 @@ _IMPLIED_BY = {
     "dtype.logit_tolerance": ("dtype",),
     "dtype.gradient_tolerance": ("dtype",),
 }
+# A hash changes with these keys, which may come after it.
+_COVERS = {"model.sha256": ("workload.prompt", "workload.prompt_tokens")}
 _LONGEST_LIST, _LONGEST_PROMPT = 32, 24
 
 
@@ -38,7 +40,7 @@ def varying_keys(requests: Sequence[Mapping[str, Any]]) -> list[str]:
             continue
         # A hash, or a choice's own default, adds nothing once the keys before it tell the runs apart.
         minor = name.endswith(("sha256", "identity")) or (name.partition(".")[0] in varying and "." in name)
-        causes = _IMPLIED_BY.get(name, varying if minor else None)
+        causes = _IMPLIED_BY.get(name, [*varying, *_COVERS.get(name, ())] if minor else None)
         if causes is None or distinct([*causes, name]) > distinct(causes):
             varying.append(name)
     return varying

@@ -182,9 +182,15 @@ def trade_offs():
     ]
 
 
+def _of_a_hub_model(params):
+    """As in real records, the model's hash covers the prompt."""
+    prompt = [params.get("workload.prompt"), params.get("workload.prompt_tokens")]
+    return {"model.id": "org/small-llama", "model.sha256": hash_data(prompt)} | params
+
+
 def generating(rate, loss=None, *, first=0.05, bits=32.0, params=None, edits=None, text=" there was", **request):
     """A run of workload=generate with 32 new tokens. Without a loss it is one of an earlier release."""
-    params = {"model.id": "org/small-llama"} | (params or {})
+    params = _of_a_hub_model(params or {})
     metrics = {"first_token_s": first, "tokens_per_s": rate}
     known = {"metrics": metrics}
     if loss is not None:
@@ -225,7 +231,7 @@ def runtimes_and_bits(params=None, slower=1):
             edits={"correctness.passed": True},
         )
 
-    asked = {"model": "small-llama", "workload": "generate", "params": {"model.id": "org/small-llama"} | (params or {})}
+    asked = {"model": "small-llama", "workload": "generate", "params": _of_a_hub_model(params or {})}
     return [
         one("llama_cpp", "bfloat16", 30, 0.000012, 16, 0.21),
         one("llama_cpp", "int8", 55, 0.0045, 8.5, 0.15, "Q8_0"),
