@@ -14,6 +14,10 @@ from harness.contract.tensors import Array
 
 TOKENS, POSITIONS, PAST = "input_ids", "position_ids", "past_"
 LOGITS, PRESENT = "logits", "present_"
+# An entry in the metadata of a graph whose attention is GroupQueryAttention, which can grow its cache in place.
+FUSED_ATTENTION = "fused_attention"
+# In a model of OpenVINO that keeps its cache as state: the row of the cache that each text continues.
+BEAMS = "beam_idx"
 # The files in which a worker leaves its decoder's Precision, and its logits for the passages that are scored.
 PRECISION, PASSAGE_LOGITS = "precision.json", "passages.npy"
 

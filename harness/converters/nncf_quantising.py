@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Iterable
+from typing import Any, Iterable, Sequence
 
 from harness.contract.job import Quantising
 from harness.contract.tensors import Array
 from harness.errors import UnsupportedError
 
+# NNCF's default comes first.
+_GROUPS = (128, 64, 32, 16)
 
-def quantise(network: Any, how: Quantising, feeds: Iterable[dict[str, Array]]) -> Any:
-    """Returns the int8 form of a network that was read from an ONNX file. Only the static method reads `feeds`."""
+
+def quantise(
+    network: Any, how: Quantising, feeds: Iterable[dict[str, Array]], four_bit_widths: Sequence[int] = ()
+) -> Any:
+    """Returns the int8 form of a network that was read from an ONNX file. Only the static method reads `feeds`.
+
+    Given the widths of its matrices, it gives them four bits instead, but for the embedding and the head.
+    """
     # This keeps it from reporting to its makers.
     os.environ["NNCF_CI"] = "1"
     try:
@@ -22,6 +30,11 @@ def quantise(network: Any, how: Quantising, feeds: Iterable[dict[str, Array]]) -
             "Install nncf there with pip, or drop framework.python."
         ) from None
     ignored = nncf.IgnoredScope(names=_float_operations(network, how), validate=False)
+    if four_bit_widths:
+        # A group must divide every row. With -1, a whole row is one group.
+        group = next((size for size in _GROUPS if not any(width % size for width in four_bit_widths)), -1)
+        mode = nncf.CompressWeightsMode.INT4_ASYM
+        return nncf.compress_weights(network, mode=mode, group_size=group, ignored_scope=ignored)
     if how.method != "static":
         # The CPU plugin's dynamic quantisation takes unsigned weights on every CPU that has it.
         return nncf.compress_weights(network, mode=nncf.CompressWeightsMode.INT8_ASYM, ignored_scope=ignored)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import math
 import tempfile
 from pathlib import Path
 from typing import Any, Iterator
@@ -11,13 +13,49 @@ import onnx
 import onnxruntime as ort
 from onnx import TensorProto, helper
 
+from harness.contract.decoder import FUSED_ATTENTION
+
 BASIC = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
 _EXTENDED = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+_WEIGHT_BITS: dict[int, int] = {
+    TensorProto.FLOAT: 32,
+    TensorProto.FLOAT16: 16,
+    TensorProto.INT8: 8,
+    TensorProto.UINT8: 8,
+}
 
 
 def has_external_data(file: Path) -> bool:
     """Tells whether a file's weights lie beside it, under our name for them or the quantisers'."""
     return file.with_suffix(".data").exists() or file.with_suffix(".onnx.data").exists()
+
+
+def has_fused_attention(file: Path) -> bool:
+    """Tells whether a file is a graph of onnxruntime-genai's builder, which always has its weights beside it."""
+    entries = onnx.load(str(file), load_external_data=False).metadata_props if has_external_data(file) else []
+    return any(each.key == FUSED_ATTENTION for each in entries)
+
+
+def stored_weights(file: Path) -> dict[str, Any]:
+    """Returns a file's `bits_per_weight`, with scales and zero points, and the `block_kernels` by their bits."""
+    graph = onnx.load(str(file), load_external_data=False).graph
+    packed: dict[str, int] = {}
+    kernels: dict[int, int] = collections.Counter()
+    sources = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Reshape"}
+    # RoPE's tables are computed, and are no weights.
+    computed = {name for node in graph.node if node.op_type == "GroupQueryAttention" for name in node.input[7:9]}
+    for node in graph.node:
+        if node.op_type in ("MatMulNBits", "GatherBlockQuantized"):
+            codes = node.input[node.op_type == "MatMulNBits"]
+            bits = packed[sources.get(codes, codes)] = next(each.i for each in node.attribute if each.name == "bits")
+            kernels[bits] += node.op_type == "MatMulNBits"
+    size = count = 0
+    for each in graph.initializer:
+        if each.dims and each.data_type in _WEIGHT_BITS and each.name not in computed:
+            size += (stored := math.prod(each.dims) * _WEIGHT_BITS[each.data_type])
+            if not each.name.endswith(("_scale", "_scales", "_zero_point")):
+                count += stored // packed.get(each.name, _WEIGHT_BITS[each.data_type])
+    return {"bits_per_weight": size / count, "block_kernels": kernels}
 
 
 def save(model: onnx.ModelProto, file: Path, *, external_data: bool) -> Path:

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import collections
-import inspect
 import tempfile
 from pathlib import Path
 from typing import Any, Iterator
 
 import onnx
-import onnxruntime as ort
 from onnxruntime import quantization
 from onnxruntime.quantization.onnx_model import ONNXModel
 
+from harness.contract.decoder import LOGITS
 from harness.contract.job import Quantising
 from harness.contract.tensors import Array
-from harness.converters.ort_graphs import BASIC, has_external_data, optimise, save
-from harness.errors import UnsupportedError
+from harness.converters.ort_graphs import BASIC, has_external_data, has_fused_attention, optimise, save
+from harness.converters.ort_weights import quantise_weights
 
 _PRODUCTS = ["Gemm", "MatMul"]
 _WEIGHTED = [*_PRODUCTS, "Conv", "ConvTranspose"]
@@ -31,7 +30,8 @@ def quantise(source: Path, target: Path, how: Quantising, feeds: Iterator[dict[s
         _name_nodes(model.graph)
         excluded = _float_nodes(model.graph, how, kept)
         if how.method == "weights":
-            _quantise_weights(model, _with_matmul_names(excluded), target, external_data)
+            quantise_weights(model, folder, _with_matmul_names(excluded), 8, None)
+            save(model, target, external_data=external_data)
             return
         if how.method == "static":
             _unshare_weights(model.graph)
@@ -65,6 +65,29 @@ def quantise(source: Path, target: Path, how: Quantising, feeds: Iterator[dict[s
             # A product's integer kernel can give floats, so logits need not be rounded.
             extra_options={"OpTypesToExcludeOutputQuantization": _PRODUCTS},
         )
+
+
+def quantise_language_model(source: Path, target: Path, how: Quantising, bits: int, *, in_float16: bool) -> None:
+    """Writes a language model with quantised weights to `target`, and saves those beside it for the check.
+
+    With `in_float16`, a graph with fused attention computes in that type, since CUDA's attention has no float32.
+    """
+    if has_fused_attention(source):
+        # It has nothing to fold, so its floats can stay on disk.
+        model = onnx.load(str(source), load_external_data=False)
+        quantise_weights(model, source.parent, list(how.float_layers), bits, target.parent)
+        if in_float16:
+            from onnxruntime.transformers.float16 import convert_float_to_float16
+
+            model = convert_float_to_float16(model, keep_io_types=[LOGITS], disable_shape_infer=True)
+            ONNXModel(model).topological_sort()
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            model, kept = _fold(source, how, Path(folder))
+        _name_nodes(model.graph)
+        excluded = _with_matmul_names(_float_nodes(model.graph, how, kept))
+        quantise_weights(model, source.parent, excluded, bits, target.parent)
+    save(model, target, external_data=True)
 
 
 class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -155,27 +178,3 @@ def _prevent_fusions(graph: onnx.GraphProto, kept: set[str], excluded: set[str])
             name = f"{node.output[0]}/in_floats"
             graph.node.insert(position, onnx.helper.make_node("Sum", node.input[:1], [name], name))
             node.input[0] = name
-
-
-def _quantise_weights(model: onnx.ModelProto, excluded: list[str], target: Path, external_data: bool) -> None:
-    """Stores the products' weights in 8 bits, in blocks, for the kernel MatMulNBits."""
-    try:
-        from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
-    except ImportError as error:
-        if (error.name or "").startswith("onnxruntime"):
-            raise _too_old() from None
-        raise UnsupportedError(
-            f"dtype.method=weights needs the package {error.name}. Install it there with pip, or drop framework.python."
-        ) from None
-    if "bits" not in inspect.signature(DefaultWeightOnlyQuantConfig).parameters:
-        raise _too_old()
-    ONNXModel(model).replace_gemm_with_matmul()
-    # Level 4 multiplies in integers. Without it, each step would first widen all weights to floats.
-    config = DefaultWeightOnlyQuantConfig(bits=8, block_size=32, is_symmetric=True, accuracy_level=4)
-    quantiser = MatMulNBitsQuantizer(model, nodes_to_exclude=excluded, algo_config=config)
-    quantiser.process()
-    quantiser.model.save_model_to_file(str(target), external_data)
-
-
-def _too_old() -> UnsupportedError:
-    return UnsupportedError(f"Release {ort.__version__} has no 8-bit MatMulNBits. Use dtype.method=dynamic.")

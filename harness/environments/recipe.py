@@ -146,6 +146,8 @@ class Recipe(Schema):
     # Users' recipes that name a built-in adapter have its first release's hash in their points' ids.
     adapter_identity: str | None = key(values.text, "what stands for the adapter's content in an id", None)
     converts: bool = key(values.boolean, "whether the adapter first converts the network to a file", False)
+    converts_for_generation: bool = key(values.boolean, "whether it does so for workload=generate alone", False)
+    genai_graphs_since: str | None = key(values.version, "its first version for onnxruntime-genai's graphs", None)
     wheels: tuple[str, ...] = key(_texts, "requirements from the Python index; {version} is filled in", ())
     conda: tuple[str, ...] = key(_texts, "packages from conda-forge; {version} is filled in", ())
     leaves_out: tuple[str, ...] = key(_texts, "packages that the wheels ask for, and that are not to be installed", ())
@@ -215,6 +217,10 @@ class Recipe(Schema):
     @property
     def quick_check(self) -> str:
         return self.verify.quick or f"import {self.module}"
+
+    def runs_genai_graphs(self, version: str | None) -> bool:
+        """Tells whether this version runs the graphs of onnxruntime-genai's builder. An unknown one is taken to."""
+        return bool(self.genai_graphs_since) and Method(since=self.genai_graphs_since).is_in(version)
 
     def version_among(self, packages: Mapping[str, str]) -> str | None:
         """Returns the framework's version among these packages' versions, or None."""
@@ -295,6 +301,8 @@ def _with_what_the_adapter_needs(recipe: Recipe, owner: Recipe) -> Recipe:
         takes=owner.takes,
         gguf_converter=recipe.gguf_converter or owner.gguf_converter,
         converts=owner.converts,
+        converts_for_generation=owner.converts_for_generation,
+        genai_graphs_since=recipe.genai_graphs_since or owner.genai_graphs_since,
         options=owner.options | recipe.options,
         code=recipe.code or owner.code,
         adapter_identity=owner.adapter_identity,

@@ -30,6 +30,7 @@ class FormRequest(Frozen):
     announce: Callable[[str], None]
     # The framework's own convert_hf_to_gguf.py.
     gguf_converter: Path | None = None
+    device: str = "cpu"
 
 
 class Conversion(NamedTuple):
@@ -135,6 +136,16 @@ def _export(wanted: FormRequest) -> ModelForms:
     return dataclasses.replace(_as_module(wanted), module=None, onnx=onnx)
 
 
+def _build_graph(wanted: FormRequest) -> ModelForms:
+    """Has onnxruntime-genai's model builder write a language model as an ONNX file."""
+    from harness.models.sources.model_builder import build_graph
+
+    dtype = wanted.dtype.float_type if wanted.device == "cuda" else "float32"
+    file = str(build_graph(wanted.model, dtype, wanted.announce))
+    onnx = OnnxForm(dict.fromkeys(map(str, wanted.batches), file), [], dtype=dtype)
+    return dataclasses.replace(_as_module(wanted), module=None, onnx=onnx)
+
+
 def _link_hub_folder(wanted: FormRequest) -> ModelForms:
     """Gives a hub model as a folder that other tools can read."""
     from harness.models.sources.hub_forms import hub_folder
@@ -163,6 +174,8 @@ WRITE = Conversion("write", GRAPH, ONNX, _write_onnx)
 LINK = Conversion("link", MODULE, HUB, _link_hub_folder)
 TO_GGUF = Conversion("convert_hf_to_gguf", HUB, GGUF, _convert_to_gguf)
 CONVERSIONS = (EXPORT, TRANSLATE, WRITE, LINK, TO_GGUF)
+# It takes the export's place for a model that has the builder's environment.
+BUILD = Conversion("genai_builder", MODULE, ONNX, _build_graph)
 # By form: what gives a model that needs no conversion.
 _AS_GIVEN = {GRAPH: _as_graph, ONNX: _as_users_file, MODULE: _as_module, GGUF: _as_users_gguf}
 

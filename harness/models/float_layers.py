@@ -63,8 +63,13 @@ def quantisable_layers(layers: Iterable[Layer], method: str) -> list[Layer]:
     return [each for each in layers if each.has_weights and (method == "static" or each.type in _PRODUCTS)]
 
 
-def plan_quantising(layers: Sequence[Layer], method: str, keep: Sequence[str], *, has_attention: bool) -> Quantising:
-    """Returns what an adapter is told to quantise. Raises CannotQuantiseError."""
+def plan_quantising(
+    layers: Sequence[Layer], method: str, keep: Sequence[str], *, has_attention: bool, tokens: str | None = None
+) -> Quantising:
+    """Returns what an adapter is told to quantise, with the embedding of the input `tokens` if one is named.
+
+    Raises CannotQuantiseError.
+    """
     names = [each.name for each in layers]
     kept = {name for pattern in keep for name in _matching(pattern, names, layers)}
     if not (candidates := quantisable_layers(layers, method)):
@@ -73,6 +78,7 @@ def plan_quantising(layers: Sequence[Layer], method: str, keep: Sequence[str], *
         raise CannotQuantiseError(f"The model has no {kinds} with weights for dtype.method={method}. Use {remedy}.")
     if not (quantised := {each.name for each in candidates} - kept):
         raise CannotQuantiseError("dtype.keep leaves no layer to quantise. Keep fewer, or use dtype=float32.")
+    quantised |= _embeddings_of(tokens, layers) - kept if tokens else set()
     kept |= _following(kept, layers, (*_DROPPED, *_FOLDED))
     quantised |= _following(quantised, layers, _DROPPED) - kept
     # A transformer's masked scores and its sums span too wide a range for 256 levels.
@@ -80,6 +86,14 @@ def plan_quantising(layers: Sequence[Layer], method: str, keep: Sequence[str], *
         quantised |= _leading_to(quantised, layers, kept)
     floats = {each.name: each.outputs for each in layers if each.name not in quantised}
     return Quantising(method, floats, sorted(kept), has_attention)
+
+
+def _embeddings_of(tokens: str, layers: Sequence[Layer]) -> set[str]:
+    """Names the layers that look up this input in a constant table."""
+    indices = {tokens, *(each.outputs[0] for each in layers if each.type == "Reshape" and tokens in each.inputs[:1])}
+    return {
+        each.name for each in layers if each.type == "Gather" and len(each.inputs) == 1 and each.inputs[0] in indices
+    }
 
 
 def _following(names: Collection[str], layers: Sequence[Layer], types: Collection[str]) -> set[str]:

@@ -1,7 +1,7 @@
 """Names the defaults that have changed a point's work since an earlier release. They are part of its id."""
 
 from harness.contract.forms import GRAPH, MODULE
-from harness.models.conversions import EXPORT
+from harness.models.conversions import BUILD, EXPORT
 from harness.plan.support import may_calibrate, route_of
 from harness.stages import ResolvedPoint
 
@@ -14,6 +14,9 @@ def changed_defaults(point: ResolvedPoint) -> list[str]:
     has_cuda_graphs = on_cuda and options.get("compile_mode") in ("reduce-overhead", "max-autotune")
     applies = {
         "export": model and EXPORT in route_of(model, point.recipe),
+        "genai_builder": model and BUILD in route_of(model, point.recipe),
+        "quantised_embedding": model and model.generates and _quantises_embedding(adapter, spec.dtype.method),
+        "narrow_weights": model and model.generates and adapter == "openvino" and dtype in ("bfloat16", "float16"),
         "precise_int8": model and (adapter, dtype) == ("onnxruntime", "int8"),
         "calibration": model and model.scoring and may_calibrate(spec, model) and not spec.dtype.method,
         "coreml": model and adapter == "onnxruntime" and str(options.get("provider")).lower().startswith("coreml"),
@@ -23,3 +26,7 @@ def changed_defaults(point: ResolvedPoint) -> list[str]:
         "wide_logits": (adapter, spec.workload.name, dtype) == ("torch", "generate", "float16"),
     }
     return [name for name in applies if applies[name]]
+
+
+def _quantises_embedding(adapter: str | None, method: str | None) -> bool:
+    return (adapter, method) in (("onnxruntime", "weights"), ("openvino", "weights"), ("openvino", "dynamic"))

@@ -9,13 +9,18 @@ from harness.contract.forms import GGUF, HUB, MODULE, ONNX
 from harness.contract.job import POLICIES, QUANTISED
 from harness.environments.recipe import Recipe, shipped_recipes
 from harness.errors import UnsupportedError, UsageError
-from harness.models.conversions import TRANSLATE, Route, find_route
+from harness.models.conversions import BUILD, TRANSLATE, Route, find_route
 from harness.models.model import Model
 from harness.records.older_formats import runs_float64_file_in_float32
 
 
 def route_of(model: Model, recipe: Recipe) -> Route:
     """Returns the conversions that bring a model into a form that the framework takes."""
+    if model.generates and recipe.genai_graphs_since:
+        from harness.models.sources.module_source import module_source_of
+
+        if module_source_of(model).builder:
+            return (BUILD,)
     return find_route(model.form, recipe.forms)
 
 

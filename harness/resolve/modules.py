@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from pathlib import Path
 
-from harness.config.spec import NO_PACKAGES_IN_AN_OWN_INSTALL
+from harness.config.spec import NO_PACKAGES_IN_AN_OWN_INSTALL, RunSpec
 from harness.contract.forms import MODULE
 from harness.environments.building import obtain_environment
 from harness.environments.environment import Environment
@@ -19,8 +19,10 @@ from harness.environments.verification import examine_install
 from harness.errors import RigbenchError, RunStoppedError, UsageError
 from harness.models.budget import Budget
 from harness.models.model import Model
+from harness.models.sources.model_builder import PACKAGES, suits_the_builder
 from harness.models.sources.model_environment import ModelEnvironment
 from harness.models.sources.module_model import describe_module
+from harness.models.sources.module_source import module_source_of
 from harness.plan.expand import RequestedPoint
 from harness.resolve.installs import without_needless_cuda
 from harness.stages import Status
@@ -59,7 +61,32 @@ class Modules:
         if asked not in self._models:
             environment_with = functools.partial(obtain_model_environment, point, own, project, self._announce)
             self._models[asked] = describe_module(spec, self._files, environment_with, self._announce)
-        return self._models[asked]
+        model = self._models[asked]
+        if not (_takes_genai_graphs(spec, recipe) and suits_the_builder(model)):
+            return model
+        if (with_builder := f"{asked} builder") not in self._models:
+            self._models[with_builder] = self._with_builder(model, point)
+        return self._models[with_builder]
+
+    def _with_builder(self, model: Model, point: RequestedPoint) -> Model:
+        """Returns the model with the environment of onnxruntime-genai's builder, if that can be had here."""
+        packages = (*(model.dependencies.packages or ()), *PACKAGES)
+        try:
+            builder = obtain_model_environment(
+                dataclasses.replace(point, model_lock_file=None), None, None, self._announce, packages
+            )
+        except RigbenchError as failure:
+            self._announce(f"onnxruntime-genai can't be installed, so {model.name} gets exported instead. {failure}")
+            return model
+        return model.replace(source=module_source_of(model).replace(builder=builder))
+
+
+def _takes_genai_graphs(spec: RunSpec, recipe: Recipe) -> bool:
+    """Tells whether the point has a kernel for the builder's attention. CUDA's has no float32, and CoreML has none."""
+    has_kernel = spec.dtype.name in ("float16", "int4") or spec.device.name != "cuda"
+    is_usual_provider = str(spec.framework.options.get("provider", "")).lower().startswith(("cpu", "cuda"))
+    is_usual_provider |= "provider" not in spec.framework.options
+    return has_kernel and is_usual_provider and recipe.runs_genai_graphs(spec.framework.version)
 
 
 def obtain_model_environment(

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from harness.config.spec import OPTION_PREFIX, VARIABLE_PREFIX
+from harness.contract.decoder import TOKENS
 from harness.contract.forms import GGUF, ONNX, ModelForms, file_metrics
 from harness.contract.job import Quantising
 from harness.errors import RunStoppedError, UnsupportedError
 from harness.models.budget import Budget, PreparationError, run_in_own_process
-from harness.models.conversions import TRANSLATE, WRITE, FormRequest, Route, follow_route
+from harness.models.conversions import BUILD, EXPORT, TRANSLATE, WRITE, FormRequest, Route, follow_route
 from harness.models.float_layers import CannotQuantiseError, layers_of, plan_quantising
 from harness.models.model import Model, UnsupportedOpsError
 from harness.models.needs import require_room_to_convert
@@ -50,7 +51,9 @@ def prepare_model(built: Built, announce: Announce) -> Prepared | RunResult:
         return Prepared(run, built.site)
     try:
         _require_free_batch(run, model, announce)
-        if (route := route_of(model, run.recipe)) or model.form != ONNX:
+        if (route := route_of(model, run.recipe)) == (BUILD,):
+            return _prepare_built_graph(built, model, announce)
+        if route or model.form != ONNX:
             return _prepare_by(route, built, model, announce)
         return _prepare_users_file(built, model, announce)
     except _ConversionFailedError as failure:
@@ -91,13 +94,30 @@ def _prepare_users_file(built: Built, model: Model, announce: Announce) -> Prepa
     return _prepare_by((TRANSLATE, WRITE), built, model, announce, graph=note)
 
 
+def _prepare_built_graph(built: Built, model: Model, announce: Announce) -> Prepared:
+    """Gives the framework the graph of onnxruntime-genai's builder, or if that won't do, the module's export."""
+    recipe = built.planned.recipe
+    version = recipe.version_among(built.site.environment.packages)
+    try:
+        if not recipe.runs_genai_graphs(version):
+            raise UnsupportedError(f"{recipe.title} {version} is too old for it")
+        return _prepare_by((BUILD,), built, model, announce)
+    except CannotQuantiseError:
+        raise
+    except UnsupportedError as refusal:
+        note = f"exported, since onnxruntime-genai's graph won't do. {str(refusal).rstrip('.')}."
+    announce(f"{model.name} gets {note}")
+    return _prepare_by((EXPORT,), built, model, announce, graph=note)
+
+
 def _prepare_by(route: Route, built: Built, model: Model, announce: Announce, **metrics: Any) -> Prepared:
     """Follows a route of conversions, and then has the adapter convert the result if its recipe says so."""
     run, form = built.planned, route[-1].target if route else model.form
     supervised = functools.partial(run_model_task, run, announce)
     if model.form == GGUF and run.spec.model.path:
         run.files.require_unchanged(run.spec.model.path)
-    wanted = FormRequest(model, form, run.spec.batches, run.spec.dtype, supervised, announce, gguf_converter_of(built))
+    spec, converter = run.spec, gguf_converter_of(built)
+    wanted = FormRequest(model, form, spec.batches, spec.dtype, supervised, announce, converter, spec.device.name)
     if model.unsupported_ops:
         metrics["untranslated"] = model.unsupported_ops
     names = [each.name for each in route]
@@ -107,7 +127,7 @@ def _prepare_by(route: Route, built: Built, model: Model, announce: Announce, **
         # An adapter that runs another file reports that one.
         metrics |= file_metrics(Path(forms.onnx.files[str(run.spec.batch)]))
     prepared = Prepared(run, built.site, forms, quantising=quantising, conversions=names, metrics=metrics)
-    if not (run.recipe.converts or quantising):
+    if not (run.recipe.converts or quantising or (model.generates and run.recipe.converts_for_generation)):
         return prepared
     converted = _convert_by_adapter(prepared, announce)
     return prepared.replace(converted=converted, conversions=[*names, "convert"])
@@ -127,7 +147,8 @@ def _plan_quantising(run: Planned, forms: ModelForms, announce: Announce) -> Qua
         return None
     # The files for other batches have the same layers.
     layers = run_model_task(run, announce, layers_of, forms.onnx.files[str(run.spec.batch)])
-    return plan_quantising(layers, dtype.method, dtype.keep or (), has_attention=run.model.layer_counts.attentions > 0)
+    has_attention, tokens = run.model.layer_counts.attentions > 0, TOKENS if run.model.generates else None
+    return plan_quantising(layers, dtype.method, dtype.keep or (), has_attention=has_attention, tokens=tokens)
 
 
 def _convert_by_adapter(prepared: Prepared, announce: Announce) -> Path:
@@ -141,8 +162,8 @@ def _convert_by_adapter(prepared: Prepared, announce: Announce) -> Path:
 
     def fill(folder: Path) -> None:
         if run.spec.dtype.is_quantised and run.model:
-            # A quantiser of ONNX files reads all of one. Others work tensor by tensor.
-            holds = "float32" if forms.onnx and prepared.quantising else None
+            # The quantisers read all of an ONNX file, unless the builder wrote it. Others work tensor by tensor.
+            holds = "float32" if prepared.quantising and BUILD.name not in prepared.conversions else None
             require_room_to_convert(run.model.parameter_count, run.spec.dtype.name, folder, announce, holds=holds)
         # On the host, so that a container runs the very same file.
         on_host = prepared.replace(site=Site(environment), converted=folder)

@@ -20,6 +20,7 @@ _MODULES = {
     "describe": "describing",
     "encode": "encoding",
     "export": "exporting",
+    "build_graph": "genai_building",
     "answer": "float64",
     "differentiate": "float64",
     "tokenise": "tokenising",

@@ -1,4 +1,4 @@
-"""ONNX Runtime: a session on the ONNX file, quantised first where int8 is asked for."""
+"""ONNX Runtime: a session on the ONNX file, quantised first where int8 or int4 is asked for."""
 
 from __future__ import annotations
 
@@ -23,11 +23,12 @@ from harness.contract.adapter import (
     Job,
     ModelFiles,
     OperatorTime,
+    Precision,
     Step,
     UnsupportedError,
     file_metrics,
 )
-from harness.contract.decoder import LOGITS, PAST, POSITIONS, PRESENT, TOKENS, positions_of
+from harness.contract.decoder import FUSED_ATTENTION, LOGITS, PAST, POSITIONS, PRESENT, TOKENS, positions_of
 
 _DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
 _INTEGER_KERNELS = (
@@ -59,6 +60,7 @@ _LEVELS = {
 }
 _KERNEL_TIME = "_kernel_time"
 _LONGEST_ENTRY = 128
+_BLOCK = 32
 # Failure 2 is a lack of memory.
 _CANT_START = re.compile(r"CUDA failure (?!2:)\d+: ([^;]+)")
 
@@ -69,10 +71,14 @@ class _SessionWithoutFallback(ort.InferenceSession):  # type: ignore[misc]
     _enable_fallback = property(lambda session: False, lambda session, wanted: None)
 
 
-def _require_loadable(file: Path) -> None:
-    """Refuses a user's file that a session can't load."""
+def _require_loadable(file: Path, *, is_large: bool) -> None:
+    """Refuses a file that a session can't load. The weights of one that `is_large` are not copied for that."""
+    options = ort.SessionOptions()
+    if is_large:
+        options.graph_optimization_level = _LEVELS["none"]
+        options.add_session_config_entry("session.disable_prepacking", "1")
     try:
-        ort.InferenceSession(str(file), providers=[_CPU])
+        ort.InferenceSession(str(file), options, providers=[_CPU])
     except Exception as error:
         # ONNX Runtime's exceptions share no base class.
         raise UnsupportedError(" ".join(str(error).replace(str(file), "the file").split())[:400]) from None
@@ -163,15 +169,19 @@ class OnnxRuntimeAdapter(Adapter):
         shape_nodes, level = {}, _LEVELS[self._level]
         for file, batch in {model.onnx_file(batch): batch for batch in model.batches}.items():
             if model.forms.original_onnx:
-                _require_loadable(file)
+                _require_loadable(file, is_large=ort_graphs.has_fused_attention(file))
             if self.job.quantising:
-                from harness.converters.ort_quantising import quantise
-
-                quantise(file, file := _quantised_copy(file, folder), self.job.quantising, model.calibration(batch))
+                self._quantise(file, file := _quantised_copy(file, folder), model.calibration(batch))
+            if self.job.workload == "generate":
+                facts.update(ort_graphs.stored_weights(file))
             if self.job.dtype == "int8":
+                ort_graphs.write_overflow_probe(folder / _OVERFLOW_PROBE)
+            if kernels := facts.pop("block_kernels", None):
+                # A session leaves these as they are, so no optimised copy is needed to count them.
+                facts.update(integer_kernels={"MatMulNBits": sum(kernels.values())}, integer_bits=min(kernels))
+            elif self.job.dtype == "int8":
                 counts = collections.Counter(node.op_type for node in ort_graphs.optimised_graph(file, level).node)
                 facts["integer_kernels"] = {op: n for op, n in counts.items() if op.startswith(_INTEGER_KERNELS)}
-                ort_graphs.write_overflow_probe(folder / _OVERFLOW_PROBE)
             elif (self.job.dtype, self.job.device) == ("float16", "cpu"):
                 # Where it has no float16 kernel, it converts to float32 and back.
                 kernels = ort_graphs.optimised_graph(file, level).node
@@ -183,11 +193,23 @@ class OnnxRuntimeAdapter(Adapter):
         (folder / "facts.json").write_text(json.dumps(facts))
         (folder / "shape_nodes.json").write_text(json.dumps(shape_nodes))
 
+    def _quantise(self, source: Path, target: Path, feeds: Iterator[dict[str, Array]]) -> None:
+        from harness.converters import ort_quantising
+
+        how = self.job.quantising
+        assert how
+        if (self.job.workload, how.method) == ("generate", "weights"):
+            bits, on_cuda = int(self.job.dtype[len("int") :]), self.job.device == "cuda"
+            ort_quantising.quantise_language_model(source, target, how, bits, in_float16=on_cuda)
+        else:
+            ort_quantising.quantise(source, target, how, feeds)
+
     def load(self, model: ModelFiles) -> None:
         """Notes the model. A session loads and optimises in one call, so both count as compiling."""
         assert self.job.converted_folder
         self._model, self._converted = model, Path(self.job.converted_folder)
         self._facts: dict[str, Any] = json.loads((self._converted / "facts.json").read_text())
+        self._integer_bits: int | None = self._facts.pop("integer_bits", None)
         self._switches: dict[str, Any] = {
             name: self.job.options.get(name, usual) for name, (_, usual) in _SWITCHES.items()
         }
@@ -207,30 +229,23 @@ class OnnxRuntimeAdapter(Adapter):
 
     def decoder(self, batch: int, length: int) -> Decoder:
         session, device = self._session_for(batch), (self.job.device, self.job.device_index)
-        empty = {
-            each.name: ort.OrtValue.ortvalue_from_shape_and_type(
-                [batch, each.shape[1], 0, each.shape[3]], np.dtype(_DTYPES[each.type]).type, *device
+        grows_in_place = FUSED_ATTENTION in session.get_modelmeta().custom_metadata_map
+        inputs = [each for each in session.get_inputs() if each.name.startswith(PAST)]
+        dtype = _DTYPES[inputs[0].type]
+        cache = {
+            each.name: ort.OrtValue.ortvalue_from_numpy(
+                np.zeros([batch, each.shape[1], length * grows_in_place, each.shape[3]], dtype), *device
             )
-            for each in session.get_inputs()
-            if each.name.startswith(PAST)
+            for each in inputs
         }
-        cache = dict(empty)
-
-        def advance(tokens: Array, position: int) -> Array:
-            # The cache stays on the device.
-            binding, positions = session.io_binding(), positions_of(tokens, position)
-            binding.bind_cpu_input(TOKENS, tokens)
-            binding.bind_cpu_input(POSITIONS, positions)
-            binding.bind_output(LOGITS)
-            for name, past in cache.items():
-                binding.bind_ortvalue_input(name, past)
-                binding.bind_output(name.replace(PAST, PRESENT), *device)
-            session.run_with_iobinding(binding)
-            logits, *present = binding.get_outputs()
-            cache.update(zip(empty, present))
-            return logits.numpy()
-
-        return Decoder(lambda: cache.update(empty), advance)
+        # On a CPU, MatMulNBits rounds its input to int8.
+        block = _BLOCK if self._integer_bits and self._provider == _CPU else None
+        precision = Precision(activations=None if dtype == "float32" else dtype, product_block=block)
+        if grows_in_place:
+            # A binding doesn't keep their arrays alive.
+            self._buffers = cache
+            return Decoder(lambda: None, _advancing_in_place(session, cache, batch), precision)
+        return Decoder(*_advancing_by_copies(session, cache, device), precision)
 
     def compile(self, feed: Feed) -> Step:
         session = self._session_for(feed.batch)
@@ -343,7 +358,7 @@ class OnnxRuntimeAdapter(Adapter):
         options.update({f"entry.{entry}": settings.get_session_config_entry(entry) for entry in self._entries})
         options.update({f"provider_option.{name}": text for name, text in self._users_provider_options.items()})
         level = next(name for name, each in _LEVELS.items() if each == settings.graph_optimization_level)
-        dtype = "int8" if integers else self._float_type(session)
+        dtype = f"int{self._integer_bits or 8}" if integers else self._float_type(session)
         if dtype == "float32" and session.get_provider_options().get(_CUDA, {}).get("use_tf32") == "1":
             dtype = "tf32"
         # Another provider chooses its own processor and precision, and doesn't tell them.
@@ -372,6 +387,48 @@ class OnnxRuntimeAdapter(Adapter):
         listed = max((len(each.get_overridable_initializers()) for each in self._sessions.values()), default=0)
         facts = {**self._facts, **file_metrics(self._file_for(self.job.batch))}
         return {**facts, "weights_as_inputs": listed} if listed else facts
+
+
+def _advancing_in_place(session: Any, cache: dict[str, Any], batch: int) -> Callable[[Array, int], Array]:
+    """Returns a decoder's `advance`, for a graph that writes each token into the cache at its position."""
+    binding = session.io_binding()
+    logits = np.empty([batch, session.get_outputs()[0].shape[1]], np.float32)
+    binding.bind_ortvalue_output(LOGITS, ort.OrtValue.ortvalue_from_numpy(logits))
+    for name, buffer in cache.items():
+        binding.bind_ortvalue_input(name, buffer)
+        binding.bind_ortvalue_output(name.replace(PAST, PRESENT), buffer)
+
+    def advance(tokens: Array, position: int) -> Array:
+        positions = positions_of(tokens, position)
+        binding.bind_cpu_input(TOKENS, tokens)
+        binding.bind_cpu_input(POSITIONS, positions)
+        session.run_with_iobinding(binding)
+        return logits.copy()
+
+    return advance
+
+
+def _advancing_by_copies(
+    session: Any, empty: dict[str, Any], device: tuple[str, int]
+) -> tuple[Callable[[], None], Callable[[Array, int], Array]]:
+    """Returns a decoder's `start` and `advance`, for a graph that gives a longer cache in each step."""
+    cache = dict(empty)
+
+    def advance(tokens: Array, position: int) -> Array:
+        # The cache stays on the device.
+        binding, positions = session.io_binding(), positions_of(tokens, position)
+        binding.bind_cpu_input(TOKENS, tokens)
+        binding.bind_cpu_input(POSITIONS, positions)
+        binding.bind_output(LOGITS)
+        for name, past in cache.items():
+            binding.bind_ortvalue_input(name, past)
+            binding.bind_output(name.replace(PAST, PRESENT), *device)
+        session.run_with_iobinding(binding)
+        logits, *present = binding.get_outputs()
+        cache.update(zip(empty, present))
+        return logits.numpy()
+
+    return lambda: cache.update(empty), advance
 
 
 def _operator_times(events: list[dict[str, Any]]) -> Iterator[OperatorTime]:

@@ -3,6 +3,7 @@ package: [onnxruntime, onnxruntime-gpu]
 aliases: [ort]
 takes: onnx
 converts: true
+genai_graphs_since: "1.23"
 wheels: ["onnxruntime=={version}", onnx]
 releases:
   - {version: 1.32.0, python: "3.12", targets: [linux-x86_64, linux-arm64, mac-arm64], macos: "14.0"}
@@ -52,14 +53,14 @@ code:
   - session = onnxruntime.InferenceSession(path, options, providers=providers)
 supports:
   devices:
-    cpu: [float32, int8]
-    cuda: [float32, float16, tf32]
+    cpu: [float32, int8, int4]
+    cuda: [float32, float16, tf32, int4]
   workloads: [forward, generate, max_batch, script]
   kernels: [mlas]
   methods:
     dynamic:
     static:
-    weights: {packages: [onnx-ir], since: "1.23"}
+    weights: {dtypes: [int8, int4], for_generation: true, packages: [onnx-ir], since: "1.23"}
   why_not:
     float64: It has no float64 convolution on a CPU.
     float16: On a CPU it would convert to float32 and back.

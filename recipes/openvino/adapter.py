@@ -1,8 +1,10 @@
-"""OpenVINO: requests on the compiled ONNX file, on the CPU. NNCF quantises it first where int8 is asked for."""
+"""OpenVINO: requests on the compiled ONNX file, on the CPU. NNCF quantises it first where int8 or int4 is asked for."""
 
 from __future__ import annotations
 
 import contextlib
+import json
+import platform
 import sys
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping
@@ -25,15 +27,19 @@ from harness.contract.adapter import (  # noqa: E402
     Job,
     ModelFiles,
     OperatorTime,
+    Precision,
     Step,
     UnsupportedError,
     file_metrics,
 )
-from harness.contract.decoder import LOGITS, PAST, POSITIONS, PRESENT, TOKENS, positions_of  # noqa: E402
+from harness.contract.decoder import BEAMS, LOGITS, PAST, POSITIONS, PRESENT, TOKENS, positions_of  # noqa: E402
 
-_DTYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
+_DTYPES = {"bf16": "bfloat16", "f16": "float16", "f32": "float32"}
 _PRODUCTS = ("Convolution", "Deconvolution", "FullyConnected", "MatMul")
-_GROUP_SIZE = "DYNAMIC_QUANTIZATION_GROUP_SIZE"
+_GROUP_SIZE, _CACHE_TYPE = "DYNAMIC_QUANTIZATION_GROUP_SIZE", "KV_CACHE_PRECISION"
+_GROUP = 32
+_INTEGERS = {"u4": "int4", "i4": "int4", "u8": "int8", "i8": "int8"}
+_FACTS = "facts.json"
 _PROPERTIES = {"performance_hint": "PERFORMANCE_HINT", "streams": "NUM_STREAMS", "pin_cores": "ENABLE_CPU_PINNING"}
 
 
@@ -68,6 +74,9 @@ class OpenVinoAdapter(Adapter):
     def convert(self, model: ModelFiles, folder: Path) -> None:
         from harness.converters.nncf_quantising import quantise
 
+        if self.job.workload == "generate":
+            self._convert_language_model(model.onnx_file(self.job.batch), folder)
+            return
         assert self.job.quantising
         for file, batch in {model.onnx_file(batch): batch for batch in model.batches}.items():
             with _refusing_what_it_lacks():
@@ -75,7 +84,24 @@ class OpenVinoAdapter(Adapter):
             feeds = (_taken_by(network, each) for each in model.calibration(batch))
             quantised = quantise(network, self.job.quantising, feeds)
             # Left alone, it would narrow the layers that stay in floats to float16.
-            openvino.save_model(quantised, str(_quantised_copy(file, folder)), compress_to_fp16=False)
+            openvino.save_model(quantised, str(_converted_copy(file, folder)), compress_to_fp16=False)
+
+    def _convert_language_model(self, file: Path, folder: Path) -> None:
+        """Writes a language model with its weights in the run's dtype, and with its cache as state if that can be."""
+        from harness.converters import nncf_quantising, ov_attention, ov_weights
+
+        with _refusing_what_it_lacks():
+            network = openvino.Core().read_model(str(file))
+        if any(each.get_type_name() == "GroupQueryAttention" for each in network.get_ops()):
+            network = ov_attention.make_stateful(network)
+        matrices = ov_weights.lay_out_by_rows(network, self.job.dtype, folder)
+        if self.job.quantising:
+            widths = [each.rows.shape[1] for each in matrices if self.job.dtype == "int4"]
+            network = nncf_quantising.quantise(network, self.job.quantising, (), widths)
+            for each in matrices:
+                ov_weights.save_compressed(each, folder)
+        openvino.save_model(network, str(_converted_copy(file, folder)), compress_to_fp16=False)
+        (folder / _FACTS).write_text(json.dumps({"bits_per_weight": ov_weights.bits_per_weight(network)}))
 
     def load(self, model: ModelFiles) -> None:
         """Notes the model. It reads and optimises a file in one go, so both count as compiling."""
@@ -83,7 +109,7 @@ class OpenVinoAdapter(Adapter):
 
     def _file_for(self, batch: int) -> Path:
         file, converted = self._model.onnx_file(batch), self.job.converted_folder
-        return _quantised_copy(file, Path(converted)) if converted else file
+        return _converted_copy(file, Path(converted)) if converted else file
 
     def _settings(self) -> dict[str, Any]:
         settings = {_PROPERTIES[name]: value for name, value in self.job.options.items() if value is not None}
@@ -92,13 +118,32 @@ class OpenVinoAdapter(Adapter):
             settings["PERF_COUNT"] = True
         if self.job.quantising:
             # The two other methods share one file, and differ in whether activations are quantised as it runs.
-            settings[_GROUP_SIZE] = 32 if self.job.quantising.method == "dynamic" else 0
+            settings[_GROUP_SIZE] = _GROUP if self.job.quantising.method == "dynamic" else 0
         # Left alone, it would choose bfloat16 where the CPU has that.
         precision = next((short for short, name in _DTYPES.items() if name == self.job.dtype), "f32")
         return {**settings, "INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": self.job.threads}
 
     def decoder(self, batch: int, length: int) -> Decoder:
-        self._compiled = self._compiled_for(batch, {}, self._settings())
+        settings, how = self._settings(), self.job.quantising
+        # Left alone, it would keep the cache in 8 bits, whatever the dtype.
+        settings[_CACHE_TYPE] = "f16" if how else settings["INFERENCE_PRECISION_HINT"]
+        self._compiled = self._compiled_for(batch, {}, settings)
+        block = _GROUP if how and how.method == "dynamic" and _may_round_activations() else None
+        if not any(BEAMS in each.get_names() for each in self._compiled.inputs):
+            return Decoder(*self._advancing_by_copies(batch), Precision(product_block=block))
+        request, beams = self._compiled.create_infer_request(), np.arange(batch, dtype=np.int32)
+        self._requests = [request]
+
+        def advance(tokens: Array, position: int) -> Array:
+            inputs = {TOKENS: tokens, POSITIONS: positions_of(tokens, position), BEAMS: beams}
+            return request.infer(inputs, share_inputs=True, share_outputs=True)[LOGITS]
+
+        cache = _DTYPES[self._compiled.get_property(_CACHE_TYPE).get_type_name()]
+        precision = Precision(cache=None if cache == "float32" else cache, product_block=block)
+        return Decoder(request.reset_state, self._counted(advance, runs=0), precision)
+
+    def _advancing_by_copies(self, batch: int) -> tuple[Callable[[], None], Callable[[Array, int], Array]]:
+        """Returns a decoder's `start` and `advance`, for a model that gives a longer cache in each step."""
         empty = {
             each.any_name: openvino.Tensor(
                 each.element_type, [batch, each.partial_shape[1].get_length(), 0, each.partial_shape[3].get_length()]
@@ -117,7 +162,7 @@ class OpenVinoAdapter(Adapter):
             cache.update({name: requests[0].get_tensor(name.replace(PAST, PRESENT)) for name in empty})
             return logits
 
-        return Decoder(lambda: cache.update(empty), self._counted(advance, runs=0))
+        return lambda: cache.update(empty), self._counted(advance, runs=0)
 
     def compile(self, feed: Feed) -> Step:
         settings = self._settings()
@@ -174,22 +219,34 @@ class OpenVinoAdapter(Adapter):
             return self._core.compile_model(network, "CPU", settings)
 
     def metrics(self) -> dict[str, Any]:
-        return {"requests": len(self._requests), **file_metrics(self._file_for(self.job.batch))}
+        file = self._file_for(self.job.batch)
+        facts = {"requests": len(self._requests), **file_metrics(file)}
+        if self.job.workload == "generate":
+            facts.update(json.loads(file.with_name(_FACTS).read_text()))
+            facts["activations"] = _first_among(self._types_in_use()[0], _DTYPES)
+        return facts
 
-    def effective(self) -> Effective:
-        read = self._compiled.get_property
+    def _types_in_use(self) -> tuple[set[str], set[str]]:
+        """Returns the types that the compiled products compute in, and those of the weights that they read."""
         layers = self._compiled.get_runtime_model().get_ops()
         # Inputs and stored weights keep a file's type, whatever it computes in.
         used = {_fact(each, "runtimePrecision") for each in layers if _fact(each, "layerType") in _PRODUCTS}
-        used = used or {read("INFERENCE_PRECISION_HINT").get_type_name()}
-        integers = self.job.dtype == "int8" and (used & {"u8", "i8"} or any(map(_has_integer_weights, layers)))
-        narrowest = next((_DTYPES[short] for short in ("bf16", "f16", "f32") if short in used), None)
+        hinted = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        return used or {hinted}, {kind for each in layers for kind in _weight_types(each)}
+
+    def effective(self) -> Effective:
+        read = self._compiled.get_property
+        used, weights = self._types_in_use()
+        is_integer = self.job.dtype in _INTEGERS.values()
+        # As on other runtimes, a language model's dtype is that of the weights that its kernels read.
+        types = used | weights if is_integer or self.job.workload == "generate" else used
+        dtype = _first_among(types, {**_INTEGERS, **_DTYPES} if is_integer else _DTYPES)
         options = {
             "performance_hint": str(read("PERFORMANCE_HINT")).rpartition(".")[2].lower(),
             "streams": int(str(read("NUM_STREAMS"))),
             "pin_cores": read("ENABLE_CPU_PINNING"),
         }
-        return Effective("cpu", "int8" if integers else narrowest, None, read("INFERENCE_NUM_THREADS"), options)
+        return Effective("cpu", dtype, None, read("INFERENCE_NUM_THREADS"), options)
 
 
 @contextlib.contextmanager
@@ -207,14 +264,26 @@ def _fact(layer: Any, name: str) -> str:
     return str(layer.get_rt_info()[name].astype(str))
 
 
-def _has_integer_weights(layer: Any) -> bool:
-    """Tells whether 8-bit weights reach a compiled layer's kernel. Those of other layers are widened beforehand."""
+def _weight_types(layer: Any) -> list[str]:
+    """Returns the type of the weights that reach a compiled layer's kernel. Other layers' are widened beforehand."""
     kind, types = _fact(layer, "layerType"), [each.get_element_type().get_type_name() for each in layer.inputs()]
-    # It may fuse several small products into one Subgraph. There u8 can be a mask.
-    return "i8" in types if kind == "Subgraph" else kind in _PRODUCTS and types[1:2] in (["u8"], ["i8"])
+    if kind == "Subgraph":
+        # It may fuse several small products into one. There u8 can be a mask.
+        return ["i8"] * ("i8" in types)
+    return types[1:2] if kind in _PRODUCTS else []
 
 
-def _quantised_copy(file: Path, folder: Path) -> Path:
+def _first_among(types: set[str], names: Mapping[str, str]) -> str | None:
+    return next((name for short, name in names.items() if short in types), None)
+
+
+def _may_round_activations() -> bool:
+    """Tells whether the plugin may have kernels for dynamic quantisation on this CPU. On x86 they need VNNI."""
+    flags = Path("/proc/cpuinfo")
+    return not (platform.machine() == "x86_64" and flags.exists()) or "vnni" in flags.read_text()
+
+
+def _converted_copy(file: Path, folder: Path) -> Path:
     return folder / f"{file.parent.name}.xml"
 
 

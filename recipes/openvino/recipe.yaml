@@ -1,6 +1,8 @@
 title: OpenVINO
 aliases: [ov]
 takes: onnx
+converts_for_generation: true
+genai_graphs_since: "2025.4"
 wheels: ["openvino=={version}"]
 # With this package, importing OpenVINO reports to its makers.
 leaves_out: [openvino-telemetry]
@@ -20,7 +22,7 @@ options:
 code:
   - [method, 'path = "{model_file}"  # Quantised with dtype.method={method}. Copy it and its .bin out of the cache.']
   - 'config = {"INFERENCE_NUM_THREADS": {threads}}'
-  - ["dtype=float32,int8", 'config["INFERENCE_PRECISION_HINT"] = "f32"']
+  - ["dtype=float32,int8,int4", 'config["INFERENCE_PRECISION_HINT"] = "f32"']
   - [dtype=bfloat16, 'config["INFERENCE_PRECISION_HINT"] = "bf16"']
   - [dtype=float16, 'config["INFERENCE_PRECISION_HINT"] = "f16"']
   - [method=dynamic, 'config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 32']
@@ -33,12 +35,12 @@ code:
   - compiled = openvino.Core().compile_model(path, "CPU", config)
 supports:
   devices:
-    cpu: [float32, bfloat16, float16, int8]
+    cpu: [float32, bfloat16, float16, int8, int4]
   workloads: [forward, generate, max_batch, script]
   kernels: [onednn]
   methods:
-    dynamic: &nncf {packages: [nncf==3.4.*]}
-    static: *nncf
+    dynamic: &nncf {dtypes: [int8, int4], packages: [nncf==3.4.*]}
+    static: {packages: [nncf==3.4.*]}
     weights: *nncf
   why_not:
     float64: It would compute in float32.

@@ -47,6 +47,8 @@ class ModuleSource(Frozen, kw_only=True):
     # The names of a hub model's config and weights.
     file_names: Sequence[str] = ()
     tokens: "Tokens | None" = None
+    # Has onnxruntime-genai's model builder, if the point's framework gets its graph from that.
+    builder: ModelEnvironment | None = None
 
     @property
     def identity(self) -> str:
