@@ -34,8 +34,8 @@ def load_module(
 
         module, readers = build_from_gguf(origin, dtype)
         return Built(module.eval(), {}, streamed=StreamedWeights(module, readers))
-    if streamed and origin.library == "transformers" and build_outline(origin):
-        return _streamed(origin, dtype)
+    if streamed and origin.library == "transformers" and (outline := build_outline(origin)):
+        return _streamed(origin, outline, dtype)
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(origin.seed)
     if origin.library == FROM_A_FILE:
@@ -67,10 +67,10 @@ def keep_hub_quiet(origin: ModuleOrigin) -> None:
         os.environ["HF_HUB_OFFLINE"] = os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
 
-def _streamed(origin: ModuleOrigin, dtype: Any) -> Built:
+def _streamed(origin: ModuleOrigin, outline: Any, dtype: Any) -> Built:
     """Builds a language model in this dtype, over its weights as they are stored. Those are mapped, and not read."""
     # Weights that are drawn at random have all the digits of float32.
-    is_stored_whole = count_stored(origin) >= sum(each.numel() for each in build_outline(origin).parameters())
+    is_stored_whole = count_stored(origin) >= sum(each.numel() for each in outline.parameters())
     built = load_module(origin, getattr(torch, stored_dtype(origin)) if is_stored_whole else torch.float32)
     mapped = built.module
     # Built again, since buffers such as RoPE's frequencies are computed in the type that it is built in.
