@@ -31,7 +31,10 @@ _HEAD_STEP = 16
 def build_graph(origin: ModuleOrigin, folder: Path, dtype: str) -> None:
     """Writes a language model as model.onnx, with its weights beside it."""
     module, builder = _load(origin), _import_builder()
-    config = module.config
+    config = copy.deepcopy(module.config)
+    if config.model_type in ("mistral", "phi3") and config.sliding_window:
+        # Each of their layers has the window, and the builder gives it only to those that are listed.
+        config.layer_types = ["sliding_attention"] * config.num_hidden_layers
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     if width % _HEAD_STEP:
         raise NotImplementedError(f"its attention takes no heads of width {width}")
@@ -45,7 +48,7 @@ def build_graph(origin: ModuleOrigin, folder: Path, dtype: str) -> None:
     builder.Model.has_lm_head = lambda _, layer: layer is module.get_output_embeddings()
     builder.Model.make_genai_config = builder.Model.save_processing = builder.Model.stamp_build_metadata = _skip
     is_tied = module.get_input_embeddings().weight is module.get_output_embeddings().weight
-    details = {"extra_kwargs": {}, "hf_name": origin.path, "hf_config": copy.deepcopy(config)}
+    details = {"extra_kwargs": {}, "hf_name": origin.path, "hf_config": config}
     places = origin.path, origin.path, str(folder), *_TARGETS[dtype], str(folder / "downloads")
     builder.create_model(*places, hf_details=details, shared_embeddings=is_tied, **_OPTIONS)
     model = onnx_ir.load(folder / "model.onnx")

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.calls import ADAPTERS
+from harness.models.sources.model_builder import ARCHITECTURES
+from harness.system.locations import RECIPES
+from tests.calls import ADAPTERS, write
 from tests.support.hub import save_language_model
 from tests.support.language import GENERATING, UNSCORED, models_python, tiny_llama
 
@@ -25,15 +27,25 @@ for name, further in {models!r}.items():
         each.data += 0.1 * torch.randn_like(each) * (each.ndim == 1)
     module.to(torch.bfloat16).save_pretrained(sys.argv[1] + "/" + name)
 """
+_AS_FOR_CUDA = f"""
+import dataclasses
+from harness.worker.importing import import_file
+
+class Pretending(import_file("shipped", {str(RECIPES / "onnxruntime/adapter.py")!r}).ADAPTER):
+    def convert(self, model, folder):
+        self.job = dataclasses.replace(self.job, device="cuda")
+        super().convert(model, folder)
+
+ADAPTER = Pretending
+"""
 _WINDOW = {"sliding_window": 4}
 _MIXED = {**_WINDOW, "layer_types": ["sliding_attention", "full_attention"]}
 _FURTHER = {
     "Gemma2": _MIXED,
-    "Gemma3": _MIXED,
     "Granite": {"embedding_multiplier": 2.0, "residual_multiplier": 0.5, "logits_scaling": 3.0},
     "Mistral": _WINDOW,
-    "Phi3": {"original_max_position_embeddings": 64},
-    "SmolLM3": {"no_rope_layers": [1, 0]},
+    "Phi3": {**_WINDOW, "original_max_position_embeddings": 64},
+    "Qwen2": {**_MIXED, "use_sliding_window": True},
 }
 
 
@@ -138,10 +150,17 @@ def test_the_first_release_for_the_builders_graph_runs_it_and_an_older_one_gets_
 
 @pytest.mark.slow
 def test_each_listed_architecture_is_built_rightly(harness, tmp_path):
-    from harness.models.sources.model_builder import ARCHITECTURES
-
     folders = save_models(tmp_path, {name: _FURTHER.get(name, {}) for name in ARCHITECTURES})
     for folder in folders:
         call = harness(f"model.id={folder}", "framework=onnxruntime,openvino", *GENERATING, UNSCORED)
         assert verdicts(call)[-2:] == [("float32", True)] * 2, folder.name
         assert call.records[-2]["model"]["conversions"][0] == "genai_builder", folder.name
+
+
+@pytest.mark.slow
+def test_the_four_bit_file_for_cuda_computes_in_float16(harness, llama, tmp_path):
+    adapter = f"framework.adapter={write(tmp_path / 'adapter.py', _AS_FOR_CUDA)}"
+    call = harness(llama, "framework=onnxruntime", adapter, "dtype=int4", *GENERATING, UNSCORED)
+    assert verdicts(call) == [("int4", True)]
+    # Its scales have 16 bits too.
+    assert round(call.record["metrics"]["bits_per_weight"], 1) == 4.5

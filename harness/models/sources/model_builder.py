@@ -15,20 +15,8 @@ from harness.system.hashing import hash_data
 PACKAGES = ("onnxruntime==1.32.*", "onnxruntime-genai==0.18.0")
 # Raise it when that task writes another file for the same model.
 _REVISION = 1
-# Those of the builder's architectures whose only state is a cache of keys and values, and that are tested here.
-ARCHITECTURES = (
-    "Gemma",
-    "Gemma2",
-    "Gemma3",
-    "Granite",
-    "Llama",
-    "Mistral",
-    "Olmo",
-    "Phi3",
-    "Qwen2",
-    "Qwen3",
-    "SmolLM3",
-)
+# Those of its dense architectures that it builds rightly. It fails on Gemma 3 and SmolLM3, and miscomputes OLMo.
+ARCHITECTURES = ("Gemma", "Gemma2", "Granite", "Llama", "Mistral", "Phi3", "Qwen2", "Qwen3")
 # By folder. A failure may pass, so it is remembered only until the call ends.
 _FAILURES: dict[Path, UnsupportedError] = {}
 
