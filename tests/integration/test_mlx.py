@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import fixers
 from tests.calls import ADAPTERS, BRIEF, write
 from tests.support.hub import save_language_model
 from tests.support.language import GENERATING, UNSCORED, models_python, tiny_llama
@@ -89,9 +90,10 @@ def test_an_intel_mac_is_refused(harness, tmp_path):
 @pytest.mark.linux
 def test_the_build_for_apple_silicon_is_prepared_and_clean(harness, llama):
     call = harness(*llama, UNSCORED, "platform=mac", "platform.arch=arm64", "device=metal")
-    environment = call.record["environment"]
-    assert (call.statuses, environment["fixes"]) == (["prepared"], []), call.stderr
-    assert list(Path(environment["path"]).rglob("mlx.metallib"))
+    assert call.statuses == ["prepared"], call.stderr
+    prefix = Path(call.record["environment"]["path"])
+    report = fixers.check(prefix)
+    assert (report.errors, report.files_checked > 50, any(prefix.rglob("mlx.metallib"))) == ((), True, True)
 
 
 @pytest.mark.slow

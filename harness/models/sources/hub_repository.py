@@ -17,7 +17,8 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 import huggingface_hub as hub
 from huggingface_hub import constants, errors
-from huggingface_hub.utils import logging, tqdm
+from huggingface_hub.utils import logging
+from huggingface_hub.utils.tqdm import tqdm
 
 
 class Repository:
