@@ -7,6 +7,7 @@ from typing import Any, Iterable, Sequence
 
 from harness.contract.job import Quantising
 from harness.contract.tensors import Array
+from harness.converters.ov_attention import ANGLES
 from harness.errors import UnsupportedError
 
 # NNCF's default comes first.
@@ -29,7 +30,8 @@ def quantise(
             f"OpenVINO quantises through NNCF, and this install lacks {error.name}. "
             "Install nncf there with pip, or drop framework.python."
         ) from None
-    ignored = nncf.IgnoredScope(names=_float_operations(network, how), validate=False)
+    # It would take RoPE's tables for embeddings.
+    ignored = nncf.IgnoredScope(names=_float_operations(network, how), patterns=[f"{ANGLES}.*"], validate=False)
     if four_bit_widths:
         # A group must divide every row. With -1, a whole row is one group.
         group = next((size for size in _GROUPS if not any(width % size for width in four_bit_widths)), -1)

@@ -13,6 +13,9 @@ from openvino.op.util import Variable, VariableInfo
 from harness.contract.decoder import BEAMS, LOGITS, POSITIONS, TOKENS
 from harness.errors import UnsupportedError
 
+# How the names of the nodes begin that look up RoPE's cosines and sines.
+ANGLES = "rope_angles_"
+
 
 def make_stateful(network: Any) -> Any:
     """Returns a model that keeps its cache as state, and has no inputs or outputs for it.
@@ -77,6 +80,7 @@ class _Attention:
     def _at_positions(self, table: Any) -> Any:
         if (name := table.get_node().get_name()) not in self._angles:
             half = ops.gather(table, self.positions, 0)
+            half.set_friendly_name(f"{ANGLES}{len(self._angles)}")
             self._angles[name] = ops.unsqueeze(ops.concat([half, half], -1), _integers(1))
         return self._angles[name]
 

@@ -223,7 +223,7 @@ class OpenVinoAdapter(Adapter):
         facts = {"requests": len(self._requests), **file_metrics(file)}
         if self.job.workload == "generate":
             facts.update(json.loads(file.with_name(_FACTS).read_text()))
-            facts["activations"] = _first_among(self._types_in_use()[0], _DTYPES)
+            facts["activations"] = _DTYPES[self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()]
         return facts
 
     def _types_in_use(self) -> tuple[set[str], set[str]]:
