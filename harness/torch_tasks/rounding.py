@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
 from harness.torch_tasks.built import OperatorHook
@@ -36,7 +37,9 @@ def rounded(value: Any, dtype: str) -> Any:
     # Masks are made with their type's lowest number, which must stay finite.
     is_mask = value.isfinite() & (value.abs() > 1e38)
     narrow = getattr(torch, dtype)
-    return torch.where(is_mask, value.sign() * torch.finfo(narrow).max, value).to(narrow).double()
+    # InFloat64 would turn the narrow type into float64.
+    with _disable_current_modes():
+        return torch.where(is_mask, value.sign() * torch.finfo(narrow).max, value).to(narrow).double()
 
 
 def rounded_in_blocks(value: Any, bits: int, block: int) -> Any:

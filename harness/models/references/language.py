@@ -15,7 +15,7 @@ from harness.system.cache import Announce, fill_once
 from harness.system.hashing import hash_data
 
 # Raise this when the same texts would now get other logits.
-_REVISION = 1
+_REVISION = 2
 # By folder, so that a sweep waits only once for a reference that fails.
 _FAILURES: dict[tuple[Path, object], str] = {}
 
