@@ -59,6 +59,7 @@ def _release_named(written: str, published: list[Version], recipe: Recipe) -> Ve
 
 def _published_releases(recipe: Recipe) -> list[Version]:
     requirements = [*recipe.wheels, *(wheel for release in recipe.releases for wheel in release.wheels)]
+    requirements += [f"{recipe.build.sdist}=={{version}}"] if recipe.build.sdist else []
     if not (own := next((each for each in requirements if "{version}" in each), None)):
         raise UsageError(f"{recipe.title} has no releases on the Python index. Use framework.source=URL@OLD..NEW.")
     package = Requirement(own.replace("{version}", "1")).name

@@ -23,6 +23,7 @@ from harness.system.locations import RECIPES, recipe_places
 _texts = values.list_of(values.text)
 _patterns = values.list_of(values.pattern)
 _targets = values.list_of(values.one_of(*TARGET_NAMES))
+_languages = values.list_of(values.one_of("c", "c++", "cuda"))
 
 
 def _minor_version(value: Any) -> str:
@@ -47,6 +48,7 @@ class Release(Schema):
     conda: tuple[str, ...] = key(_texts, "further conda packages for this release", ())
     macos: str = key(_minor_version, "the oldest macOS that its packages must suit", "11.0")
     glibc: str = key(_minor_version, "the oldest glibc that its packages must suit", "2.28")
+    sha256: str | None = key(values.name, "the hash of its sdist, where the recipe builds that", None)
 
 
 class Variant(Schema):
@@ -56,6 +58,7 @@ class Variant(Schema):
     targets: tuple[str, ...] = key(_targets, "the platforms that need it")
     wheels: tuple[str, ...] | None = key(_texts, "in place of the recipe's wheels", None)
     conda: tuple[str, ...] | None = key(_texts, "in place of the recipe's and the release's conda packages", None)
+    compilers: tuple[str, ...] = key(_languages, "further compilers for its build", ())
 
 
 class Method(Schema):
@@ -93,6 +96,9 @@ class Supports(Schema):
 class Build(Schema):
     """The tools and steps that make a wheel from a framework's source."""
 
+    sdist: str | None = key(values.name, "the package on the Python index whose sdists are the releases", None)
+    compilers: tuple[str, ...] = key(_languages, "this machine's, with which the steps build for its own CPU", ())
+    files: str | None = key(values.text, "a folder in the recipe's that the steps use", None)
     tools: tuple[str, ...] = key(_texts, "conda-forge's packages for the build", ())
     wheels: tuple[str, ...] = key(_texts, "Python packages for the build, its backend among them", ())
     variables: dict[str, str] = key(values.variables, "for the steps", {})
@@ -287,6 +293,8 @@ def _read(folder: Path) -> Recipe:
         raise UsageError(f"{file}: supports.methods quantise an ONNX file. Add `takes: onnx`, or take them out.")
     if not recipe.adapter_file.is_file():
         raise UsageError(f"{file}: the adapter {recipe.adapter_file} is missing. Write it, or correct 'adapter'.")
+    if recipe.build.files and not (folder / recipe.build.files).is_dir():
+        raise UsageError(f"{file}: the folder {folder / recipe.build.files} is missing. Correct 'build.files'.")
     for name, option in recipe.options.items():
         try:
             option.as_key()

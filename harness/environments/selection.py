@@ -31,6 +31,20 @@ class Selection:
         return self.version == self.release.version
 
     @property
+    def version_pattern(self) -> str:
+        """The version as a requirement names it. A short one stands for its last patch."""
+        return self.version if self.is_listed or len(release_of(self.version)) > 2 else f"{self.version}.*"
+
+    @property
+    def pinned_sdist(self) -> str | None:
+        """The hash that the recipe gives for this version's sdist."""
+        return self.release.sha256 if self.is_listed else None
+
+    @property
+    def compilers(self) -> tuple[str, ...]:
+        return (*self.recipe.build.compilers, *(self.recipe.variants[self.variant].compilers if self.variant else ()))
+
+    @property
     def system_version(self) -> str:
         return self.release.macos if self.target.platform == "mac" else self.release.glibc
 
@@ -67,8 +81,7 @@ class Selection:
     def _with_version(self, requirements: tuple[str, ...]) -> list[str]:
         if self.from_source:
             return [each for each in requirements if "{version}" not in each]
-        exact = self.is_listed or len(release_of(self.version)) > 2
-        return [each.replace("{version}", self.version if exact else f"{self.version}.*") for each in requirements]
+        return [each.replace("{version}", self.version_pattern) for each in requirements]
 
 
 def choose_target(recipe: Recipe, platform: str, arch: str, version: str | None) -> Target:

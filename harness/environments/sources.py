@@ -60,7 +60,7 @@ class Source:
             git("-C", folder, "remote", "set-url", "origin", self.shown)
         elif self.kind == "folder":
             copy_files(Path(self.location), source_files(Path(self.location)), folder)
-            self._require_unchanged(_hash_folder(folder))
+            self._require_unchanged(hash_folder(folder))
         else:
             _unpack(self.copy_file(folder.parent), folder)
 
@@ -79,7 +79,7 @@ def pin_source(written: str) -> Source:
     """Settles what `written`, as `values.source` leaves it, stands for now."""
     if written.startswith("/") and (path := Path(written)).exists():
         if path.is_dir():
-            return Source("folder", written, None, _hash_folder(path))
+            return Source("folder", written, None, hash_folder(path))
         return Source("wheel" if path.suffix == ".whl" else "sdist", written, None, hash_file(path))
     url, ref = url_and_ref(written)
     return Source("git", url, ref, _commit_of(url, ref or "HEAD"))
@@ -179,7 +179,8 @@ def file_content(file: Path) -> object:
     return str(file.readlink()) if file.is_symlink() else (hash_file(file), bool(file.stat().st_mode & 0o100))
 
 
-def _hash_folder(folder: Path) -> str:
+def hash_folder(folder: Path) -> str:
+    """Returns the hash of a folder's source files."""
     return hash_data([(str(file), file_content(folder / file)) for file in source_files(folder)])
 
 

@@ -4,10 +4,13 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
+from harness.config.spec import RunSpec
 from harness.environments.lock import Lock, read_lock
 from harness.environments.locking import obtain_lock
+from harness.environments.recipe import Recipe
 from harness.environments.selection import Selection, select
 from harness.environments.sources import Source, pin_source
+from harness.environments.targets import Target
 from harness.environments.verification import examine_install
 from harness.errors import RunStoppedError, UnsupportedError
 from harness.plan.devices import require_device
@@ -25,6 +28,20 @@ def resolve_installs(points: Sequence[ResolvedPoint], announce: Announce, *, on_
         return install.replace(refusal=each.install.refusal) if each.install.refusal else install
 
     return [each.replace(install=resolve(each)) for each in points]
+
+
+def require_buildable(spec: RunSpec, recipe: Recipe, target: Target) -> None:
+    """Raises if a framework that is always built from source can't be built here. It downloads nothing."""
+    if not recipe.build.sdist:
+        return
+    if spec.framework.python:
+        raise UnsupportedError(
+            f"Rigbench compiles its own bindings against the source of {recipe.title}, so it can't measure the "
+            "install in framework.python. Name that install's source in framework.source."
+        )
+    from harness.environments.compilers import require_compilers
+
+    require_compilers(select(recipe, target, spec.framework.version, spec.device.name))
 
 
 class _Installs:
@@ -82,6 +99,11 @@ class _Installs:
         """Returns the install from a replay's lock, from the selection's, or from a build of the source."""
         given = read_lock(point.lock_file) if point.lock_file else None
         selection.target.require_host_support((given or selection).system_version, selection.recipe.title)
+        if selection.recipe.build.sdist:
+            from harness.environments.built_releases import obtain_built_lock
+
+            lock = obtain_built_lock(selection, source, given, self._announce)
+            return Install(lock.version, lock, source)
         if not source:
             lock = given or without_needless_cuda(obtain_lock(selection, self._announce), selection)
             return Install(lock.version, lock)
@@ -89,8 +111,10 @@ class _Installs:
 
         # A replay keeps its lock while the source is the same, though it may have to build the wheel again.
         built = given.source if given and given.source and given.source["identity"] == source.identity else None
-        fresh = obtain_source_lock(selection, source, self._announce, built["build"] if built else None)
-        lock = given if given and built else fresh
+        # Another machine's key would name a build for another CPU.
+        key = built["build"] if built and not selection.compilers else None
+        fresh = obtain_source_lock(selection, source, self._announce, key)
+        lock = given.replace(source=fresh.source) if given and built else fresh
         return Install(lock.version, lock, source)
 
 

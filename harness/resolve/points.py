@@ -10,13 +10,14 @@ from harness.environments.projects import pin_project
 from harness.environments.recipe import Recipe, find_recipe, shipped_recipes
 from harness.environments.selection import choose_target
 from harness.environments.targets import Target
-from harness.errors import UsageError, suggest
+from harness.errors import RunStoppedError, UsageError, suggest
 from harness.models.data.items import is_encoded, require_readable
 from harness.models.model import Model
 from harness.models.needs import NoRoomError
 from harness.models.sources.described import describe_layers
 from harness.plan.expand import RequestedPoint
 from harness.plan.support import native_dtype
+from harness.resolve.installs import require_buildable
 from harness.resolve.room import Room
 from harness.stages import Install, ResolvedPoint, Status
 from harness.system.cache import Announce, hold
@@ -54,7 +55,12 @@ def resolve_points(
         model = models.get(repr(spec.model)) if spec.workload.runs_a_model else None
         target, dtype = _target_of(spec, recipe), _dtype_by_option(recipe, spec)
         room = Room(spec, recipe, dtype or spec.dtype.name, on_this_host and target.runs_here, announce)
-        if spec.workload.runs_a_model and (spec.model.is_module or spec.model.is_gguf):
+        try:
+            require_buildable(spec, recipe, target)
+        except RunStoppedError as failure:
+            # It is told before the model is downloaded.
+            install = Install(None, refusal=Status.of(failure))
+        if spec.workload.runs_a_model and (spec.model.is_module or spec.model.is_gguf) and not install.refusal:
             from harness.resolve.modules import Modules, ProjectFailedError
 
             modules = modules or Modules(files, announce)

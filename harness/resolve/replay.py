@@ -121,6 +121,11 @@ def _untrusted_settings(spec: RunSpec) -> Iterator[tuple[str, str]]:
         yield "framework.python", f"the program {framework.python}"
     if framework.source:
         yield "framework.source", f"a build from the source {without_credentials(framework.source)}"
+    for shipped in shipped_recipes():
+        if shipped.name == recipe and shipped.build.sdist and framework.version:
+            pinned = [each.version for each in shipped.releases if each.sha256]
+            if framework.version not in pinned:
+                yield "framework.version", f"a build of {shipped.build.sdist} {framework.version}, which is not pinned"
     if spec.project:
         yield "project", f"the project {spec.project}, with its build and its requirements"
     if recipe not in (each.name for each in shipped_recipes()):

@@ -1,0 +1,3 @@
+name: llama_cpp
+version: null
+env: {}

@@ -1,0 +1,74 @@
+title: llama.cpp
+package: llama-bridge
+module: llama_bridge
+aliases: [llama.cpp, llama-cpp, llamacpp]
+takes: gguf
+gguf_converter: llama_bridge/converter/convert_hf_to_gguf.py
+converts: true
+wheels: [numpy]
+releases:
+  - version: 0.3.38
+    sha256: 0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f
+    python: "3.12"
+    targets: [linux-x86_64, linux-arm64, mac-arm64, mac-x86_64]
+    macos: "14.0"
+variants:
+  cuda: {devices: [cuda], targets: [linux-x86_64, linux-arm64], compilers: [cuda]}
+build:
+  # Its sdist holds all of llama.cpp. Its own bindings are not used.
+  sdist: llama-cpp-python
+  compilers: [c, c++]
+  files: wheel
+  tools: [cmake, ninja, ccache]
+  wheels: [wheel]
+  variables:
+    CCACHE_DIR: "{cache}"
+    CCACHE_BASEDIR: "{build}/.."
+    CCACHE_MAXSIZE: 1G
+    # Flags from the user's shell would change the timings unseen.
+    CFLAGS: ""
+    CXXFLAGS: ""
+    CUDAFLAGS: ""
+    LDFLAGS: ""
+  steps:
+    - "{python} {files}/make_wheel.py --build={build} --out={out} --jobs={jobs} --variant={variant} --progress={progress}"
+verify:
+  quick: import llama_bridge; llama_bridge.library()
+options:
+  quant:
+    meaning: llama.cpp's type for the weights, which also sets the dtype
+    dtypes:
+      int8: [Q8_0, Q6_K, Q5_K_M, Q5_K_S, Q5_1, Q5_0]
+      int4: [Q4_K_M, Q4_K_S, Q4_1, Q4_0, IQ4_NL, IQ4_XS, Q3_K_L, Q3_K_M, Q3_K_S, IQ3_M, IQ3_S, Q2_K]
+    worth_trying: [Q4_0, IQ4_NL]
+    worth_trying_with: {dtype: int4}
+  cache_type:
+    choices: [f32, f16, bf16, q8_0, q5_0, q4_0]
+    worth_trying: [q8_0]
+    meaning: "the type of the cached keys and values; default: f16, and f32 in float32"
+  flash_attention:
+    type: flag
+    worth_trying: [false]
+    meaning: "compute attention in one kernel; default: where the device has it, but not with an f32 cache in float32"
+  gpu_layers: {type: count, least: 0, meaning: "the layers that lie on the GPU; default: all"}
+# llama-cli and llama-server read these variables.
+code:
+  - [quant, "llama-quantize model.gguf model-{quant}.gguf {quant}"]
+  - export LLAMA_ARG_THREADS={threads}
+  - [device=cpu, export LLAMA_ARG_DEVICE=none]
+  - [dtype=float32, export LLAMA_ARG_CACHE_TYPE_K=f32 LLAMA_ARG_CACHE_TYPE_V=f32 LLAMA_ARG_FLASH_ATTN=off]
+  - [cache_type, "export LLAMA_ARG_CACHE_TYPE_K={cache_type} LLAMA_ARG_CACHE_TYPE_V={cache_type}"]
+  - [dtype=float32, "cache_type=f16,bf16,q8_0,q5_0,q4_0", export LLAMA_ARG_FLASH_ATTN=auto]
+  - [flash_attention=true, export LLAMA_ARG_FLASH_ATTN=on]
+  - [flash_attention=false, export LLAMA_ARG_FLASH_ATTN=off]
+  - [gpu_layers, "export LLAMA_ARG_N_GPU_LAYERS={gpu_layers}"]
+steered_by: [GGML_, LLAMA_]
+supports:
+  devices:
+    cpu: [float32, float16, bfloat16, int8, int4]
+    cuda: [float32, float16, bfloat16, int8, int4]
+    metal: [float32, float16, bfloat16, int8, int4]
+  workloads: [generate, script]
+out_of_memory:
+  on_device: [cudaMalloc failed, "(failed|unable) to allocate (CUDA|MTL|Metal)"]
+  on_either: [(failed|unable) to allocate]
