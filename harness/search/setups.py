@@ -154,7 +154,9 @@ def _weights_for(recipe: Recipe, device: str, usual: Planned, fixed: Settings) -
     if usual.model.dtype in QUANTISED or any(OPTION_PREFIX + name in fixed for name in recipe.dtype_options):
         yield {}
         return
-    for dtype in [usual.spec.dtype.name] if "dtype" in fixed else _quick_dtypes(recipe, device):
+    # llama.cpp widens 16-bit weights as it reads them, which is quick on any CPU.
+    quick = dict.fromkeys([*_quick_dtypes(recipe, device), *["float16"] * (recipe.takes == GGUF)])
+    for dtype in [usual.spec.dtype.name] if "dtype" in fixed else quick:
         choice = {} if "dtype" in fixed else {"dtype": dtype}
         # The ranges of the activations change as it generates, so they can't be calibrated.
         methods = [] if "dtype.method" in fixed else [each for each in _methods(recipe, dtype) if each != "static"]

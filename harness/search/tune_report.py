@@ -12,6 +12,7 @@ import msgspec
 from harness.compare.verdicts import UNDECIDED
 from harness.config.spec import OPTION_PREFIX
 from harness.config.user_text import mask_setting
+from harness.contract.forms import MODULE
 from harness.frozen import Frozen
 from harness.models.conversions import EXPORT
 from harness.models.sources.module_source import module_source_of
@@ -217,9 +218,14 @@ class TuneReport(Frozen):
         if (chosen := self._chosen) is not None:
             overrides, run, _ = self.setups[chosen]
             blocks.append(f"Overrides:\n  {' '.join(map(shell_word, overrides))}")
-            code = (f"  {one_line(each)}" for each in code_of(run, tuning.records[chosen]))
+            record = tuning.records[chosen]
+            code = [f"  {one_line(each)}" for each in code_of(run, record)]
             blocks.append(section(f"In {run.recipe.title}'s own code:", code))
-            if file := _export_for(run):
+            if generates(record):
+                ran = one_line(str(record.metrics.get("model_file") or ""))
+                if MODULE not in run.recipe.forms and ran not in "".join(code):
+                    blocks.append(f"The model's file, as it ran:\n  {ran}")
+            elif file := _export_for(run):
                 blocks.append(f"The model's export to ONNX:\n  {one_line(str(file))}")
         by_cause = collections.defaultdict(list)
         for index, cause in sorted(tuning.rejected.items()):
