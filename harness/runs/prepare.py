@@ -161,7 +161,9 @@ def _convert_by_adapter(prepared: Prepared, announce: Announce) -> Path:
     budget = Budget.of(run.spec.limits)
 
     def fill(folder: Path) -> None:
-        if run.spec.dtype.is_quantised and run.model:
+        if run.model and (
+            run.spec.dtype.is_quantised or (forms.hub_folder and _is_cast(run.model, run.spec.dtype.name))
+        ):
             # The quantisers read all of an ONNX file, unless the builder wrote it. Others work tensor by tensor.
             holds = "float32" if prepared.quantising and BUILD.name not in prepared.conversions else None
             require_room_to_convert(run.model.parameter_count, run.spec.dtype.name, folder, announce, holds=holds)
@@ -198,6 +200,14 @@ def _convert_by_adapter(prepared: Prepared, announce: Announce) -> Path:
     if (folder := run.model.folder / name) in _REFUSALS:
         raise UnsupportedError(_REFUSALS[folder])
     return fill_once(folder, fill, announce, what=f"conversion of {run.request.model}")
+
+
+def _is_cast(model: Model, dtype: str) -> bool:
+    """Tells whether a hub language model's weights are stored in another type."""
+    from harness.models.sources.module_source import module_source_of
+
+    language = module_source_of(model).description.language
+    return bool(language and language.stored_as != dtype)
 
 
 def run_model_task(
