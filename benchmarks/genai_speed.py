@@ -21,6 +21,8 @@ PRECISIONS = {"float32": "fp32", "int4": "int4"}
 FINDING = (
     "import sys, transformers; print(transformers.utils.cached_file(sys.argv[1], 'config.json', revision=sys.argv[2]))"
 )
+# PyTorch comes first, since it needs a newer libstdc++ than the system's, which onnxruntime-genai would load.
+BUILDING = "import runpy, torch; runpy.run_module('onnxruntime_genai.models.builder', run_name='__main__')"
 
 
 def build_theirs(harness, precision, folder):
@@ -33,7 +35,7 @@ def build_theirs(harness, precision, folder):
     run = functools.partial(subprocess.run, env=os.environ | quiet, check=True, text=True, capture_output=True)
     source = Path(run([python, "-c", FINDING, MODEL, revision]).stdout.strip()).parent
     places = "-i", source, "-o", folder, "-c", folder / "downloads", "--extra_options", "hf_token=false"
-    run([python, "-m", "onnxruntime_genai.models.builder", "-p", precision, "-e", "cpu", *places])
+    run([python, "-c", BUILDING, "-p", precision, "-e", "cpu", *places])
 
 
 def main():

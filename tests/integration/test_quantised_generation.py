@@ -118,8 +118,8 @@ def test_each_method_passes_and_fewer_bits_lose_more(harness, llama, framework):
 
 
 @pytest.mark.slow
-def test_an_architecture_that_the_builder_lacks_is_exported_and_quantised(harness, tmp_path):
-    save_language_model(models_python(tmp_path), folder := tmp_path / "gpt2")
+def test_an_architecture_that_the_builder_lacks_is_exported_and_quantised(harness, tmp_path, tmp_path_factory):
+    save_language_model(models_python(tmp_path_factory.mktemp("python")), folder := tmp_path / "gpt2")
     asked = f"model.id={folder}", "framework=onnxruntime,openvino", "dtype=int8,int4"
     call = harness(*asked, *GENERATING, UNSCORED)
     assert verdicts(call) == [("int8", True), ("int4", True)] * 2
