@@ -16,7 +16,7 @@ from tests.support.conda_tools import cached_folder
 
 TARGET = 0.9
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-JOB = f"model.id={MODEL}", "workload=generate", "workload.scored_tokens=0", "threads=1", *BRIEF
+JOB = f"model.id={MODEL}", "workload=generate", "workload.scored_tokens=0", "workload.new_tokens=8", "threads=1", *BRIEF
 PRECISIONS = {"float32": "fp32", "int4": "int4"}
 FINDING = (
     "import sys, transformers; print(transformers.utils.cached_file(sys.argv[1], 'config.json', revision=sys.argv[2]))"
@@ -25,12 +25,16 @@ FINDING = (
 BUILDING = "import runpy, torch; runpy.run_module('onnxruntime_genai.models.builder', run_name='__main__')"
 
 
-def build_theirs(harness, precision, folder):
-    """Runs the builder from its own command line, at its defaults."""
-    revision = harness("framework=onnxruntime", *JOB).records[-1]["request"]["params"]["model.revision"]
+def builders_prefix(harness):
+    """Returns the environment in which Rigbench runs the builder."""
     packages = json.dumps([*packages_for("transformers", ()), *PACKAGES])
     record = harness("framework=torch", "model=tiny", f"framework.packages={packages}", *BRIEF).records[-1]
-    python = Path(record["environment"]["path"], "bin/python")
+    return Path(record["environment"]["path"])
+
+
+def build_theirs(harness, python, precision, folder):
+    """Runs the builder from its own command line, at its defaults."""
+    revision = harness("framework=onnxruntime", *JOB).records[-1]["request"]["params"]["model.revision"]
     quiet = dict.fromkeys(("ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY", "HF_HUB_OFFLINE"), "1")
     run = functools.partial(subprocess.run, env=os.environ | quiet, check=True, text=True, capture_output=True)
     source = Path(run([python, "-c", FINDING, MODEL, revision]).stdout.strip()).parent
@@ -43,14 +47,16 @@ def main():
     for dtype, precision in PRECISIONS.items():
         with tempfile.TemporaryDirectory() as folder:
             harness, speeds = Harness(Path(folder)), Path(folder, "speeds.json")
-            theirs = cached_folder(
-                f"genai-0.18-smollm2-{precision}", functools.partial(build_theirs, harness, precision)
-            )
+            prefix = builders_prefix(harness)
+            build = functools.partial(build_theirs, harness, prefix / "bin/python", precision)
             adapter = f"framework.adapter={ROOT / 'benchmarks/adapters/against_genai.py'}"
-            peer = f"framework.packages=[{PACKAGES[-1]}]"
             # Through the shell's variables, since framework.env would have each call convert anew.
-            variables = {"SPEEDS": speeds, "GENAI_MODEL": theirs}
-            call = harness("framework=onnxruntime", adapter, peer, f"dtype={dtype}", *JOB, env=variables)
+            variables = {
+                "SPEEDS": speeds,
+                "GENAI_MODEL": cached_folder(f"genai-0.18-smollm2-{precision}", build),
+                "GENAI_PACKAGES": next(prefix.glob("lib/python*/site-packages")),
+            }
+            call = harness("framework=onnxruntime", adapter, f"dtype={dtype}", *JOB, env=variables)
             assert speeds.exists(), call.stderr
             pairs, passed = json.loads(speeds.read_text()), call.records[-1]["correctness"]["passed"]
         low, middle, high = statistics.quantiles(ours / peers for ours, peers in pairs)

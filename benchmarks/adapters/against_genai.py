@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -34,9 +35,11 @@ def our_speed(generation):
 
 class Comparing(import_file("shipped", str(RECIPES / "onnxruntime/adapter.py")).ADAPTER):
     def decoder(self, batch, length):
+        # Last on the path, so that it runs on this environment's own ONNX Runtime.
+        sys.path.append(os.environ["GENAI_PACKAGES"])
         import onnxruntime_genai as genai
 
-        decoder, config = super().decoder(batch, length), genai.Config(os.environ["GENAI_MODEL"])
+        decoder, config = super().decoder(batch, max(length, PROMPT + NEW)), genai.Config(os.environ["GENAI_MODEL"])
         config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": 1}}}}))
         model, prompt = genai.Model(config), np.random.default_rng(0).integers(100, 10_000, (1, PROMPT))
         generation = Generation(decoder, prompt, NEW)
