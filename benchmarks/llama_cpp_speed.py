@@ -46,6 +46,8 @@ def build_tools():
     def fill(work):
         print("Building llama-bench and llama-perplexity", file=sys.stderr)
         obtain_sdist(selection, print).copy_to(work / "source")
+        # CMake misreads this link to a submodule's repository, and would configure again and again.
+        (work / "source/vendor/llama.cpp/.git").unlink(missing_ok=True)
         shutil.copytree(recipe.folder / "wheel", work / "files")
         with (work / "files/CMakeLists.txt").open("a") as lists:
             lists.write(TOOLS)

@@ -19,7 +19,7 @@ build:
   sdist: llama-cpp-python
   compilers: [c, c++]
   files: wheel
-  tools: [cmake, ninja, ccache]
+  tools: [cmake>=4, ninja, ccache]
   wheels: [wheel]
   variables:
     CCACHE_DIR: "{cache}"

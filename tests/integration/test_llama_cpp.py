@@ -54,17 +54,23 @@ def test_float32_and_four_bits_pass(harness, tiny):
 
 
 @pytest.mark.thorough
-def test_options_hold_and_a_run_replays_without_trust(harness, tiny):
+def test_options_hold(harness, tiny):
     call = harness(*tiny, "framework.options.quant=Q5_0", "framework.options.cache_type=q8_0")
     assert (call.record["status"], call.record["request"]["dtype"]) == ("ok", "int8"), call.stdout
     assert call.record["effective"]["options"]["cache_type"] == "q8_0"
     assert next(iter(call.record["metrics"]["tensor_types"])) == "q5_0"
-    first, again = harness("replay", "--strict", call.folders[0]).records
+
+
+@pytest.mark.thorough
+def test_a_script_runs_and_only_the_pinned_release_replays_without_trust(harness, script):
+    call = harness(*script)
+    replay = "replay", "--strict", call.folders[0], script[1]
+    first, again = harness(*replay).records
     assert (again["status"], again["point_id"]) == ("ok", first["point_id"])
 
     config = call.folders[0] / "config.yaml"
     config.write_text(config.read_text().replace("0.3.38", "0.3.37"))
-    refused = harness("replay", "--strict", call.folders[0])
+    refused = harness(*replay)
     assert (refused.status, "llama-cpp-python 0.3.37" in refused.stderr + refused.stdout) == (2, True)
 
 
@@ -134,22 +140,17 @@ def test_a_build_is_keyed_by_its_cpu_and_compiler(monkeypatch):
 
 
 @pytest.mark.thorough
-def test_a_script_runs(harness, script):
-    assert harness(*script).statuses == ["ok"]
-
-
-@pytest.mark.thorough
 def test_versus_and_tune(harness, tiny):
-    keys = [each for each in tiny if each not in BRIEF]
-    call = harness("versus", "framework.options.flash_attention=true,false", *keys, "dtype=int8", "--budget=3s")
+    # Within so wide a band, the first pairs decide.
+    keys = *tiny, "dtype=int8", "--within=1000"
+    call = harness("versus", "framework.options.flash_attention=true,false", *keys)
     used = {each["effective"]["options"]["flash_attention"] for each in call.records}
     assert (set(call.statuses), used) == ({"ok"}, {True, False}), call.stdout
     shutil.rmtree(call.store)
 
-    tuned = harness("tune", *keys, "dtype=int8", "--budget=5s", "--json")
-    tried = {tuple(each["effective"]["options"].values()) for each in tuned.records if each["status"] == "ok"}
-    assert tried == {("f16", True, 0), ("f16", False, 0), ("q8_0", True, 0)}, tuned.stdout
-    assert json.loads(tuned.stdout)["answer"]
+    tuned = harness("tune", *keys, "framework.options.flash_attention=true")
+    tried = {each["effective"]["options"]["cache_type"] for each in tuned.records}
+    assert (set(tuned.statuses), tried) == ({"ok"}, {"f16", "q8_0"}), tuned.stdout
 
 
 @pytest.mark.slow

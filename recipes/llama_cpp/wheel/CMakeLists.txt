@@ -6,6 +6,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_STANDARD 17)
 set(BUILD_SHARED_LIBS OFF CACHE BOOL "")
 set(LLAMA_ALL_WARNINGS OFF CACHE BOOL "")
+# With its commit in a header, each commit would compile the largest file again.
+set(LLAMA_BUILD_COMMIT unknown)
 add_subdirectory("${LLAMA_TREE}" llama.cpp EXCLUDE_FROM_ALL)
 
 # Optimises a target's files that match a pattern at a lower level. The others keep llama.cpp's own -O3.
@@ -25,6 +27,9 @@ target_compile_options(llama PRIVATE -O0)
 optimise_less(llama -O1 "llama-(batch|context|graph|hparams|kv-cache|vocab)\\.cpp$")
 optimise_less(ggml-base -O0 "(ggml-opt|ggml-backend-meta)\\.cpp$")
 optimise_less(ggml-base -O1 "gguf\\.cpp$")
+
+# ccache knows a group of files again only if it names them by relative paths.
+set_target_properties(llama PROPERTIES UNITY_BUILD_RELOCATABLE ON)
 
 # Most of the time of the other files goes into their headers, so they are compiled many at once.
 option(JOIN_FILES "Compile llama.cpp's unoptimised files in large groups" ON)
