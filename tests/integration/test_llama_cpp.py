@@ -89,6 +89,15 @@ def test_an_unknown_quant_is_one_message(harness, tiny):
 
 
 @pytest.mark.thorough
+def test_an_architecture_that_it_lacks_is_unsupported(harness, tmp_path, tiny):
+    ran = Path(harness(*tiny, "dtype=int8").record["metrics"]["model_file"])
+    (file := tmp_path / "lemur.gguf").write_bytes(ran.read_bytes().replace(b"llama", b"lemur"))
+    record = harness("framework=llama_cpp", f"model.path={file}", *GENERATING, UNSCORED).records[-1]
+    assert (record["status"], record["timings"]) == ("unsupported", None)
+    assert "lacks the model architecture lemur" in record["reason"]
+
+
+@pytest.mark.thorough
 def test_settings_that_llama_cpp_refuses_are_unsupported(harness, tiny):
     record = harness(*tiny, "framework.options.cache_type=q4_0", "framework.options.flash_attention=false").record
     assert (record["status"], record["timings"]) == ("unsupported", None)
@@ -142,7 +151,7 @@ def test_a_build_is_keyed_by_its_cpu_and_compiler(monkeypatch):
 @pytest.mark.thorough
 def test_versus_and_tune(harness, tiny):
     # Within so wide a band, the first pairs decide.
-    keys = *tiny, "dtype=int8", "--within=1000"
+    keys = *tiny, "dtype=int8", "--within=50"
     call = harness("versus", "framework.options.flash_attention=true,false", *keys)
     used = {each["effective"]["options"]["flash_attention"] for each in call.records}
     assert (set(call.statuses), used) == ({"ok"}, {True, False}), call.stdout
