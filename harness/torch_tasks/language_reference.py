@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -86,11 +87,13 @@ def _last_logits(module: Any, tokens: Any, count: int, cache_type: str | None) -
     length, parts = tokens.shape[1], []
     cache = _RoundingCache(module.config, cache_type) if cache_type else None
     uses_cache = bool(cache_type) or length > _LONGEST_PIECE
+    can_keep_fewer = "logits_to_keep" in inspect.signature(module.forward).parameters
     for start in range(0, length, _LONGEST_PIECE):
         piece = tokens[:, start : start + _LONGEST_PIECE]
         kept = min(piece.shape[1], start + piece.shape[1] - (length - count))
+        fewer = {"logits_to_keep": max(kept, 1)} if can_keep_fewer else {}
         with torch.no_grad():
-            result = module(input_ids=piece, past_key_values=cache, use_cache=uses_cache, logits_to_keep=max(kept, 1))
+            result = module(input_ids=piece, past_key_values=cache, use_cache=uses_cache, **fewer)
         cache = result.past_key_values if uses_cache else None
         parts += [result.logits[:, -kept:]] if kept > 0 else []
     return torch.cat(parts, dim=1)

@@ -30,6 +30,9 @@ def build_without_weights(build: Callable[[], Any]) -> Any:
 
     with torch.nn.modules.module.register_module_parameter_registration_hook(on_no_device):
         module = build()
+    if hasattr(module, "set_experts_implementation"):
+        # The others multiply with all experts at once, and not in float64.
+        module.set_experts_implementation("eager")
     stand_ins = {
         each: torch.nn.Parameter(torch.full((), torch.nan, dtype=each.dtype).expand(each.shape))
         for each in module.parameters()
@@ -41,6 +44,10 @@ def build_without_weights(build: Callable[[], Any]) -> Any:
     return module
 
 
+def _is_one_index(index: Any) -> bool:
+    return isinstance(index, int) or (torch.is_tensor(index) and not index.ndim)
+
+
 class StreamedWeights(TorchFunctionMode):  # type: ignore[misc]
     """Puts the real values in place of each parameter that a function is called with."""
 
@@ -48,6 +55,8 @@ class StreamedWeights(TorchFunctionMode):  # type: ignore[misc]
         """Takes a module from `build_without_weights`, and makes each of its calls run under this mode."""
         super().__init__()
         self._readers = {id(each): readers[name] for name, each in module.named_parameters()}
+        # They are kept so that no other tensor gets their ids.
+        self._experts: list[Any] = []
         # The rows that take the place of the original's.
         self.quantised: QuantisedRows | None = None
         # The type that weights and products are rounded to, and the block in which quantised products round inputs.
@@ -77,14 +86,22 @@ class StreamedWeights(TorchFunctionMode):  # type: ignore[misc]
                 rows = self.read(table)[indices.flatten()]
                 return self._widen(rows, table.dtype, TABLE)[0].unflatten(0, indices.shape)
             if function is torch.nn.functional.linear and id(arguments[1]) in self._readers:
-                inputs, weight, *bias = [*arguments, *named.values()]
-                return self._product(inputs, self.read(weight), weight.dtype, *bias)
+                inputs, weight = arguments[:2]
+                return self._product(inputs, self.read(weight), weight.dtype, *arguments[2:], **named)
+            if function is torch.Tensor.__getitem__ and arguments[0].ndim == 3 and _is_one_index(arguments[1]):
+                return self._one_expert(*arguments)
             # GPT-2's layers hold their weights transposed.
             if function is torch.addmm and id(arguments[2]) in self._readers and not named:
                 bias, inputs, weight = arguments
                 return self._product(inputs, self.read(weight).T, weight.dtype, bias)
             arguments, named = tree_map(self._whole, (arguments, named))
         return function(*arguments, **named)
+
+    def _one_expert(self, experts: Any, index: Any) -> Any:
+        """Returns a stand-in for one of several matrices that share a parameter."""
+        self._experts.append(stand_in := experts.as_strided(experts.shape[1:], (0, 0)))
+        self._readers[id(stand_in)] = lambda: self.read(experts)[index]
+        return stand_in
 
     def _whole(self, value: Any) -> Any:
         if id(value) not in self._readers:

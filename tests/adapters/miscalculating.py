@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.contract.adapter import Answer, Decoder, Effective
+from harness.contract.adapter import Answer, Effective
 from harness.worker.importing import import_file
 
 RECIPES = Path(__file__).parents[2] / "recipes"
@@ -78,7 +78,7 @@ class Miscalculating(
     def decoder(self, batch, length):
         sound = super().decoder(batch, length)
         shift = FAULT == "position_off_by_one"
-        return Decoder(sound.start, lambda tokens, position: sound.advance(tokens, position and position - shift))
+        return dataclasses.replace(sound, advance=lambda tokens, at: sound.advance(tokens, at and at - shift))
 
     def effective(self):
         return Effective("cpu", "float16") if FAULT == "fallback" else super().effective()
