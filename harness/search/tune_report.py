@@ -18,7 +18,7 @@ from harness.models.conversions import EXPORT
 from harness.models.sources.module_source import module_source_of
 from harness.plan.support import route_of
 from harness.records.record import AT_CHANCE, Record, plain
-from harness.report.analysis.generation import token_rate_of
+from harness.report.analysis.generation import QUANT, token_rate_of
 from harness.report.analysis.losses import loss_with_interval
 from harness.report.compare.sentences import ratio_in_words
 from harness.report.formats.grid import Grid
@@ -198,7 +198,7 @@ class TuneReport(Frozen):
         has_tokens = any(generates(tuning.records[index]) for index in steps)
         rows = [
             [
-                _brief_name(tuning.name_of(index)) if has_tokens else tuning.name_of(index).replace(OPTION_PREFIX, ""),
+                _row_name(tuning.name_of(index), tuning.records[index]),
                 self._fate(index),
                 format_seconds(steps[index]),
                 *([_tokens_a_second(tuning.records[index])] if has_tokens else []),
@@ -277,9 +277,12 @@ class TuneReport(Frozen):
         }
 
 
-def _brief_name(overrides: str) -> str:
-    """Leaves out the keys whose values speak for themselves, as a report's names do."""
-    return _PLAIN_KEYS.sub("", overrides).replace(OPTION_PREFIX, "")
+def _row_name(name: str, record: Record) -> str:
+    """Shortens a setup's name. A language model's has its quant, and no keys whose values speak for themselves."""
+    if generates(record):
+        quant = record.request.params.get(QUANT)
+        name = _PLAIN_KEYS.sub("", f"{name} {quant}" if quant and QUANT not in name else name)
+    return name.replace(OPTION_PREFIX, "")
 
 
 def _tokens_a_second(record: Record) -> str:
