@@ -128,7 +128,7 @@ def run_bisect(call: Call, within: Amount, budget: Amount, listener: Listener, *
         prefix = revisions[0].value.removesuffix(revisions[0].commit or revisions[0].name)
         shared = {key: f"{prefix}{before}..{after}"} | settings | {"threads": planned(0).request.threads}
         if prompt := shared.get("workload.prompt"):
-            shared["workload.prompt"] = quote_prose(prompt) or prompt
+            shared["workload.prompt"] = quote_prose(str(prompt)) or prompt
         words = [
             f"{name}={format_value(name, value)}" for name, value in shared.items() if role_of(name) is not Role.CALL
         ]
