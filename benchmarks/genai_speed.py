@@ -58,14 +58,14 @@ def main():
             }
             call = harness("framework=onnxruntime", adapter, f"dtype={dtype}", *JOB, env=variables)
             assert speeds.exists(), call.stderr
-            pairs, passed = json.loads(speeds.read_text()), call.records[-1]["correctness"]["passed"]
-        low, middle, high = statistics.quantiles(ours / peers for ours, peers in pairs)
-        ours, peers = map(statistics.median, zip(*pairs, strict=True))
+            rounds, passed = json.loads(speeds.read_text()), call.records[-1]["correctness"]["passed"]
+        ratios = sorted(ours / peers for ours, peers in rounds)
+        ours, peers = map(statistics.geometric_mean, zip(*rounds, strict=True))
         print(
             f"SmolLM2-135M in {dtype}: {ours:.1f} tokens a second, onnxruntime-genai's {peers:.1f}: "
-            f"{middle:.3f}x (quartiles {low:.3f}-{high:.3f}), {'pass' if passed else 'NO PASS'}"
+            f"{ours / peers:.3f}x (rounds {ratios[0]:.3f}-{ratios[-1]:.3f}), {'pass' if passed else 'NO PASS'}"
         )
-        missed |= middle < TARGET or not passed
+        missed |= ours / peers < TARGET or not passed
     sys.exit(f"Each must pass its check, and reach {TARGET}x." if missed else 0)
 
 
