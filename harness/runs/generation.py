@@ -35,6 +35,10 @@ T = TypeVar("T")
 # Comparing logits takes about a dozen times their size.
 _LIGHT_BYTES = 2**23
 _NO_ORIGINAL = "A GGUF file's loss is unknown until you name its original with model.reference."
+_GUESSED_CONFIG = (
+    "Its logits are not the reference's, but transformers guesses part of the config of such a GGUF file, so either "
+    "may be wrong. Name the hub model that it was made from in model.reference."
+)
 
 
 def check_generation(
@@ -53,7 +57,7 @@ def check_generation(
         reference = _reference_for(prepared, result, scratch, announce)
         prediction = reference.predict(texts.tolist(), count, "Checking the generated tokens", generated)
         logits = Logits(LOGITS, folders, prediction, rows.ravel().tolist(), [each for x in orders for each in x])
-        verdict, text = _compute(prepared, prediction.truth, judge_logits, logits, spec.dtype), prediction.text
+        verdict, text = _judge(prepared, logits), prediction.text
     except NoReferenceError as failure:
         verdict, text = (
             RunVerdict(Correctness(note=str(failure)), None),
@@ -108,10 +112,21 @@ def _check_passage(
         if not (reference := _reference_for(prepared, result, scratch, announce)).quantised:
             return None
         prediction = reference.predict([passage], scored_in(len(passage)), "Checking the first passage")
-        logits = Logits("logits_on_text", [scratch / PASSAGE_LOGITS], prediction, [0], [0])
-        return _compute(prepared, prediction.truth, judge_logits, logits, prepared.planned.spec.dtype)
+        return _judge(prepared, Logits("logits_on_text", [scratch / PASSAGE_LOGITS], prediction, [0], [0]))
     except NoReferenceError as failure:
         return RunVerdict(Correctness(note=str(failure)), None)
+
+
+def _judge(prepared: Prepared, logits: Logits) -> RunVerdict:
+    """Returns the verdict on some logits. Raises NoReferenceError where the reference may be what is wrong."""
+    run = prepared.planned
+    assert run.model
+    verdict = _compute(prepared, logits.prediction.truth, judge_logits, logits, run.spec.dtype)
+    language = module_source_of(run.model.original or run.model).description.language
+    is_about_weights = verdict.correctness.outputs[logits.name].measure == "weight_error"
+    if verdict.reason and language and language.has_guessed_config and not is_about_weights:
+        raise NoReferenceError(_GUESSED_CONFIG)
+    return verdict
 
 
 def _reference_for(prepared: Prepared, result: RunResult, scratch: Path, announce: Announce) -> LanguageReference:

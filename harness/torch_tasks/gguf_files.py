@@ -27,6 +27,8 @@ _FLOATS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _ROWS_AT_ONCE = 2048
 # Llama 3 and its kin store their scaling of RoPE as factors in this tensor.
 _ROPE_FACTORS = "rope_freqs.weight"
+# For other architectures, transformers fills in defaults that may not be the model's, such as Gemma's scale of queries.
+_FULLY_DESCRIBED = ("llama", "qwen2", "qwen3")
 
 
 class Tensor(NamedTuple):
@@ -109,6 +111,7 @@ def outline_gguf(origin: ModuleOrigin, folder: Path) -> tuple[int, dict[str, Any
         "vocabulary": int(tables[0].shape[1]),
         "context": facts.get(f"{architecture}.context_length"),
         "stored_as": _dtype_of(weights, facts.get("general.file_type")),
+        "has_guessed_config": architecture not in _FULLY_DESCRIBED,
         "no_reference": _save_for_transformers(origin, folder, facts),
     }
     return sum(weights.values()), language

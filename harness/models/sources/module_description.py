@@ -58,6 +58,8 @@ class Language(Frozen):
     stored_as: str
     # For a GGUF file: why no module can be built from it.
     no_reference: str | None = None
+    # For a GGUF file: whether that module's config may hold defaults in place of the model's own settings.
+    has_guessed_config: bool = False
 
 
 class Reads(Frozen):
