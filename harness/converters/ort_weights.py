@@ -26,6 +26,9 @@ def quantise_weights(model: onnx.ModelProto, home: Path, excluded: list[str], bi
     A language model has a folder that its matrices are `saved_in` for the check. Its embedding is quantised too.
     """
     tools = _import_quantiser()
+    if not hasattr(tools, "ir"):
+        # Before it used onnx_ir, it could read no weights from disk.
+        onnx.load_external_data_for_model(model, str(home))
     ONNXModel(model).replace_gemm_with_matmul()
     graph = model.graph
     floats = {each.name: each for each in graph.initializer}
