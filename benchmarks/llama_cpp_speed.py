@@ -70,8 +70,8 @@ def build_tools():
     return cached_folder(f"llama-tools-{build_key(selection, selection.pinned_sdist)}", fill)
 
 
-def run(harness, *keys):
-    call = harness(*MODEL, *keys)
+def run(harness, *keys, threads=1):
+    call = harness(*MODEL, *keys, f"threads={threads}")
     assert call.status == 0, call.stdout + call.stderr
     return call.records[-1]
 
@@ -80,7 +80,7 @@ def compare_speed(harness, tools, dtype, threads):
     speeds = harness.folder / "speeds.json"
     adapter = f"framework.adapter={ROOT / 'benchmarks/adapters/against_llama_bench.py'}"
     variables = f"framework.env.PEER={tools / 'llama-bench'}", f"framework.env.SPEEDS={speeds}"
-    run(harness, adapter, *variables, f"dtype={dtype}", f"threads={threads}", UNSCORED)
+    run(harness, adapter, *variables, f"dtype={dtype}", UNSCORED, threads=threads)
     turns = json.loads(speeds.read_text())
     ours, theirs = map(statistics.median, zip(*turns, strict=True))
     ratios = sorted(own / peer for own, peer in turns)
@@ -93,7 +93,7 @@ def compare_speed(harness, tools, dtype, threads):
 
 def compare_kl(harness, tools):
     def perplexity(file, *flags):
-        passages = ["-f", SHIPPED_TEXT, "-c", PASSAGE, "--chunks", PASSAGES, "-t", physical_cores()]
+        passages = ["-f", SHIPPED_TEXT, "-c", PASSAGE, "--chunks", PASSAGES, "-t", 1]
         command = [tools / "llama-perplexity", "-m", file, *passages, "--kl-divergence-base", "original.kld", *flags]
         return subprocess.run(list(map(str, command)), cwd=harness.folder, capture_output=True, text=True, check=True)
 

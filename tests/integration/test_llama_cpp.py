@@ -81,6 +81,12 @@ def test_a_position_that_is_off_by_one_is_wrong(harness, tiny):
 
 
 @pytest.mark.thorough
+def test_a_gap_in_the_positions_is_wrong_at_four_bits_too(harness, tiny):
+    planted = f"framework.adapter={ADAPTERS / 'llama_cpp_with_a_gap.py'}"
+    assert harness(*tiny, planted, "dtype=float32,int4").statuses == ["wrong", "wrong"]
+
+
+@pytest.mark.thorough
 def test_an_unknown_quant_is_one_message(harness, tiny):
     call = harness(*tiny, "framework.options.quant=Q4_K_X")
     assert (call.status, call.records) == (2, [])
