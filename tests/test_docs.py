@@ -78,7 +78,7 @@ NEEDS_THE_READERS = ("model.path=", "framework.source=", "project=", "hydra/laun
 @pytest.mark.parametrize("line", COMMANDS.values(), ids=COMMANDS)
 def test_every_command_composes(harness, tmp_path, line):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    for name in ("model.onnx", "resnet18.onnx", "average_pool.onnx", "net.py", "bench.py", "images"):
+    for name in ("model.onnx", "model.gguf", "resnet18.onnx", "average_pool.onnx", "net.py", "bench.py", "images"):
         (tmp_path / name).touch()
     if (arguments := shlex.split(line)[3:]) and (command := arguments[0]) in NEED_A_STORE + SEARCHES:
         parser = f"searches:{command}_parser" if command in SEARCHES else f"{command}:build_parser"
