@@ -180,6 +180,7 @@ class Option(Schema):
     dtypes: dict[str, tuple[str, ...]] = key(
         values.mapping_of(values.list_of(values.text)), "its values by the dtype that they give, the default first", {}
     )
+    only_at_run_time: bool = key(values.boolean, "whether the adapter's `convert` never reads it", False)
     least: int = key(values.whole_number(0), "the smallest count", 1)
     most: int = key(values.whole_number(0), "the largest count", 2**31 - 1)
     default: Any = key(values.as_written, "its value when it is not given", None)

@@ -83,7 +83,7 @@ class Room(Frozen):
         written = [self.dtype] if self.dtype in QUANTISED else []
         if self.recipe.takes == GGUF:
             written.append("float16")
-        elif self.recipe.takes == ONNX and not (written and self.spec.workload.check == "generation"):
+        elif self.recipe.takes == ONNX:
             written.append(float_type_of(self.dtype, mixed=False))
         return sum(weight_bytes(parameter_count, each) for each in written)
 

@@ -185,7 +185,8 @@ def _convert_by_adapter(prepared: Prepared, announce: Announce) -> Path:
     files.update(filter(None, [forms.hub_folder, forms.gguf_file, None if run.model.generates else forms.examples]))
     adapter = run.files.sha256(run.adapter_file) if run.adapter_file in run.users_code else hash_file(run.adapter_file)
     deciding = (OPTION_PREFIX, VARIABLE_PREFIX, "project.identity", "framework.source.identity")
-    settings = {key: value for key, value in run.request.params.items() if key.startswith(deciding)}
+    idle = [OPTION_PREFIX + name for name, each in run.recipe.options.items() if each.only_at_run_time]
+    settings = {key: value for key, value in run.request.params.items() if key.startswith(deciding) and key not in idle}
     made_by = [
         _CONVERSION_REVISION,
         environment.packages,

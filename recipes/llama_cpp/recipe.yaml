@@ -45,12 +45,14 @@ options:
   cache_type:
     choices: [f32, f16, bf16, q8_0, q5_0, q4_0]
     worth_trying: [q8_0]
+    only_at_run_time: true
     meaning: "the type of the cached keys and values; default: f16, and f32 in float32"
   flash_attention:
     type: flag
     worth_trying: [false]
+    only_at_run_time: true
     meaning: "compute attention in one kernel; default: where the device has it, but not with an f32 cache in float32"
-  gpu_layers: {type: count, least: 0, meaning: "the layers that lie on the GPU; default: all"}
+  gpu_layers: {type: count, least: 0, only_at_run_time: true, meaning: "the layers that lie on the GPU; default: all"}
 # llama-cli and llama-server read these variables.
 code:
   - [quant, "llama-quantize model.gguf model-{quant}.gguf {quant}"]

@@ -154,7 +154,7 @@ def test_a_build_is_keyed_by_its_cpu_and_compiler(monkeypatch):
     assert len({*keys, build_key(default_selection(), "source")}) == 3
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_versus_and_tune(harness, tiny):
     # Within so wide a band, the first pairs decide.
     keys = *tiny, "dtype=int8", "--within=50"

@@ -54,8 +54,8 @@ def test_nnabla_is_mended(harness, tmp_path):
 def locked_trees():
     for recipe in shipped_recipes():
         for each in listed_selections(recipe):
-            # What is compiled for a Mac's own CPU can't be prepared here.
-            if each.target.platform == "mac" and not each.compilers:
+            # Those that only generate have tests of their own.
+            if each.target.platform == "mac" and "forward" in recipe.workloads:
                 is_default = each.version == select(recipe, each.target, None).version
                 yield pytest.param(
                     recipe,
