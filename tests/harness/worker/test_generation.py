@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from harness.contract.decoder import TOKENS
+from harness.contract.decoder import TOKENS, Precision
 from harness.workloads.generate import steps
 
 BATCH, PROMPT_TOKENS = 3, 7
@@ -16,6 +16,8 @@ SLOWNESS = [100, 50, 50, 50, 1, 9, 2, 100]
 
 
 class ClockedDecoder:
+    precision = Precision()
+
     def __init__(self):
         self.now, self._slownesses = 0.0, iter(SLOWNESS)
 
@@ -36,11 +38,21 @@ def test_they_are_the_medians_of_the_timed_steps(tmp_path, monkeypatch, new_toke
     prompt = {TOKENS: np.zeros((BATCH, PROMPT_TOKENS), np.int64)}
     examples = SimpleNamespace(orders=lambda batch, seed: [range(batch)], batch_of=lambda order: prompt)
     session = SimpleNamespace(
-        job=SimpleNamespace(batch=BATCH, seed=0, scratch_folder=tmp_path, workload_options={"new_tokens": new_tokens}),
+        job=SimpleNamespace(
+            batch=BATCH,
+            seed=0,
+            passages_file=None,
+            scratch_folder=tmp_path,
+            workload_options={"new_tokens": new_tokens},
+        ),
         events=SimpleNamespace(phase=contextlib.nullcontext, send=sent.update),
         adapter=SimpleNamespace(load=lambda model: None, decoder=lambda batch, length: decoder),
         model=lambda: SimpleNamespace(examples=examples),
         measure=lambda cycle: [cycle[0]() for _ in range(6)][3:],
     )
     steps.run(session)
-    assert sent["metrics"] == {"first_token_s": 2 * (RESET_S + PROMPT_S), "tokens_per_s": tokens_per_s}
+    assert sent["metrics"] == {
+        "first_token_s": 2 * (RESET_S + PROMPT_S),
+        "tokens_per_s": tokens_per_s,
+        "prompt_tokens": PROMPT_TOKENS,
+    }
