@@ -40,11 +40,11 @@ def read_arguments(arguments: Iterable[str], composer: Composer, *, multirun: bo
     """Reads `key=value` arguments. With `multirun`, commas sweep in labels and variables too."""
     axes: Axes = {}
     for argument in arguments:
-        match = _ASSIGNMENT.fullmatch(argument.strip())
+        match = _ASSIGNMENT.fullmatch(argument.lstrip())
         if not match or (match[3] is None and match[1] != "~"):
             raise UsageError(f"'{argument}' is not of the form key=value. See `rigbench --help`.")
         key = _known_key(match[2])
-        written = [None] if match[1] == "~" else _split_values(key, match[3].strip(), composer, multirun=multirun)
+        written = [None] if match[1] == "~" else _split_values(key, match[3], composer, multirun=multirun)
         note_secrets(key, written)
         axes[key] = _resolve_choices(key, written, composer)
     return axes
@@ -59,7 +59,7 @@ def read_axes(tree: Mapping[str, Any], composer: Composer, prefix: str = "") -> 
             continue
         key = _known_key(f"{prefix}{name}".lstrip("+"))
         if isinstance(value, str):
-            written = _split_values(key, value.strip(), composer, multirun=True)
+            written = _split_values(key, value, composer, multirun=True)
         elif isinstance(value, list) and (_syntax_of(key) is not Syntax.LIST or any(type(v) is list for v in value)):
             written = value
         else:
@@ -90,6 +90,8 @@ def _syntax_of(key: str) -> Syntax:
 def _split_values(key: str, value: str, composer: Composer, *, multirun: bool) -> list[Any]:
     """Returns the values that the text after `key=` sweeps over."""
     is_variable = key.startswith(VARIABLE_PREFIX)
+    # A chat's template ends in a newline, which is a token.
+    value = value if _syntax_of(key) is Syntax.PROSE else value.strip()
     if not value and not is_variable:
         raise UsageError(f"{key}= has no value. Give one, or leave the key out.")
     if key == "framework.packages" and value != "null":

@@ -18,7 +18,7 @@ from harness.contract.quantised import FOLDER
 from harness.contract.tensors import Examples, handover_folders, load_tensors
 from harness.errors import RunStoppedError
 from harness.models.budget import Budget, PreparationError, run_in_own_process
-from harness.models.checks.generation import Logits, judge_logits
+from harness.models.checks.generation import WEIGHT_ERROR, Logits, judge_logits
 from harness.models.checks.summary import RunVerdict
 from harness.models.model import Model, NoReferenceError
 from harness.models.references.language import LanguageReference
@@ -123,7 +123,7 @@ def _judge(prepared: Prepared, logits: Logits) -> RunVerdict:
     assert run.model
     verdict = _compute(prepared, logits.prediction.truth, judge_logits, logits, run.spec.dtype)
     language = module_source_of(run.model.original or run.model).description.language
-    is_about_weights = verdict.correctness.outputs[logits.name].measure == "weight_error"
+    is_about_weights = verdict.correctness.outputs[logits.name].measure == WEIGHT_ERROR
     if verdict.reason and language and language.has_guessed_config and not is_about_weights:
         raise NoReferenceError(_GUESSED_CONFIG)
     return verdict
@@ -138,7 +138,7 @@ def _reference_for(prepared: Prepared, result: RunResult, scratch: Path, announc
     precision = Precision(**json.loads((scratch / PRECISION).read_bytes()))
     if dtype.is_small and not dtype.is_quantised:
         precision = dataclasses.replace(precision, activations=precision.activations or dtype.name)
-    quantised = _quantised_weights(prepared, model, result, announce) if dtype.is_quantised else []
+    quantised = _quantised_weights(prepared, model, result, announce) if dtype.is_quantised or model.original else []
     return LanguageReference(model, announce, quantised, precision)
 
 

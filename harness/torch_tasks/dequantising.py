@@ -11,6 +11,12 @@ import numpy as np
 from harness.contract.quantised import PRODUCT, TABLE, fingerprints, sampled_columns
 from harness.contract.tensors import Array, load_tensors
 
+# Rounding leaves 0.29 of a step, and scales in bfloat16 a little more.
+_MOST_OF_A_STEP, _ERROR_OF_SCALES = 0.75, 0.01
+# One-bit types come near this, and another matrix in a matrix's place leaves at least 1.
+_MOST_OF_ANY = 0.75
+_SAMPLED_ROWS = 1024
+
 
 class QuantisedMatrix(NamedTuple):
     """One matrix as a runtime has it."""
@@ -21,8 +27,10 @@ class QuantisedMatrix(NamedTuple):
     uses: Sequence[str]
     # Gives the rows at some indices, in float32.
     read: Callable[[Array], Array]
-    # Gives the block in which a product with it rounds its input, from the runtime's usual one.
-    input_block: Callable[[int], int | None] = lambda usual: usual
+    # The largest relative L2 error that quantising it so can leave.
+    most_error: float
+    # A product with it rounds its input in blocks of at least this length.
+    input_block: int = 1
 
 
 def saved_matrices(folder: Path) -> Iterator[QuantisedMatrix]:
@@ -37,7 +45,10 @@ def saved_matrices(folder: Path) -> Iterator[QuantisedMatrix]:
             scales, offsets = (np.repeat(tensors[name][rows], block, 1) for name in ("scales", "offsets"))
             return codes * scales[:, : codes.shape[1]] + offsets[:, : codes.shape[1]]
 
-        yield QuantisedMatrix(None, np.array(saved["fingerprints"]), saved["uses"].tolist(), read)
+        some = np.arange(0, count := len(saved["codes"]), count // _SAMPLED_ROWS + 1)
+        step, size = (float(np.sqrt(np.mean(np.square(x)))) for x in (saved["scales"], read(some)))
+        most_error = _MOST_OF_A_STEP * step / (size or 1) + _ERROR_OF_SCALES
+        yield QuantisedMatrix(None, np.array(saved["fingerprints"]), saved["uses"].tolist(), read, most_error)
 
 
 class QuantisedRows:
@@ -74,15 +85,18 @@ class QuantisedRows:
             result[chosen] = stored
             self._squares[number] += [np.linalg.norm(stored - original) ** 2, np.linalg.norm(original) ** 2]
             self._is_placed[number] = True
-            blocks.append(usual_block and self._matrices[number].input_block(usual_block))
+            blocks.append(usual_block and max(usual_block, self._matrices[number].input_block))
         return result, max(filter(None, blocks), default=None)
 
     def findings(self) -> dict[str, object]:
         """Returns the fields of harness.models.references.language.WeightFindings."""
         with np.errstate(all="ignore"):
-            errors = np.nan_to_num(np.sqrt(self._squares[:, 0] / np.maximum(self._squares[:, 1], 1e-30)), nan=1e9)
+            errors = np.sqrt(self._squares[:, 0] / np.maximum(self._squares[:, 1], 1e-30))
+        limits = np.fmin([each.most_error for each in self._matrices], _MOST_OF_ANY)
+        worst = int(np.argmax(errors / limits))
         return {
             "unplaced": int(np.sum(~self._is_placed)),
-            "worst_error": float(min(errors.max(), 1e9)),
-            "worst": self._matrices[int(errors.argmax())].name,
+            "worst": self._matrices[worst].name,
+            "error": float(errors[worst]) if np.isfinite(errors[worst]) else None,
+            "most_error": float(limits[worst]),
         }

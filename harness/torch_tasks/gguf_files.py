@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,6 @@ import numpy as np
 import torch
 import transformers
 from transformers import modeling_gguf_pytorch_utils as gguf_support
-from transformers.integrations.gguf.reader import GgufHeader
 
 from harness.contract.forms import ModuleOrigin
 from harness.contract.quantised import PRODUCT, TABLE, fingerprints, sampled_columns
@@ -25,6 +23,8 @@ from harness.torch_tasks.streaming import Read, build_without_weights
 
 _FLOATS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _ROWS_AT_ONCE = 2048
+# A type of n bits leaves a relative error of about 1.5 / 2^n, and more where a block has an outlier.
+_MOST_STEPS = 6
 # Llama 3 and its kin store their scaling of RoPE as factors in this tensor.
 _ROPE_FACTORS = "rope_freqs.weight"
 # For other architectures, transformers fills in defaults that may not be the model's, such as Gemma's scale of queries.
@@ -36,7 +36,7 @@ class Tensor(NamedTuple):
 
     shape: tuple[int, ...]
     type: Any
-    # The bytes of each row.
+    # Each row as it is stored.
     rows: Array
 
     def read(self, rows: Any = slice(None)) -> Array:
@@ -44,17 +44,24 @@ class Tensor(NamedTuple):
 
 
 def tensors_in(file: str) -> dict[str, Tensor]:
-    """Maps a file's tensors. gguf's own reader would first spend seconds on the vocabulary."""
-    header = GgufHeader.from_file(file)
-    data = np.asarray(np.memmap(file, np.uint8, "r", header.data_start))
+    """Maps a file's tensors."""
     return {
         each.name: Tensor(
-            each.shape,
-            gguf.GGMLQuantizationType(each.ggml_type),
-            data[each.offset : each.offset + each.nbytes].reshape(math.prod(each.shape[:-1]), -1),
+            tuple(each.shape.tolist()[::-1]), each.tensor_type, np.asarray(each.data).reshape(-1, each.data.shape[-1])
         )
-        for each in header.tensors
+        for each in _open(file).tensors
     }
+
+
+def count_other_tokens(original_file: str, file: str) -> int:
+    """Counts the ordinary tokens that a file spells otherwise than its original. Converters rename special ones."""
+
+    def vocabulary(of: str) -> list[str | None]:
+        tokens, types = (_open(of).fields.get(f"tokenizer.ggml.{name}") for name in ("tokens", "token_type"))
+        pairs = zip(tokens.contents(), types.contents()) if tokens and types else ()
+        return [token if kind == gguf.TokenType.NORMAL else None for token, kind in pairs]
+
+    return sum(None not in pair and pair[0] != pair[1] for pair in zip(vocabulary(original_file), vocabulary(file)))
 
 
 def quantised_matrices(original_file: str, file: str) -> Iterator[QuantisedMatrix]:
@@ -69,15 +76,16 @@ def quantised_matrices(original_file: str, file: str) -> Iterator[QuantisedMatri
         is_tied = name == "token_embd.weight" and "output.weight" not in tensors
         uses = [TABLE, PRODUCT] if is_tied else [TABLE] if "embd" in name else [PRODUCT]
         # A product rounds its input in blocks as long as its weights'.
-        block = functools.partial(max, gguf.GGML_QUANT_SIZES[tensor.type][0])
-        yield QuantisedMatrix(name, fingerprints(samples, width), uses, tensor.read, block)
+        block, size = gguf.GGML_QUANT_SIZES[tensor.type]
+        most_error = _MOST_STEPS / 2 ** (8 * size // block)
+        yield QuantisedMatrix(name, fingerprints(samples, width), uses, tensor.read, most_error, block)
 
 
 def build_from_gguf(origin: ModuleOrigin, dtype: Any) -> tuple[Any, dict[str, Read]]:
     """Builds the module that a file stands for, without weights, and returns it with a reader for each parameter."""
     config, tensors = transformers.AutoConfig.from_pretrained(origin.config_folder), tensors_in(origin.path)
     module = build_without_weights(lambda: transformers.AutoModelForCausalLM.from_config(config, dtype=dtype))
-    architecture = GgufHeader.from_file(origin.path).architecture
+    architecture = _open(origin.path).fields["general.architecture"].contents()
     processor = gguf_support.TENSOR_PROCESSORS.get(architecture, gguf_support.TensorProcessor)(config.to_dict())
     names = gguf_support.get_gguf_hf_weights_map(module, processor)
 
@@ -117,6 +125,7 @@ def outline_gguf(origin: ModuleOrigin, folder: Path) -> tuple[int, dict[str, Any
     return sum(weights.values()), language
 
 
+@functools.cache
 def _open(file: str) -> Any:
     with Path(file).open("rb") as stream:
         if stream.read(4) != b"GGUF":

@@ -40,7 +40,7 @@ def predict(
 ) -> None:
     """Saves the logits that lead to the last `count` tokens of each text, as truth.npy.
 
-    `quantised` is empty, or a folder of saved matrices, or the original's GGUF file and the quantised one.
+    `quantised` is empty, or a folder of saved matrices, or the original's GGUF file and the one that ran.
     With a `precision`, rounded.npy has the same logits as they come out with that rounding.
     """
     built = load_module(origin, getattr(torch, dtype), streamed=True)
@@ -48,8 +48,9 @@ def predict(
     module, weights, tokens = built.module, built.streamed, torch.tensor(texts)[:, :-1]
     assert weights
     if quantised[1:]:
-        from harness.torch_tasks.gguf_files import quantised_matrices
+        from harness.torch_tasks.gguf_files import count_other_tokens, quantised_matrices
 
+        (folder / "other_tokens.txt").write_text(str(count_other_tokens(*quantised)))
         matrices = list(quantised_matrices(*quantised))
     else:
         matrices = list(saved_matrices(Path(quantised[0]))) if quantised else []

@@ -57,6 +57,8 @@ class LlamaCpp(Adapter):
                 f"This build of llama.cpp doesn't use the CPU's {', '.join(unused)}, so its timings would mislead. "
                 "Start Rigbench on this kind of machine, and if you did, name a newer compiler in CC and CXX."
             )
+        if job.device == "cpu" and job.options["gpu_layers"]:
+            raise UnsupportedError("gpu_layers puts layers on a GPU. Add device=cuda or metal, or leave it out.")
         self._gpu = None if job.device == "cpu" else self._find_gpu()
         self._model: Any = None
 

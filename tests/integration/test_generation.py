@@ -14,7 +14,7 @@ from tests.support.gguf_faults import spoil
 from tests.support.language import GENERATING, UNSCORED, models_python
 
 pytestmark = pytest.mark.xdist_group("hub")
-PROMPT = 'The ferry, he said, ${costs} "little"'
+PROMPT = 'The ferry, he said, ${costs} "little"\n'
 ONE_PASSAGE = "workload.scored_tokens=256"
 # What a user's own script gets: the prompt's length, the greedy text, and the perplexity of the first passage.
 _BY_TRANSFORMERS = """
@@ -77,6 +77,8 @@ def test_a_gguf_file_alone_is_checked_and_its_loss_is_unknown(harness, four_bits
     ("fault", "words"),
     [
         ("rope_base=10000", "logits"),
+        pytest.param("zero_a_fifth=blk.0.attn_q.weight", "attn_q.weight differs", marks=pytest.mark.slow),
+        pytest.param("misspell", "spells 1 of its tokens otherwise", marks=pytest.mark.slow),
         pytest.param(
             "swap=blk.0.ffn_up.weight,blk.1.ffn_up.weight", "ffn_up.weight differs", marks=pytest.mark.thorough
         ),
@@ -96,6 +98,12 @@ def test_with_its_original_a_file_has_the_loss_of_the_hub_model_and_a_limit_hold
     assert record["quality"]["loss"] == pytest.approx(four_bits["quality"]["loss"], rel=0.05)
     assert (record["status"], record["correctness"]["passed"]) == ("wrong", True)
     assert "on 127 scored tokens" in record["reason"]
+
+
+@pytest.mark.thorough
+def test_a_quantised_file_is_no_original(harness, four_bits):
+    file = four_bits["metrics"]["model_file"]
+    assert "is quantised itself" in harness(f"model.path={file}", f"model.reference={file}", *GENERATING).stderr
 
 
 @pytest.mark.slow

@@ -57,7 +57,7 @@ def test_float32_and_four_bits_pass(harness, tiny):
 def test_options_hold(harness, tiny):
     call = harness(*tiny, "framework.options.quant=Q5_0", "framework.options.cache_type=q8_0")
     assert (call.record["status"], call.record["request"]["dtype"]) == ("ok", "int8"), call.stdout
-    assert call.record["effective"]["options"]["cache_type"] == "q8_0"
+    assert (call.record["effective"]["options"]["cache_type"], call.record["correctness"]["passed"]) == ("q8_0", True)
     assert next(iter(call.record["metrics"]["tensor_types"])) == "q5_0"
 
 

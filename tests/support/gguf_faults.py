@@ -18,6 +18,11 @@ def _plant(fault, source, target):
     if fault.startswith("rope_base="):
         field = reader.fields["llama.rope.freq_base"]
         field.parts[field.data[0]][0] = float(fault.partition("=")[2])
+    elif fault.startswith("zero_a_fifth="):
+        tensors[fault.partition("=")[2]][::5] = 0
+    elif fault == "misspell":
+        field = reader.fields["tokenizer.ggml.tokens"]
+        field.parts[field.data[300]][-1] = ord("#")
     else:
         one, other = (tensors[name] for name in fault.removeprefix("swap=").split(","))
         one[:], other[:] = other.copy(), one.copy()

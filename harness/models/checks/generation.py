@@ -23,13 +23,13 @@ from harness.models.references.answers import MODULES
 from harness.models.references.language import Prediction, WeightFindings
 from harness.records.record import IF_WRONG
 
-DEQUANTISED = "dequantised weights"
-# Two-bit types leave about 0.4, and another matrix in a matrix's place at least 1.
-_MOST_WEIGHT_ERROR = 0.6
+DEQUANTISED, WEIGHT_ERROR = "dequantised weights", "weight_error"
+_CONVERT_AGAIN = "Convert the model again, or name its true original."
 # As a share of the logits' spread. It stands for float32's own rounding, which the rounded reference leaves out.
 _LEAST_NOISE = 5e-5
 # The typical position's error may be this many times the rounded reference's, and more if there are few positions.
 _TYPICAL_MARGIN, _MARGIN_FOR_ONE = 1.3, 3.0
+_TOO_COARSE = "Honest rounding alone spoils the logits, so no check could fail. Use a wider dtype or type of cache."
 _NOT_FINITE = "The model itself gives NaN or infinity in its logits. Try another prompt."
 
 
@@ -52,7 +52,10 @@ def judge_logits(logits: Logits, dtype: DtypeSpec) -> RunVerdict:
     parts = [np.load(first, "r")] if first.is_file() else [load_tensors(each)[LOGITS] for each in logits.found]
     judged = {logits.name: _judge(np.concatenate([each[: len(logits.rows)] for each in parts]), logits, dtype)}
     timed = {} if first.is_file() else {LOGITS: parts[0]}
-    return require_power(summarise_outputs(judged, timed, len(set(logits.examples))), judged)
+    verdict = require_power(summarise_outputs(judged, timed, len(set(logits.examples))), judged)
+    if count := logits.prediction.other_tokens:
+        return verdict.amended(f"The file spells {count:,} of its tokens otherwise than its original. {_CONVERT_AGAIN}")
+    return verdict
 
 
 def _judge(found: Array, logits: Logits, dtype: DtypeSpec) -> OutputVerdict:
@@ -75,6 +78,8 @@ def _judge(found: Array, logits: Logits, dtype: DtypeSpec) -> OutputVerdict:
         limit = outputs.limit_for(dtype)
     pair = Pair(found, truth, np.ones(truth.shape, bool), logits.examples, len(logits.rows) / len(set(logits.rows)))
     judged = outputs.judge(LOGITS, pair, against, limit, Advice(_NOT_FINITE, IF_WRONG))
+    if judged.check.note and judged.check.note.startswith("Rounding to"):
+        judged = judged.replace(check=judged.check.replace(note=_TOO_COARSE))
     if not weights:
         return judged
     if follows_noise and judged.check.passed:
@@ -101,13 +106,15 @@ def _judge_typical(judged: OutputVerdict, pair: Pair, noise: Array, dtype: str) 
 
 def _judge_weights(judged: OutputVerdict, weights: WeightFindings) -> OutputVerdict:
     """Fails weights that are no rounding of the original's. The reference has them too, so the logits would agree."""
-    if weights.worst_error > _MOST_WEIGHT_ERROR:
+    if weights.error is None or weights.error > weights.most_error:
         which = f"The tensor {weights.worst}" if weights.worst else "One of the quantised matrices"
-        fault = f"{which} differs from the original's by {weights.worst_error:.0%}, which no quantising explains."
+        fault = "holds NaN or infinity"
+        if weights.error:
+            fault = f"differs from the original's by {weights.error:.0%}, and its bits explain {weights.most_error:.0%}"
         check = judged.check.replace(
-            passed=False, measure="weight_error", error=weights.worst_error, tolerance=_MOST_WEIGHT_ERROR
+            passed=False, measure=WEIGHT_ERROR, error=weights.error, tolerance=weights.most_error
         )
-        return judged.replace(check=check, reason=f"{fault} Convert the model again, or name its true original.")
+        return judged.replace(check=check, reason=f"{which} {fault}. {_CONVERT_AGAIN}")
     if judged.reason and weights.unplaced:
         return outputs.unchecked(
             f"The reference found no place for {weights.unplaced:,} of the quantised matrices, so it can't tell "

@@ -15,7 +15,7 @@ from harness.system.cache import Announce, fill_once
 from harness.system.hashing import hash_data
 
 # Raise this when the same texts would now get other logits.
-_REVISION = 2
+_REVISION = 3
 # By folder, so that a sweep waits only once for a reference that fails.
 _FAILURES: dict[tuple[Path, object], str] = {}
 
@@ -25,9 +25,11 @@ class WeightFindings(Frozen):
 
     # How many have no row that the original has too.
     unplaced: int
-    # The largest relative L2 error of one, and its name if that is known.
-    worst_error: float
+    # The one that comes nearest to its limit: its name if that is known, its relative L2 error, and that limit.
     worst: str | None
+    # None if it holds NaN or infinity.
+    error: float | None
+    most_error: float
 
 
 class Prediction(Frozen):
@@ -49,6 +51,11 @@ class Prediction(Frozen):
         """It is None unless the weights were dequantised ones."""
         file = self.folder / "weights.json"
         return msgspec.json.decode(file.read_bytes(), type=WeightFindings) if file.exists() else None
+
+    @property
+    def other_tokens(self) -> int:
+        """How many tokens a GGUF file spells otherwise than its original."""
+        return int(file.read_text()) if (file := self.folder / "other_tokens.txt").exists() else 0
 
     @property
     def text(self) -> str | None:

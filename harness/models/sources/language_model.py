@@ -6,6 +6,7 @@ from pathlib import Path
 from harness.config.spec import RunSpec
 from harness.contract.decoder import LOGITS, TOKENS
 from harness.contract.forms import ModuleOrigin
+from harness.contract.job import QUANTISED
 from harness.errors import UsageError
 from harness.models.data.arrays import UsersData, read_input_arrays
 from harness.models.data.items import TEXT, kind_of
@@ -70,6 +71,11 @@ def _tokens_of(original: Model | None, name: str, language: Language) -> Tokens 
         raise UsageError(
             f"model.reference: {original.name} is no language model with the {language.vocabulary:,} tokens of {name}. "
             "Name the model that the file was made from."
+        )
+    if original.dtype in QUANTISED:
+        raise UsageError(
+            f"model.reference: {original.name} is quantised itself, so the loss would come out too small. "
+            "Name a file of floats, or the hub model."
         )
     return source.tokens
 

@@ -27,7 +27,7 @@ _CAUSES = {
     "driver": ("machine", "device"),
     "framework.source.identity": ("framework.source",),
     "project.identity": ("project",),
-    "lock": (*_INSTALL, "framework.recipe", "framework.recipe.sha256", "runtime"),
+    "lock": (*_INSTALL, "framework.recipe", "framework.recipe.sha256", "runtime", "dtype.method"),
     "build": _INSTALL,
 }
 # These are shown only where nothing else tells two points apart.

@@ -112,7 +112,7 @@ class Table(Frozen, dict=True):
 
     def status_of(self, point: Point) -> list[str]:
         """Returns the words for a point's status and marks. A compact table says `pass` where a check was passed."""
-        if self.is_compact and point.is_over_limit and point.check == "PASS":
+        if self.is_compact and point.is_over_limit and point.check != "FAIL":
             return ["too lossy", *point.marks[1:]]
         if point.status == "wrong" or (self.is_compact and point.check == "unchecked"):
             return point.marks

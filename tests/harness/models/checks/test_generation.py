@@ -9,7 +9,7 @@ from harness.config.spec import DtypeSpec
 from harness.models.checks.generation import Logits, judge_logits
 from harness.models.references.language import Prediction
 
-SOUND = {"unplaced": 0, "worst_error": 0.1, "worst": "blk.0.attn_q.weight"}
+SOUND = {"unplaced": 0, "error": 0.1, "most_error": 0.375, "worst": "blk.0.attn_q.weight"}
 
 
 def verdict(folder, spoil=lambda error: error, weights=SOUND):
@@ -43,7 +43,7 @@ def test_a_fault_is_wrong(tmp_path, fault):
 
 
 def test_weights_that_are_not_the_originals_are_wrong_though_the_logits_agree(tmp_path):
-    assert "blk.0.attn_q.weight differs" in verdict(tmp_path, weights=SOUND | {"worst_error": 1.4}).reason
+    assert "blk.0.attn_q.weight differs" in verdict(tmp_path, weights=SOUND | {"error": 0.5}).reason
 
 
 @pytest.mark.parametrize("weights", [None, SOUND | {"unplaced": 2}])
