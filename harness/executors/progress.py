@@ -16,7 +16,7 @@ from harness.records.axes import flat_request, format_setting, varying_keys
 from harness.records.record import TRY_BLAME
 from harness.stages import Planned
 from harness.system.credentials import mask_name
-from harness.system.text import format_seconds, one_line, printable_lines
+from harness.system.text import format_seconds, format_share, one_line, printable_lines
 
 if TYPE_CHECKING:
     import rich.progress
@@ -198,7 +198,10 @@ def _in_brief(run: FinishedRun) -> str:
         text += f", {format_seconds(timings.median_s)} a step"
     if record.request.workload == "max_batch" and (largest := record.metrics.get("max_batch")):
         text += f" at batch {largest:,}"
-    if record.request.dtype == "int8" and (cosine := record.correctness.cosine) is not None:
+    if record.request.workload == "generate":
+        # Its cosine is with its own weights' answer, and says nothing of what those lose.
+        text += f", loss {format_share(loss)}" if (loss := record.read_number("quality", "loss")) is not None else ""
+    elif record.request.dtype == "int8" and (cosine := record.correctness.cosine) is not None:
         text += f", cosine {cosine:.4f}"
     if kinds := [warning.kind.replace("_", " ") for warning in record.warnings]:
         text += f" ({', '.join(kinds)})"

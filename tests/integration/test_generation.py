@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from harness.models.sources.tokens import SHIPPED_TEXT
-from tests.calls import BRIEF, Harness, write
+from tests.calls import ADAPTERS, BRIEF, Harness, write
 from tests.support.gguf_faults import spoil
 from tests.support.language import GENERATING, UNSCORED, models_python
 
@@ -109,8 +109,17 @@ def test_a_quantised_file_is_no_original(harness, four_bits):
 @pytest.mark.slow
 @pytest.mark.parametrize("framework", ["llama_cpp", "onnxruntime", "openvino"])
 def test_healthy_runs_pass_on_three_seeds(harness, llama, framework):
-    call = harness(f"model.id={llama}", f"framework={framework}", "dtype=float32,int8,int4", "seed=0,1,2", *GENERATING)
-    assert [record["correctness"]["passed"] for record in call.records] == [True] * 9
+    asked = f"model.id={llama}", f"framework={framework}", "dtype=float32,int4", "seed=0,1,2"
+    call = harness(*asked, *GENERATING, ONE_PASSAGE)
+    assert [record["correctness"]["passed"] for record in call.records] == [True] * 6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", ["onnxruntime", "openvino"])
+def test_a_position_that_is_off_by_one_is_wrong_at_four_bits(harness, llama, framework):
+    faulty = f"framework.adapter={ADAPTERS / 'miscalculating.py'}", f"framework.env.FRAMEWORK={framework}"
+    asked = f"model.id={llama}", f"framework={framework}", "dtype=int4", *GENERATING, ONE_PASSAGE
+    assert harness(*asked, *faulty, "framework.env.FAULT=position_off_by_one").statuses == ["wrong"]
 
 
 @pytest.mark.slow

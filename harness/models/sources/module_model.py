@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from harness.config.spec import ModelSpec, RunSpec
 from harness.contract.forms import FROM_A_FILE, GGUF, MODULE, ModuleOrigin
@@ -40,34 +40,8 @@ def describe_module(
     announce: Callable[[str], None],
 ) -> Model:
     """Describes a run's module. It is loaded in the environment that `environment_with` gives for some packages."""
-    spec, commit = run.model, None
-    repositories: list[HubFiles] = []
-    content: list[object]
-    if spec.is_gguf:
-        file, commit = _locate_gguf(spec, announce)
-        origin, hashes = ModuleOrigin(GGUF, str(file), {}, 0, False), {}
-        name, content = file.stem, [commit, spec.file] if commit else [files.pin(file)]
-    elif spec.id:
-        hub = hub_files(spec, announce)
-        code = borrowed_code(spec, hub, announce)
-        repositories = [hub, *filter(None, [code])]
-        origin = ModuleOrigin(hub.library, str(hub.folder), spec.params, 0, bool(spec.training))
-        origin = dataclasses.replace(
-            origin,
-            trusts_code=bool(spec.trust_remote_code),
-            code_commit=code.commit if code else None,
-            allows_pickles=bool(spec.allow_pickles),
-        )
-        commit, hashes = hub.commit, {} if hub.commit else hashes_of(hub.folder / name for name in hub.names)
-        name, content = Path(spec.id).name, [commit or list(hashes.values()), origin.trusts_code]
-        content += [str(code.commit)] if code else []
-    elif spec.path:
-        copy, axis = str(files.copy_of(spec.path)), _batch_axis(spec)
-        origin = ModuleOrigin(FROM_A_FILE, str(spec.path), spec.params, run.seed, bool(spec.training), copy, axis)
-        name, content, hashes = spec.path.stem, [files.sha256(spec.path)], {}
-    else:
-        remedy = "model.id=ORG/NAME" if spec.name == "hub" else "model.path=FILE.py"
-        raise UsageError(f"model={spec.name} needs to be told which model. Name it with {remedy}.")
+    spec = run.model
+    name, origin, content, commit, hashes, repositories = _locate(run, files, announce)
     name = re.sub(r"[^\w.+-]", "_", name)[:64] if spec.name in ("hub", "module", "onnx", "gguf") else spec.name
     packages = packages_for(origin.library, run.framework.packages or (), repositories)
     environment = environment_with(packages)
@@ -84,18 +58,16 @@ def describe_module(
         keeps_state=description.keeps_state,
         config_folder=str(folder) if spec.is_gguf else None,
     )
+    if language or spec.input:
+        # Only these need NumPy so early.
+        from harness.models.sources import language_model, module_data
     if language:
-        from harness.models.sources import language_model
-
         if spec.reference:
             original = describe_module(language_model.run_of_original(run), files, environment_with, announce)
         shown, data, tokens = language_model.for_generation(
             name, run, files, origin, description, environment, repositories, original, announce
         )
     elif spec.input and not generates:
-        # Only a run with the user's examples needs NumPy this early.
-        from harness.models.sources import module_data
-
         data = module_data.read_data(run, files, origin, description, environment, repositories, announce)
         data = data.replace(files={each: data.files[each] for each in shown.inputs if each in data.files})
     dims = {} if language else _dims(name, spec, description, data)
@@ -156,6 +128,53 @@ def describe_module(
         has_fast_path=description.has_fast_path,
         answers_from_state=description.answers_from_state,
     )
+
+
+class _Located(NamedTuple):
+    """Where a module comes from."""
+
+    name: str
+    origin: ModuleOrigin
+    # What tells it from any other.
+    content: list[object]
+    commit: str | None
+    # Of a folder's files.
+    hashes: dict[str, str]
+    # Those that hold it and its code.
+    repositories: list[HubFiles]
+
+
+def _locate(run: RunSpec, files: UsersFiles, announce: Callable[[str], None]) -> _Located:
+    """Finds the files of a run's module, and downloads those that are missing."""
+    spec, commit = run.model, None
+    repositories: list[HubFiles] = []
+    content: list[object]
+    if spec.is_gguf:
+        file, commit = _locate_gguf(spec, announce)
+        origin, hashes = ModuleOrigin(GGUF, str(file), {}, 0, False), {}
+        name, content = file.stem, [commit, spec.file] if commit else [files.pin(file)]
+    elif spec.id:
+        hub = hub_files(spec, announce)
+        code = borrowed_code(spec, hub, announce)
+        repositories = [hub, *filter(None, [code])]
+        origin = ModuleOrigin(hub.library, str(hub.folder), spec.params, 0, bool(spec.training))
+        origin = dataclasses.replace(
+            origin,
+            trusts_code=bool(spec.trust_remote_code),
+            code_commit=code.commit if code else None,
+            allows_pickles=bool(spec.allow_pickles),
+        )
+        commit, hashes = hub.commit, {} if hub.commit else hashes_of(hub.folder / name for name in hub.names)
+        name, content = Path(spec.id).name, [commit or list(hashes.values()), origin.trusts_code]
+        content += [str(code.commit)] if code else []
+    elif spec.path:
+        copy, axis = str(files.copy_of(spec.path)), _batch_axis(spec)
+        origin = ModuleOrigin(FROM_A_FILE, str(spec.path), spec.params, run.seed, bool(spec.training), copy, axis)
+        name, content, hashes = spec.path.stem, [files.sha256(spec.path)], {}
+    else:
+        remedy = "model.id=ORG/NAME" if spec.name == "hub" else "model.path=FILE.py"
+        raise UsageError(f"model={spec.name} needs to be told which model. Name it with {remedy}.")
+    return _Located(name, origin, content, commit, hashes, repositories)
 
 
 def _locate_gguf(spec: ModelSpec, announce: Callable[[str], None]) -> tuple[Path, str | None]:

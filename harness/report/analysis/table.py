@@ -113,7 +113,7 @@ class Table(Frozen, dict=True):
     def status_of(self, point: Point) -> list[str]:
         """Returns the words for a point's status and marks. A compact table says `pass` where a check was passed."""
         if self.is_compact and point.is_over_limit and point.check != "FAIL":
-            return ["too lossy", *point.marks[1:]]
+            return ["too lossy", *["unchecked"] * (point.check == "unchecked"), *point.marks[1:]]
         if point.status == "wrong" or (self.is_compact and point.check == "unchecked"):
             return point.marks
         return ["pass" if self.is_compact and point.check == "PASS" else point.status, *point.marks]
