@@ -12,7 +12,7 @@ from harness.worker.importing import import_file
 from harness.workloads.generate.steps import Generation
 
 RECIPES = Path(__file__).parents[2] / "recipes"
-TURNS, REPEATS = 8, 3
+TURNS, REPEATS = 20, 3
 
 
 class Comparing(import_file("shipped", str(RECIPES / "llama_cpp/adapter.py")).ADAPTER):
