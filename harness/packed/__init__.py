@@ -1,0 +1,1 @@
+"""What runs inside a pack. It needs only Python 3.8 and NumPy."""
