@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from harness.config.spec import ModelSpec
+from harness.contract.media_folders import MOST_EXAMPLES
 from harness.contract.rows import files_in, in_chunks, mapped, read_rows, require_room
 from harness.contract.tensors import NAMES, Array, save_tensors
 from harness.errors import UsageError, suggest
 from harness.frozen import Frozen
 from harness.models.model import CHECKED_EXAMPLES, InputFacts
 from harness.system.cache import fill_once
-from harness.system.media_folders import MOST_EXAMPLES
 from harness.system.users_files import UsersFiles
 
 _LABELS = "labels"

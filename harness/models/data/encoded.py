@@ -1,5 +1,6 @@
 """Turns the user's texts, images or sounds into arrays, once, and pads those to a run's length."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -57,7 +58,7 @@ def encode_data(spec: ModelSpec, kind: str, files: UsersFiles, encoder: Encoder,
         items = read_items(spec, kind)
         labelled = "labelled" if items.labels else "unlabelled"
         announce(f"Reading {format_count(len(items.values), f'{labelled} {kind}')} {encoder.how}")
-        (folder / _ITEMS).write_text(items.to_json(), encoding="utf-8")
+        save_items(items, folder)
         with counting_rows(folder, len(items.values)):
             encoder.encode(items, folder)
         files.require_unchanged(path)
@@ -66,7 +67,7 @@ def encode_data(spec: ModelSpec, kind: str, files: UsersFiles, encoder: Encoder,
     # Messages name an example's place, so the path counts too.
     made_from = [_REVISION, path, files.pin(path), spec.text_column, spec.label_column, encoder.identity]
     folder = fill_once(cache_root() / "files" / f"data-{hash_data(made_from)[:24]}", fill, announce, what="examples")
-    items = Items.from_json((folder / _ITEMS).read_text(encoding="utf-8"))
+    items = load_items(folder)
     return UsersData(
         path=path,
         sha256=(folder / _HASH).read_text(),
@@ -76,6 +77,17 @@ def encode_data(spec: ModelSpec, kind: str, files: UsersFiles, encoder: Encoder,
         kind=kind,
         classes=_facts_in(folder).classes,
     )
+
+
+def save_items(items: Items, folder: Path) -> None:
+    """Lists the items in the folder that their arrays go into."""
+    # Unlike msgspec, json writes the lone surrogates of a file name's odd bytes.
+    (folder / _ITEMS).write_text(json.dumps(items._asdict()), encoding="utf-8")
+
+
+def load_items(folder: Path) -> Items:
+    """Returns the items that the arrays in a folder were made from."""
+    return Items(**json.loads((folder / _ITEMS).read_text(encoding="utf-8")))
 
 
 def _facts_in(folder: Path) -> Facts:

@@ -3,19 +3,17 @@
 import functools
 import json
 import math
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from harness.contract.rows import RowWriter
+from harness.contract.sounds import read_sound
 from harness.contract.tensors import Array
 from harness.errors import UsageError
 from harness.models.data.encoded import Encoder
 from harness.models.data.items import IMAGE, SOUND, Items
-
-_LONGEST_SOUND_S, _LARGEST_SOUND_BYTES = 600, 2**29
 
 
 def plain_encoder(shape: Sequence[int | None], dtype: str, kind: str) -> Encoder:
@@ -71,47 +69,20 @@ def _write_images(items: Items, shape: Sequence[int | None], dtype: str, folder:
 
 def write_waveforms(items: Items, rate: int | None, folder: Path) -> None:
     """Writes sounds in one channel, padded to the longest. Without a `rate` to resample to, all must have the same."""
+    # A run's id hashes these arrays, and a pack's own resampler gives other last bits.
     from scipy.signal import resample_poly
 
     def at_the_rate(file: str) -> Array:
-        own, samples = _read_sound(file)
+        own, samples = read_sound(file)
         if own != wanted and not rate:
             raise UsageError(
                 f"model.input: {file} has {own:,} samples a second, and the first {wanted:,}. Resample it."
             )
         return samples if own == wanted else resample_poly(samples, wanted, own).astype(np.float32)
 
-    wanted = rate or _read_sound(items.values[0])[0]
-    lengths = [math.ceil(len(samples) * wanted / own) for own, samples in map(_read_sound, items.values)]
+    wanted = rate or read_sound(items.values[0])[0]
+    lengths = [math.ceil(len(samples) * wanted / own) for own, samples in map(read_sound, items.values)]
     writer, longest = RowWriter(folder, len(lengths)), max(lengths)
     for samples in map(at_the_rate, items.values):
         writer.append({"": np.pad(samples[:longest], (0, longest - len(samples[:longest])))[None]})
     (folder / "facts.json").write_text(json.dumps({"lengths": lengths, "padding": {"": 0}}))
-
-
-def _read_sound(file: str) -> tuple[int, Array]:
-    """Returns a WAV file's rate, and its samples from -1 to 1."""
-    from scipy.io import wavfile
-
-    too_long = UsageError(f"model.input: {file} is too long. Cut it to less than {_LONGEST_SOUND_S // 60} minutes.")
-    if Path(file).stat().st_size > _LARGEST_SOUND_BYTES:
-        raise too_long
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            warnings.filterwarnings("error", "Reached EOF prematurely")
-            rate, stored = wavfile.read(file)
-        if not (rate >= 1000 and stored.size and np.isfinite(stored).all()):
-            raise ValueError
-    except Exception:
-        # SciPy raises many types for a file that is not a WAV.
-        raise UsageError(
-            f"model.input: {file} is damaged, empty, or no plain WAV file. Save it as 16-bit WAV, or remove it."
-        ) from None
-    if len(stored) > _LONGEST_SOUND_S * rate:
-        raise too_long
-    samples = stored.astype(np.float32)
-    if stored.dtype.kind != "f":
-        half = 2.0 ** (8 * stored.dtype.itemsize - 1)
-        samples = (samples - half * (stored.dtype.kind == "u")) / half
-    return rate, samples.reshape(len(samples), -1).mean(axis=1)
