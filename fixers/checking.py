@@ -19,6 +19,7 @@ def check(
     sysroot: StrPath | None = None,
     macos: str | None = None,
     module: str | Iterable[str] | None = None,
+    self_contained: bool = False,
 ) -> Report:
     """Find what would keep the native files at `path` from loading. Changes nothing, and without `python` runs nothing.
 
@@ -31,8 +32,13 @@ def check(
         macos: The version of macOS to judge for. On a Mac, by default, the running one.
         module: Answer for `import module` alone, and leave out what that doesn't load. Several modules, in a list or
             with commas, are imported in that order into one process.
+        self_contained: Judge a folder as if it were moved to a host that has only what its system promises.
     """
     conditions = replace(arguments.conditions(env, search, sysroot, macos), modules=arguments.modules_to_import(module))
+    if self_contained:
+        from fixers import bundles
+
+        return bundles.check_bundle(bundles.bundle_conditions(path, conditions, python))
     if python is None:
         with arguments.opened(arguments.target_of(path), None) as (layout, _):
             context = InstallContext(layout, conditions)

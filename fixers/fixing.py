@@ -2,16 +2,16 @@
 
 import os
 import shlex
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import nullcontext
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
-from fixers import arguments
+from fixers import arguments, bundles
 from fixers.arguments import StrPath
 from fixers.diagnosis.diagnose import find_faults, report_on
 from fixers.diagnosis.openmp import KEEP_APART
 from fixers.errors import InputError
-from fixers.install.context import InstallContext
+from fixers.install.context import Conditions, InstallContext
 from fixers.install.layout import active_environment, existing_path, is_managed, locate
 from fixers.proof.imports import Interpreter, first_regression, with_imports
 from fixers.repairs.apply import apply_plan
@@ -34,6 +34,8 @@ def fix(
     python: StrPath | None = None,
     sysroot: StrPath | None = None,
     macos: str | None = None,
+    self_contained: bool = False,
+    journal: bool = True,
 ) -> FixResult:
     """Mend what can be mended at `path`, with a journal for `undo`. The other arguments are those of `check`.
 
@@ -44,9 +46,15 @@ def fix(
         absolute: Write absolute paths. The environment can't be moved after that.
         dry_run: Only plan.
         python: Import the modules before and after, and take the repairs back if any module is worse off.
+        self_contained: Mend with copies inside the folder, so that it does without the host's. Plug-ins are mended too.
+        journal: If false, keep neither a journal nor the originals once the repairs are in place.
     """
     kinds = arguments.allowed(allow)
     conditions = arguments.conditions(env, search, sysroot, macos)
+    if self_contained:
+        if absolute:
+            raise InputError("A self-contained folder has to be movable. Leave out --absolute.")
+        return _fix_bundle(bundles.bundle_conditions(path, conditions, python), kinds, dry_run=dry_run, journal=journal)
     interpreter = None if python is None else Interpreter(python, conditions)
     target = arguments.target_of(interpreter.environment if interpreter and path is None else path)
     if absolute and arguments.is_wheel(target):
@@ -54,17 +62,42 @@ def fix(
 
     executable = interpreter.executable if interpreter else None
     place = locate(target)
-    with nullcontext() if dry_run else exclusive(place.home):
-        if not dry_run:
-            roll_back_unfinished(place.root)
-        with arguments.opened(target, executable) as (layout, wheel):
-            context = InstallContext(layout, conditions)
-            result, changed = mend(context, kinds, absolute=absolute, dry_run=dry_run, interpreter=interpreter)
-            if wheel and changed:
-                with transaction(place.root) as changes:
-                    wheel.pack(changes.stage(target), changed)
-                    changes.commit()
-            return result
+    writing = nullcontext() if dry_run else _writing(place.home, place.root, journal=journal)
+    with writing, arguments.opened(target, executable) as (layout, wheel):
+        context = InstallContext(layout, conditions)
+        result, changed = mend(context, kinds, absolute=absolute, dry_run=dry_run, interpreter=interpreter)
+        if wheel and changed:
+            with transaction(place.root) as changes:
+                wheel.pack(changes.stage(target), changed)
+                changes.commit()
+        return result
+
+
+@contextmanager
+def _writing(home: str, root: str, *, journal: bool) -> Iterator[None]:
+    """Hold the environment's lock. Without `journal`, discard the journals that the block leaves when it succeeds."""
+    with exclusive(home):
+        roll_back_unfinished(root)
+        earlier = {each.folder for each in fixes_in(root)}
+        yield
+        for each in () if journal else fixes_in(root):
+            if each.folder not in earlier:
+                each.discard()
+
+
+def _fix_bundle(conditions: Conditions, allow: frozenset[str], *, dry_run: bool, journal: bool) -> FixResult:
+    assert conditions.bundle is not None
+    folder = conditions.bundle.folder
+    with nullcontext() if dry_run else _writing(folder, folder, journal=journal):
+        contexts = bundles.parts_of(conditions)
+        results = [mend(context, allow, dry_run=dry_run)[0] for context in contexts]
+    return FixResult(
+        dry_run=dry_run,
+        found=bundles.combined(contexts, [result.found for result in results]),
+        repairs=tuple(dict.fromkeys(repair for result in results for repair in result.repairs)),
+        refusals=tuple(dict.fromkeys(refusal for result in results for refusal in result.refusals)),
+        remaining=bundles.combined(contexts, [result.remaining for result in results]),
+    )
 
 
 def mend(
@@ -107,7 +140,7 @@ def mend(
     remaining = replace(remaining, errors=tuple(_unless_refused(error, refusals) for error in remaining.errors))
     remaining = replace(remaining, warnings=tuple(_unless_unshared(each, refusals) for each in remaining.warnings))
     result = FixResult(dry_run=dry_run, found=found, repairs=plan.repairs(), refusals=refusals, remaining=remaining)
-    if result.repairs and not (dry_run or interpreter):
+    if result.repairs and not (dry_run or interpreter or context.bundle):
         result = replace(result, proof_command=_proof_command(context))
     return result, [] if dry_run else list(plan.changes)
 

@@ -36,6 +36,11 @@ Kind = Literal[
     "missing-file",
     "file-conflict",
     "stale-script",
+    # A folder is not self-contained.
+    "outside-link",
+    "outside-script",
+    "outside-python",
+    "host-library",
     # The rest.
     "illegal-instruction",
     "not-permitted",

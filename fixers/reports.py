@@ -60,6 +60,7 @@ class Report(_Document):
     errors: tuple[Finding, ...] = ()
     warnings: tuple[Finding, ...] = ()
     imports: tuple[Import, ...] = ()
+    host_needs: tuple[str, ...] = ()  # of a self-contained folder, such as "glibc 2.28" and "libcuda.so.1"
 
     @property
     def ok(self) -> bool:

@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE",
         help="answer for this import alone; A,B asks whether both can share a process",
     )
+    shared.add_self_contained(parser, "judge a folder as if it were moved to a host that has nothing but its system")
     shared.add_python(parser, "also really import the modules with this Python")
     shared.add_search(parser)
     shared.add_conditions(parser)
@@ -30,13 +31,20 @@ def run(options: argparse.Namespace) -> int:
     if options.python:
         output.progress("Importing the native modules...")
     report = fixers.check(
-        options.path, python=options.python, search=options.search, module=module, **shared.conditions(options)
+        options.path,
+        python=options.python,
+        search=options.search,
+        module=module,
+        self_contained=options.self_contained,
+        **shared.conditions(options),
     )
     gc.freeze()  # Otherwise Python would scan them all at exit.
     if options.json:
         output.print_json(report.to_json())
     else:
         output.print_findings((*report.errors, *report.warnings), verbose=options.verbose)
+        if report.host_needs:
+            output.say(", ".join(report.host_needs), "The host needs")
         subject = f"`import {module}`" if module else output.counted(report.files_checked, "native file")
         output.say(f"Checked {subject} in {report.path}: {output.summarise(report)}.")
     return 0 if report.ok else 1

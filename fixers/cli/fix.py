@@ -12,6 +12,7 @@ from fixers.reports import FixResult
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_path(parser)
     parser.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
+    shared.add_self_contained(parser, "lead a folder's files to copies inside it, in place of the host's")
     shared.add_search(parser)
     shared.add_allow(parser)
     parser.add_argument("--absolute", action="store_true", help="write absolute paths; the install can't move after")
@@ -31,6 +32,7 @@ def run(options: argparse.Namespace) -> int:
         absolute=options.absolute,
         dry_run=options.dry_run,
         python=options.python,
+        self_contained=options.self_contained,
         **shared.conditions(options),
     )
     if options.json:

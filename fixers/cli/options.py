@@ -4,6 +4,8 @@ import argparse
 import os
 from typing import Any
 
+from fixers.errors import InputError
+
 
 def _assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
@@ -44,7 +46,14 @@ def add_conditions(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--macos", metavar="VERSION", help="judge for this version of macOS")
 
 
+def add_self_contained(parser: argparse.ArgumentParser, words: str) -> None:
+    parser.add_argument("--self-contained", action="store_true", help=words)
+
+
 def conditions(options: argparse.Namespace) -> dict[str, Any]:
     """Return the keywords for what `add_conditions` read."""
+    loaders = [name for name, value in options.env if value and name.startswith(("LD_", "DYLD_"))]
+    if loaders and getattr(options, "self_contained", False):
+        raise InputError(f"A self-contained folder can't count on {loaders[0]}. Have a script in the folder set it.")
     env = {name: value for name, value in {**os.environ, **dict(options.env)}.items() if value}
     return {"env": env, "sysroot": options.sysroot, "macos": options.macos}

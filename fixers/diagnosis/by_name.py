@@ -32,7 +32,9 @@ def _shown_folder(context: InstallContext, copy: str) -> str:
     return f"{context.layout.show(os.path.dirname(copy))}/"
 
 
-def _variable(loader: Loader, copy: str) -> str:
+def _variable(context: InstallContext, loader: Loader, copy: str) -> str:
+    if context.bundle:
+        return f"Have the script that starts Python put {_shown_folder(context, copy)} on {loader.search_variable}"
     return f"Set {loader.search_variable}={shlex.quote(os.path.dirname(copy))} before Python starts"
 
 
@@ -110,7 +112,7 @@ def _opened_by(
             "dlopen-only",
             caller.path,
             "won't find",
-            f"{_variable(loader, copy)}.",
+            f"{_variable(context, loader, copy)}.",
             name,
             tail=f" on opening it by name: nothing leads to {_shown_folder(context, copy)}",
             severity="warning",
@@ -168,9 +170,12 @@ def lookup_fault(context: InstallContext, simulation: Simulation, source: str, n
     fault = Fault("dlopen-only", source, "won't find", f"{get}.", name)
     if context.layout.unpacked_from:  # A wheel can't help what the machine lacks.
         fault = fault._replace(severity="warning")
+    if copy is None and context.bundle:
+        tail = " on opening it by name: the folder has no copy, and the system doesn't promise one"
+        return fault._replace(tail=tail, remedy="Copy it into the folder, where Python's own rpath leads.")
     if copy is None:
         return fault._replace(tail=" on opening it by name: there is no copy in the environment or on the search path")
-    remedy = _variable(loader, copy)
+    remedy = _variable(context, loader, copy)
     if _can_preload(context, simulation, loader, name, copy):
         remedy += ", or run `python -m fixers fix --allow preload`, which has Python load it at every start"
         fault = fault._replace(mendable=True, opt_in="preload", preload=copy)

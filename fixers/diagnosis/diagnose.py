@@ -47,16 +47,20 @@ def find_faults(context: InstallContext) -> list[Fault]:
     faults = []
     if suspects or with_lookups or imports:
         faults = _with_severities(context, simulation, inspector, suspects, imports, with_lookups)
-    return [
-        *faults,
-        *python_gone(context),
-        *broken_standard_modules(context, simulation, route),
-        *stale_scripts(context),
+    if not context.bundle:
+        faults += [*python_gone(context), *broken_standard_modules(context, simulation, route), *stale_scripts(context)]
+    faults += [
         *conflicting_files(context, route),
         *platform_plug_in_faults(context, simulation, route),
         *duplicate_runtimes(context, simulation, route),
         *left_unjudged(context, route),
     ]
+    if not context.bundle:
+        return faults
+    from fixers.diagnosis.host_needs import for_a_bundle
+    from fixers.diagnosis.ways_out import ways_out
+
+    return [*(for_a_bundle(context.bundle, fault) for fault in faults), *ways_out(context, context.bundle)]
 
 
 def _suspects(

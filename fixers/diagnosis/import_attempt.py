@@ -167,8 +167,8 @@ def _constants(context: InstallContext, loader: Loader) -> dict[str, Any]:
     minor = int((context.python_version or f"3.{sys.version_info.minor}").removesuffix("t").partition(".")[2])
     return {
         "sys.platform": system.lower(),
-        "sys.prefix": context.layout.home,
-        "sys.exec_prefix": context.layout.home,
+        "sys.prefix": context.layout.prefix,
+        "sys.exec_prefix": context.layout.prefix,
         "sys.maxsize": 2 ** (bits - 1) - 1,
         "sys.version_info": (3, minor, 99),
         "sys.implementation.name": "cpython",

@@ -22,11 +22,12 @@ _PART_OF_A_LIBC = ("libc.so", "libc.musl", "ld-musl", "ld-linux", "ld64.so", "li
 def explain_miss(context: InstallContext, run: Run, miss: Miss) -> Fault | None:
     """Describe a library that was not found, with its cause and remedy. Return None if the miss is no fault."""
     requester, need = miss.requester, miss.need
-    if is_libpython(need.name) and run.before:
+    is_left_to_a_python = is_libpython(need.name) and not (context.bundle and context.python is None)
+    if is_left_to_a_python and run.before:
         copy = context.files.real(miss.copy or "")
         if all(loaded.path != copy for loaded in run.before.at_start):
             return missing_libpython(context, run, miss)
-    elif is_libpython(need.name) and context.python is None and not miss.copy:
+    elif is_left_to_a_python and context.python is None and not miss.copy:
         return None  # It comes with the Python that the program is installed beside.
     built_for = requester.image.libc
     if built_for and built_for != run.loader.name and need.leaf.startswith(_PART_OF_A_LIBC):
@@ -41,7 +42,7 @@ def explain_miss(context: InstallContext, run: Run, miss: Miss) -> Fault | None:
         is_miss=True,
         tried=_tried(context, run, miss) or (f"nothing: no rpath says what {need.name} means",),
     )
-    if miss.copy:
+    if miss.copy and need.name != requester.image.interpreter:
         return _misdirected(context, run, miss, miss.copy, fault)
     get = known_libraries.how_to_get_for(run.loader, need.leaf)
     return (
@@ -77,6 +78,9 @@ def _tried(context: InstallContext, run: Run, miss: Miss) -> tuple[str, ...]:
         line = f"{context.layout.show(place.path)} ({place.via})"
         if binary := context.files.binary(place.path):
             line += f": built for {binary.built_for}" if binary.images else f": {binary.damage or 'not a library'}"
+        elif context.bundle and not is_within(place.path, context.layout.root):
+            path = "the system's own libraries" if place.via == SYSTEM else os.path.normpath(place.path)
+            line = path if place.via == SYSTEM else f"{path} ({place.via}): an absolute path doesn't count"
         elif place.via == SYSTEM:
             lines += [f"ld.so.cache ({place.via})"] if run.loader.name == "glibc" else []
             line = f"{os.path.dirname(place.path)}/ ({place.via})"
@@ -99,7 +103,11 @@ def _misdirected(context: InstallContext, run: Run, miss: Miss, copy: str, fault
     kind: Kind
     if context.python and requester.path == context.python.path and is_within(copy, context.base_prefix or layout.home):
         kind, why = "stale-path", f"it was copied from a Python that is still there, and pyvenv.cfg leads to {shown}"
-    elif not layout.holds(copy) and not (editable and is_within(copy, project_of(editable.site))):
+    elif context.bundle and (absolute := next(filter(lambda path: _leads_to(path, copy), (name, *dead)), None)):
+        kind, why = "stale-path", f"the path {absolute} holds only until the folder is moved"
+    elif not (layout.holds(copy) or is_within(copy, layout.movable)) and not (
+        editable and is_within(copy, project_of(editable.site))
+    ):
         kind, why = "missing-library", f"it is not in the environment, but {shown} has a copy"
     elif os.path.basename(copy) != miss.need.leaf:
         kind, why = "missing-library", f"nothing has that name, but {layout.show(copy)} is the same library"
@@ -110,7 +118,8 @@ def _misdirected(context: InstallContext, run: Run, miss: Miss, copy: str, fault
     elif elsewhere and not is_vendored(copy):
         kind, why = "sibling-package", f"no rpath leads to {shown}, in another package"
     elif dead:
-        kind, why = "stale-path", f"the rpath {dead[0] or '.'} doesn't exist, and none leads to {shown}"
+        is_gone = "leads to nothing in the folder" if context.bundle else "doesn't exist"
+        kind, why = "stale-path", f"the rpath {dead[0] or '.'} {is_gone}, and none leads to {shown}"
     else:
         kind, why = "missing-rpath", f"no rpath leads to {shown}"
     return fault._replace(
@@ -121,6 +130,12 @@ def _misdirected(context: InstallContext, run: Run, miss: Miss, copy: str, fault
         mendable=True,
         redirect=Redirect(requester.image.arch, requester.origin, miss.need, copy),
     )
+
+
+def _leads_to(path: str, copy: str) -> bool:
+    """Tell whether an absolute name or rpath leads to the copy where that lies now."""
+    places = (path, f"{path}/{os.path.basename(copy)}")
+    return os.path.isabs(path) and os.path.realpath(copy) in map(os.path.realpath, places)
 
 
 def _other_cuda(context: InstallContext, miss: Miss, fault: Fault, get: str) -> Fault | None:
@@ -200,8 +215,21 @@ def _relatives_on_search_path(context: InstallContext, miss: Miss) -> list[tuple
     return found
 
 
+def _absent_from_bundle(miss: Miss, fault: Fault) -> Fault:
+    if miss.need.name == miss.requester.image.interpreter:
+        remedy = "A loader's path is always absolute. Name the system's own, with `patchelf --set-interpreter`."
+        return fault._replace(lead="can't start without the loader", tail=", which isn't the system's", remedy=remedy)
+    return fault._replace(
+        tail=": the folder has no copy, and the system doesn't promise one",
+        remedy="Copy it into the folder. If no path leads there, run `python -m fixers fix`.",
+        cause=("absent", known_libraries.supplier(miss.need.leaf)),
+    )
+
+
 def _absent(context: InstallContext, miss: Miss, fault: Fault, get: str) -> Fault:
     leaf, image = miss.need.leaf, miss.requester.image
+    if context.bundle:
+        return _absent_from_bundle(miss, fault)
     requirements = {name for owner in context.distributions.owners(fault.file) for name in owner.requirements}
     wanted = known_libraries.requirement_with(leaf, requirements - context.distributions.names)
     if wanted and context.python is None:

@@ -43,11 +43,12 @@ def left_unjudged(context: InstallContext, route: Route | None) -> Iterator[Faul
         )
     for path in inventory.unreadable:
         yield _UNJUDGED._replace(file=path, lead="can't be listed", remedy="Run as a user who may read the folder.")
-    yield from _linked_packages(context, route)
+    if not context.bundle:  # There, a way out of the folder is an error.
+        yield from _linked_packages(context, route)
     if context.conditions.modules:
         return
     yield from _for_windows(context)
-    if layout.target != layout.home or layout.unpacked_from:
+    if layout.target != layout.home or layout.unpacked_from or context.bundle:
         return
     for distribution in context.installed.all:
         if folder := _unfollowed_editable(context, distribution):

@@ -106,6 +106,8 @@ class Reachability:
         With no Python about, the files themselves are what the user asks after.
         """
         context = self._context
+        if context.bundle and context.bundle.is_loose(path):
+            return not os.path.isfile(f"{self._layout.package_of(path)}/__init__.py")
         is_installed = context.python or is_environment(self._layout.home) or context.whole_inventory.metadata
         return not is_installed and not context.sources.around(path)
 

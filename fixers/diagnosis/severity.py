@@ -114,6 +114,7 @@ class SeverityRater:
                 "Nothing links it, and the wheel's other libraries load, so it is taken for a plug-in.", False
             )
         is_pythons_own = self._context.python is not None and "/site-packages/" not in entry
+        is_pythons_own &= not (self._context.bundle and self._context.bundle.is_loose(entry))
         if is_pythons_own and _FOR_A_DESKTOP.match(fault.library) and not self._context.layout.editable_of(entry):
             return OptionalReason("Only a machine with a desktop loads it.", True)
         return None

@@ -72,7 +72,7 @@ class Simulation:
             binary = context.files.binary(path) if is_entry else None
             for image in self._loadable_images(path, binary) if binary else ():
                 if image.is_program and not has_library_name(path):
-                    self._start(context.loader_for(image), binary)
+                    self._start(context.loader_for(image, path), binary)
                 elif module_name(path):
                     self._open(path, image)
                 else:
@@ -111,7 +111,10 @@ class Simulation:
     def interpreter(self, loader: Loader) -> Process:
         """Return Python's process as it is when it has started."""
         if loader not in self._interpreters:
-            process = self._interpreters[loader] = self._start(loader, self._context.python).fork()
+            host = self._context.host_program
+            process = self._interpreters[loader] = self._start(
+                loader, self._context.files.binary(host) if host else None
+            ).fork()
             for library in self._context.preloads:
                 loader.dlopen(process, library)
         return self._interpreters[loader]

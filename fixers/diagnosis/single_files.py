@@ -41,7 +41,7 @@ def unloadable_files(context: InstallContext, simulation: Simulation) -> Iterato
             yield damaged(path, binary.damage)
         elif binary and binary.images and not context.platforms:
             yield from _misnamed_extension(path, binary)
-    for path in inventory.links:
+    for path in () if context.bundle else inventory.links:  # All of a bundle's symlinks are judged together.
         if files.real(path) is None:
             fault = damaged(path, "the symlink leads nowhere, or round in a circle")
             yield fault if is_tagged_extension(path) else fault._replace(severity="warning")
@@ -156,7 +156,7 @@ def _describe_objection(context: InstallContext, objection: Objection, fault: Fa
         )
     return fault._replace(
         lead="can't be loaded" if is_fatal else f"won't load on {systems}",
-        tail=f": {'this glibc refuses' if is_fatal else 'it is marked as needing'} an executable stack",
+        tail=f": {f'{systems} refuse' if is_fatal else 'it is marked as needing'} an executable stack",
         remedy="Run `python -m fixers fix --allow execstack`, which clears the flag. It is nearly always set by "
         "accident, but code that does run on the stack would then crash.",
         mendable=True,

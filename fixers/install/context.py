@@ -16,9 +16,10 @@ from fixers.install import interpreter
 from fixers.install.copies import Copies
 from fixers.install.distributions import Distribution, Distributions, tagged_platforms
 from fixers.install.import_order import ImportOrder
-from fixers.install.inventory import Inventory, is_tagged_extension, module_name, take_inventory
+from fixers.install.inventory import Inventory, has_library_name, is_tagged_extension, module_name, take_inventory
 from fixers.install.layout import Layout
 from fixers.install.pth_files import preloads_in, project_of
+from fixers.loaders.bare_system import BareFileSystem
 from fixers.loaders.dyld import Dyld
 from fixers.loaders.filesystem import FileSystem, is_within, names_in
 from fixers.loaders.glibc import Glibc
@@ -26,6 +27,7 @@ from fixers.loaders.musl import Musl
 from fixers.loaders.process import Loaded, Loader
 
 if TYPE_CHECKING:
+    from fixers.install.bundle import Bundle
     from fixers.install.sources import Sources
 
 _SYSTEM_FOLDERS = ("/lib", "/usr/lib")
@@ -41,6 +43,7 @@ class Conditions:
     macos: Version = ()
     each_alone: bool = False  # no file may lean on another's rpath or on import order, as vendoring tools demand
     modules: tuple[str, ...] = ()  # the imports to answer for, which share one process
+    bundle: "Bundle | None" = None  # the folder that has to do without the host
 
 
 class InstallContext:
@@ -51,8 +54,9 @@ class InstallContext:
         shared = [layout.home, *conditions.search, *(project_of(editable.site) for editable in layout.editables)]
         if layout.python and not (base := os.path.realpath(layout.python)).startswith(("/usr/bin/", "/bin/")):
             shared.append(os.path.dirname(os.path.dirname(base)))  # a venv is useless without its base Python
-        self.files = FileSystem(conditions.sysroot, shared)
-        self._loaders: dict[tuple[Format, str, bool, str | None], Loader] = {}
+        self.bundle, sysroot = conditions.bundle, conditions.sysroot
+        self.files = BareFileSystem(layout.root, sysroot) if self.bundle else FileSystem(sysroot, shared)
+        self._loaders: dict[object, Loader] = {}
         self.loaded_copies = LoadedCopies(self)
         self.planned_preloads: list[str] = []
         self._symbols: dict[tuple[str, str], Symbols] = {}
@@ -71,7 +75,7 @@ class InstallContext:
     @cached_property
     def whole_inventory(self) -> Inventory:
         """The files of the whole environment."""
-        found = take_inventory(self.layout.home, self.files)
+        found = take_inventory(self.layout.home, self.files, self.bundle.pythons if self.bundle else ())
         found.add(self._in_editables)
         return found
 
@@ -89,8 +93,11 @@ class InstallContext:
         projects = dict.fromkeys(project_of(editable.site) for editable in self.layout.editables)
         folders = [*self.conditions.search, *(projects if self._in_editables.natives else ())]
         searched = [take_inventory(folder, self.files) for folder in folders]
+        if self.bundle:
+            others = (part.home for part in self.bundle.layouts if part != self.layout)
+            searched = [take_inventory(folder, self.files, self.bundle.pythons) for folder in others]
         paths = [path for found in (self.whole_inventory, *searched) for path in (*found.natives, *found.links)]
-        return Copies(self.files, self.layout.home, [*paths, *self._base_libraries()], self.loaded_copies.among)
+        return Copies(self.files, self.layout.movable, [*paths, *self._base_libraries()], self.loaded_copies.among)
 
     def _base_libraries(self) -> list[str]:
         """List the base Python's libpython, which a venv's copy of its program has lost the way to."""
@@ -146,6 +153,15 @@ class InstallContext:
         binary = self.files.binary(self.layout.python) if self.layout.python else None
         return binary if binary and binary.images else None
 
+    @cached_property
+    def host_program(self) -> str | None:
+        """The program that opens the libraries that nothing links: Python, or else a bundle's main program."""
+        if self.bundle is None or self.layout.python:
+            return self.layout.python
+        binaries = filter(None, map(self.files.binary, self.inventory.natives))
+        programs = [each.path for each in binaries if any(image.is_program for image in each.images)]
+        return self.bundle.main_program([path for path in programs if not has_library_name(path)])
+
     @property
     def python_runs_here(self) -> bool:
         """Tell whether this machine can start the install's Python. Apple silicon runs an Intel one too."""
@@ -162,7 +178,7 @@ class InstallContext:
     def base_prefix(self) -> str | None:
         """The prefix of the Python that a venv was made from, if that is still there."""
         home = interpreter.venv_settings(self.layout.home).get("home", "") if self.python else ""
-        if not (self.python and home.startswith("/")):
+        if self.bundle or not (self.python and home.startswith("/")):
             return None
         # `home` may hold only a symlink to the Python, as Homebrew's bin/ does.
         is_linked = not is_within(self.python.path, self.layout.home)
@@ -236,12 +252,15 @@ class InstallContext:
         families = {tag[:9] for tag in tags} & {"manylinux", "musllinux"}
         return None if len(families) != 1 else "musl" if "musllinux" in families else "glibc"
 
-    def loader_for(self, image: Image) -> Loader:
-        """Return the loader that would be given the image. A program names its own, and a library gets Python's."""
+    def loader_for(self, image: Image, program: str | None = None) -> Loader:
+        """Return the loader that would be given the image. A program names its own, and a library gets Python's.
+
+        `program` is the image's path if it is started, as only some programs get a launcher's variables.
+        """
         is_started = bool(image.interpreter and image.is_program)
         libc = image.libc if is_started else self.libc or image.libc
         own_loader = self._own_loader(image.interpreter) if is_started else self._pythons_own_loader
-        return self._loader(image.platform, is_musl=libc == "musl", own_loader=own_loader)
+        return self._loader(image.platform, is_musl=libc == "musl", own_loader=own_loader, program=program)
 
     @cached_property
     def python_loader(self) -> Loader:
@@ -251,10 +270,13 @@ class InstallContext:
         platform = next(chain(self.platforms, (image.platform for each in binaries for image in each.images), [host]))
         return self._loader(platform, is_musl=self.libc == "musl", own_loader=self._pythons_own_loader)
 
-    def _loader(self, platform: tuple[Format, str], *, is_musl: bool, own_loader: str | None) -> Loader:
-        key = *platform, is_musl, own_loader
+    def _loader(
+        self, platform: tuple[Format, str], *, is_musl: bool, own_loader: str | None, program: str | None = None
+    ) -> Loader:
+        launched = self.bundle.variables_for(program) if self.bundle else {}
+        key = *platform, is_musl, own_loader, *launched.items()
         if key not in self._loaders:
-            env = self.conditions.env
+            env = {**self.conditions.env, **launched}
             loader: Loader
             if platform[0] == "macho":
                 loader = Dyld(self.files, platform, env, self.conditions.macos)
@@ -272,7 +294,7 @@ class InstallContext:
 
     def _own_loader(self, path: str | None) -> str | None:
         """Return the real path of a loader that isn't the system's, as those of Nix, Guix and Spack aren't."""
-        real = self.files.real(path) if path and not path.startswith(_SYSTEM_FOLDERS) else None
+        real = self.files.real(self.files.as_written(path)) if path and not path.startswith(_SYSTEM_FOLDERS) else None
         return None if real is None or real.startswith(_SYSTEM_FOLDERS) else real
 
     def symbols(self, path: str, image: Image) -> Symbols:

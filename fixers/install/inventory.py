@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import attrgetter
@@ -76,8 +77,8 @@ class Inventory:
         return [each for each in vars(self).values() if isinstance(each, list)]
 
 
-def take_inventory(top: str, files: FileSystem) -> Inventory:
-    """List the native files and metadata under a folder.
+def take_inventory(top: str, files: FileSystem, without: Container[str] = ()) -> Inventory:
+    """List the native files and metadata under a folder, but not under those in `without`.
 
     Symlinks to folders are not followed, so the walk neither loops nor leaves `top`.
     """
@@ -103,8 +104,10 @@ def take_inventory(top: str, files: FileSystem) -> Inventory:
             if entry.is_dir(follow_symlinks=False):
                 if name.endswith(".dist-info"):
                     found.metadata.append(entry.path)
-                elif name not in _SKIPPED_FOLDERS and not (
-                    is_conda and _SKIPPED_IN_CONDA.fullmatch(entry.path, len(top))
+                elif (
+                    name not in _SKIPPED_FOLDERS
+                    and entry.path not in without
+                    and not (is_conda and _SKIPPED_IN_CONDA.fullmatch(entry.path, len(top)))
                 ):
                     folders.append(entry.path)
             elif "." not in name or name.rpartition(".")[2] not in _NEVER_NATIVE:

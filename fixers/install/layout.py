@@ -32,6 +32,17 @@ class Layout:
     home: str  # the environment around the target, where copies of a library are looked for
     python: str | None
     unpacked_from: str | None = None  # the wheel, if the target is a scratch copy of one
+    is_bundled: bool = False  # `root` is a folder that is to be self-contained, and `home` is one part of it
+
+    @property
+    def movable(self) -> str:
+        """The folder that is moved as a whole, so that paths inside it can be relative."""
+        return self.root if self.is_bundled else self.home
+
+    @property
+    def prefix(self) -> str:
+        """What Python has as `sys.prefix`."""
+        return os.path.dirname(os.path.dirname(self.python)) if self.is_bundled and self.python else self.home
 
     @cached_property
     def sites(self) -> list[str]:
@@ -45,7 +56,9 @@ class Layout:
     @cached_property
     def editables(self) -> list[Editable]:
         """The folders that .pth files add. A wheel's own .pth files are not followed: it is never trusted."""
-        sites = [] if self.unpacked_from else [site for site in self.sites if os.path.basename(site) in SITE_NAMES]
+        if self.unpacked_from or self.is_bundled:
+            return []
+        sites = [site for site in self.sites if os.path.basename(site) in SITE_NAMES]
         return [editable for site in sites for editable in editables_of(site, self.home)]
 
     @property
@@ -59,7 +72,7 @@ class Layout:
 
     def show(self, path: str) -> str:
         """Return the short form of `path` for a message."""
-        if not is_within(path, self.home):
+        if not is_within(path, self.movable):
             return path
         relative = os.path.relpath(path, self.root)
         return (
@@ -81,7 +94,8 @@ class Layout:
 
     @cached_property
     def _is_environment(self) -> bool:
-        return is_environment(self.home)
+        # A bundle's Python may have lost the marks of an environment.
+        return is_environment(self.home) or (self.is_bundled and self.python is not None and self.prefix == self.home)
 
     def package_of(self, path: str) -> str | None:
         """Return the folder of the top-level package that holds `path`."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from fixers.formats.binary import Binary
 from fixers.formats.image import Format, Image, Version, dotted
 from fixers.kinds import Kind
+from fixers.loaders.bare_system import BARE_MACOS
 from fixers.loaders.filesystem import FileSystem
 from fixers.loaders.process import AS_LINKED, SYSTEM, Loaded, Loader, Objection, Place, Process, Trace
 
@@ -140,7 +141,7 @@ class Dyld(Loader):
             return origin + slash + rest
         if token == "@executable_path" and main:
             return main.origin + slash + rest
-        return path
+        return self.files.as_written(path)
 
     def _load_dependencies(self, process: Process, roots: list[Loaded], trace: Trace) -> None:
         # dyld maps all of an image's libraries, then descends into each. An image inherits the rpaths of the
@@ -166,6 +167,8 @@ class Dyld(Loader):
 
     def _is_assumed(self, place: Place) -> bool:
         if not place.path.startswith(("/usr/lib/", "/System/")):
+            return False
+        if self.files.is_bare and not BARE_MACOS.fullmatch(place.path):
             return False
         return place.via == AS_LINKED or _IN_SHARED_CACHE.fullmatch(place.path) is not None
 

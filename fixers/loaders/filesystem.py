@@ -40,6 +40,8 @@ def names_in(folder: str) -> list[str]:
 class FileSystem:
     """The files of one root. It remembers every answer, so each path is looked up once and each file is read once."""
 
+    is_bare = False  # the host has only what its system promises
+
     def __init__(self, sysroot: str | None = None, shared: Iterable[str] = ()) -> None:
         """`shared` are the host's folders that appear under `sysroot` too, at the same path."""
         self.sysroot = sysroot
@@ -55,6 +57,10 @@ class FileSystem:
         if self.sysroot is None or any(is_within(path, each) or is_within(each, path) for each in self._shared):
             return path
         return self.sysroot + path
+
+    def as_written(self, path: str) -> str:
+        """Return what to look up for a path that a header spells out, with no token in it."""
+        return path
 
     def real(self, path: str) -> str | None:
         """Return the absolute `path` without symlinks, or None if it leads nowhere or round in a circle."""
@@ -83,9 +89,12 @@ class FileSystem:
         try:
             if not stat.S_ISLNK(os.lstat(self.on_host(path)).st_mode):
                 return path
-            return self._follow(os.path.join(parent, os.readlink(self.on_host(path))))
+            return self._follow_link(parent, os.readlink(self.on_host(path)))
         except (OSError, ValueError):
             return None
+
+    def _follow_link(self, folder: str, target: str) -> str | None:
+        return self._follow(os.path.join(folder, target))
 
     def binary(self, path: str) -> Binary | None:
         """Read the file that `path` leads to. Its own `path` is the real one."""

@@ -8,6 +8,7 @@ from functools import cached_property
 from fixers.formats.binary import Binary
 from fixers.formats.image import Image, Version
 from fixers.formats.ld_cache import read_built_in_paths, read_ld_cache
+from fixers.loaders.bare_system import BARE_GLIBC
 from fixers.loaders.filesystem import FileSystem
 from fixers.loaders.linux import LinuxLoader
 from fixers.loaders.process import AS_LINKED, SYSTEM, Link, Loaded, Objection, Place, Process
@@ -40,6 +41,8 @@ class Glibc(LinuxLoader):
     def __init__(self, files: FileSystem, arch: str, env: Mapping[str, str], own_loader: str | None = None) -> None:
         """`own_loader` is the real path of a program's loader, if that isn't the system's."""
         super().__init__(files, ("elf", arch), env)
+        if files.is_bare:
+            self.on_every_system = BARE_GLIBC
         triplet = _TRIPLETS.get(arch, f"{arch}-linux-gnu")
         # These are compiled into the loader: Debian's family has one set, and most others the second.
         if files.real(f"/usr/lib/{triplet}") or files.real(f"/lib/{triplet}"):
@@ -79,7 +82,9 @@ class Glibc(LinuxLoader):
                 if not owner.image.is_runpath:
                     yield from self._from_rpaths(owner, name, "RPATH")
         for entry in self._library_path:
-            folder = self.expand(entry, process.main.origin if process.main else "$ORIGIN", None)
+            folder = (
+                self.expand(entry, process.main.origin if process.main else "$ORIGIN", None) if "$" in entry else entry
+            )
             yield Place(
                 os.path.join(folder if folder.startswith("/") else os.path.abspath(folder), name), "LD_LIBRARY_PATH"
             )
@@ -113,6 +118,7 @@ class Glibc(LinuxLoader):
             yield Place(f"{folder}/{name}", SYSTEM)
 
     def expand(self, path: str, origin: str, main: Loaded | None) -> str:
+        path = self.files.as_written(path)
         if "$" not in path:
             return path
         values = {"ORIGIN": origin, "LIB": self._lib, "PLATFORM": self.platform[1]}
@@ -126,7 +132,8 @@ class Glibc(LinuxLoader):
         if image.execstack and opener:
             has_one = opener.main is not None and opener.main.image.execstack
             is_allowed = has_one or "glibc.rtld.execstack=2" in self.env.get("GLIBC_TUNABLES", "")
-            is_fatal = self.release >= _FIRST_WITHOUT_EXECSTACK and not is_allowed
+            is_for_any_release = self.files.is_bare and self.files.sysroot is None
+            is_fatal = (is_for_any_release or self.release >= _FIRST_WITHOUT_EXECSTACK) and not is_allowed
             yield Objection("execstack", "", is_fatal, "glibc 2.41 and later")
         if image.forbids_dlopen and opener:
             yield Objection("refused-header", "it is linked with `-z nodlopen`", True, "glibc")
@@ -136,7 +143,13 @@ class Glibc(LinuxLoader):
             process.by_name.setdefault(name, provider)
 
     def _is_assumed(self, place: Place) -> bool:
-        return place.via == SYSTEM and not self.release and bool(MANYLINUX.fullmatch(os.path.basename(place.path)))
+        if (
+            place.via != SYSTEM
+            or self.release
+            or (self.files.is_bare and not place.path.startswith(("/lib", "/usr/lib")))
+        ):
+            return False
+        return self.on_every_system.fullmatch(os.path.basename(place.path)) is not None
 
     def _ends_search(self, unusable: Binary) -> bool:
         # ld.so passes over a file for another machine, and one that it may not open. Anything else is fatal.

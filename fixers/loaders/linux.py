@@ -17,12 +17,12 @@ class LinuxLoader(Loader):
         main = process.main
         if main is None or not main.image.interpreter:
             return
-        place = Place(main.image.interpreter, SYSTEM)
+        place = Place(self.files.as_written(main.image.interpreter), SYSTEM)
         binary = self.files.binary(place.path)
         if binary and binary.image_for(self.platform):
             self._map(process, place, binary, None, trace)
         elif not self._is_assumed(place):
-            trace.misses.append(Miss(main, Need(place.path), (place,), (binary,) if binary else (), None))
+            trace.misses.append(Miss(main, Need(main.image.interpreter), (place,), (binary,) if binary else (), None))
 
     def _load_dependencies(self, process: Process, roots: list[Loaded], trace: Trace) -> None:
         queue = list(roots)

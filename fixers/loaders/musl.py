@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from fixers.formats.binary import Binary
+from fixers.loaders.bare_system import BARE_MUSL
 from fixers.loaders.filesystem import FileSystem, text_of
 from fixers.loaders.linux import LinuxLoader
 from fixers.loaders.process import AS_LINKED, SYSTEM, Loaded, Place, Process, Trace
@@ -30,6 +31,8 @@ class Musl(LinuxLoader):
 
     def __init__(self, files: FileSystem, arch: str, env: Mapping[str, str]) -> None:
         super().__init__(files, ("elf", arch), env)
+        if files.is_bare:
+            self.on_every_system = BARE_MUSL
         self._arch = _ARCHITECTURES.get(arch, arch)
         self._path = f"/lib/ld-musl-{self._arch}.so.1"
         self._is_installed = files.binary(self._path) is not None
@@ -45,7 +48,7 @@ class Musl(LinuxLoader):
         if _ITSELF.match(name) or name == os.path.basename(self._path):
             yield Place(process.main.image.interpreter or self._path if process.main else self._path, SYSTEM)
         elif "/" in name:
-            yield Place(name, AS_LINKED)
+            yield Place(self.files.as_written(name), AS_LINKED)
         else:
             owners = list(requester.lineage())
             # What the program opens counts as needed by it. What is preloaded is needed by nothing.
@@ -89,9 +92,11 @@ class Musl(LinuxLoader):
         return [f"{folder}/{name}" for folder in folders for name in self.files.names_in(folder)]
 
     def expand(self, path: str, origin: str, main: Loaded | None) -> str:
-        return _ORIGIN.sub(lambda _: origin, path)
+        return _ORIGIN.sub(lambda _: origin, self.files.as_written(path))
 
     def _is_assumed(self, place: Place) -> bool:
+        if self.files.is_bare and not place.path.startswith(("/lib/", "/usr/lib/")):
+            return False
         is_promised = self.on_every_system.fullmatch(os.path.basename(place.path)) is not None
         return place.via == SYSTEM and is_promised and self._is_foreign_system
 

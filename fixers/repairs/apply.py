@@ -67,7 +67,7 @@ def _stage_links_and_records(context: InstallContext, plan: Plan, changes: Trans
     links_by_owner: dict[str, list[str]] = {}
     for link, change in plan.links.items():
         target = change.links[link]
-        is_inside = is_within(target, context.layout.home)
+        is_inside = is_within(target, context.layout.movable)
         os.symlink(os.path.relpath(target, os.path.dirname(link)) if is_inside else target, changes.stage(link))
         for owner in owners(change.original.path):
             if not owner.holds(link):

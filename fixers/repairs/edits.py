@@ -25,7 +25,7 @@ class Edited:
 
 def _spell(context: InstallContext, path: str, origin: str, token: str) -> str:
     """Spell a path as relative inside the environment and absolute outside it, so that the environment can move."""
-    if not is_within(path, context.layout.home):
+    if not is_within(path, context.layout.movable):
         return path
     relative = os.path.relpath(path, origin)
     return token if relative == "." else f"{token}/{relative}"

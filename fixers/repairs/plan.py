@@ -14,6 +14,7 @@ from fixers.formats.signature import is_signed_by_developer, needs_signature
 from fixers.install.context import InstallContext
 from fixers.install.layout import LINK_FOLDER
 from fixers.install.pth_files import preload_file
+from fixers.loaders.filesystem import is_within
 from fixers.repairs.edits import Edited, MachoFitter, redirect_elf, through_link
 from fixers.repairs.macho_writer import SIGNATURE_COMMAND_SIZE, with_room_updated
 from fixers.repairs.second_copies import second_copies
@@ -246,6 +247,8 @@ class Plan:
         for index, redirect in enumerate(redirects):
             redirects[index], links = through_link(self._context, change.original.path, image, redirect)
             change.links.update(links)
+        if redirects and self._context.bundle:
+            image = self._without_rpaths_into_bundle(image)
         if image.format == "elf":
             image = image._replace(execstack=image.execstack and "execstack" not in kinds)
             return redirect_elf(self._context, image, redirects, absolute=self._absolute)
@@ -255,6 +258,15 @@ class Plan:
             return Edited(image)
         fitter = MachoFitter(self._context, image, redirects, _reserve(change, image))
         return fitter.fit(absolute=self._absolute, may_link=self._context.layout.unpacked_from is None)
+
+    def _without_rpaths_into_bundle(self, image: Image) -> Image:
+        """Drop the absolute rpaths into the bundle, through which a moved copy would load from the original."""
+        folder = self._context.layout.root
+        kept = (
+            each for each in image.rpaths if not (os.path.isabs(each) and is_within(os.path.realpath(each), folder))
+        )
+        edited = image._replace(rpaths=tuple(kept))
+        return edited if image.format == "elf" else with_room_updated(image, edited)
 
     def _note_on_borrowing(self, path: str, copy: str) -> str | None:
         context = self._context

@@ -65,6 +65,7 @@ def test_json_keeps_its_fields(tmp_path, cli):
         ],
         "warnings": [],
         "imports": [],
+        "host_needs": [],
     }
     change = "add the rpath @loader_path/lib; sign ad hoc"
     assert json.loads(cli("fix", tmp_path, "--json").stdout) == {
