@@ -1,11 +1,10 @@
-"""`python -m harness env`: the frameworks' environments and locks."""
+"""`rigbench env`: the frameworks' environments and locks."""
 
 import argparse
-import shutil
+import re
 import tempfile
 import time
 from datetime import datetime
-from pathlib import Path
 
 from harness.cli.listing import recipes_by_framework
 from harness.cli.tables import print_table
@@ -15,7 +14,7 @@ from harness.config.composer import Composer
 from harness.config.flags import Parser
 from harness.config.overrides import read_arguments
 from harness.environments import housekeeping
-from harness.environments.export import export_environment
+from harness.environments.export import export_environment, require_unused, require_wheels_only
 from harness.environments.lock import read_lock
 from harness.environments.locking import committed_lock_file, resolve_lock
 from harness.environments.selection import listed_selections
@@ -134,12 +133,22 @@ def _build(flags: argparse.Namespace) -> int:
     return int(not built or any(run.status.name.endswith("_failed") for run in runs if isinstance(run, Refused)))
 
 
+def _planned_for_export(flags: argparse.Namespace, announce: Announce) -> list[Planned]:
+    """Plans the runs. A framework that can't run the default job is planned for a script, so it needs no model."""
+    runs = _planned(flags, announce)
+    if "forward" in runs[0].recipe.workloads or any(
+        re.match(r"\+*(workload|model|experiment)\b", each) for each in flags.settings
+    ):
+        return runs
+    with tempfile.NamedTemporaryFile(suffix=".py") as script:
+        settings = [*flags.settings, "workload=script", f"workload.path={script.name}"]
+        return _planned(argparse.Namespace(**vars(flags) | {"settings": settings}), announce)
+
+
 def _export(flags: argparse.Namespace) -> int:
-    folder = values.path(flags.to)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{folder} is there already, and not an empty folder. Name a new one.")
+    require_unused(folder := values.path(flags.to))
     with (listener := Messages()).working():
-        run, *others = _planned(flags, listener.say)
+        run, *others = _planned_for_export(flags, listener.say)
     lock = run.install.lock
     if any(each.project for each in (run, *others)):
         raise UsageError("An export holds the framework's environment alone. Drop project, and install it with pip.")
@@ -147,20 +156,15 @@ def _export(flags: argparse.Namespace) -> int:
         raise UsageError(
             "An export holds one environment that Rigbench builds. Give one framework, version and platform."
         )
-    if lock and not lock.source and not run.recipe.version_among({each.name: "-" for each in lock.wheels}):
-        raise UsageError(f"This build of {run.recipe.title} comes from conda-forge, so there are no wheels to export.")
+    if lock:
+        require_wheels_only(run.recipe, lock, run.spec.device.name)
     require_writable(folder.parent, "The folder", "Name another with --to.")
     with listener.working():
         built = Builder(listener.say, thorough=True).build(run)
-    if failure := _failure(built):
-        raise RigbenchError(failure)
-    assert built.site
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
-        (draft := Path(scratch, "export")).mkdir()
-        export_environment(run.recipe, built.site.environment, draft)
-        folder.mkdir(exist_ok=True)
-        for entry in draft.iterdir():
-            shutil.move(entry, folder)
+        if failure := _failure(built):
+            raise RigbenchError(failure)
+        assert built.site
+        export_environment(run.recipe, built.site.environment, folder)
     print(f"Exported to {folder}. Its README.txt says how to install it.")
     return 0
 

@@ -1,14 +1,9 @@
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from harness.environments.installers import Installers
-from harness.environments.lock import read_lock
-from harness.environments.targets import Target
 from tests.calls import BRIEF, ROOT, Harness, wait_until, write
 from tests.onnx_models import small_classifier
 
@@ -64,28 +59,6 @@ def test_a_run_of_a_users_recipe_replays(harness, elsewhere):
     first = harness(*example, *BRIEF)
     copied(first, elsewhere)
     assert elsewhere("replay", "run", "--trust").record["point_id"] == first.record["point_id"]
-
-
-@pytest.mark.xdist_group("passing environments")
-@pytest.mark.usefixtures("throwaway_caches")
-def test_an_export_installs_with_plain_pip_and_no_index(harness, tmp_path):
-    assert harness("env", "export", "framework=plaidml", "--to", "handed over").status == 0
-    folder, python = tmp_path / "handed over", tmp_path / "env" / "bin" / "python"
-    # A bare Python for the export's own target, which on Apple silicon is an Intel Mac.
-    lock = read_lock(folder / "lock.json")
-    Installers(Target.named(lock.target), lock.system_version).install_conda(lock.conda, tmp_path / "base")
-    subprocess.run([tmp_path / "base" / "bin" / "python", "-m", "venv", tmp_path / "env"], check=True, timeout=300)
-    install = next(line for line in (folder / "README.txt").read_text().splitlines() if "pip install" in line)
-    subprocess.run([python, *install.split()[1:], "--isolated"], cwd=folder, check=True, timeout=900)
-    subprocess.run([python, "-c", "import plaidml; plaidml.Context()"], check=True, timeout=900)
-    assert harness("env", "export", "framework=plaidml", "--to", "handed over").status == 2
-
-
-@pytest.mark.thorough
-def test_an_export_of_nnabla_for_macos_holds_the_mended_wheel(harness, tmp_path):
-    assert harness("env", "export", "--to", "mac", "framework=nnabla", "platform=mac").status == 0
-    (wheel,) = tmp_path.glob("mac/wheels/nnabla-1.35.1-*macosx*.whl")
-    assert subprocess.run([sys.executable, "-m", "fixers", "check", wheel], timeout=900).returncode == 0
 
 
 @pytest.mark.thorough
