@@ -42,6 +42,7 @@ def _decode(content: bytes) -> tuple[int, Array]:
         (encoding,) = struct.unpack_from(f"{order}I", chunks[b"fmt "], 24)
     width, data = frame_bytes // channels, chunks[b"data"]
     data = data[: len(data) - len(data) % frame_bytes]
+    samples: Array
     if encoding == _FLOATS and width in (4, 8):
         samples = np.frombuffer(data, f"{order}f{width}").astype(np.float32)
     elif encoding == _INTEGERS and width == 1:

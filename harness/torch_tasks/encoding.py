@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from pathlib import Path
 from typing import Any, Iterator, Mapping, Sequence
 
@@ -13,7 +12,7 @@ from harness.contract.forms import FROM_A_FILE, ModuleOrigin
 from harness.contract.rows import RowWriter, read_rows
 from harness.contract.tensors import Array
 from harness.errors import UsageError
-from harness.torch_tasks.tokenising import load_tokenizer
+from harness.torch_tasks.tokenising import load_tokenizer, stay_offline
 from harness.worker.importing import import_users_file
 
 _TEXTS_AT_ONCE = 64
@@ -24,7 +23,7 @@ Rows = Iterator[Mapping[str, Array]]
 
 def encode(origin: ModuleOrigin, folder: Path, side: int | None, channels_last: bool, waveforms: str) -> None:
     """Writes the arrays for the items that are listed in `folder`. Sounds have been decoded into `waveforms`."""
-    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", TRANSFORMERS_VERBOSITY="error")
+    stay_offline()
     items = json.loads((folder / "items.json").read_text(encoding="utf-8"))
     kind, values, places = items["kind"], items["values"], items["places"]
     # The generators fill it in, for models/data/encoded.py to read.
@@ -52,7 +51,8 @@ def encode(origin: ModuleOrigin, folder: Path, side: int | None, channels_last: 
     (folder / "facts.json").write_text(json.dumps(facts))
 
 
-def _from_pretrained(auto_class: str, origin: ModuleOrigin) -> Any:
+def from_pretrained(auto_class: str, origin: ModuleOrigin) -> Any:
+    """Loads a model's processor by one of transformers' automatic classes."""
     import transformers
 
     code = {"code_revision": origin.code_commit} if origin.code_commit else {}
@@ -78,10 +78,9 @@ def _tokens(origin: ModuleOrigin, texts: Sequence[str], facts: dict[str, Any]) -
         yield {name: np.array([(row + [padding[name]] * length)[:length]], np.int64) for name, row in given}
 
 
-def _pixels(origin: ModuleOrigin, files: Sequence[str], side: int | None) -> Rows:
-    from harness.contract.images import open_image
-
-    processor = _from_pretrained("AutoImageProcessor", origin)
+def load_image_processor(origin: ModuleOrigin, side: int | None) -> tuple[Any, dict[str, Any], str]:
+    """Returns the processor, the arguments that make it give one size, and the mode of the images that it takes."""
+    processor = from_pretrained("AutoImageProcessor", origin)
     config = Path(origin.path, "config.json")
     is_grey = config.exists() and json.loads(config.read_bytes()).get("num_channels") == 1
     size, sizes = processor.size or {}, {}
@@ -94,9 +93,24 @@ def _pixels(origin: ModuleOrigin, files: Sequence[str], side: int | None) -> Row
     elif side or not (crops or size.get("height")):
         # A detector's processor keeps each image's proportions, and so would give many shapes.
         sizes = {"size": dict.fromkeys(("height", "width"), side or size.get("shortest_edge"))}
+    return processor, sizes, "L" if is_grey else "RGB"
+
+
+def _pixels(origin: ModuleOrigin, files: Sequence[str], side: int | None) -> Rows:
+    from harness.contract.images import open_image
+
+    processor, sizes, mode = load_image_processor(origin, side)
     for file in files:
-        image = open_image(file, "L" if is_grey else "RGB")
-        yield {"pixel_values": processor(image, return_tensors="np", **sizes)["pixel_values"]}
+        yield {"pixel_values": processor(open_image(file, mode), return_tensors="np", **sizes)["pixel_values"]}
+
+
+def load_timm_config(origin: ModuleOrigin, side: int | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns a model's config, and the arguments for timm's transform."""
+    from timm import data
+
+    config = json.loads(Path(origin.path, "config.json").read_bytes())
+    pretrained = {**config, **config.get("pretrained_cfg", {})}
+    return pretrained, data.resolve_data_config({"img_size": side}, pretrained)
 
 
 def _pixels_by_timm(origin: ModuleOrigin, files: Sequence[str], side: int | None, facts: dict[str, Any]) -> Rows:
@@ -104,9 +118,7 @@ def _pixels_by_timm(origin: ModuleOrigin, files: Sequence[str], side: int | None
 
     from harness.contract.images import open_image
 
-    config = json.loads(Path(origin.path, "config.json").read_bytes())
-    pretrained = {**config, **config.get("pretrained_cfg", {})}
-    settings = data.resolve_data_config({"img_size": side}, pretrained)
+    pretrained, settings = load_timm_config(origin, side)
     if not pretrained.get("label_names") and (subset := data.infer_imagenet_subset(pretrained)):
         known = data.ImageNetInfo(subset)
         facts["classes"] = [
@@ -119,7 +131,7 @@ def _pixels_by_timm(origin: ModuleOrigin, files: Sequence[str], side: int | None
 
 def _features(origin: ModuleOrigin, waveforms: Path, places: Sequence[str], facts: dict[str, Any]) -> Rows:
     """Yields what a feature extractor makes of each sound. A waveform stays one, and is padded to the longest."""
-    extractor = _from_pretrained("AutoFeatureExtractor", origin)
+    extractor = from_pretrained("AutoFeatureExtractor", origin)
     name, rate, most = extractor.model_input_names[0], extractor.sampling_rate, getattr(extractor, "n_samples", None)
     if name == "input_values" and extractor.feature_size == 1:
         facts.update(lengths=_lengths_in(waveforms), padding={name: extractor.padding_value})

@@ -19,11 +19,13 @@ _QUOTE_LENGTH = 300
 _MODULES = {
     "describe": "describing",
     "encode": "encoding",
+    "describe_encoder": "encoder_settings",
     "export": "exporting",
     "build_graph": "genai_building",
     "answer": "float64",
     "differentiate": "float64",
     "tokenise": "tokenising",
+    "save_tokenizer": "tokenising",
     "check_and_decode": "language_reference",
     "convert_to_gguf": "gguf_converting",
 }

@@ -75,7 +75,7 @@ def encode_data(spec: ModelSpec, kind: str, files: UsersFiles, encoder: Encoder,
         labels=items.labels,
         places=items.places,
         kind=kind,
-        classes=_facts_in(folder).classes,
+        classes=facts_in(folder).classes,
     )
 
 
@@ -90,7 +90,8 @@ def load_items(folder: Path) -> Items:
     return Items(**json.loads((folder / _ITEMS).read_text(encoding="utf-8")))
 
 
-def _facts_in(folder: Path) -> Facts:
+def facts_in(folder: Path) -> Facts:
+    """Returns what an encoder has noted beside its arrays."""
     file = folder / _FACTS
     return msgspec.json.decode(file.read_bytes(), type=Facts) if file.exists() else Facts()
 
@@ -114,7 +115,7 @@ def fit_encoded(
         )
     names = names or dict.fromkeys(data.files, first)
     files, folder = data.files, Path(next(iter(data.files.values()))).parent
-    facts, shape = _facts_in(folder), declared[next(iter(names.values()))]
+    facts, shape = facts_in(folder), declared[next(iter(names.values()))]
     if facts.lengths:
         most = min(filter(None, [most, facts.most]), default=None)
         size = shape[-1] if shape else "length"

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,17 +41,22 @@ def _encode(shape: Sequence[int | None], dtype: str, items: Items, folder: Path)
         )
 
 
-def _write_images(items: Items, shape: Sequence[int | None], dtype: str, folder: Path) -> None:
-    """Writes images at the input's size and in its layout, with values from 0 to 1, or to 255 for integers."""
-    from PIL import Image
+class ImageLayout(NamedTuple):
+    """How an input holds an image."""
 
-    from harness.contract.images import open_image
+    # The width and the height.
+    size: tuple[int, int]
+    # As Pillow names it.
+    mode: str
+    channels_last: bool
 
-    first = open_image(items.values[0])
-    axis = next((each for each in (0, 2) if len(shape) == 3 and shape[each] in (1, 3)), None)
+
+def image_layout(shape: Sequence[int | None], first: tuple[int, int]) -> ImageLayout:
+    """Reads the layout from an input's shape. What that leaves open comes from the size of the `first` image."""
+    axis, area = next((each for each in (0, 2) if len(shape) == 3 and shape[each] in (1, 3)), None), math.prod(first)
     sides = [size for index, size in enumerate(shape) if index != axis]
-    if len(sides) == 1 and sides[0] in (first.width * first.height, 3 * first.width * first.height):
-        sides, channels = [None, None], sides[0] // (first.width * first.height)
+    if len(sides) == 1 and sides[0] in (area, 3 * area):
+        sides, channels = [None, None], 1 if sides[0] == area else 3
     elif len(sides) == 2:
         channels = 1 if axis is None else shape[axis] or 1
     else:
@@ -58,11 +64,20 @@ def _write_images(items: Items, shape: Sequence[int | None], dtype: str, folder:
             f"model.input holds images, and the model takes {list(shape)} for each example, which is no image's shape. "
             "Give arrays in an .npz file."
         )
-    size, writer = (sides[1] or first.width, sides[0] or first.height), RowWriter(folder, len(items.values))
+    return ImageLayout((sides[1] or first[0], sides[0] or first[1]), "L" if channels == 1 else "RGB", axis == 2)
+
+
+def _write_images(items: Items, shape: Sequence[int | None], dtype: str, folder: Path) -> None:
+    """Writes images at the input's size and in its layout, with values from 0 to 1, or to 255 for integers."""
+    from PIL import Image
+
+    from harness.contract.images import open_image
+
+    layout, writer = image_layout(shape, open_image(items.values[0]).size), RowWriter(folder, len(items.values))
     for file in items.values:
-        image = open_image(file, "L" if channels == 1 else "RGB").resize(size, Image.Resampling.BILINEAR)
+        image = open_image(file, layout.mode).resize(layout.size, Image.Resampling.BILINEAR)
         pixels = np.atleast_3d(np.asarray(image))
-        pixels = pixels if axis == 2 else np.moveaxis(pixels, 2, 0)
+        pixels = pixels if layout.channels_last else np.moveaxis(pixels, 2, 0)
         pixels = pixels.reshape(-1 if len(shape) == 1 else pixels.shape[-len(shape) :])
         writer.append({"": (pixels.astype(np.float32) / 255 if dtype.startswith("float") else pixels)[None]})
 

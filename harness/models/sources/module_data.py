@@ -8,7 +8,7 @@ from harness.contract.forms import FROM_A_FILE, ModuleOrigin
 from harness.errors import UsageError
 from harness.models.data.arrays import UsersData, read_input_arrays
 from harness.models.data.encoded import Encoder, encode_data, fit_encoded
-from harness.models.data.items import IMAGE, SOUND, TEXT, kind_of
+from harness.models.data.items import IMAGE, TEXT, kind_of
 from harness.models.data.plain import plain_encoder
 from harness.models.data.scoring import plan_scoring
 from harness.models.model import OutputFacts, Scoring
@@ -16,12 +16,14 @@ from harness.models.sources.hub_files import HubFiles, configs_in, further_files
 from harness.models.sources.model_environment import ModelEnvironment
 from harness.models.sources.module_description import Description
 from harness.models.sources.module_source import ModuleSource
-from harness.models.sources.processors import FILES, has_processor, own_encoder
+from harness.models.sources.processors import FILES, KINDS, Processor, has_processor
 from harness.system.cache import Announce
 from harness.system.users_files import UsersFiles
 
-# By a hub model's first input.
-_KINDS = {"input_ids": TEXT, "pixel_values": IMAGE, "x": IMAGE, "input_values": SOUND, "input_features": SOUND}
+
+def kind_taken(description: Description) -> str:
+    """Tells whether a hub model takes texts, images or sounds. timm names its input x."""
+    return (KINDS | {"x": IMAGE})[next(iter(description.inputs))]
 
 
 def read_data(
@@ -39,7 +41,7 @@ def read_data(
     if not (kind := kind_of(spec.input)):
         return read_input_arrays(spec, list(description.inputs), files)
     if repositories:
-        if (taken := _KINDS[next(iter(description.inputs))]) != kind:
+        if (taken := kind_taken(description)) != kind:
             raise UsageError(f"model.input holds {kind}s, and {spec.id} takes {taken}s. Give those, or another model.")
         further_files(spec, repositories[0], FILES[kind], announce)
     data = encode_data(spec, kind, files, _choose_encoder(spec, kind, origin, description, environment), announce)
@@ -62,9 +64,7 @@ def _choose_encoder(
             f"{spec.id} comes with no {tool}, so model.input can't be read. Save its {tool} into its folder with "
             "save_pretrained, or give arrays in an .npz file."
         )
-    # The folder of a file's drawn weights changes with all that the file reads.
-    identity = origin.drawn_weights if origin.library == FROM_A_FILE else None
-    return own_encoder(origin, kind, environment, spec.dims.get("image_size"), identity)
+    return Processor(origin, kind, environment, spec.dims.get("image_size")).encoder()
 
 
 def require_fitting(source: ModuleSource, outputs: Mapping[str, OutputFacts]) -> Scoring | None:

@@ -1,0 +1,25 @@
+"""Turns sounds into inputs by the `preprocess` of a module's file, whose code replaces the placeholder here."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Callable, Mapping, Sequence
+
+import numpy as np
+
+from harness.packed.parts.resampling import resample
+
+MODEL = Path(__file__).parent / "model"
+DTYPES = {"x": "float32"}
+RATE = 16000
+
+preprocess: Callable[[Any], Any] = np.asarray
+
+
+def encode(examples: Sequence[tuple[int, Any]]) -> dict[str, Any]:
+    """Returns the model's inputs for a batch of sounds. Each is its rate, and one channel's samples from -1 to 1."""
+    results = [preprocess(resample(samples, rate, RATE)) for rate, samples in examples]
+    return {
+        name: np.stack([np.asarray(each[name] if isinstance(each, Mapping) else each, dtype) for each in results])
+        for name, dtype in DTYPES.items()
+    }
