@@ -41,7 +41,7 @@ def describe_outlier(point: Point, keys: Sequence[str], commands: Commands, side
     times = sorted(run.record.timings.median_s for run in runs if run.record.timings)
     ours = " to ".join(dict.fromkeys(map(format_seconds, (times[0], times[-1]))))
     theirs = format_seconds(point.median_s or 0)
-    which = f"Round{'s' * (len(turns) > 1)} {first_few(map(str, turns))}"
+    which = f"Round{'s' * (len(turns) > 1)} {first_few(point.round_names[run] for run in runs)}"
     message = f"{which} took {ours} a step, where the median of {len(point.times)} rounds is {theirs}."
     return Outlier(name, turns, [mask_name(run.path) for run in runs], message, commands.to_add_a_round(runs[-1]))
 
@@ -65,7 +65,7 @@ def warnings_of(points: Iterable[Point], naming_keys: Sequence[str] = ()) -> lis
 
 
 def _name_of_run(point: Point, run: StoredRun, keys: Sequence[str]) -> str:
-    turn = f" round {run.record.request.round}" if len(point.runs) > 1 else ""
+    turn = f" round {point.round_names[run]}" if len(point.runs) > 1 else ""
     return (assignments(point.settings, keys) + turn).strip()
 
 

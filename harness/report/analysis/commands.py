@@ -47,7 +47,10 @@ def _built_in(group: str) -> dict[str, Path]:
 
 @functools.cache
 def _choice(group: str, name: str) -> dict[str, Any]:
-    return _yaml(_built_in(group)[name]) if name in _built_in(group) else {}
+    """Returns the keys of a built-in config, with those that it inherits from others of its group."""
+    own = _yaml(_built_in(group)[name]) if name in _built_in(group) else {}
+    parents = (_choice(group, each) for each in own.get("defaults", ()) if isinstance(each, str))
+    return {key: value for each in (*parents, own) for key, value in each.items()}
 
 
 def _in_hydras_grammar(value: Any) -> str:
@@ -102,7 +105,7 @@ class Commands:
         prompt = request.params.get("workload.prompt")
         if request.framework not in _built_in("framework") or (prompt and quote_prose(str(prompt)) is None):
             # Only the user knows where the config of a framework of their own lies, and no argument holds that prompt.
-            return f"python -m harness replay {shell_word(mask_name(run.path))}"
+            return f"rigbench replay {shell_word(mask_name(run.path))}"
         elsewhere = not run.record.timings or request.arch != run.record.host.arch
         kind = (elsewhere, *_KIND(request))
         latest = self._latest.get(kind)
@@ -114,7 +117,7 @@ class Commands:
     def _choices(self, run: StoredRun, elsewhere: bool) -> str:
         request = run.record.request
         params = request.params
-        words = ["python -m harness", _argument("framework", request.framework)]
+        words = ["rigbench", _argument("framework", request.framework)]
         if "framework.python" not in params and "framework.source" not in params:
             words.append(_argument("framework.version", request.version))
         if elsewhere:

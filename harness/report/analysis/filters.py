@@ -1,4 +1,8 @@
-"""Reads keys and values as users type them, and picks the points that they mean."""
+"""Reads keys and values as users type them, and picks the points that they mean.
+
+assets/where.js does the same for the page's search box, and a browser test holds the two to the same points. Change
+the two together.
+"""
 
 import contextlib
 import operator
@@ -21,7 +25,7 @@ from harness.system.text import one_line
 
 Filters = Sequence[tuple[str, Sequence[str]]]
 
-_OTHER_NAMES = {"framework.version": "version", "platform.arch": "arch", "precision": "dtype", "host": "machine"}
+OTHER_KEY_NAMES = {"framework.version": "version", "platform.arch": "arch", "precision": "dtype", "host": "machine"}
 _QUANTITIES = (readers.duration_or_zero, readers.byte_size, readers.fraction)
 _RELATIONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt, "": operator.eq}
 # By a figure's unit: how an amount of it is read, and an example.
@@ -30,7 +34,7 @@ _AMOUNTS: dict[str, tuple[Callable[[str], float], str]] = {
     "bytes": (readers.byte_size, "100MiB"),
 }
 # So that 91.5% less 90.5% is at most 1%, and a loss of 1e-13 is none.
-_DECIMALS = 9
+DECIMALS = 9
 
 
 def names_in(written: str | Iterable[str] | None) -> list[str]:
@@ -57,7 +61,7 @@ def keys_in(points: Iterable[Point]) -> set[str]:
 def find_key(written: str, present: Collection[str]) -> str:
     """Returns the key that a user means. Its last part will do, and a run's key is known even if no record has it."""
     name = written if written in present else written.lower().removesuffix(".name")
-    name = _OTHER_NAMES.get(name, name)
+    name = OTHER_KEY_NAMES.get(name, name)
     if name in present or name in KEYS:
         return name
     by_last_part = sorted(each for each in present if each.rpartition(".")[2] in (name, written))
@@ -105,6 +109,8 @@ def _value_of(point: Point, key: str) -> Any:
 def no_such_value(key: str, written: str, present: Iterable[Any]) -> UsageError:
     """Returns the error for a value that no record has."""
     found = first_few(sorted(setting_text(key, value) for value in present), 12)
+    if re.match(r"[<>]=?\s*[\d.]", written):
+        return UsageError(one_line(f"{key} is a key, and only a figure takes a bound. List values from: {found}."))
     return UsageError(one_line(f"No record has {key}={written}. They have: {found}."))
 
 
@@ -146,8 +152,8 @@ def _test_of(metric: Metric, choice: str) -> Callable[[Any], bool]:
     if metric.unit == "text":
         return lambda value: str(value).lower() == choice.lower()
     sign = next(each for each in _RELATIONS if choice.startswith(each))
-    amount = round(_amount(metric, choice.removeprefix(sign).strip()), _DECIMALS)
-    return lambda value: value is not None and _RELATIONS[sign](round(value, _DECIMALS), amount)
+    amount = round(_amount(metric, choice.removeprefix(sign).strip()), DECIMALS)
+    return lambda value: value is not None and _RELATIONS[sign](round(value, DECIMALS), amount)
 
 
 def _passing(metric: Metric, choices: Sequence[str], points: Sequence[Point]) -> set[Point]:

@@ -1,6 +1,7 @@
 """What can stand in a cell: each metric's name, unit and definition, and how rounds combine into it."""
 
 import functools
+import itertools
 import math
 import operator
 import re
@@ -53,8 +54,13 @@ class Metric(Frozen):
 
 def _median_rate(rates: list[float]) -> float:
     """Returns the median of some rates, such that Batch FPS stays batch / median with an even number of rounds."""
-    middle = [statistics.median_low(rates), statistics.median_high(rates)]
-    return statistics.harmonic_mean(middle) if min(rates) > 0 else 0
+    low, high = statistics.median_low(rates), statistics.median_high(rates)
+    return 0 if min(rates) <= 0 else low if low == high else 2 / (1 / low + 1 / high)
+
+
+def _of_rounds(found: Iterable[float | None], combine: _Combine) -> float | None:
+    values = [value for value in found if value is not None]
+    return combine(values) if len(values) > 1 else values[0] if values else None
 
 
 def _combined(read: Callable[[Record], float | None], combine: _Combine = statistics.median) -> Callable[[Point], Any]:
@@ -62,30 +68,67 @@ def _combined(read: Callable[[Record], float | None], combine: _Combine = statis
         if len(point.records) == 1:
             # The shortcut halves the time for a large store of single rounds.
             return read(point.records[0])
-        values = [value for value in map(read, point.records) if value is not None]
-        return combine(values) if len(values) > 1 else values[0] if values else None
+        return _of_rounds(map(read, point.records), combine)
 
     return of
 
 
-def _field(section: str, name: str, combine: _Combine = statistics.median) -> Callable[[Point], Any]:
-    return _combined(operator.methodcaller("read_number", section, name), combine)
+class _Field:
+    """Reads a number from a section of a point's records, and combines its rounds."""
+
+    def __init__(self, section: str, name: str, combine: _Combine = statistics.median) -> None:
+        self.section, self.name, self.combine = section, name, combine
+
+    def __call__(self, point: Point) -> float | None:
+        if len(point.records) == 1:
+            return point.records[0].read_number(self.section, self.name)
+        return _of_rounds((each.read_number(self.section, self.name) for each in point.records), self.combine)
+
+
+def read_numbers(records: Iterable[Record], section: str, name: str) -> list[float | None]:
+    """Returns `read_number` of each record, without a call in Python for a field that none of them has."""
+    read: Any = dict.get if section == "metrics" else getattr
+    parts = map(operator.attrgetter(section), records)
+    values = list(map(read, parts, itertools.repeat(name), itertools.repeat(None)))
+    return values if values.count(None) == len(values) else list(map(number, values))
+
+
+class Columns:
+    """Reads metrics for all points at once, which is several times as fast as asking each point."""
+
+    def __init__(self, points: Sequence[Point]) -> None:
+        self._points = points
+        self._records = [record for point in points for record in point.records]
+        ends = itertools.accumulate((len(point.records) for point in points), initial=0)
+        self._rounds = list(itertools.starmap(slice, itertools.pairwise(ends)))
+        self._is_scored = any(point.quality for point in points)
+
+    def of(self, metric: Metric) -> list[Any]:
+        """Returns each point's value of a metric."""
+        field, unknown = metric.of, [None] * len(self._points)
+        if not isinstance(field, _Field):
+            return list(map(field, self._points)) if self._is_scored or metric not in _QUALITY else unknown
+        values = read_numbers(self._records, field.section, field.name)
+        if len(values) == len(self._points):
+            return values
+        is_unknown = values.count(None) == len(values)
+        return unknown if is_unknown else [_of_rounds(values[rounds], field.combine) for rounds in self._rounds]
 
 
 def _time(name: str, title: str, definition: str, field: str = "") -> Metric:
-    return Metric(name, title, "s", definition, _field("timings", field or f"{name}_s"))
+    return Metric(name, title, "s", definition, _Field("timings", field or f"{name}_s"))
 
 
 def _rate(name: str, title: str, formula: str) -> Metric:
-    return Metric(name, title, "1/s", f"Examples a second: {formula}.", _field("timings", name, _median_rate))
+    return Metric(name, title, "1/s", f"Examples a second: {formula}.", _Field("timings", name, _median_rate))
 
 
 def _peak(name: str, title: str, what: str, field: str) -> Metric:
-    return Metric(name, title, "bytes", f"The most {what}, in any round.", _field("memory", field, max))
+    return Metric(name, title, "bytes", f"The most {what}, in any round.", _Field("memory", field, max))
 
 
 def _error(name: str, unit: str, definition: str, worst: _Combine = max) -> Metric:
-    return Metric(name, name, unit, definition, _field("correctness", name, worst))
+    return Metric(name, name, unit, definition, _Field("correctness", name, worst))
 
 
 def _total(record: Record) -> float | None:
@@ -126,7 +169,7 @@ def _perplexity(name: str, definition: str) -> Metric:
 
 def _metric(name: str, point: Point) -> Any:
     latest = point.records[-1].metrics.get(name)
-    return plain(latest) if number(latest) is None else _field("metrics", name)(point)
+    return plain(latest) if number(latest) is None else _Field("metrics", name)(point)
 
 
 _MEDIAN = "The median time of a step. With several rounds, the median of the rounds' medians."
@@ -193,9 +236,9 @@ METRICS = {
         _peak("peak_memory", "peak RSS", "resident memory of the worker's process tree", "peak_rss_bytes"),
         _peak("device_memory", "device memory", "memory in use on the device", "device_peak_bytes"),
         Metric(
-            "device_energy", "GPU energy", "J", "What the whole card took for a step.", _field("energy", "device_j")
+            "device_energy", "GPU energy", "J", "What the whole card took for a step.", _Field("energy", "device_j")
         ),
-        Metric("cpu_energy", "CPU energy", "J", "What the CPU's packages took for a step.", _field("energy", "cpu_j")),
+        Metric("cpu_energy", "CPU energy", "J", "What the CPU's packages took for a step.", _Field("energy", "cpu_j")),
         Metric("correctness", "correctness", "text", _CHECK, lambda point: point.check),
         _error("logit_error", "ratio", "The largest error of a logit, over the logits' standard deviation."),
         _error("max_error", "ratio", f"{_PLAIDBENCH} the largest e."),
@@ -203,7 +246,7 @@ METRICS = {
         _error("fail_ratio", "0 to 1", f"{_PLAIDBENCH} the share of e above 5e-4. It doesn't decide PASS or FAIL."),
         _error("cosine", "-1 to 1", _COSINE, min),
         *_QUALITY,
-        Metric(_SIZE, "model size", "bytes", "The size of the model's file that ran.", _field("metrics", _SIZE)),
+        Metric(_SIZE, "model size", "bytes", "The size of the model's file that ran.", _Field("metrics", _SIZE)),
         Metric("steps", "steps", "", "The timed steps of a run.", _combined(_steps)),
         Metric(
             "rounds", "rounds", "", "The fresh processes that the figures come from.", lambda point: len(point.timed)
@@ -261,7 +304,7 @@ def _recorded_metric(name: str, is_number: bool, built_in: Mapping[str, Metric])
     stem = f"metrics.{stem}" if stem in built_in else stem
     if not is_number:
         return Metric(stem, stem, "text", definition, functools.partial(_metric, name))
-    return Metric(stem, stem, unit, definition, _field("metrics", name))
+    return Metric(stem, stem, unit, definition, _Field("metrics", name))
 
 
 def all_metrics(points: Sequence[Point]) -> list[Metric]:
@@ -271,21 +314,27 @@ def all_metrics(points: Sequence[Point]) -> list[Metric]:
     return [*built_in.values(), *(_recorded_metric(*each, built_in) for each in sorted(recorded.items()))]
 
 
+def metrics_by_name(points: Sequence[Point]) -> dict[str, Metric]:
+    """Returns the metrics under every name that a user may give them. A built-in name beats a script's own."""
+    found = metric_names(points)
+    built_in = _built_in(points, found)
+    recorded = dict.fromkeys(_KNOWN_METRICS, True) | found
+    own = {name: _recorded_metric(name, is_number, built_in) for name, is_number in recorded.items()}
+    named = {f"metrics.{name}": metric for name, metric in own.items()} | own | built_in
+    aliased = {name: own[name] for name in _KNOWN_METRICS} | built_in
+    return named | {other: aliased[name] for other, name in _OTHER_NAMES.items() if name in aliased}
+
+
 def find_metrics(names: Iterable[str], points: Sequence[Point]) -> list[Metric]:
     """Returns the metrics that a user names. Raises UsageError for an unknown one."""
-    found = metric_names(points)
-    recorded, built_in = dict.fromkeys(_KNOWN_METRICS, True) | found, _built_in(points, found)
-    metrics = {}
+    known, metrics = metrics_by_name(points), {}
     for written in names:
         name = written.lower().replace("-", "_").replace(" ", "_")
         if name == "memory" and any(map(METRICS["device_memory"].of, points)):
             metrics["device_memory"] = METRICS["device_memory"]
-        if (name := _OTHER_NAMES.get(name, name)) in built_in:
-            metric = built_in[name]
-        elif (own := written.removeprefix("metrics.")) in recorded or (own := name) in _KNOWN_METRICS:
-            metric = _recorded_metric(own, recorded[own], built_in)
-        else:
-            raise UsageError(one_line(f"There is no figure '{written}'. {suggest(written, [*METRICS, *recorded])}"))
+        if not (metric := known.get(written) or known.get(name)):
+            offered = [*METRICS, *_KNOWN_METRICS, *metric_names(points)]
+            raise UsageError(one_line(f"There is no figure '{written}'. {suggest(written, offered)}"))
         metrics[metric.name] = metric
     return list(metrics.values())
 

@@ -14,6 +14,7 @@ from harness.report.analysis.generation import all_generate
 from harness.report.analysis.headline import most_contests
 from harness.report.analysis.keys import DEFAULTS, Keys, assignments, setting_text
 from harness.report.analysis.metrics import (
+    Columns,
     Metric,
     all_metrics,
     find_metrics,
@@ -180,11 +181,9 @@ class Overview:
         columns["reason"] = [point.reason for point in points]
         for name, field in _QUALITY_COLUMNS.items():
             columns[name] = [point.quality and getattr(point.quality, field) for point in points]
-        metrics = all_metrics(points)
-        readers = [metric.of for metric in metrics]
-        found = [[read(point) for read in readers] for point in points]
-        for metric, values in zip(metrics, map(list, zip(*found, strict=True)), strict=True):
-            for name, column in metric.as_columns(values).items():
+        figures = Columns(points)
+        for metric in all_metrics(points):
+            for name, column in metric.as_columns(figures.of(metric)).items():
                 columns[f"metrics.{name}" if name in columns else name] = column
             if metric.name == "interval":
                 columns["interval_across"] = [p.interval and ("rounds" if p.times[1:] else "steps") for p in points]

@@ -1,6 +1,7 @@
 """Gathers runs into points. Only runs that agree in the request and in the conditions are rounds of one point."""
 
 import collections
+import functools
 import operator
 import statistics
 from collections.abc import Iterable, Sequence
@@ -102,6 +103,22 @@ class Point:
     def warnings(self) -> list[tuple[StoredRun, RunWarning]]:
         """The warnings that its runs left, each with its run."""
         return [(run, each) for run in self.runs for each in run.record.warnings]
+
+    @functools.cached_property
+    def round_names(self) -> dict[StoredRun, str]:
+        """Each run's number as a round. Every call counts from 0, so a number that repeats is given with its call."""
+        numbers = [run.record.request.round for run in self.runs]
+        if len(set(numbers)) == len(numbers):
+            return dict(zip(self.runs, map(str, numbers), strict=True))
+        calls: dict[tuple[str, int], int] = {}
+        repeats: collections.Counter[tuple[str, int]] = collections.Counter()
+        names = {}
+        for run, turn in zip(self.runs, numbers, strict=True):
+            # A call that was resumed, or that compared this point with several others, counts again.
+            repeats[run.record.sweep_id, turn] += 1
+            call = calls.setdefault((run.record.sweep_id, repeats[run.record.sweep_id, turn]), len(calls) + 1)
+            names[run] = f"{turn} of call {call}"
+        return names
 
     @property
     def work_deciding_inputs(self) -> list[str]:

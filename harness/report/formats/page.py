@@ -16,6 +16,7 @@ from harness.report.analysis.points import Point
 from harness.report.analysis.table import Table
 from harness.report.formats.page_data import page_data
 from harness.report.formats.page_lead import MOST, lead_of, mark_of, verdicts_of
+from harness.report.formats.page_profiles import has_profile
 from harness.system.text import format_count, printable_lines
 from harness.version import __version__
 
@@ -25,7 +26,10 @@ _SCRIPTS = (
     "charts",
     "history",
     "warnings",
+    "profiles",
     "runs",
+    "where",
+    "search",
     "filters",
     "ranking",
     "lead",
@@ -80,6 +84,7 @@ def _tags_before(point: Point, overview: Overview) -> str:
     if overview.layout.has_own_metrics and point in overview.signs:
         mark = mark_of(point, overview.ranking)
         words[mark] = RANKINGS[overview.ranking.by_throughput].best if mark == "best" else TOO_CLOSE
+    words["profiled"] = "profile" if has_profile(point) else ""
     words["warned"] = format_count(len(kinds), "warning") if len(kinds) > 1 else "".join(kinds).replace("_", " ")
     return "".join(f'<b class="tag {style}">{_escape(word)}</b>' for style, word in words.items() if word)
 

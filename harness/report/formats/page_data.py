@@ -1,15 +1,12 @@
 """What the page's script needs to know, by column. Whatever many runs share is stated once."""
 
-import base64
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from harness.records.older_formats import where_search_ran_out
-from harness.records.profiles import by_type, operator_shares
-from harness.records.reading import StoredRun
 from harness.records.record import Record, number
 from harness.report.analysis.default_columns import RANKINGS, RATIO, TOO_CLOSE, counted_things
 from harness.report.analysis.generation import (
@@ -24,47 +21,26 @@ from harness.report.analysis.generation import (
 from harness.report.analysis.headline import CHECKS, SENTENCES, example_counts, what_ran
 from harness.report.analysis.keys import assignments, brief_name, setting_text
 from harness.report.analysis.losses import loss_with_interval, loss_words
-from harness.report.analysis.metrics import METRICS, find_metrics
+from harness.report.analysis.metrics import METRICS, find_metrics, read_numbers
 from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import Point
 from harness.report.analysis.ranking import DOUBTS, LIMITS, Evidence, Grouping, Ranking, distrust
 from harness.report.analysis.table import labels_for, natural
+from harness.report.formats.page_columns import pack, pack_exactly, share
 from harness.report.formats.page_lead import MOST, PAIRED_NOTE, failure_of, folder_of
+from harness.report.formats.page_profiles import profiles_of
+from harness.report.formats.page_search import search_data
 from harness.system.text import SHARE_DECIMALS, printable_lines
 
 # Beyond this many samples in a page, long runs keep only the extremes of each stretch.
 _MOST_SAMPLES = 1_500_000
 _MOST_IN_A_RUN, _FEWEST_IN_A_RUN = 2_000, 40
-_MOST_OPERATOR_TYPES = 12
 _ERRORS = ("logit_error", "tolerance", "cosine", "max_error", "fail_ratio")
 _CHARTED_KEYS = ("batch", "found_batch", "limits.memory", "limits.device_memory")
 
 
-def share(values: Iterable[Any], hints: Iterable[str]) -> dict[str, list[Any]]:
-    """Returns each distinct value once, and each item's index among them. Cheap hints keep the search short."""
-    distinct: list[Any] = []
-    by_hint: dict[str, list[int]] = {}
-
-    def index_of(value: Any, hint: str) -> int:
-        candidates = by_hint.setdefault(hint, [])
-        for index in candidates[-8:]:
-            if distinct[index] == value:
-                return index
-        candidates.append(len(distinct))
-        distinct.append(value)
-        return candidates[-1]
-
-    return {"places": list(map(index_of, values, hints)), "values": distinct}
-
-
-def pack(numbers: Iterable[float | None], dtype: str = "<f4") -> str:
-    """Encodes floats in base64, with NaN for the unknown. Writing decimals would take longer than all the rest."""
-    with np.errstate(over="ignore"):
-        return base64.b64encode(np.array(numbers, dtype=dtype).tobytes()).decode()
-
-
 def _numbers(records: Sequence[Record], section: str, name: str) -> str:
-    return pack([record.read_number(section, name) for record in records])
+    return pack(read_numbers(records, section, name))
 
 
 def _thin(samples: list[float], most: int) -> list[float]:
@@ -92,7 +68,9 @@ def _key(name: str, column: list[Any], *, is_shown: bool) -> dict[str, Any]:
     }
 
 
-def _runs(runs: list[StoredRun], machines: list[str]) -> dict[str, Any]:
+def _runs(points: Sequence[Point]) -> dict[str, Any]:
+    runs = [run for point in points for run in point.runs]
+    machines = [point.settings["machine"] for point in points for _ in point.runs]
     records = [run.record for run in runs]
     timings = [record.timings for record in records]
     most = max(_FEWEST_IN_A_RUN, min(_MOST_IN_A_RUN, _MOST_SAMPLES // len(runs)))
@@ -102,7 +80,7 @@ def _runs(runs: list[StoredRun], machines: list[str]) -> dict[str, Any]:
     systems = ((host.name, host.container and host.container.as_dict(), host.variables) for host in hosts)
     commits = [str(record.labels.get("commit") or "") for record in records]
     return {
-        "round": [str(record.request.round) for record in records],
+        "round": [name for point in points for name in point.round_names.values()],
         "started": [record.started_at for record in records],
         "folder": list(map(folder_of, runs)),
         "commit": share(commits, commits),
@@ -170,16 +148,9 @@ def _points(overview: Overview) -> dict[str, Any]:
         "energy": {index: record.energy.as_dict() for index, record in enumerate(records) if record.energy},
         "effective": share((record.effective.as_dict() for record in records), hints),
         "kernels": share(map(_kernels, records), models),
-        "profile": {index: found for index, point in enumerate(points) if (found := _profile(point))},
+        "profile": profiles_of(overview),
         "metrics": {index: record.metrics for index, record in enumerate(records) if record.metrics},
     }
-
-
-def _profile(point: Point) -> dict[str, Any] | None:
-    if not (any(record.profile for record in point.records) and (shares := operator_shares(point.records))):
-        return None
-    types = [[each.type, each.count, each.share, each.largest] for each in by_type(shares)[:_MOST_OPERATOR_TYPES]]
-    return {"types": types, "accounted": sum(shares.values())}
 
 
 def _kernels(record: Record) -> list[Any]:
@@ -239,7 +210,6 @@ def _generation(overview: Overview) -> dict[int, dict[str, Any]]:
 def page_data(overview: Overview) -> dict[str, Any]:
     """Returns all that the page's script reads."""
     table, keys, points = overview.table, overview.keys, overview.points
-    runs = [run for point in points for run in point.runs]
     return {
         "keys": [_key(name, keys.columns[name], is_shown=name in keys.shown) for name in keys.varying],
         "shown": [name for name in (*table.row_keys, *table.column_keys) if name in keys.varying],
@@ -248,6 +218,7 @@ def page_data(overview: Overview) -> dict[str, Any]:
         "table": {
             "labels": len(table.row_headings),
             "status": table.has_status_column,
+            "groups": list(map(printable_lines, table.group_titles())),
             "ratio": next(
                 (
                     index
@@ -268,7 +239,8 @@ def page_data(overview: Overview) -> dict[str, Any]:
         "scored": _scored(overview),
         "generation": _generation(overview),
         "points": _points(overview),
-        "runs": _runs(runs, [point.settings["machine"] for point in points for _ in point.runs]),
+        "runs": _runs(points),
+        "search": search_data(overview),
     }
 
 
@@ -276,17 +248,12 @@ def _lowest(value: float | tuple[float, float] | None) -> float | None:
     return value[0] if isinstance(value, tuple) else value
 
 
-def _exact(numbers: Iterable[float | None]) -> str:
-    """Packs all 64 bits, so that the script finds a ratio on the same side of a limit."""
-    return pack(list(numbers), "<f8")
-
-
 def _grouping(grouping: Grouping, points: Sequence[Point]) -> dict[str, Any]:
     return {
-        "groups": _exact(map(grouping.groups.get, points)),
-        "times": _exact(map(grouping.times.get, points)),
+        "groups": pack_exactly(map(grouping.groups.get, points)),
+        "times": pack_exactly(map(grouping.times.get, points)),
         "title_keys": grouping.title_keys,
-        "divided": _exact(map(grouping.divided.get, points)),
+        "divided": pack_exactly(map(grouping.divided.get, points)),
     }
 
 
@@ -294,7 +261,7 @@ def _evidence(ranking: Ranking, points: Sequence[Point]) -> dict[str, str]:
     """Packs each field of the evidence but the machine, which the script has among its keys."""
     found = list(map(ranking.evidence.get, points))
     names = (name for name in Evidence._fields if name != "machine")
-    return {name: _exact(each and getattr(each, name) for each in found) for name in names}
+    return {name: pack_exactly(each and getattr(each, name) for each in found) for name in names}
 
 
 def _remarks(points: Sequence[Point]) -> list[tuple[str, list[int]]]:
@@ -316,14 +283,14 @@ def lead_data(overview: Overview) -> dict[str, Any]:
         "keys": overview.keys.shown,
         "by_step": _grouping(ranking.by_step, points),
         "by_example": _grouping(ranking.by_example, points),
-        "work_but_for_labels": _exact(map(ranking.work_but_for_labels.get, points)),
+        "work_but_for_labels": pack_exactly(map(ranking.work_but_for_labels.get, points)),
         "evidence": _evidence(ranking, points),
         "distrust": list(map(distrust, points)),
         "turns": {
             indices[point]: {indices[rival]: judged for rival, judged in turns.items()}
             for point, turns in ranking.turns.items()
         },
-        "median": _exact(point.median_s for point in points),
+        "median": pack_exactly(point.median_s for point in points),
         "things": share(things, things),
         "losses": share((each._asdict() for each in losses), map("".join, losses)),
         "examples": [example_counts([point]) for point in points],

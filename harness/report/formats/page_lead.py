@@ -25,7 +25,7 @@ from harness.report.analysis.overview import Overview
 from harness.report.analysis.points import Point
 from harness.report.analysis.ranking import Contest, Ranking
 from harness.report.compare.comparisons import result_of_versus, runs_of_versus
-from harness.report.compare.sentences import answer
+from harness.report.compare.sentences import answer, changes_in_words
 from harness.system.text import format_count, printable_lines
 
 MOST = {"cards": 6, "entrants": 4, "failures": 3, "verdicts": 50}
@@ -103,7 +103,7 @@ def lead_of(overview: Overview) -> dict[str, Any]:
 
 
 def verdicts_of(overview: Overview) -> list[dict[str, Any]]:
-    """Returns each comparison in the store, oldest first: where it holds, its answer, and each side's points."""
+    """Returns each comparison in the store, oldest first: where it holds, what it found, and each side's points."""
     points = overview.points
     indices = {run: index for index, point in enumerate(points) for run in point.runs if run.record.pair}
     # What the table leaves unsaid in most rows, a verdict does too, but never its model.
@@ -114,5 +114,7 @@ def verdicts_of(overview: Overview) -> list[dict[str, Any]]:
         first, *others = (points[index].settings for side in sides for index in side)
         shared = [key for key in overview.keys.shown if all(each.get(key) == first.get(key) for each in others)]
         named = [key for key in shared if key not in usual or first.get(key) != usual[key]]
-        verdicts.append({"where": assignments(first, named), "answer": answer(result_of_versus(runs)), "sides": sides})
+        result = result_of_versus(runs)
+        said = {"answer": answer(result), "operators": changes_in_words(result.operator_changes)}
+        verdicts.append({"where": assignments(first, named), "sides": sides, **said})
     return verdicts

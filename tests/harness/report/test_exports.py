@@ -62,7 +62,7 @@ def test_markdown_holds_no_home_path(reported, tmp_path, monkeypatch):
     save(home / "store", [*slow, record(batch=2, status="crashed", reason='File "/home/ada/loop.py" is at fault')])
     text = reported(home / "store", "--markdown", "-").stdout
     assert ("/ada" in text, "/loop.py" in text) == (False, True)
-    [command] = re.findall(r"```sh\npython -m harness (.*)", text)
+    [command] = re.findall(r"```sh\nrigbench (.*)", text)
     words = subprocess.run(["bash", "-c", f"printf '%s\\n' {command}"], capture_output=True, text=True, timeout=60)
     assert {f"workload.params.data={home}/a b", f"output={home}/store"} <= set(words.stdout.splitlines())
 

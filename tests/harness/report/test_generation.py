@@ -152,9 +152,9 @@ def test_a_command_gives_its_prompt_back(reported, tmp_path):
     commands = {
         each["workload.prompt"]: each["command"] for each in reported(save(tmp_path, records), "--json").json["points"]
     }
-    assert commands.pop(impossible).startswith("python -m harness replay ")
+    assert commands.pop(impossible).startswith("rigbench replay ")
     for prompt, command in commands.items():
-        script = command.replace("python -m harness", r"printf '%s\0'", 1)
+        script = command.replace("rigbench", r"printf '%s\0'", 1)
         words = subprocess.run(["bash", "-c", script], capture_output=True, check=True, timeout=30).stdout.decode()
         call = read_call(words.split("\0")[:-1])
         assert [each.spec.workload.options["prompt"] for each in expand(call.composer, call.axes)] == [prompt]

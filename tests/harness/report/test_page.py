@@ -30,7 +30,7 @@ def test_a_real_store(opened, real_store):
     page.locator(".panel details").evaluate_all("all => all.forEach(each => each.open = true)")
     panels = page.locator(".panel").all_inner_texts()
     assert len(panels) == page.locator(ROWS).count()
-    assert all("python -m harness framework=" in panel and "cores" in panel for panel in panels)
+    assert all("rigbench framework=" in panel and "cores" in panel for panel in panels)
     assert page.locator(".panel td svg").count() == 13
     assert any("rpath" in panel or "runpath" in panel.lower() for panel in panels)
     assert not any(word in panel for panel in panels for word in ("undefined", "NaN", "[object"))
@@ -95,6 +95,7 @@ def test_outliers_and_emulated_runs_are_marked(opened, tmp_path):
     records = [*rounds(5, 1 / 156), record(1 / 91, round=5), record(model="vgg", edits={"host.translated": True})]
     page = opened(save(tmp_path / "store", records))
     assert page.locator("#table .tag:not(.ok)").all_inner_texts() == ["outlier", "emulated"]
+    page.click("#outliers summary")
     assert "Round 5 took 11 ms" in page.inner_text("#outliers")
     page.locator(ROWS).first.click()
     assert "ok, outlier\t11.0" in page.inner_text(".panel")
@@ -149,17 +150,3 @@ def test_history_across_calls_names_their_commits(opened, tmp_path):
 def test_the_page_gives_the_verdict_of_versus(opened, harness):
     call = harness("versus", "batch=1,64", "model=tiny", "threads=1", "measure.steps=50")
     assert opened(call.store).inner_text("#versus li") == call.stdout.splitlines()[0]
-
-
-def test_a_profile_is_a_chart_in_its_rows_panel(opened, tmp_path):
-    shares = [("Conv", "conv1", 0.4), ("Conv", "conv2", 0.2), (AWKWARD[1], AWKWARD[0], 0.3)]
-    operators = [{"type": kind, "name": name, "seconds": share, "share": share} for kind, name, share in shares]
-    save(tmp_path / "store", [record(edits={"profile": {"operators": operators}}), record(batch=2)])
-    page = opened(tmp_path / "store")
-    for row in page.locator(ROWS).all():
-        row.locator("td").first.click()
-    widths = page.locator(".profile rect").evaluate_all("bars => bars.map(bar => bar.getBBox().width)")
-    assert widths == pytest.approx([widths[0], widths[0] / 2], abs=0.1)
-    assert widths[0] > 100
-    text = page.locator(".profile").text_content()
-    assert all(each in text for each in ("Conv \u00d72", "60.0%, 6", AWKWARD[1], "accounts for 90%"))

@@ -89,7 +89,39 @@ def test_nothing_is_pushed_off_the_screen_or_clipped(page):
         assert page.locator("#table td").get_by_text("282", exact=True).count() == 1
 
 
-def test_headings_and_the_first_column_stay_in_view(page):
+@pytest.mark.parametrize("layout", [[], ["--columns", "framework", "--values", "median,fps"]])
+def test_a_phone_shows_each_rows_setup_with_its_titled_figures(opened, store, layout):
+    page = opened(store, *layout, size=(390, 844))
+    cells = page.locator(ROWS).evaluate_all(
+        """rows => rows.map(row => [...row.cells].filter(cell => cell.textContent.trim().length > 1)
+            .map(cell => cell.getBoundingClientRect().toJSON()))"""
+    )
+    for row in cells:
+        assert all(each["width"] and each["left"] >= 0 and each["right"] <= 390 for each in row)
+        assert max(each["bottom"] for each in row) - min(each["top"] for each in row) < 300
+    page.fill("[name=search]", "batch=8 framework=torch dtype=int8 EPYC")
+    titled = page.locator(f"{ROWS} > *").evaluate_all(
+        "all => all.map(cell => getComputedStyle(cell, '::before').content + cell.textContent.trim())"
+    )
+    assert {'"batch="8', f'"{"torch " * bool(layout)}median (ms)"drift160'} <= set(titled)
+    page.click("text=Clear")
+    page.locator("#table > thead button", has_text="batch").dblclick()
+    assert "128" in page.locator(ROWS).first.inner_text()
+
+
+def test_a_phone_prints_the_table_in_columns(opened, store):
+    fits = []
+    for width in (1280, 390):
+        page = opened(store, size=(width, 844))
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")
+        page.emulate_media(media="print")
+        assert page.locator(ROWS).first.evaluate("row => getComputedStyle(row).display") == "table-row"
+        fits.append(page.get_attribute("body", "class"))
+    assert fits == ["wide"] * 2
+
+
+def test_headings_and_the_first_column_stay_in_view(opened, store):
+    page = opened(store, size=(760, 800))
     frame = page.locator(FRAME)
     frame.evaluate("frame => { frame.scrollIntoView(); frame.scrollTo(9999, 9999); }")
     assert frame.evaluate("frame => frame.scrollTop") > 300
@@ -139,6 +171,79 @@ def test_the_address_keeps_filters_order_and_the_open_row(page):
         assert state(page) == earlier
 
 
+def test_the_links_at_the_top_keep_the_view(opened, tmp_path):
+    records = [
+        record(batch * pace, batch=batch, framework=framework)
+        for batch in range(1, 161)
+        for framework, pace in (("jax", 1), ("torch", 2), ("nnabla", 3))
+    ]
+    page = opened(save(tmp_path / "store", [*records, record(status="oom", batch=999, framework="jax")]))
+    page.fill("[name=search]", "framework=jax,torch")
+    page.locator("#table > thead button", has_text="median").dblclick()
+    page.click("#more")
+    page.locator(ROWS).first.click()
+    fields, rows, panels = state(page)
+    assert (len(rows), panels) == (321, ["torch, batch=160"])
+    link = page.locator("#answer a").first
+    sent = page.context.new_page()
+    sent.goto(link.evaluate("link => link.href"))
+    link.click()
+    assert state(page) == (fields, rows, [*panels, "jax, batch=1"])
+    assert (state(sent)[0], state(sent)[2]) == (fields, [*panels, "jax, batch=1"])
+    for each in (page, sent):
+        assert is_in_view(each, each.locator(".panel h3").last)
+    page.click("#failures li a")
+    assert (len(state(page)[1]), len(state(page)[2])) == (321, 3)
+    page.go_back()
+    assert state(page)[2] == [*panels, "jax, batch=1"]
+
+
+def test_showing_only_the_failures_keeps_a_status_that_was_chosen(page):
+    page.select_option("[name=status]", "ok")
+    assert page.inner_text("#failures h2").startswith("1 of 52 points failed")
+    page.click("#all-failures")
+    assert page.locator("#table .tag.bad").all_inner_texts() == ["1 of 4 rounds crashed"]
+    assert page.locator(ROWS).count() == 1
+
+
+def test_the_charts_follow_the_table_and_the_outliers_are_folded(opened, tmp_path):
+    slow = {"round": 3, "edits": {"warnings": [DRIFT]}}
+    records = [each for n in range(1, 61) for each in (*rounds(3, batch=n), record(0.02, batch=n, **slow))]
+    page = opened(save(tmp_path / "store", records))
+    assert 0 < box(page.locator("#times"))[1] - box(page.locator("#results"))[3] < 50
+    assert page.inner_text("#outliers") == "Outliers (60)"
+    page.select_option("[name=batch]", "60")
+    page.click("#outliers summary")
+    assert page.inner_text("#outliers summary") == "Outliers (1)"
+    [command] = page.locator("#outliers pre >> visible=true").all_inner_texts()
+    assert command.startswith("rigbench framework=onnxruntime ")
+    assert " batch=60 " in command
+
+
+def test_rounds_of_several_calls_are_told_apart_with_all_their_warnings(opened, reported, tmp_path):
+    def run(call, turn):
+        warnings = [DRIFT | {"message": f"It slowed by {call}{turn}%."}, *[SHARED] * (turn == 1)]
+        return record(
+            0.02 if (call, turn) == (2, 3) else 0.01, round=turn, edits={"sweep_id": f"s{call}", "warnings": warnings}
+        )
+
+    store = save(tmp_path / "store", [run(call, turn) for call in (1, 2) for turn in range(4)])
+    page = opened(store)
+    page.locator(ROWS).click()
+    names = [f"{turn} of call {call}" for call in (1, 2) for turn in range(4)]
+    assert page.locator(".rounds td:first-child").all_inner_texts() == names
+    assert page.locator(".warning li").all_inner_texts() == [
+        *(f"Round {name}: It slowed by {name[-1]}{name[0]}%." for name in names),
+        "Rounds 1 of call 1, 1 of call 2: 1 other process used the GPU.",
+    ]
+    assert page.inner_text(".panel").count(DRIFT["remedy"]) == 1
+    assert "round 1 of call 2" in page.inner_text("#warnings")
+    assert "Round 3 of call 2 took 20 ms" in page.text_content("#outliers")
+    assert "Round 3 of call 2 took 20 ms" in reported(store, "--explain").words
+    dates = page.locator("#history > svg text").all_text_contents()[-3:-1]
+    assert len(set(dates)) == 2
+
+
 def test_a_link_to_what_the_page_does_not_have_shows_everything(page):
     page.goto(f"{page.url}#framework=gone&sort=x&open=nothing&status=constructor")
     assert (state(page)[0], page.locator(ROWS).count()) == ([], 54)
@@ -180,6 +285,7 @@ def test_the_panel_opens_in_view_and_the_keyboard_copies_its_command(page):
     assert page.inner_text(".copy") == "Copied"
     assert is_in_view(page, page.locator(".copy"))
     assert page.evaluate("navigator.clipboard.readText()") == page.inner_text(".command")
+    assert page.inner_text(".command").startswith("rigbench framework=")
 
 
 def test_a_print_says_which_filters_apply(page):

@@ -89,6 +89,11 @@ def test_the_command_spells_out_a_users_network_and_keeps_secrets(harness, tmp_p
     assert list(load(store).rounds) == [2]
 
 
+def test_the_command_names_a_built_in_network_that_inherits_from_another(harness):
+    [command] = load(harness("model=tiny_transformer", *BRIEF).store).command
+    assert " model=tiny_transformer workload=" in command
+
+
 def test_the_command_for_a_framework_of_the_users_own(harness, tmp_path):
     write(tmp_path / "conf/framework/mine.yaml", "name: mine\nrecipe: onnxruntime\nversion: null\nenv: {}\n")
     store = harness("--config-dir", "conf", "framework=mine", "model=tiny", *BRIEF).store

@@ -3,17 +3,18 @@
 const MOST_CHOICES = 300;
 
 const filters = document.getElementById("filters");
-const search = element("input", { type: "search", name: "search", placeholder: "batch=8, oom" });
+const search = element("input", { type: "search", name: "search", placeholder: "median<5ms oom" });
 
 const hasFailed = (run) => !["ok", "prepared"].includes(runs.status[run]);
 const statusesOf = (point) => [
   ...(runsOf(point).some(hasFailed) ? ["failed"] : []),
   ...(warningsOf(point).length ? ["warned"] : []),
+  ...(hasProfile(point) ? ["profiled"] : []),
   ...runsOf(point).map((run) => runs.status[run]),
   ...points.marks[point].filter((mark) => !mark.includes(" ")),
 ];
 const statuses = [...new Set(points.status.flatMap((_, point) => statusesOf(point)))].sort();
-const STATUS_TITLES = { failed: "any failure", warned: "any warning" };
+const STATUS_TITLES = { failed: "any failure", warned: "any warning", profiled: "with a profile" };
 
 function menu(name, choices, holds, titles = {}) {
   const titleOf = (choice) => (Object.hasOwn(titles, choice) ? titles[choice] : choice);
@@ -29,32 +30,6 @@ if (statuses.length > 1) {
   menus.unshift(menu("status", choices, (point, value) => statusesOf(point).includes(value), STATUS_TITLES));
 }
 
-const searchTexts = [];
-
-function searchText(point) {
-  const words = () => [
-    ...shownKeys.map((key) => `${key.name}=${at(key, point)}`),
-    ...statusesOf(point),
-    ...points.marks[point],
-    ...runsOf(point).map((run) => runs.reason[run] ?? ""),
-  ];
-  return (searchTexts[point] ??= words().join(" ").toLowerCase());
-}
-
-// `key=a,b` asks for whole values, so that batch=1 is not 128. Any other word may stand anywhere.
-function testOfWord(word) {
-  const [, written, listed] = word.match(/^([^=]+)=(.+)$/) ?? [];
-  const names = [...keysByName.keys(), ...Object.keys(data.constant)];
-  const name =
-    names.find((each) => each.toLowerCase() === written) ??
-    names.find((each) => each.toLowerCase().endsWith(`.${written}`));
-  if (!written || !name) return (point) => searchText(point).includes(word);
-  const ends = name === "version" ? [" ", "."] : [" "];
-  const starts = [listed, ...listed.split(",")].flatMap((value) => ends.map((end) => value + end));
-  const valueOf = (point) => (keysByName.has(name) ? at(keysByName.get(name), point) : data.constant[name]);
-  return (point) => starts.some((start) => `${valueOf(point).toLowerCase()} `.startsWith(start));
-}
-
 // Sets the fields from the address. A value that this page doesn't have leaves its menu at "all".
 function filtersOfAddress() {
   const asked = address();
@@ -64,9 +39,13 @@ function filtersOfAddress() {
     if (node.selectedIndex < 0) node.value = "";
   }
   const chosen = menus.filter((each) => each.node.value);
+  const searched = testsOfSearch(search.value);
+  const mistakes = searched.flatMap((each) => each.notes);
+  document.getElementById("mistakes").textContent = mistakes.join(" ");
+  search.setAttribute("aria-invalid", mistakes.length > 0);
   const tests = [
     ...chosen.map(({ holds, node: { value } }) => (point) => holds(point, value)),
-    ...search.value.toLowerCase().split(/\s+/).filter(Boolean).map(testOfWord),
+    ...searched.map((each) => each.passes),
   ];
   const said = chosen.map(({ name, node }) => `${name}: ${node.selectedOptions[0].textContent}`);
   return {

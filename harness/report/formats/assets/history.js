@@ -6,7 +6,7 @@ const PASSING = /sha256$|^(lock|build|version|rigbench|own_modules|model\.revisi
 const NUMBERED = /^(?!(?=\d*[a-f])[\da-f]{7,}$)[a-z_ -]*\d[\w.+:-]*$/i;
 
 const sweepOf = (run) => runs.folder[run].split("/")[0];
-const whenOf = (run) => runs.started[run].slice(0, 16).replace("T", " ");
+const whenOf = (run, withSeconds) => runs.started[run].slice(0, withSeconds ? 19 : 16).replace("T", " ");
 
 // Each has a point and those of its runs that stand at one place of the axis. The oldest comes first.
 function historyEntries(visible, labelKey) {
@@ -65,7 +65,8 @@ function historyChart(visible, room) {
     top,
   );
   const named = places.filter((_, number) => number % Math.ceil(places.length / Math.floor(width / 140)) === 0);
-  const nameAt = (place) => (labelKey ? place.slice(0, 16) : whenOf(firsts.get(place)));
+  const sharesAMinute = new Set(places.map((place) => whenOf(firsts.get(place)))).size < places.length;
+  const nameAt = (place) => (labelKey ? place.slice(0, 16) : whenOf(firsts.get(place), sharesAMinute));
   const about = (entry) => {
     const commit = at(runs.commit, entry.runs[0]);
     const parts = [labelKey && entry.place, whenOf(entry.runs[0]), commit && `commit ${commit.slice(0, 12)}`];

@@ -126,7 +126,6 @@ function showFailures(among) {
   const listed = kinds.map(([kind, found]) => `${whole(found.length)} ${kind}`);
   section.querySelector("span").textContent =
     `${whole(failed.length)} of ${counted(among.length, "point")} failed: ${listed.join(", ")}.`;
-  section.querySelector("#all-failures").href = addressWith({ status: "failed" });
   const first = failed.sort((one, other) => one.order - other.order).slice(0, lead.most.failures);
   const items = first.map(({ point, name, outcome }) => element("li", {}, linkTo(point, name), `: ${outcome}`));
   section.querySelector("ul").replaceChildren(...items);

@@ -24,6 +24,7 @@ function show() {
   visible = showTable(asked, ranking);
   showWarnings(visible);
   drawCharts();
+  refreshLinks();
 }
 
 function change(changes, options) {
@@ -31,17 +32,35 @@ function change(changes, options) {
   show();
 }
 
-// After a link, Back or a reload.
+function scrollToOpenRow() {
+  const row = rowOfPoint.get(openPoints().findLast(view.passes));
+  row?.node.scrollIntoView({ block: "center" });
+}
+
+// The browser would take a link for a new arrival, and show only the first rows again.
+function followLink(event) {
+  const link = event.target.closest(LINKS);
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  change(changesOf(link));
+  if (link.dataset.opens) scrollToOpenRow();
+  else filters.scrollIntoView();
+}
+
+// After Back, a reload or a link that was sent.
 function arrive() {
   view.limit = pageSize;
   show();
-  body.querySelector("tr.open")?.scrollIntoView({ block: "center" });
+  scrollToOpenRow();
 }
 
 // A table that is too wide for upright paper turns the page, and then shrinks.
 function fitToPaper() {
+  // A phone stacks the cells of a live table, and paper doesn't.
+  table.classList.remove("live");
   table.style.cssText = "width: min-content; min-width: 0";
   const width = table.offsetWidth * 0.85;
+  table.classList.add("live");
   table.style.cssText = `--fit: ${Math.min(1, LANDSCAPE / width)}`;
   document.body.classList.toggle("wide", width > PORTRAIT);
 }
@@ -64,7 +83,7 @@ document.getElementById("more").addEventListener("click", () => {
   view.limit *= 2;
   show();
 });
-document.getElementById("all-failures")?.addEventListener("click", () => filters.scrollIntoView());
+document.addEventListener("click", followLink);
 for (const command of document.querySelectorAll("#outliers pre")) command.after(copyButton(command));
 addEventListener("popstate", arrive);
 addEventListener("resize", () => document.getElementById("charts").clientWidth !== chartsWidth && drawCharts());

@@ -44,17 +44,17 @@ function runTable(point, shown) {
   );
   const rows = shown.map((run) => [
     runs.round[run],
-    runs.started[run].slice(0, 19).replace("T", " "),
     runs.status[run] + (points.outliers[point]?.includes(run - firstRun[point]) ? ", outlier" : ""),
     figure(runs.median[run] * 1000),
+    runs.started[run].slice(0, 19).replace("T", " "),
     figure(runs.compile[run]),
     figure(runs.load[run]),
     String(runs.steps[run] || "-"),
     runs.steps[run] ? samplesChart(run, highest) : (runs.reason[run] ?? ""),
   ]);
   const samples = highest ? `samples in order, 0 to ${seconds(highest)}` : "reason";
-  const titles = ["round", "started (UTC)", "status", "median (ms)", "compile (s)", "system load", "steps", samples];
-  return element("div", { class: "scrolls" }, smallTable(titles, rows, [1, 2, 7]));
+  const titles = ["round", "status", "median (ms)", "started (UTC)", "compile (s)", "system load", "steps", samples];
+  return element("div", { class: "scrolls rounds" }, smallTable(titles, rows, [0, 1, 3, 7]));
 }
 
 function sampleListing(point) {
@@ -62,7 +62,7 @@ function sampleListing(point) {
     const thinned =
       runs.kept[run] < runs.steps[run] ? " (the least and the most of each stretch; the record has all)" : "";
     const times = Array.from(samplesOf(run), (time) => Number((time * 1000).toPrecision(5)));
-    return `${runs.folder[run]} on ${inWords(at(runs.host, run)[0])}${thinned}\n${times.join(" ") || "none"}`;
+    return `Round ${runs.round[run]}: ${runs.folder[run]} on ${inWords(at(runs.host, run)[0])}${thinned}\n${times.join(" ") || "none"}`;
   });
   return element("pre", {}, lines.join("\n\n"));
 }
@@ -95,27 +95,6 @@ function fixesOf(fixes) {
     : element("ul", {}, lines());
 }
 
-function profileOf(point) {
-  if (!points.profile[point]) return null;
-  const { types, accounted } = points.profile[point];
-  const bars = types.map(([type, count, share, largest]) => {
-    const bar = { y: "15%", width: `${(100 * share) / types[0][2]}%`, height: "70%", fill: COLOURS[0] };
-    return element(
-      "li",
-      {},
-      element("span", { class: "name" }, type + (count > 1 ? ` \u00d7${count}` : "")),
-      shape("svg", {}, shape("rect", bar, shape("title", {}, `The largest is ${largest}`))),
-      element("span", {}, `${(share * 100).toFixed(1)}%, ${seconds(share * timeOf(point))}`),
-    );
-  });
-  return element(
-    "div",
-    { class: "profile" },
-    element("ul", { class: "strips" }, bars),
-    element("p", { class: "hint" }, `The profile accounts for ${Math.round(accounted * 100)}% of the step.`),
-  );
-}
-
 function factsOf(point) {
   const [python, packages, fixes] = at(points.install, point);
   const [note, switches, choices] = at(points.kernels, point);
@@ -128,14 +107,13 @@ function factsOf(point) {
     ([, value]) => value !== "-",
   );
   const listing = (lines) => () => element("pre", {}, lines.join("\n"));
-  const warnings = [...new Set(warningsOf(point).map(([, , message, remedy]) => `${message} ${remedy}`))];
   const command = element("pre", { class: "command" }, points.command[point]);
   const facts = {
     "to repeat it": [command, copyButton(command)],
     reason: runsOf(point)
       .map((run) => runs.reason[run])
       .findLast(Boolean),
-    warnings: warnings.slice(0, 5).map((warning) => element("div", {}, warning)),
+    warnings: warningsInPanel(point),
     correctness: correctnessOf(point),
     loss: sentencesOnLoss(point).join(" "),
     quality: points.quality[point] && inWords(points.quality[point]),
@@ -143,6 +121,7 @@ function factsOf(point) {
     generated: text && element("pre", { class: "prose" }, text),
     findings: inWords(metrics),
     operators: profileOf(point),
+    "operators that changed": operatorChangesOf(point),
     search: Array.isArray(probes) && folded(`${probes.length} probes`, listing(probes.map(inWords))),
     traceback: traceback && element("pre", {}, inWords(traceback)),
     "ran as": inWords(at(points.effective, point)),

@@ -11,7 +11,12 @@ const measures = data.table.measures.map((values) => (typeof values === "string"
 const firstFigure = data.table.labels + (data.table.status ? 1 : 0);
 const pageSize = Math.max(body.rows.length, 1);
 const rowOfNode = new Map(rows.map((row) => [row.node, row]));
+const rowOfPoint = new Map();
+for (const row of rows) for (const point of row.cells) rowOfPoint.set(point, row);
 const view = { passes: () => true, limit: pageSize };
+
+const groupOf = (column) => data.table.groups[Math.floor((column - firstFigure) / measures.length)];
+headings.slice(firstFigure).forEach((heading, place) => (heading.dataset.title = groupOf(firstFigure + place)));
 
 // The point that each of a row's cells belongs to. A failure spans the columns of its point.
 function pointsOfCells(row) {
@@ -103,7 +108,22 @@ function showRank(cells, entrant, wording) {
   if (word && data.table.tags) cells[0].prepend(element("b", { class: `tag ${entrant.mark}` }, word));
 }
 
+// On a phone a row's cells stand under each other, away from the headings, so each carries its own.
+function titleCells(row) {
+  let column = 0;
+  for (const cell of row.node.cells) {
+    const [heading, text] = [headings[column].textContent, cell.textContent.trim()];
+    const group = column < firstFigure ? "" : groupOf(column);
+    if (!text || (text === "-" && cell.tagName === "TH")) cell.classList.add("unset");
+    else if (cell.tagName === "TD") cell.dataset.title = cell.classList.contains("said") ? group : `${group} ${heading}`.trim();
+    else if (!text.includes("=") && (!/^[a-z]/i.test(text) || heading.includes("."))) cell.dataset.title = `${heading}=`;
+    column += cell.colSpan;
+  }
+}
+
 function markRow(row, passes, { entrants, wording }) {
+  if (!row.hasTitles) titleCells(row);
+  row.hasTitles = true;
   const figures = new Map();
   pointsOfCells(row).forEach((point, place, all) => {
     if (point === null) return;
@@ -120,8 +140,8 @@ function showTable({ passes, inWords }, ranking) {
   view.passes = passes;
   setRatios(ranking);
   const matching = sortedRows().filter((row) => row.cells.some(passes));
-  const open = new Set(openPoints());
-  for (const row of rows) setOpen(row, row.cells.find((point) => open.has(point)) ?? null);
+  const open = new Map(openPoints().map((point) => [rowOfPoint.get(point), point]));
+  for (const row of rows) setOpen(row, open.get(row) ?? null);
   const shown = matching.filter((row, place) => place < view.limit || row.detail);
   for (const row of shown) markRow(row, passes, ranking);
   body.replaceChildren(...shown.flatMap((row) => (row.detail ? [row.node, row.detail] : [row.node])));
@@ -137,7 +157,9 @@ function toggleDetail(target) {
   const point = cell.tagName === "TH" ? row.cells.find(view.passes) : pointsOfCells(row)[cell.cellIndex];
   if (point === null) return;
   setOpen(row, row.open === point ? null : point);
-  remember({ open: rows.filter((each) => each.detail).map((each) => pointId(each.open)) });
+  const others = openPoints().filter((each) => rowOfPoint.get(each) !== row);
+  remember({ open: [...others, ...(row.detail ? [point] : [])].map(pointId) });
+  refreshLinks();
   if (!row.detail) return;
   row.node.after(row.detail);
   row.detail.querySelector("h3").scrollIntoView({ block: "nearest" });

@@ -20,6 +20,19 @@ function warningItem(kind, found) {
   );
 }
 
+// All of one point's warnings, by kind. Rounds that left the same one share a line.
+function warningsInPanel(point) {
+  return [...grouped(warningsOf(point), ([, kind]) => kind)].map(([kind, found]) => {
+    const lines = [...grouped(found, ([, , message]) => message)].map(([message, same]) => {
+      const rounds = [...new Set(same.map(([run]) => runs.round[run]))];
+      const which = `Round${rounds.length > 1 ? "s" : ""} ${rounds.join(", ")}: `;
+      return element("li", {}, points.runs[point] > 1 && which, message);
+    });
+    const remedies = [...new Set(found.map(([, , , remedy]) => remedy))].join(" ");
+    return element("div", { class: "warning" }, element("b", {}, kind), `. ${remedies}`, element("ul", {}, lines));
+  });
+}
+
 function showWarnings(visible) {
   const found = visible.flatMap((point) => warningsOf(point).map((warning) => [point, ...warning]));
   const byKind = grouped(found, ([, , kind]) => kind);
@@ -30,5 +43,7 @@ function showWarnings(visible) {
   const [outliers, passing] = [document.getElementById("outliers"), new Set(visible)];
   if (!outliers) return;
   for (const each of outliers.querySelectorAll("[data-point]")) each.hidden = !passing.has(Number(each.dataset.point));
-  outliers.hidden = !visible.some((point) => points.outliers[point]);
+  const count = visible.filter((point) => points.outliers[point]).length;
+  outliers.querySelector("summary span").textContent = whole(count);
+  outliers.hidden = !count;
 }
