@@ -7,12 +7,13 @@ from harness.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from harness.api.blame import blame
+    from harness.api.pack import pack
     from harness.api.searches import bisect, tune, versus
     from harness.api.sweep import run
     from harness.errors import UsageError
 
-__all__ = ["UsageError", "bisect", "blame", "run", "tune", "versus"]
-_MODULES = {"UsageError": "harness.errors", "blame": "harness.api.blame", "run": "harness.api.sweep"}
+__all__ = ["UsageError", "bisect", "blame", "pack", "run", "tune", "versus"]
+_MODULES = {"UsageError": "harness.errors", "blame": "harness.api.blame", "pack": "harness.api.pack", "run": "harness.api.sweep"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from harness.api.pack import place_for_pack, read_run_to_pack, require_packable_keys, run_pack
 from harness.api.sweep import Folder, python_call, run_sweep
 from harness.compare.gate import Gate
 from harness.compare.result import AS_MEASURED, Criteria
@@ -21,7 +22,7 @@ from harness.config.schema import Role
 from harness.config.spec import role_of
 from harness.environments.history import Revision, commits_between, project_commits_between, releases_between
 from harness.environments.recipe import find_recipe
-from harness.errors import UsageError
+from harness.errors import RigbenchError, UsageError
 from harness.executors.finished import FinishedRun, SweepResult
 from harness.executors.progress import Listener, Messages, Progress
 from harness.executors.trials import Trials
@@ -42,6 +43,8 @@ from harness.stages import Planned, Versus
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from harness.pack.packing import Packed
 
 _VERSION, _SOURCE, _PROJECT = _ORDERED_KEYS = "framework.version", "framework.source", "project"
 _FORMS = f"{_VERSION}=1.24..1.32, {_SOURCE}=URL@OLD..NEW or {_PROJECT}=DIR@OLD..NEW"
@@ -182,24 +185,41 @@ def tune(
     *overrides: str,
     within: Amount = None,
     budget: Amount = None,
+    pack: Folder = None,
     config_dir: Folder = None,
     progress: bool = False,
     **keys: Any,
 ) -> dict[str, Any]:
-    """Returns what `rigbench tune --json` prints. The arguments are those of `versus`."""
+    """Returns what `rigbench tune --json` prints. The arguments are those of `versus`, and `pack` is `--pack`."""
+    listener, folder = Messages() if progress else Listener(), None if pack is None else place_for_pack(pack)
     with python_call(["--multirun", *overrides], config_dir, keys) as call:
-        report = run_tune(call, within, budget, Messages() if progress else Listener())
-    if not report.is_whole:
-        raise KeyboardInterrupt
-    return report.data
+        report = run_tune(call, within, budget, listener, packs=bool(folder))
+        if not report.is_whole:
+            raise KeyboardInterrupt
+        return report.data | ({"pack": pack_winner(report, folder, call.composer, listener).data} if folder else {})
 
 
-def run_tune(call: Call, within: Amount, budget: Amount, listener: Listener) -> TuneReport:
-    """Tries the call's setups, and confirms the best against the defaults."""
+def pack_winner(
+    report: TuneReport, folder: Path, composer: Composer, listener: Listener, with_examples: bool = False
+) -> "Packed":
+    """Packs the setup that a tuning recommends."""
+    if report.recommended is None:
+        raise RigbenchError("No setup ran and gave right answers, so nothing was packed.")
+    run = report.folders[report.recommended]
+    try:
+        return run_pack(*read_run_to_pack(run, (), composer, listener), folder, composer, listener, with_examples)
+    except RigbenchError as failure:
+        raise RigbenchError(f"{failure} The winner's run is {run}, for `rigbench pack`.") from None
+
+
+def run_tune(call: Call, within: Amount, budget: Amount, listener: Listener, *, packs: bool = False) -> TuneReport:
+    """Tries the call's setups, and confirms the best against the defaults. If it `packs`, all must be packable."""
     (share, budget_s), trials = _read_limits(within, budget), Trials(call, listener)
     # For the mistakes that show only in the sweep as a whole.
     expand(call.composer, call.axes)
     setups = find_setups(call.axes, call.composer.tree({})["framework"]["name"], trials.plan)
+    for each in setups if packs else ():
+        require_packable_keys(each.run.spec, each.run.recipe)
 
     def add(index: int, layers: Sequence[str]) -> list[str]:
         overrides, _, settings = setups[index]
@@ -217,7 +237,7 @@ def run_tune(call: Call, within: Amount, budget: Amount, listener: Listener) -> 
     tuning = Tuning([each.overrides for each in setups], share, budget_s, layers)
     is_whole = run_search(tuning.search(), functools.partial(trials.attempt, lambda index: setups[index].run))
     trials.name_the_records()
-    return TuneReport(tuning, setups, is_whole)
+    return TuneReport(tuning, setups, is_whole, trials.folders)
 
 
 def _read_limits(within: Amount, budget: Amount) -> tuple[float | None, float | None]:

@@ -9,6 +9,7 @@ SUBCOMMANDS = {
     "bisect": ("searches:bisect", "since which release or commit it is slower, wrong or broken"),
     "tune": ("searches:tune", "the fastest setup that is still right"),
     "blame": ("blame:main", "which layer makes a run wrong or lossy"),
+    "pack": ("pack:main", "make a folder that runs a run's setup anywhere"),
     "report": ("report:main", "tables and pages from stores of records"),
     "compare": ("compare:main", "whether one store or setting is faster than another"),
     "replay": ("replay:main", "run again from a run's folder, and say what differs"),

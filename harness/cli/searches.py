@@ -5,8 +5,10 @@ import os
 import sys
 from pathlib import Path
 
-from harness.api.searches import comparisons_among, read_versus, refuse_unordered, run_bisect, run_tune, run_versus
+from harness.api.pack import place_for_pack
+from harness.api.searches import comparisons_among, pack_winner, read_versus, refuse_unordered, run_bisect, run_tune, run_versus
 from harness.cli.compare import add_gate_flags, gate_of, show_comparisons
+from harness.cli.pack import add_examples_flag
 from harness.cli.tables import terminal_width
 from harness.compare.result import Criteria
 from harness.compare.verdicts import WITHIN
@@ -95,7 +97,7 @@ def bisect(arguments: list[str]) -> int:
 
 def tune_parser() -> Parser:
     """Returns the parser of the flags of `tune`."""
-    return _search_parser(
+    parser = _search_parser(
         "tune",
         "[key=a,b ...]",
         "The fastest setup that still gives right answers, confirmed against the defaults. It chooses among the values "
@@ -103,11 +105,26 @@ def tune_parser() -> Parser:
         within=f"a smaller gain is none; default: {WITHIN * 100:g}",
         budget="for the whole search; default: as long as it needs",
     )
+    parser.add_argument("--pack", metavar="DIR", help="pack the winner into this new folder")
+    add_examples_flag(parser)
+    return parser
 
 
 def tune(arguments: list[str]) -> int:
     """Finds the fastest setup that is still right, and returns the exit status."""
     flags = tune_parser().parse_intermixed_args(arguments)
-    report = run_tune(read_search(flags), flags.within, flags.budget, Messages())
-    print(as_json(report.data) if flags.json else report.text(terminal_width()), end="")
+    if flags.with_examples and flags.pack is None:
+        raise UsageError("--with-examples puts your examples into a pack. Add --pack DIR, or leave it out.")
+    folder, call, listener = None if flags.pack is None else place_for_pack(flags.pack), read_search(flags), Messages()
+    report = run_tune(call, flags.within, flags.budget, listener, packs=bool(folder))
+    data = report.data
+    print("" if flags.json else report.text(terminal_width()), end="", flush=True)
+    try:
+        if folder and report.is_whole:
+            packed = pack_winner(report, folder, call.composer, listener, flags.with_examples)
+            data["pack"] = packed.data
+            print("" if flags.json else f"\n{packed.text}", end="")
+    finally:
+        # The search's result is not lost with a pack that fails.
+        print(as_json(data) if flags.json else "", end="")
     return report.exit_status

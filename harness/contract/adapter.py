@@ -168,6 +168,13 @@ class Adapter(abc.ABC):
         """Writes the framework's own model file once, untimed, if the recipe `converts` or the job quantises."""
         raise NotImplementedError("The recipe says `converts`, so its adapter needs a convert method.")
 
+    def pack(self, folder: Path) -> dict[str, Any] | None:
+        """Writes the model that has just run into a pack's folder, and returns settings for the recipe's `code`.
+
+        With None, the pack gets the file that `metrics` names in `model_file`.
+        """
+        return None
+
     @abc.abstractmethod
     def load(self, model: ModelFiles) -> None:
         """Puts the weights on the device."""

@@ -12,6 +12,8 @@ from harness.contract.forms import ModelForms
 POLICIES = ("guess_once", "guess_on_shape_change", "time_once", "time_on_shape_change")
 # AdamW's first update is only the gradient's sign. The second shows that it keeps its averages.
 CHECKED_UPDATES = 2
+# The file in which a worker leaves what its adapter says of the files that it wrote for a pack.
+PACKED_SETTINGS = "packed.json"
 QUANTISED = ("int8", "int4")
 
 
@@ -77,6 +79,8 @@ class Job:
     scoring: dict[str, Any] | None = None
     # Makes this the pass in which `generate` reads the passages in this .npy file, and times nothing.
     passages_file: str | None = None
+    # Where the adapter may write its model for a pack, once the answers are handed over.
+    pack_folder: str | None = None
 
     @property
     def profiles(self) -> bool:
@@ -101,7 +105,10 @@ class Job:
 
     @classmethod
     def read(cls, file: Path) -> Job:
-        tree = json.loads(file.read_text(encoding="utf-8"))
+        return cls.from_json(json.loads(file.read_text(encoding="utf-8")))
+
+    @classmethod
+    def from_json(cls, tree: dict[str, Any]) -> Job:
         tree["model"] = tree["model"] and ModelForms.from_json(tree["model"])
         tree["quantising"] = tree["quantising"] and Quantising(**tree["quantising"])
         return cls(**tree)

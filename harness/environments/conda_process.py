@@ -2,6 +2,7 @@
 
 python -m harness.environments.conda_process solve RESULT_FILE SUBDIR SYSTEM_VERSION SPEC...
 python -m harness.environments.conda_process install PACKAGES_FILE SUBDIR PREFIX
+python -m harness.environments.conda_process unpack PACKAGE_FILE SUBDIR FOLDER
 """
 
 import asyncio
@@ -9,9 +10,11 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import rattler
+from rattler.package_streaming import download_and_extract
 
 from harness.environments.lock import CondaPackage
 
@@ -76,11 +79,17 @@ async def _install(listing: Path, subdir: str, prefix: str) -> None:
     print(f"Installed {len(records)} conda packages")
 
 
+async def _unpack(listing: Path, _subdir: str, folder: str) -> None:
+    record = _record(CondaPackage(**json.loads(listing.read_text())))
+    await download_and_extract(_client(), record.url, Path(folder), record.sha256)
+
+
 def main(action: str, file: str, *arguments: str) -> None:
-    """Solves or installs, and ends the process."""
+    """Solves, installs or unpacks, and ends the process."""
     status = 0
     try:
-        asyncio.run((_solve if action == "solve" else _install)(Path(file), *arguments))
+        actions: dict[str, Any] = {"solve": _solve, "install": _install, "unpack": _unpack}
+        asyncio.run(actions[action](Path(file), *arguments))
     except Exception as error:
         print(f"error: {error}")
         status = 1

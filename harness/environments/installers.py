@@ -16,7 +16,7 @@ from uv import find_uv_bin
 from harness.environments.download_failures import CHANNEL_SETTING, INDEX_SETTING, explain_download
 from harness.environments.lock import CondaPackage, Lock, Wheel
 from harness.environments.mirrors import PipSettings, ask_pip, download_variables
-from harness.environments.targets import Target, host_system_version, release_of
+from harness.environments.targets import Target, hosts_version
 from harness.errors import BuildError, DownloadError
 from harness.system.cache import fill_once
 from harness.system.credentials import without_credentials
@@ -25,7 +25,6 @@ from harness.system.locations import PACKAGE, cache_root
 from harness.system.supervise import run_tool, stall_advice
 
 _REASON_LENGTH = 400
-_NEWEST_GLIBC_UV_KNOWS = (2, 40)
 
 
 class Installers:
@@ -52,6 +51,12 @@ class Installers:
             listing = Path(scratch, "packages.json")
             listing.write_text(json.dumps([package.as_dict() for package in packages]))
             self._conda("install", listing, str(prefix), doing="Installing from conda-forge")
+
+    def unpack_conda(self, package: CondaPackage, folder: Path) -> None:
+        """Downloads one package from conda-forge, and unpacks all of it into a new folder."""
+        with tempfile.TemporaryDirectory() as scratch:
+            (listing := Path(scratch, "package.json")).write_text(json.dumps(package.as_dict()))
+            self._conda("unpack", listing, str(folder), doing=f"Downloading {package.name} from conda-forge")
 
     def solve_wheels(
         self,
@@ -127,8 +132,7 @@ class Installers:
             return
         # Copies, since an edit to a hard link would reach uv's cache and every later environment.
         arguments: list[str | Path] = ["--link-mode", "clone" if sys.platform == "darwin" else "copy"]
-        if self._target.runs_here:
-            python = prefix / "bin" / "python"
+        if self._target.runs_here and (python := prefix / "bin" / "python").exists():
             arguments += [] if "UV_COMPILE_BYTECODE" in os.environ else ["--compile-bytecode"]
         else:
             builds = any(wheel.sdist for wheel in lock.wheels)
@@ -198,14 +202,6 @@ def _file_option(folder: str, name: str, lines: Sequence[str]) -> list[str]:
     """Writes the lines to a file, and returns uv's option that names it. Without lines there is none."""
     (file := Path(folder, f"{name}.txt")).write_text("\n".join(lines))
     return [f"--{name}", str(file)] if lines else []
-
-
-def hosts_version(target: Target) -> str | None:
-    """Returns this host's glibc or macOS version if it runs the target. A wheel built here may need that."""
-    release = release_of(host_system_version())
-    if not (target.runs_here and release):
-        return None
-    return ".".join(map(str, (min(release, _NEWEST_GLIBC_UV_KNOWS) if target.platform == "linux" else release)[:2]))
 
 
 def conda_tool(*specs: str) -> Path:

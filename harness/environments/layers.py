@@ -8,9 +8,9 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from harness.environments.environment import Environment
-from harness.environments.installers import Installers, hosts_version
+from harness.environments.installers import Installers
 from harness.environments.recipe import Recipe
-from harness.environments.targets import Target
+from harness.environments.targets import Target, hosts_version
 from harness.environments.verification import probe_variables
 from harness.errors import LoadError
 from harness.frozen import Frozen

@@ -147,7 +147,7 @@ class Recipe(Schema):
     takes: str = key(values.one_of(GRAPH, ONNX, HUB, GGUF), "the form in which its adapter gets a model", GRAPH)
     gguf_converter: str | None = key(values.text, "its convert_hf_to_gguf.py, from the folder of its packages", None)
     options: dict[str, Option] = key(values.mapping_of(nested(Option)), "what framework.options.NAME can set", {})
-    code: tuple[tuple[str, ...], ...] = key(values.list_of(_code_line), "the lines that `tune` prints for a setup", ())
+    code: tuple[tuple[str, ...], ...] = key(values.list_of(_code_line), "a setup's lines, for `tune` and for a pack", ())
     out_of_memory: OutOfMemoryTexts = key(nested(OutOfMemoryTexts), "its words for that", OutOfMemoryTexts())
     # Users' recipes that name a built-in adapter have its first release's hash in their points' ids.
     adapter_identity: str | None = key(values.text, "what stands for the adapter's content in an id", None)
@@ -157,6 +157,7 @@ class Recipe(Schema):
     wheels: tuple[str, ...] = key(_texts, "requirements from the Python index; {version} is filled in", ())
     conda: tuple[str, ...] = key(_texts, "packages from conda-forge; {version} is filled in", ())
     leaves_out: tuple[str, ...] = key(_texts, "packages that the wheels ask for, and that are not to be installed", ())
+    packs_without: tuple[str, ...] = key(_texts, "wheels, or folders among the packages, that only building needs", ())
     linked_packages: tuple[str, ...] = key(_texts, "those that must come from conda-forge when the framework does", ())
     build_constraints: tuple[str, ...] = key(_texts, "pins for the tools that build an sdist", ())
     releases: tuple[Release, ...] = key(values.list_of(nested(Release)), "the locked versions, default first")
@@ -313,6 +314,7 @@ def _with_what_the_adapter_needs(recipe: Recipe, owner: Recipe) -> Recipe:
         genai_graphs_since=recipe.genai_graphs_since or owner.genai_graphs_since,
         options=owner.options | recipe.options,
         code=recipe.code or owner.code,
+        packs_without=recipe.packs_without or owner.packs_without,
         adapter_identity=owner.adapter_identity,
         supports=dataclasses.replace(
             recipe.supports,

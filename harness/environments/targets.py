@@ -9,6 +9,7 @@ from harness.frozen import Frozen
 from harness.system import machine
 
 TARGET_NAMES = ("linux-x86_64", "linux-arm64", "mac-x86_64", "mac-arm64")
+_NEWEST_GLIBC_UV_KNOWS = (2, 40)
 
 
 class Target(Frozen):
@@ -65,6 +66,14 @@ class Target(Frozen):
 def host_system_version() -> str:
     """Returns this host's version of macOS or glibc."""
     return platform.mac_ver()[0] if machine.host_platform() == "mac" else platform.libc_ver()[1]
+
+
+def hosts_version(target: Target) -> str | None:
+    """Returns this host's glibc or macOS version if it runs the target. A wheel built here may need that."""
+    release = release_of(host_system_version())
+    if not (target.runs_here and release):
+        return None
+    return ".".join(map(str, (min(release, _NEWEST_GLIBC_UV_KNOWS) if target.platform == "linux" else release)[:2]))
 
 
 def release_of(version: str) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ def chosen_variables(
     recipe: Recipe, prefix: Path, compile_cache: Path, threads: int, users: Mapping[str, str], *, managed: bool = True
 ) -> dict[str, str]:
     """Returns the variables that Rigbench sets: its own, then the recipe's, then the user's `framework.env`."""
-    chosen = dict.fromkeys(_THREAD_VARIABLES, str(threads))
+    chosen = thread_variables(threads)
     chosen |= {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", "PYTHONUTF8": "1"}
     # An install of the user's own may lie in their home. It may have no bytecode, and gets none written to it.
     chosen |= {"PYTHONNOUSERSITE": "1"} if managed else {"PYTHONPYCACHEPREFIX": str(compile_cache / "bytecode")}
@@ -32,6 +32,11 @@ def chosen_variables(
         separator = recipe.merged_variables.get(name)
         chosen[name] = f"{chosen[name]}{separator}{value}" if separator and name in chosen else value
     return chosen
+
+
+def thread_variables(threads: int) -> dict[str, str]:
+    """Returns the variables that give OpenMP and each BLAS this many threads."""
+    return dict.fromkeys(_THREAD_VARIABLES, str(threads))
 
 
 def is_inherited(name: str) -> bool:

@@ -34,6 +34,8 @@ class Trials:
             )
         self._numbers = itertools.count(1)
         self._folder: Path | None = None
+        # Of each point that has run alone, by its index.
+        self.folders: dict[int, Path] = {}
 
     def plan(self, settings: Sequence[dict[str, Any]]) -> list[Planned]:
         """Returns one run for each of these sets of keys."""
@@ -59,6 +61,7 @@ class Trials:
             if (pair := records[-1].pair) and pair.refusal:
                 raise UsageError(pair.refusal)
             return Trial([records[::2], records[1::2]], judge_records(records, question.versus, ALPHA))
+        self.folders[question.indices[0]] = result.runs[0].folder
         step = f", {format_seconds(records[0].timings.median_s)} a step" if records[0].timings else ""
         self._say(one_line(f"{question.title}: {records[0].status}{step}"))
         return Trial([records], preparation_s=preparation_s)

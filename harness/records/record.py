@@ -400,6 +400,7 @@ class Record(Frozen, kw_only=True, eq=False):
     verification: dict[str, Any] | None = None
     environment: EnvironmentFacts
     host: Host
+    seal: str | None = None
 
     def to_json(self) -> str:
         """Returns the text of result.json."""

@@ -67,7 +67,7 @@ def answer_all(
     arguments = {
         "folder": str(folder),
         "outputs": outputs,
-        "axes": _output_axes(run, announce),
+        "axes": output_axes(run, announce),
         "pooling": scoring.pooling,
         "most_values": most,
     }
@@ -95,7 +95,7 @@ def run_scoring_worker(prepared: Prepared, job: Job, budgets: float, where: Call
         raise NoAnswersError(status.replace(reason=f"{where()} {status.reason}"))
 
 
-def _output_axes(run: Planned, announce: Announce) -> dict[str, int]:
+def output_axes(run: Planned, announce: Announce) -> dict[str, int]:
     """Returns the batch's axis in each output, as far as the check's reference shows it. Sizes can mislead."""
     try:
         return run_model_task(run, announce, _batch_axes) if run.spec.batch > 1 else {}

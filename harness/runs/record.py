@@ -28,6 +28,7 @@ from harness.records.record import (
     ProjectFacts,
     Record,
 )
+from harness.records.seal import seal_of
 from harness.records.warnings import compiler_warnings, find_warnings, graph_warnings, quality_warnings, thread_warnings
 from harness.runs.worker import worker_variables
 from harness.stages import Planned, RunResult, Site
@@ -68,6 +69,7 @@ def record_run(run: Planned, site: Site | None, result: RunResult, start: Start)
         files[store.MODEL_LOCK] = read_in.lock.text
     if installed := _installed_project(run, site):
         files[store.PROJECT_LOCK] = installed.lock.text
+    record = record.replace(seal=seal_of(record, files))
     store.save_run(run.folder, record, files, (installers_log and mask_text(installers_log)) + _end_of_log(record))
 
 

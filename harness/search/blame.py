@@ -17,7 +17,7 @@ from harness.models.precision import epsilon_of
 from harness.report.text import first_few
 from harness.runs.derived import DerivedRunError
 from harness.search.layer_study import LayerStudy, study_layers
-from harness.search.tune_report import code_of
+from harness.pack.code import code_of
 from harness.stages import Built
 from harness.system.cache import Announce, remove
 from harness.system.text import format_count
@@ -214,7 +214,7 @@ class _Blame:
             shown = f"it is off by {error:.2g}" if reproduced else "it is right, so the fault needs more of the model"
         except DerivedRunError as failure:
             reproduced, shown = False, f"it fails: {str(failure).rstrip('.')}"
-        session = list(code_of(run)) if run.recipe.name == "onnxruntime" else []
+        session = code_of(run) if run.recipe.name == "onnxruntime" else []
         file = deliver_reproducer(folder, session, self._to)
         notes.append(f"{file} is that layer alone. Run on {self._title} as the model was, {shown}.")
         notes.append(

@@ -3,7 +3,7 @@
 import collections
 import fnmatch
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from harness.contract.forms import MODULE
 from harness.frozen import Frozen
 from harness.models.conversions import EXPORT
 from harness.models.sources.module_source import module_source_of
-from harness.plan.support import route_of
+from harness.pack.code import code_of
 from harness.records.record import AT_CHANCE, Record, plain
 from harness.report.analysis.generation import QUANT, token_rate_of
 from harness.report.analysis.losses import loss_with_interval
@@ -41,6 +41,8 @@ class TuneReport(Frozen):
     tuning: Tuning
     setups: Sequence[Setup]
     is_whole: bool
+    # Of each setup's single run.
+    folders: Mapping[int, Path] = {}
 
     @property
     def exit_status(self) -> int:
@@ -67,14 +69,14 @@ class TuneReport(Frozen):
         return " ".join([*sentences, *self._loss_sentences])
 
     @property
-    def _recommended(self) -> int | None:
+    def recommended(self) -> int | None:
         """The winner, or else the setup that nothing was shown to beat."""
         return (self._chosen or self.tuning.baseline) if self.is_whole else None
 
     @property
     def _loss_sentences(self) -> Iterator[str]:
         """Says what the recommended setup loses, and whether that is proved to be within the limit."""
-        if (index := self._recommended) is None:
+        if (index := self.recommended) is None:
             return
         record, name = self.tuning.records[index], "It" if index == self.tuning.winner else self.tuning.name_of(index)
         if (quality := record.quality) and quality.loss is not None:
@@ -99,7 +101,7 @@ class TuneReport(Frozen):
     def _larger_losses(self) -> list[tuple[int, float, float]]:
         """The setups that only their loss kept out, and that are quicker than all that lose less: index, loss, gain."""
         tuning = self.tuning
-        if (best := self._recommended) is None or tuning.loss_of(best) is None:
+        if (best := self.recommended) is None or tuning.loss_of(best) is None:
             return []
         lossy = [
             (loss, index)
@@ -117,7 +119,7 @@ class TuneReport(Frozen):
 
     @property
     def _larger_losses_text(self) -> str:
-        if self._recommended is None or self.tuning.loss_of(self._recommended) is None:
+        if self.recommended is None or self.tuning.loss_of(self.recommended) is None:
             return ""
         lines = (
             paragraph(f"{format_share(loss)}: {self.tuning.name_of(index)}, about {gain:.2f} times as fast again", "  ")
@@ -219,14 +221,10 @@ class TuneReport(Frozen):
             overrides, run, _ = self.setups[chosen]
             blocks.append(f"Overrides:\n  {' '.join(map(shell_word, overrides))}")
             record = tuning.records[chosen]
-            code = [f"  {one_line(each)}" for each in code_of(run, record)]
-            blocks.append(section(f"In {run.recipe.title}'s own code:", code))
-            if generates(record):
-                ran = one_line(str(record.metrics.get("model_file") or ""))
-                if MODULE not in run.recipe.forms and ran not in "".join(code):
-                    blocks.append(f"The model's file, as it ran:\n  {ran}")
-            elif file := _export_for(run):
-                blocks.append(f"The model's export to ONNX:\n  {one_line(str(file))}")
+            code = code_of(run, record)
+            blocks.append(section(f"In {run.recipe.title}'s own code:", (f"  {x}".rstrip() for x in code)))
+            if (ran := str(record.metrics.get("model_file") or "")) and ran not in "".join(code):
+                blocks.append(f"The model's file, as it ran:\n  {one_line(ran)}")
         by_cause = collections.defaultdict(list)
         for index, cause in sorted(tuning.rejected.items()):
             if index not in tuning.passed_over:
@@ -250,10 +248,11 @@ class TuneReport(Frozen):
             "ratio": judged and judged.ratio,
             "interval": judged and judged.interval,
             "against": None if tuning.baseline is None else self.setups[tuning.baseline].overrides,
-            "code": [] if chosen is None else list(code_of(self.setups[chosen].run, tuning.records[chosen])),
+            "code": [] if chosen is None else code_of(self.setups[chosen].run, tuning.records[chosen]),
+            "run": None if self.recommended is None else str(self.folders.get(self.recommended)),
             "quality": None
-            if self._recommended is None
-            else msgspec.to_builtins(tuning.records[self._recommended].quality),
+            if self.recommended is None
+            else msgspec.to_builtins(tuning.records[self.recommended].quality),
             "larger_losses": [
                 {"overrides": self.setups[index].overrides, "loss": loss, "gain": gain}
                 for index, loss, gain in self._larger_losses
@@ -287,44 +286,3 @@ def _row_name(name: str, record: Record) -> str:
 
 def _tokens_a_second(record: Record) -> str:
     return format_number(rate) if (rate := token_rate_of(record)) else "-"
-
-
-def _export_for(run: Planned) -> Path | None:
-    """Returns the module's export, if the framework's own code needs that. The run has left it in the cache."""
-    if run.model and route_of(run.model, run.recipe) == (EXPORT,) and not run.spec.dtype.method:
-        return module_source_of(run.model).export_file(run.spec.dtype.float_type)
-    return None
-
-
-def code_of(run: Planned, record: Record | None = None) -> Iterator[str]:
-    """Yields the recipe's lines of code that apply to this run. In the recipe, each comes after its conditions."""
-    spec, request = run.spec, run.request
-    given = {"threads": request.threads, "dtype": request.dtype, "device": request.device, "algo": request.algo}
-    given |= {
-        "workload": request.workload,
-        "mixed": bool(spec.dtype.mixed),
-        **run.recipe.option_defaults,
-        **mask_setting("framework.options", spec.framework.options, run.recipe.choice_keys),
-    }
-    if spec.dtype.method and record:
-        # The run itself settles an option for int8 that has no default.
-        for_int8 = [name for name, each in run.recipe.options.items() if each.worth_trying_with.get("dtype") == "int8"]
-        given |= {name: record.effective.options.get(name) for name in for_int8 if given.get(name) is None}
-        given["method"] = spec.dtype.method
-    if record:
-        given["model_file"] = record.metrics.get("model_file")
-    settings = {name: str(plain(value)) for name, value in given.items() if value is not None}
-    for *conditions, line in run.recipe.code:
-        patterns = [condition.partition("=") for condition in conditions]
-        matches = [
-            [name for name in fnmatch.filter(settings, key) if not wanted or settings[name] in wanted.split(",")]
-            for key, _, wanted in patterns
-        ]
-        if all(matches):
-            # A pattern such as entry.* gives the line once for each option that it stands for.
-            for name in matches[-1] if matches else [""]:
-                yield _fill(line, settings | {"name": name.partition(".")[2], "value": settings.get(name, "")})
-
-
-def _fill(line: str, words: dict[str, str]) -> str:
-    return re.sub(r"\{(\w+)\}", lambda found: words.get(found[1], found[0]), line)

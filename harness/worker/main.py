@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import json
 import os
 from pathlib import Path
 
 from harness.contract.events import Events
-from harness.contract.job import Job
+from harness.contract.job import PACKED_SETTINGS, Job
 from harness.contract.memory_kills import MemoryKills
 from harness.errors import UnsupportedError
 from harness.worker.importing import import_file, without_collections
@@ -39,6 +40,10 @@ def _run_job(job: Job, events: Events) -> None:
     else:
         with contextlib.suppress(ProfileFinished):
             importlib.import_module(f"harness.workloads.{job.workload}.steps").run(session)
+        if job.pack_folder:
+            with events.phase("convert"):
+                if (settings := adapter.pack(Path(job.pack_folder))) is not None:
+                    Path(job.scratch_folder, PACKED_SETTINGS).write_text(json.dumps(settings))
 
 
 def _send_error(error: BaseException, events: Events) -> None:

@@ -53,17 +53,26 @@ options:
     only_at_run_time: true
     meaning: "compute attention in one kernel; default: where the device has it, but not with an f32 cache in float32"
   gpu_layers: {type: count, least: 0, only_at_run_time: true, meaning: "the layers that lie on the GPU; default: all"}
-# llama-cli and llama-server read these variables.
 code:
-  - [quant, "llama-quantize model.gguf model-{quant}.gguf {quant}"]
-  - export LLAMA_ARG_THREADS={threads}
-  - [device=cpu, export LLAMA_ARG_DEVICE=none]
-  - [dtype=float32, export LLAMA_ARG_CACHE_TYPE_K=f32 LLAMA_ARG_CACHE_TYPE_V=f32 LLAMA_ARG_FLASH_ATTN=off]
-  - [cache_type, "export LLAMA_ARG_CACHE_TYPE_K={cache_type} LLAMA_ARG_CACHE_TYPE_V={cache_type}"]
-  - [dtype=float32, "cache_type=f16,bf16,q8_0,q5_0,q4_0", export LLAMA_ARG_FLASH_ATTN=auto]
-  - [flash_attention=true, export LLAMA_ARG_FLASH_ATTN=on]
-  - [flash_attention=false, export LLAMA_ARG_FLASH_ATTN=off]
-  - [gpu_layers, "export LLAMA_ARG_N_GPU_LAYERS={gpu_layers}"]
+  - |
+    import atexit
+    from pathlib import Path
+
+    import llama_bridge
+  - 'path = "{model_file}"'
+  - [device=cpu, model = llama_bridge.Model(Path(path))]
+  - [device!=cpu, "model = llama_bridge.Model(Path(path), llama_bridge.gpus()[{device_index}], {effective.gpu_layers})"]
+  - atexit.register(model.close)
+  - 'settings = {"threads": {threads}}'
+  - [effective.cache_type, 'settings["cache_type"] = "{effective.cache_type}"']
+  - [effective.flash_attention=true, 'settings["flash_attention"] = True']
+  - [effective.flash_attention=false, 'settings["flash_attention"] = False']
+  - |
+    def make_decoder(batch, length):
+        """Makes the cache for this many texts of this length. Returns the functions that empty it and read tokens."""
+        model.make_context(batch, length, **settings)
+        return model.clear, model.decode
+packs_without: [llama_bridge/converter/]
 steered_by: [GGML_, LLAMA_]
 supports:
   devices:

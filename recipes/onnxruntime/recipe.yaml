@@ -5,6 +5,7 @@ takes: onnx
 converts: true
 genai_graphs_since: "1.23"
 wheels: ["onnxruntime=={version}", onnx]
+packs_without: [onnx, onnxruntime/quantization/, onnxruntime/tools/, onnxruntime/transformers/, onnxruntime/capi/libonnxruntime.]
 releases:
   - {version: 1.32.0, python: "3.12", targets: [linux-x86_64, linux-arm64, mac-arm64], macos: "14.0"}
   # The last release for Intel Macs.
@@ -34,7 +35,9 @@ options:
   provider_option.*: {type: text, meaning: "any option of the provider, as provider_option.MLComputeUnits=CPUOnly"}
   entry.*: {type: text, meaning: "any entry of the session, as entry.session.disable_prepacking=1"}
 code:
-  - [method, 'path = "{model_file}"  # Quantised with dtype.method={method}. Copy it out of the cache.']
+  - [model_file, "import onnxruntime\n"]
+  - [model_file, device=cuda, 'getattr(onnxruntime, "preload_dlls", lambda: None)()']
+  - [model_file, 'path = "{model_file}"']
   - options = onnxruntime.SessionOptions()
   - options.intra_op_num_threads = {threads}
   - [optimization_level=extended, options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED]
@@ -42,15 +45,24 @@ code:
   - [optimization_level=none, options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL]
   - [flush_denormals=true, 'options.add_session_config_entry("session.set_denormal_as_zero", "1")']
   - [spinning=false, 'options.add_session_config_entry("session.intra_op.allow_spinning", "0")']
-  - [dtype=int8, precise_int8=true, 'options.add_session_config_entry("session.x64quantprecision", "1")']
+  # It takes effect only on a CPU whose quicker kernels overflow.
+  - [dtype=int8, precise_int8!=false, 'options.add_session_config_entry("session.x64quantprecision", "1")']
   - [entry.*, 'options.add_session_config_entry("{name}", "{value}")']
   - [device=cpu, 'providers = ["CPUExecutionProvider"]']
   - [device=cpu, provider, 'providers.insert(0, ("{provider}ExecutionProvider", {}))']
   - ["provider=CoreML,coreml", 'providers[0][1]["ModelFormat"] = "MLProgram"']
-  - [device=cuda, "dtype=float32,float16", 'providers = [("CUDAExecutionProvider", {"use_tf32": 0})]']
-  - [device=cuda, dtype=tf32, 'providers = [("CUDAExecutionProvider", {})]']
+  - [device=cuda, dtype!=tf32, 'providers = [("CUDAExecutionProvider", {"device_id": {device_index}, "use_tf32": 0})]']
+  - [device=cuda, dtype=tf32, 'providers = [("CUDAExecutionProvider", {"device_id": {device_index}})]']
+  - [device=cuda, "algo=guess_once,guess_on_shape_change", 'providers[0][1]["cudnn_conv_algo_search"] = "HEURISTIC"']
   - [provider_option.*, 'providers[0][1]["{name}"] = "{value}"']
   - session = onnxruntime.InferenceSession(path, options, providers=providers)
+  - [model_file, workload=forward, 'names = [each.name for each in session.get_outputs()]']
+  - - model_file
+    - workload=forward
+    - |
+      def run(inputs):
+          """Computes the outputs for one batch. Both are arrays by name."""
+          return dict(zip(names, session.run(names, inputs)))
 supports:
   devices:
     cpu: [float32, int8, int4]

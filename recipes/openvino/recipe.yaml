@@ -6,6 +6,7 @@ genai_graphs_since: "2025.4"
 wheels: ["openvino=={version}"]
 # With this package, importing OpenVINO reports to its makers.
 leaves_out: [openvino-telemetry]
+packs_without: [openvino/include/, openvino/tools/]
 releases:
   - {version: 2026.5.1, python: "3.12", targets: [linux-x86_64, mac-arm64], macos: "13.0"}
   # The last release for Intel Macs.
@@ -20,7 +21,14 @@ options:
   streams: {type: count, meaning: "the parts of a batch that run side by side; default: by the hint"}
   pin_cores: {type: flag, worth_trying: [true, false], meaning: "keep each thread on one core; default: by the hint"}
 code:
-  - [method, 'path = "{model_file}"  # Quantised with dtype.method={method}. Copy it and its .bin out of the cache.']
+  - |
+    import functools
+    import sys
+
+    sys.modules["openvino_telemetry"] = None  # Where that package is installed, the import reports to its makers.
+    import openvino
+  - [workload=forward, metrics.requests!=1, "import numpy\n"]
+  - [model_file, 'path = "{model_file}"']
   - 'config = {"INFERENCE_NUM_THREADS": {threads}}'
   - ["dtype=float32,int8,int4", 'config["INFERENCE_PRECISION_HINT"] = "f32"']
   - [dtype=bfloat16, 'config["INFERENCE_PRECISION_HINT"] = "bf16"']
@@ -32,7 +40,48 @@ code:
   - [streams, 'config["NUM_STREAMS"] = {streams}']
   - [pin_cores=true, 'config["ENABLE_CPU_PINNING"] = True']
   - [pin_cores=false, 'config["ENABLE_CPU_PINNING"] = False']
-  - compiled = openvino.Core().compile_model(path, "CPU", config)
+  - - workload=forward
+    - |
+      @functools.lru_cache(maxsize=8)
+      def compile_for(shapes):
+          """Compiles the model for these inputs. With every shape known, it plans its memory and kernels once."""
+          core = openvino.Core()
+          network = core.read_model(path)
+          network.reshape({name: list(shape) for name, shape in taken_by(network, dict(shapes)).items()})
+          return core.compile_model(network, "CPU", config)
+
+
+      def taken_by(network, inputs):
+          return {name: x for name, x in inputs.items() if any(name in each.get_names() for each in network.inputs)}
+  - - workload=forward
+    - metrics.requests=1
+    - |
+      compiled = compile_for(frozenset({shapes}.items()))
+
+
+      def run(inputs):
+          """Computes the outputs for one batch. Both are arrays by name."""
+          model = compile_for(frozenset((name, each.shape) for name, each in inputs.items()))
+          return dict(zip({outputs}, model(taken_by(model, inputs)).values()))
+  - - workload=forward
+    - metrics.requests!=1
+    - |
+      @functools.lru_cache(maxsize=8)
+      def requests_for(shapes):
+          return [compile_for(shapes).create_infer_request() for _ in range({metrics.requests})]
+
+
+      def run(inputs):
+          """Computes the outputs for one batch. Each stream gets its share of the examples."""
+          parts = {name: numpy.split(each, {metrics.requests}) for name, each in inputs.items()}
+          requests = requests_for(frozenset((name, each[0].shape) for name, each in parts.items()))
+          for number, request in enumerate(requests):
+              share = {name: each[number] for name, each in parts.items()}
+              request.start_async(taken_by(request.get_compiled_model(), share), share_inputs=True)
+          for request in requests:
+              request.wait()
+          pieces = zip(*([tensor.data for tensor in request.output_tensors] for request in requests))
+          return dict(zip({outputs}, map(numpy.concatenate, pieces)))
 supports:
   devices:
     cpu: [float32, bfloat16, float16, int8, int4]

@@ -26,6 +26,7 @@ supports:
   workloads: [forward, forward_backward, max_batch, script]
   kernels: [gemm, legacy]
   why_not:
+    pack: It compiles its kernels as it runs, and a pack can't count on a compiler.
     float16: It only stores float16, and has no CPU kernels for it.
 verify:
   suite:

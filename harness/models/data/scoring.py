@@ -32,9 +32,9 @@ def plan_scoring(
     dataset = Dataset(data.files, data.batch_axes(inputs), {name: inputs[name].dtype for name in data.files}, count)
     scored = [name for name, each in outputs.items() if each.dtype not in (None, "str") and not each.varies_by]
     tokens = [name for name in scored if len(shapes[name] or ()) == 3]
-    if tokens and (pooling := _pooling(pooling_config)):
+    if tokens and (pooling := pooling_of(pooling_config)):
         return Scoring(dataset, {tokens[0]: VALUES}, pooling=pooling)
-    if name := _classifying_output(scored, shapes, outputs, data.labels, config):
+    if name := classifying_output(scored, shapes, outputs, data.labels, config):
         size, is_number = _row_size(shapes[name]), _is_integer(outputs[name])
         classes = None if is_number or size is None else max(size, 2)
         labels = match_labels(data, data.classes or class_names(config), classes) if data.labels else None
@@ -44,7 +44,7 @@ def plan_scoring(
     return Scoring(dataset, kinds, has_unused_labels=bool(data.labels))
 
 
-def _classifying_output(
+def classifying_output(
     scored: Sequence[str],
     shapes: Mapping[str, Shape],
     outputs: Mapping[str, OutputFacts],
@@ -80,7 +80,8 @@ def _is_one_row(shape: Shape) -> bool:
     return shape is None or len(shape) < 3 or all(size == 1 for size in shape[2:])
 
 
-def _pooling(config: Mapping[str, Any]) -> str | None:
+def pooling_of(config: Mapping[str, Any]) -> str | None:
+    """Returns how sentence-transformers' config makes one vector of a text's tokens: mean, max, first or last."""
     modes = [name.removeprefix("pooling_mode_") for name, is_on in config.items() if is_on is True]
     named = [*modes, str(config.get("pooling_mode"))]
     return next((_POOLINGS.get(each, each) for each in named if each in (*_POOLINGS, "mean", "max")), None)

@@ -254,6 +254,12 @@ def _fetch_needed(spec: ModelSpec, fetch: Fetch) -> list[str]:
     )
 
 
+def home_of_file(file: Path) -> Path:
+    """Returns the folder of an ONNX file's config. Exporters leave that beside it, or above a folder named onnx."""
+    folder = file.parent
+    return folder.parent if folder.name == "onnx" and not (folder / CONFIG).exists() else folder
+
+
 def configs_in(home: Path | None) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the config in a model's folder, and the one that says how it pools. Either is empty if there is none."""
     config, pooling = (read_json(home / name) if home and (home / name).is_file() else {} for name in (CONFIG, POOLING))

@@ -29,6 +29,7 @@ class Blueprint(Frozen):
     draws: dict[str, Draw]
     # For each input that indexes a table, that table's size.
     table_sizes: dict[str, int]
+    users_data: None = None
 
     @property
     def inputs(self) -> dict[str, InputFacts]:

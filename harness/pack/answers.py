@@ -1,0 +1,65 @@
+"""Chooses how a pack turns a model's outputs into answers: as labels, as embeddings, or as they are."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness.config.spec import ModelSpec
+from harness.models.data.labels import class_names
+from harness.models.data.scoring import classifying_output, pooling_of
+from harness.models.model import CLASSES
+from harness.models.sources.hub_files import CONFIG, POOLING, configs_in, further_files, home_of_file, hub_files
+from harness.pack.inference_file import Part, shipped_part
+from harness.pack.repeating import Repeat
+from harness.runs.all_answers import output_axes
+
+_MASK, _MODULES = "attention_mask", "modules.json"
+
+
+def answering_part(repeat: Repeat, own_classes: list[str] | None) -> Part:
+    """Returns the part that defines `predict_batch`."""
+    (inputs, outputs), batch, scoring = repeat.batches[0], repeat.run.spec.batch, repeat.model.scoring
+    known = output_axes(repeat.run, lambda line: None)
+    axes = {name: _batch_axis(each.shape, batch, known.get(name, 0)) for name, each in outputs.items()}
+    shapes = {name: each.shape for name, each in outputs.items() if axes[name] == 0 and each.dtype.kind == "f"}
+    mask = inputs[_MASK].shape if _MASK in inputs and repeat.model.zeros_mark_padding else None
+    padded = [name for name, shape in shapes.items() if len(shape) > 2 and shape[:2] == mask]
+    config, pooling_config = configs_in(home := _home_of(repeat.run.spec.model))
+    if padded and home and (pooling := pooling_of(pooling_config)):
+        return shipped_part("embeddings", OUTPUT=padded[0], POOLING=pooling, NORMALISES=_normalises(home))
+    scored = [name for name, kind in scoring.kinds.items() if kind == CLASSES] if scoring else []
+    name = next(iter(scored), None) or classifying_output(list(shapes), shapes, repeat.model.outputs, None, config)
+    if name in shapes and name and (count := outputs[name].size // batch) > 1:
+        rows = np.concatenate([each[name].reshape(-1, count) for _, each in repeat.batches])
+        are_shares = bool((rows >= 0).all() and np.allclose(rows.sum(axis=1), 1, atol=0.05))
+        labels = _labels(repeat, count, own_classes or [each[0] for each in class_names(config) or ()])
+        return shipped_part("classes", OUTPUT=name, ARE_PROBABILITIES=are_shares, LABELS=labels)
+    return shipped_part("outputs", OUTPUT_AXES=axes, PADDED=padded)
+
+
+def _home_of(spec: ModelSpec) -> Path | None:
+    """Returns the folder with the model's configs, if it may have any."""
+    if not spec.id:
+        return home_of_file(spec.path) if spec.path and not spec.is_module else None
+    further_files(spec, hub := hub_files(spec, lambda line: None), (CONFIG, POOLING, _MODULES), lambda line: None)
+    return hub.folder
+
+
+def _batch_axis(shape: tuple[int, ...], batch: int, likeliest: int) -> int | None:
+    return next((axis for axis in (likeliest, *range(len(shape))) if shape[axis : axis + 1] == (batch,)), None)
+
+
+def _normalises(home: Path) -> bool:
+    """Tells whether sentence-transformers gives this model's vectors a length of 1."""
+    return (home / _MODULES).is_file() and "Normalize" in (home / _MODULES).read_text(encoding="utf-8")
+
+
+def _labels(repeat: Repeat, count: int, names: list[str]) -> Any:
+    """Returns each class's name: the model's own, or that of the user's subfolder, or else its number."""
+    if len(names) == count:
+        return names
+    data, scoring = repeat.model.source.users_data, repeat.model.scoring
+    written = dict(zip(scoring.labels, data.labels, strict=True)) if scoring and scoring.labels and data else {}
+    has_names = len(written) == count and not any(each.isdecimal() for each in written.values())
+    return [written[number] for number in range(count)] if has_names else range(count)

@@ -1,0 +1,61 @@
+"""Moves a finished pack to its place in one step."""
+
+import contextlib
+import errno
+import os
+import shutil
+from pathlib import Path
+
+from harness.errors import UsageError
+from harness.records.store import require_writable
+
+# The first time that a zip archive can hold, in any time zone.
+_EPOCH = 315_619_200
+
+
+def require_free(folder: Path) -> None:
+    """Refuses a place that holds anything, or that can't be written."""
+    if folder.is_symlink() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
+        raise UsageError(f"{folder} exists already, and is never overwritten. Name a new folder, or remove that one.")
+    if folder.exists() and (folder.samefile(Path.cwd()) or folder.is_mount()):
+        raise UsageError(f"{folder} is in use, and a pack appears in one step. Name a new folder inside it.")
+    existing = next(each for each in folder.parents if each.exists())
+    require_writable(existing, "The folder", "Name another place for the pack.")
+
+
+def normalise(pack: Path) -> None:
+    """Gives all files one time, and rights by which every user can run the pack, whatever the umask was."""
+    for parent, folders, names in os.walk(pack, topdown=False):
+        for path in (*(Path(parent, name) for name in (*names, *folders)), Path(parent)):
+            if not path.is_symlink():
+                path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
+            os.utime(path, (_EPOCH, _EPOCH), follow_symlinks=False)
+
+
+def deliver(pack: Path, folder: Path) -> None:
+    """Renames the pack to `folder`. From another disk it is first copied to a hidden folder beside that."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    draft = folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.unfinished")
+    try:
+        with contextlib.suppress(_OtherDiskError):
+            return _rename(pack, folder)
+        return _rename(shutil.copytree(pack, draft, symlinks=True), folder)
+    except shutil.Error as error:
+        raise UsageError(f"{folder} can't be written: {error.args[0][0][2]}. Name another place.") from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+class _OtherDiskError(Exception):
+    """A folder can't be renamed across disks."""
+
+
+def _rename(source: Path, folder: Path) -> None:
+    try:
+        # This takes the place of an empty folder, and of nothing else.
+        source.rename(folder)
+    except OSError as error:
+        if error.errno == errno.EXDEV:
+            raise _OtherDiskError from None
+        require_free(folder)
+        raise

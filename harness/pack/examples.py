@@ -1,0 +1,88 @@
+"""Writes the examples on which a pack checks itself. They are made up, unless the user asks for their own."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from harness.contract.decoder import TOKENS
+from harness.contract.items import TEXT, read_examples
+from harness.contract.tensors import Array, Examples
+from harness.models.sources.module_source import module_source_of
+from harness.models.sources.synthetic_inputs import SyntheticInputs
+from harness.pack.encoders import LightEncoder
+from harness.pack.repeating import Repeat
+from harness.pack.tokenizer import LanguageTokenizer
+from harness.packed.manifest import ARRAYS, PROMPTS
+from harness.packed.proving import write_arrays
+
+_MOST = 8
+_PROMPT_TOKENS = 12
+
+
+def users_examples(repeat: Repeat, kind: str, most: int) -> dict[int, str]:
+    """Returns some of the user's texts or files by their indices, spread over all. They may have given none."""
+    spec, data = repeat.run.spec.model, repeat.model.source.users_data
+    if not (spec.input and data and data.kind == kind):
+        return {}
+    values = read_examples(spec.input, kind, spec.text_column).values
+    few = min(most, len(values))
+    return {(index := number * len(values) // few): values[index] for number in range(few)}
+
+
+def write_raw_examples(repeat: Repeat, encoder: LightEncoder, folder: Path, *, takes_users: bool) -> str:
+    """Writes texts, images or sounds, and returns the name of their file or folder."""
+    values = list(users_examples(repeat, encoder.kind, _MOST).values()) if takes_users else []
+    values = values or read_examples(encoder.samples, encoder.kind).values
+    if encoder.kind == TEXT:
+        lines = "".join(json.dumps({"text": each}, ensure_ascii=False) + "\n" for each in values)
+        (folder / "texts.jsonl").write_text(lines, encoding="utf-8")
+        return "texts.jsonl"
+    (files := folder / f"{encoder.kind}s").mkdir()
+    for number, file in enumerate(values, start=1):
+        shutil.copyfile(file, files / f"{number}{Path(file).suffix.lower()}")
+    return files.name
+
+
+def write_array_examples(repeat: Repeat, folder: Path, *, takes_users: bool) -> str:
+    """Writes the run's examples, with others in place of those that the user gave, and returns the file's name."""
+    assert repeat.prepared.forms
+    examples, model = Examples.load(Path(repeat.prepared.forms.examples)), repeat.model
+    count = min(len(examples.labels), _MOST)
+    arrays = examples.batch_of(range(count))
+    # The examples that a module's file gives may be real ones too.
+    given = [name for name in arrays if name not in model.synthetic_inputs or model.source_format == "module"]
+    generator, drawn = np.random.default_rng(0), SyntheticInputs(model.inputs, {}, 0).batch(count)
+    for name in () if takes_users else given:
+        arrays[name] = drawn[name] if arrays[name].dtype.kind == "U" else _like(name, arrays[name], generator)
+    write_arrays(folder / ARRAYS, arrays)
+    return ARRAYS
+
+
+def _like(name: str, array: Array, generator: np.random.Generator) -> Array:
+    """Draws values within an array's range, which the model is known to take. A mask holds only lengths, and stays."""
+    if "mask" in name.lower() or not array.size:
+        return array
+    if array.dtype.kind != "f":
+        return generator.integers(int(array.min()), int(array.max()), array.shape, endpoint=True).astype(array.dtype)
+    finite = np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
+    drawn = generator.normal(finite.mean(), finite.std(), array.shape).clip(finite.min(), finite.max())
+    return np.asarray(drawn).astype(array.dtype)
+
+
+def write_prompts(repeat: Repeat, tokenizer: LanguageTokenizer | None, folder: Path, *, takes_users: bool) -> str:
+    """Writes a language model's prompts, as texts with their tokens, and returns the file's name."""
+    language = module_source_of(repeat.model).description.language
+    assert language
+    prompts = [{"text": text, "tokens": tokens} for text, tokens in tokenizer.samples.items()] if tokenizer else []
+    # No prompt may outgrow a tiny model's context.
+    prompts = [each for each in prompts if len(each["tokens"]) < (language.context or 2**20) // 2]
+    drawn = np.random.default_rng(0).integers(language.vocabulary, size=(2, _PROMPT_TOKENS))
+    prompts = prompts or [{"text": None, "tokens": each} for each in drawn.tolist()]
+    if takes_users and not repeat.model.synthetic_inputs:
+        length = repeat.model.inputs[TOKENS].shape[1]
+        text = repeat.run.spec.workload.with_defaults()["prompt"] if tokenizer else None
+        prompts.append({"text": text, "tokens": repeat.batches[0][0][TOKENS][0, :length].tolist()})
+    (folder / PROMPTS).write_text(json.dumps(prompts), encoding="utf-8")
+    return PROMPTS

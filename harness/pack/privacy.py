@@ -1,0 +1,126 @@
+"""Keeps this machine's paths, the user's examples and their secrets out of a pack."""
+
+import contextlib
+import json
+import mmap
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from harness.config.resolved import to_yaml
+from harness.config.yaml_files import read_mapping
+from harness.errors import RigbenchError
+from harness.packed.manifest import PYTHON
+from harness.records.store import CONFIG, LOCK, RESULT
+from harness.stages import Planned
+from harness.system.credentials import Secrets
+from harness.system.locations import PACKAGE, cache_root
+
+RECORD = "record"
+# By convention no such folder exists, and only root could make it.
+_NOWHERE = b"/nonexistent"
+_PATH = re.compile(r"""(?<![\w.:/~-])~?/(?:[^\s/"':,]+/)+""")
+# A shorter path, such as /root, may stand in a vocabulary or among weights by chance.
+_SHORTEST_PATH = 10
+_WRITTEN_BY_PEOPLE = (".py", ".json", ".jsonl", ".yaml", ".yml", ".txt", ".toml", ".cfg", ".ini", ".env", "")
+
+
+@contextlib.contextmanager
+def _mapped(file: Path) -> Iterator[mmap.mmap | bytearray]:
+    if not file.stat().st_size:
+        yield bytearray()
+        return
+    with file.open("r+b") as stream, mmap.mmap(stream.fileno(), 0) as content:
+        yield content
+
+
+def unpin_from_cache(file: Path) -> None:
+    """Rewrites the paths into the cache that an installer or a compiler left in one of the runtime's files."""
+    for root in {os.fsencode(each) for each in (cache_root(), cache_root().resolve())}:
+        with _mapped(file) as content:
+            if content.find(root) < 0:
+                continue
+            data = bytes(content)
+        # An entry's name is a hash of paths too.
+        entry = re.compile(re.escape(root) + rb"(/[\w.+-]+){0,3}")
+        if b"\0" not in data:
+            file.write_bytes(entry.sub(_NOWHERE, data))
+            continue
+        # In a binary, each string keeps its place, and is filled up with zeros.
+        strings = re.compile(re.escape(root) + rb"[^\0]*")
+        file.write_bytes(strings.sub(lambda found, entry=entry: _shortened(entry, found[0]), data))  # type: ignore[misc]
+
+
+def _shortened(entry: re.Pattern[bytes], string: bytes) -> bytes:
+    return entry.sub(_NOWHERE, string)[: len(string)].ljust(len(string), b"\0")
+
+
+def private_folders(run: Planned, stored: Path) -> list[Path]:
+    """Lists the folders of this machine that may have got into a run's files, the deepest first."""
+    theirs = [*run.spec.users_files().values(), *map(Path, run.model_dependencies.files or ())]
+    folders = [cache_root(), PACKAGE.parent, Path.cwd(), Path.home(), stored.absolute().parent]
+    folders += [*run.model_dependencies.folders, *(each.parent for each in theirs)]
+    folders += [run.project.folder] if run.project else []
+    every = {form for each in folders for form in (each.absolute(), each.resolve())}
+    return sorted((each for each in every if len(str(each)) >= _SHORTEST_PATH), key=lambda each: -len(str(each)))
+
+
+def blank_paths(folder: Path, private: Iterable[Path]) -> None:
+    """Overwrites private paths in a model's binary files, where exporters note them, with as many underscores."""
+    needles = list(map(os.fsencode, private))
+    for file in (each for each in folder.rglob("*") if each.is_file() and each.suffix not in _WRITTEN_BY_PEOPLE):
+        with _mapped(file) as content:
+            for needle in needles:
+                start = 0
+                while (start := content.find(needle, start)) >= 0:
+                    content[start : start + len(needle)] = b"_" * len(needle)
+
+
+def write_record(stored: Path, private: list[Path], pack: Path, *, takes_users: bool) -> None:
+    """Copies a run's settings, lock and record, with only the last part of each path."""
+    record, config = json.loads((stored / RESULT).read_bytes()), read_mapping(stored / CONFIG)
+    record["host"] |= {"name": "", "variables": {}, "slurm_job": None}
+    record["seal"] = None
+    if not takes_users:
+        record["metrics"].pop("text", None)
+        record["request"]["params"].pop("workload.prompt", None)
+        config["workload"].pop("prompt", None)
+    (folder := pack / RECORD).mkdir()
+    (folder / RESULT).write_text(json.dumps(_without_paths(record, private), indent=2) + "\n", encoding="utf-8")
+    (folder / CONFIG).write_text(to_yaml(_without_paths(config, private)), encoding="utf-8")
+    (folder / LOCK).write_bytes((stored / LOCK).read_bytes())
+
+
+def _without_paths(value: Any, private: list[Path]) -> Any:
+    if isinstance(value, dict):
+        return {_without_paths(name, private): _without_paths(item, private) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_without_paths(item, private) for item in value]
+    if not isinstance(value, str) or "/" not in value:
+        return value
+    if value.startswith("/") and Path(value).parent.is_dir():
+        return Path(value).name
+    for folder in private:
+        value = value.replace(f"{folder}/", "").replace(str(folder), ".")
+    return _PATH.sub("", value)
+
+
+def require_nothing_private(pack: Path, private: Iterable[Path], variables: dict[str, str]) -> None:
+    """Refuses a pack whose own files hold a path of this machine, or a secret of the shell's or the run's."""
+    paths, secrets = list(map(str, private)), Secrets(variables)
+    own = (file for each in pack.iterdir() if each.name != PYTHON for file in (each, *each.rglob("*")))
+    for file in (each for each in own if each.is_file() and each.suffix in _WRITTEN_BY_PEOPLE):
+        name, text = file.relative_to(pack), file.read_text(encoding="utf-8", errors="replace")
+        if found := [each for each in paths if re.search(re.escape(each) + r"(?![\w.-])", text)]:
+            raise RigbenchError(
+                f"Nothing was packed, since its {name} would name {found[0]}, which is only on this machine. "
+                "Take that path out of your code or your settings, and run again."
+            )
+        # Short secrets are words of any vocabulary.
+        if secrets.within(text, is_name=True) if name.parts[0] not in ("licences", "support") else False:
+            raise RigbenchError(
+                f"Nothing was packed, since its {name} would hold a secret. "
+                "Take that out of your code or your settings, and run again."
+            )

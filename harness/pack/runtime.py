@@ -1,0 +1,99 @@
+"""Copies a Python and its packages into a pack, without what only building needed, and mends them there."""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import fixers
+from harness.environments.recipe import Recipe
+from harness.errors import RigbenchError
+from harness.pack.packages import Package
+from harness.pack.privacy import unpin_from_cache
+from harness.packed.manifest import PYTHON
+from harness.system.supervise import run_tool
+
+_LEFT_OUT = re.compile(
+    r"""
+    (bin|sbin)/(?!python3\.\d\d$|python3\.[89]$).* | (include|compiler_compat|man|\w+-conda-linux-gnu)/.*
+    | share/(doc|info|man|gdb|terminfo|aclocal|cmake|pkgconfig|locale|licenses)/.* | lib/(cmake|pkgconfig)/.*
+    | .*\.(a|la|pyc|pyi|pxd|pyx|h|hpp|cuh|cmake) | lib/[^/]*\.sh | lib/python3\.1
+    | lib/lib(python3|itm|mkl_(blacs|scalapack|cdft)|omptarget|archer|ompd|protoc)[^/]*
+    | lib/python[\d.]+/(
+        (config-[^/]*|ensurepip|idlelib|lib2to3|test|tkinter|turtledemo|curses|pydoc_data)/.* | turtle\.py
+        | _sysconfigdata[^/]*\.orig | lib-dynload/(_test|_xx|xx|_ctypes_test|_tkinter|_curses|readline)[^/]*
+        | site-packages/(bin/.* | .*/tests/.* | [^/]*\.dist-info/(direct_url|uv_cache|uv_build)\.json)
+    )
+    """,
+    re.VERBOSE,
+)
+_COMPILE = """
+import py_compile, sys
+for name in open(sys.argv[1], encoding="utf-8").read().splitlines():
+    py_compile.compile(name, dfile=name, invalidation_mode=py_compile.PycInvalidationMode.CHECKED_HASH)
+"""
+
+
+def copy_runtime(packages: Sequence[Package], recipe: Recipe, pack: Path) -> None:
+    """Fills the pack's python/ with these packages, so that they load with nothing of the host but its system."""
+    prefix = pack / PYTHON
+    for package in packages:
+        kept = [name for name in package.files if not (_LEFT_OUT.fullmatch(name) or _is_left_out(name, recipe))]
+        for name in kept:
+            _copy(package.prefix / name, prefix / name)
+        for record in (name for name in kept if name.endswith(".dist-info/RECORD")):
+            _shorten_record(prefix / record)
+    _remove_dead_links(prefix)
+    (python,) = prefix.glob("bin/python3.*")
+    python.rename(python.with_name("python3"))
+    try:
+        fixers.fix(pack, allow=recipe.allow_fixes, env={}, self_contained=True, journal=False)
+    except fixers.FixersError as error:
+        raise RigbenchError(f"Nothing was packed, since mending {recipe.title} failed: {error}") from None
+
+
+def _is_left_out(name: str, recipe: Recipe) -> bool:
+    inside = name.partition("site-packages/")[2]
+    return any(inside.startswith(each) for each in recipe.packs_without if "/" in each)
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)
+    if source.is_symlink():
+        target.symlink_to(source.readlink())
+    elif source.is_file():
+        shutil.copy(source, target)
+        target.chmod(target.stat().st_mode | 0o600)
+        unpin_from_cache(target)
+
+
+def _shorten_record(file: Path) -> None:
+    """Takes the files that were left out off a package's list. Its scripts' hashes would tell where it was built."""
+    site = file.parent.parent
+    rows = file.read_text(encoding="utf-8").splitlines(keepends=True)
+    kept = [row for row in rows if (site / row.rsplit(",", 2)[0].strip('"')).exists()]
+    file.write_text("".join(sorted(kept)), encoding="utf-8")
+
+
+def _remove_dead_links(prefix: Path) -> None:
+    for parent, folders, names in os.walk(prefix):
+        for path in (Path(parent, name) for name in (*folders, *names)):
+            if path.is_symlink() and not path.exists():
+                path.unlink()
+
+
+def require_self_contained(pack: Path) -> None:
+    """Refuses a pack in which a library, a link or a script reaches outside."""
+    if errors := fixers.check(pack, env={}, self_contained=True).errors:
+        said = f"{errors[0].message} {errors[0].remedy}".replace(f"{pack}/", "")
+        raise RigbenchError(f"Nothing was packed, since it would not be self-contained. {said}")
+
+
+def compile_modules(python: Path, modules: Sequence[Path], pack: Path, scratch: Path) -> None:
+    """Writes the bytecode of the modules that the pack loads, since it may not be able to where it lands."""
+    names = [str(each.relative_to(pack)) for each in modules if each.exists()]
+    (listing := scratch / "modules.txt").write_text("\n".join(names), encoding="utf-8")
+    # With a fixed seed, sets are written in the same order each time.
+    run_tool([python, "-s", "-S", "-B", "-c", _COMPILE, listing], variables={"PYTHONHASHSEED": "0"}, folder=pack)

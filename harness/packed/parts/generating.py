@@ -1,0 +1,41 @@
+"""Generates tokens with the runtime's `make_decoder`."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any, Iterator, Sequence
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from harness.packed.parts.adapter import make_decoder
+
+# The most tokens that a text may have, and those that end one.
+CONTEXT: int | None = None
+STOPS: list[int] = []
+
+# The cache of keys and values is made again only for another batch or length.
+decoder_for = functools.lru_cache(maxsize=1)(make_decoder)
+
+
+def generate(prompts: Any, count: int) -> Iterator[Any]:
+    """Yields the likeliest next token of each prompt, `count` times. The prompts are tokens, as [batch, length]."""
+    batch, length = prompts.shape
+    if CONTEXT and length + count > CONTEXT:
+        raise ValueError(f"{length:,} tokens and {count:,} new ones exceed the context of {CONTEXT:,}. Give fewer.")
+    start, advance = decoder_for(batch, length + count)
+    start()
+    tokens, position = prompts, 0
+    for _ in range(count):
+        tokens, position = advance(tokens, position).argmax(axis=-1).reshape(-1, 1), position + tokens.shape[1]
+        yield tokens[:, 0]
+
+
+def complete(prompt: Sequence[int], count: int) -> list[int]:
+    """Returns the tokens that follow a prompt's, up to the end of the text, and `count` at most."""
+    tokens = []
+    for (token,) in generate(np.array([prompt], np.int64), count):
+        if token in STOPS:
+            break
+        tokens.append(int(token))
+    return tokens

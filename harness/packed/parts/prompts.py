@@ -1,0 +1,44 @@
+"""Continues texts, with a language model's tokenizer."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Sequence
+
+from tokenizers import Tokenizer
+
+if TYPE_CHECKING:
+    from harness.packed.parts.generating import complete
+
+MODEL = Path(__file__).parent / "model"
+NEW_TOKENS = 32
+# The token that goes before every text, if there is one.
+START: list[int] = []
+# What the model's chat template puts before and after a user's message.
+CHAT: list[str] | None = None
+
+tokenizer = Tokenizer.from_file(str(MODEL / "tokenizer.json"))
+tokenizer.no_truncation()
+tokenizer.no_padding()
+
+
+def encode(text: str) -> list[int]:
+    """Returns a prompt's tokens."""
+    tokens: list[int] = tokenizer.encode(text, add_special_tokens=False).ids
+    if not tokens:
+        raise ValueError("The prompt holds no token. Give some text.")
+    return tokens if tokens[: len(START)] == START else START + tokens
+
+
+def predict(prompts: Sequence[str], new_tokens: int = NEW_TOKENS, chat: bool = False) -> list[dict[str, Any]]:
+    """Returns the text that follows each prompt. With `chat`, each is a user's message, and gets its reply."""
+    if chat and not CHAT:
+        raise ValueError("This model has no chat template. Give it plain prompts.")
+    answers = []
+    for prompt in prompts:
+        given = encode(prompt.join(CHAT) if chat and CHAT else prompt)
+        tokens = complete(given, new_tokens)
+        # Decoded alone, the new tokens could lose the space before the first.
+        before, whole = tokenizer.decode(given), tokenizer.decode(given + tokens)
+        answers.append({"text": whole[len(before) :], "tokens": len(tokens)})
+    return answers
