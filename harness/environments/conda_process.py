@@ -2,7 +2,7 @@
 
 python -m harness.environments.conda_process solve RESULT_FILE SUBDIR SYSTEM_VERSION SPEC...
 python -m harness.environments.conda_process install PACKAGES_FILE SUBDIR PREFIX
-python -m harness.environments.conda_process unpack PACKAGE_FILE SUBDIR FOLDER
+python -m harness.environments.conda_process unpack PACKAGES_FILE SUBDIR FOLDER
 """
 
 import asyncio
@@ -80,8 +80,8 @@ async def _install(listing: Path, subdir: str, prefix: str) -> None:
 
 
 async def _unpack(listing: Path, _subdir: str, folder: str) -> None:
-    record = _record(CondaPackage(**json.loads(listing.read_text())))
-    await download_and_extract(_client(), record.url, Path(folder), record.sha256)
+    client, records = _client(), [_record(CondaPackage(**package)) for package in json.loads(listing.read_text())]
+    await asyncio.gather(*(download_and_extract(client, x.url, Path(folder, x.name.source), x.sha256) for x in records))
 
 
 def main(action: str, file: str, *arguments: str) -> None:

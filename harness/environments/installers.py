@@ -47,16 +47,17 @@ class Installers:
 
     def install_conda(self, packages: Sequence[CondaPackage], prefix: Path) -> None:
         """Installs exactly these packages from conda-forge."""
+        self._with_packages("install", packages, prefix, "Installing from conda-forge")
+
+    def unpack_conda(self, packages: Sequence[CondaPackage], folder: Path) -> None:
+        """Downloads these packages from conda-forge, and unpacks all of each into a subfolder of its name."""
+        self._with_packages("unpack", packages, folder, "Downloading from conda-forge")
+
+    def _with_packages(self, action: str, packages: Sequence[CondaPackage], folder: Path, doing: str) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             listing = Path(scratch, "packages.json")
             listing.write_text(json.dumps([package.as_dict() for package in packages]))
-            self._conda("install", listing, str(prefix), doing="Installing from conda-forge")
-
-    def unpack_conda(self, package: CondaPackage, folder: Path) -> None:
-        """Downloads one package from conda-forge, and unpacks all of it into a new folder."""
-        with tempfile.TemporaryDirectory() as scratch:
-            (listing := Path(scratch, "package.json")).write_text(json.dumps(package.as_dict()))
-            self._conda("unpack", listing, str(folder), doing=f"Downloading {package.name} from conda-forge")
+            self._conda(action, listing, str(folder), doing=doing)
 
     def solve_wheels(
         self,

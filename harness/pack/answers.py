@@ -1,7 +1,7 @@
 """Chooses how a pack turns a model's outputs into answers: as labels, as embeddings, or as they are."""
 
+import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from harness.runs.all_answers import output_axes
 _MASK, _MODULES = "attention_mask", "modules.json"
 
 
-def answering_part(repeat: Repeat, own_classes: list[str] | None) -> Part:
-    """Returns the part that defines `predict_batch`."""
+def answering_part(repeat: Repeat, own_classes: list[str] | None, folder: Path) -> Part:
+    """Returns the part that defines `predict_batch`. A classifier's labels go into the model's `folder`."""
     (inputs, outputs), batch, scoring = repeat.batches[0], repeat.run.spec.batch, repeat.model.scoring
     known = output_axes(repeat.run, lambda line: None)
     axes = {name: _batch_axis(each.shape, batch, known.get(name, 0)) for name, each in outputs.items()}
@@ -34,7 +34,8 @@ def answering_part(repeat: Repeat, own_classes: list[str] | None) -> Part:
         rows = np.concatenate([each[name].reshape(-1, count) for _, each in repeat.batches])
         are_shares = bool((rows >= 0).all() and np.allclose(rows.sum(axis=1), 1, atol=0.05))
         labels = _labels(repeat, count, own_classes or [each[0] for each in class_names(config) or ()])
-        return shipped_part("classes", OUTPUT=name, ARE_PROBABILITIES=are_shares, LABELS=labels)
+        (folder / "labels.json").write_text(json.dumps(labels) + "\n", encoding="utf-8")
+        return shipped_part("classes", OUTPUT=name, ARE_PROBABILITIES=are_shares)
     return shipped_part("outputs", OUTPUT_AXES=axes, PADDED=padded)
 
 
@@ -55,11 +56,11 @@ def _normalises(home: Path) -> bool:
     return (home / _MODULES).is_file() and "Normalize" in (home / _MODULES).read_text(encoding="utf-8")
 
 
-def _labels(repeat: Repeat, count: int, names: list[str]) -> Any:
+def _labels(repeat: Repeat, count: int, names: list[str]) -> list[str] | list[int]:
     """Returns each class's name: the model's own, or that of the user's subfolder, or else its number."""
     if len(names) == count:
         return names
     data, scoring = repeat.model.source.users_data, repeat.model.scoring
     written = dict(zip(scoring.labels, data.labels, strict=True)) if scoring and scoring.labels and data else {}
     has_names = len(written) == count and not any(each.isdecimal() for each in written.values())
-    return [written[number] for number in range(count)] if has_names else range(count)
+    return [written[number] for number in range(count)] if has_names else list(range(count))

@@ -41,7 +41,7 @@ class Contents(Frozen):
 
 def write_forward(repeat: Repeat, encoder: LightEncoder | None, pack: Path, *, takes_users: bool) -> Contents:
     """Writes the examples and the encoder's files for a model that answers in one pass."""
-    answering = answering_part(repeat, encoder.classes if encoder else None)
+    answering = answering_part(repeat, encoder.classes if encoder else None, pack / MODEL)
     if not encoder:
         name = examples.write_array_examples(repeat, pack / EXAMPLES, takes_users=takes_users)
         return Contents([answering], None, name, [], [])

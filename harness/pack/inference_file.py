@@ -1,6 +1,7 @@
 """Puts a pack's inference.py together from the runtime's code and from parts."""
 
 import ast
+import itertools
 import pprint
 import sys
 from collections.abc import Mapping, Sequence
@@ -26,17 +27,28 @@ def shipped_part(name: str, **constants: Any) -> Part:
 
 
 def assemble(docstring: str, runtime: Sequence[str], parts: Sequence[Part]) -> str:
-    """Returns the file's text. The runtime's lines come first and stay as they are, since they set its variables."""
-    imports, bodies = {"from pathlib import Path"}, []
-    for part in parts:
-        own, body = _split(part)
+    """Returns the file's text. The runtime's lines come first and keep their order, since they set its variables."""
+    imports, bodies = {"from pathlib import Path", *filter(_is_standard_import, runtime)}, []
+    for own, body in map(_split, parts):
         imports.update(own)
         bodies.append(body)
-    ordered = sorted(imports - {_FUTURE, *runtime}, key=lambda line: (line.startswith("from"), line.lower()))
-    standard = [line for line in ordered if line.split()[1].partition(".")[0] in sys.stdlib_module_names]
-    others = [line for line in ordered if line not in standard]
-    head = "\n\n".join([f'"""{docstring}"""', _FUTURE, "\n".join(standard), _FOLDER, "\n".join(runtime)])
-    return "\n\n\n".join(filter(None, [head.rstrip(), "\n".join(others), *bodies])) + "\n"
+    imports -= {_FUTURE, *(line for line in runtime if not _is_standard_import(line))}
+    standard = set(filter(_is_standard_import, imports))
+    code = "\n".join(line for line in runtime if line not in standard).strip()
+    head = "\n\n".join([f'"""{docstring}"""', _FUTURE, _joined(standard), _FOLDER, code])
+    return "\n\n\n".join(filter(None, [head.rstrip(), _joined(imports - standard), *bodies])) + "\n"
+
+
+def _is_standard_import(line: str) -> bool:
+    return line.startswith(("import ", "from ")) and line.split()[1].partition(".")[0] in sys.stdlib_module_names
+
+
+def _joined(imports: set[str]) -> str:
+    """Writes imports in the usual order, with one line for all the names from a module."""
+    named = sorted(line.partition(" import ")[::2] for line in imports if line.startswith("from "))
+    groups = itertools.groupby(named, key=lambda each: each[0])
+    merged = [f"{start} import {', '.join(name for _, name in group)}" for start, group in groups]
+    return "\n".join([*sorted(line for line in imports if line.startswith("import ")), *merged])
 
 
 def _split(part: Part) -> tuple[list[str], str]:

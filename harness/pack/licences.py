@@ -1,5 +1,6 @@
 """Writes each packed package's name, version and licence, with the texts of the licences."""
 
+import functools
 import json
 import re
 import shutil
@@ -10,32 +11,33 @@ from harness.environments.installers import Installers
 from harness.environments.lock import CondaPackage
 from harness.environments.targets import Target
 from harness.pack.packages import Package
-from harness.system.cache import Announce, fill_once, scratch_folder
+from harness.packed.manifest import PYTHON
+from harness.system.cache import Announce, fill_once, find_damage, scratch_folder
 from harness.system.locations import cache_root
+from harness.system.text import format_count
 
-LISTING, _TEXTS = "packages.json", "licences"
-_LICENCE_FILE = re.compile(r"(.*/)?(licen[cs]e|copying|notice|thirdpartynotices)(?!.*\.py$)[^/]*", re.IGNORECASE)
+_LISTING, _TEXTS, _ABOUT = "packages.json", "licences", "about.json"
+_LICENCE_FILE = re.compile(r"share/licenses/.*|.*/(licen[cs]e|copying|notice|thirdparty)(?!.*\.py$)[^/]*", re.IGNORECASE)
 _LONGEST_NAME = 100
 
 
 def write_licences(packages: Sequence[Package], target: Target, pack: Path, announce: Announce) -> None:
     """Writes packages.json, and conda's licences into licences/. A wheel's stay where it has them."""
-    listed = []
+    listed, of_conda = [], _obtain_conda_licences(packages, target, announce)
     for each in packages:
+        texts = [f"{PYTHON}/{x}" for x in each.files if _LICENCE_FILE.fullmatch(x) and (pack / PYTHON / x).exists()]
         if each.conda:
-            kept = _conda_licences(each, target, announce)
-            licence = json.loads((kept / "about.json").read_bytes()).get("license")
-            if (kept / "licenses").is_dir():
-                shutil.copytree(kept / "licenses", pack / _TEXTS / each.name)
-            texts = [str(file.relative_to(pack)) for file in (pack / _TEXTS / each.name).rglob("*") if file.is_file()]
+            licence = json.loads((of_conda[each.name] / _ABOUT).read_bytes()).get("license")
+            if (kept := of_conda[each.name] / "licenses").is_dir():
+                copy = shutil.copytree(kept, pack / _TEXTS / each.name)
+                texts = [str(file.relative_to(pack)) for file in copy.rglob("*") if file.is_file()]
         else:
             licence = _declared_licence(each)
-            texts = [f"python/{x}" for x in each.files if _LICENCE_FILE.fullmatch(x) and (pack / "python" / x).exists()]
         source = "conda-forge" if each.conda else "wheel"
         licence = licence or ("see its texts" if texts else "unknown")
         facts = {"name": each.name, "version": each.version, "from": source, "licence": licence, "texts": sorted(texts)}
         listed.append(json.dumps(facts))
-    (pack / LISTING).write_text("[\n" + ",\n".join(listed) + "\n]\n", encoding="utf-8")
+    (pack / _LISTING).write_text("[\n" + ",\n".join(listed) + "\n]\n", encoding="utf-8")
 
 
 def _declared_licence(package: Package) -> str | None:
@@ -48,22 +50,24 @@ def _declared_licence(package: Package) -> str | None:
     return next(short, None) or " or ".join(classified) or None
 
 
-def _conda_licences(package: Package, target: Target, announce: Announce) -> Path:
-    """Returns the cache's copy of a package's about.json and licenses/, which conda doesn't install."""
-    record = {name: str(value) for name, value in (package.conda or {}).items() if isinstance(value, str)}
+def _obtain_conda_licences(packages: Sequence[Package], target: Target, announce: Announce) -> dict[str, Path]:
+    """Returns the cache's copy of each package's about.json and licenses/, which conda doesn't install."""
+    records = {each.name: each.conda for each in packages if each.conda}
+    entries = {name: cache_root() / "files" / f"licence-{each['sha256'][:24]}" for name, each in records.items()}
+    unpacked = {name: Path(each.get("extracted_package_dir", "/"), "info") for name, each in records.items()}
+    lost = [name for name in records if find_damage(entries[name]) and not (unpacked[name] / _ABOUT).exists()]
+    with scratch_folder() as scratch:
+        if lost:
+            announce(f"Downloading {format_count(len(lost), 'package')} again, for their licences")
+            fields = ("name", "version", "build", "subdir", "fn", "sha256")
+            Installers(target, "").unpack_conda([CondaPackage(*(records[x][f] for f in fields)) for x in lost], scratch)
+            unpacked |= {name: scratch / name / "info" for name in lost}
+        for name, entry in entries.items():
+            fill_once(entry, functools.partial(_copy_licences, unpacked[name]), announce, what=f"licence of {name}")
+    return entries
 
-    def copy_from(unpacked: Path, folder: Path) -> None:
-        shutil.copyfile(unpacked / "info" / "about.json", folder / "about.json")
-        if (unpacked / "info" / "licenses").is_dir():
-            shutil.copytree(unpacked / "info" / "licenses", folder / "licenses")
 
-    def fill(folder: Path) -> None:
-        if (unpacked := Path(record.get("extracted_package_dir", folder))).joinpath("info", "about.json").exists():
-            return copy_from(unpacked, folder)
-        announce(f"Downloading {package.name} again, for its licence")
-        fields = (record[name] for name in ("name", "version", "build", "subdir", "fn", "sha256"))
-        with scratch_folder() as scratch:
-            Installers(target, "").unpack_conda(CondaPackage(*fields), scratch / "package")
-            return copy_from(scratch / "package", folder)
-
-    return fill_once(cache_root() / "files" / f"licence-{record['sha256'][:24]}", fill, announce, what="licence")
+def _copy_licences(info: Path, folder: Path) -> None:
+    shutil.copyfile(info / _ABOUT, folder / _ABOUT)
+    if (info / "licenses").is_dir():
+        shutil.copytree(info / "licenses", folder / "licenses")

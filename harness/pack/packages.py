@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -29,7 +30,7 @@ class Package(Frozen):
     files: list[str]
     # A wheel's metadata, or conda's record.
     distribution: metadata.Distribution | None = None
-    conda: dict[str, object] | None = None
+    conda: dict[str, Any] | None = None
 
     @property
     def modules(self) -> set[str]:

@@ -17,7 +17,7 @@ from harness.system.supervise import run_tool
 _LEFT_OUT = re.compile(
     r"""
     (bin|sbin)/(?!python3\.\d\d$|python3\.[89]$).* | (include|compiler_compat|man|\w+-conda-linux-gnu)/.*
-    | share/(doc|info|man|gdb|terminfo|aclocal|cmake|pkgconfig|locale|licenses)/.* | lib/(cmake|pkgconfig)/.*
+    | share/(doc|info|man|gdb|terminfo|aclocal|cmake|pkgconfig|locale)/.* | (lib/cmake|lib/pkgconfig|etc/conda|ssl/misc)/.*
     | .*\.(a|la|pyc|pyi|pxd|pyx|h|hpp|cuh|cmake) | lib/[^/]*\.sh | lib/python3\.1
     | lib/lib(python3|itm|mkl_(blacs|scalapack|cdft)|omptarget|archer|ompd|protoc)[^/]*
     | lib/python[\d.]+/(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,9 +11,10 @@ import numpy as np
 if TYPE_CHECKING:
     from harness.packed.parts.adapter import run
 
+MODEL = Path(__file__).parent / "model"
 OUTPUT = "logits"
 ARE_PROBABILITIES = False
-LABELS: list[Any] = []
+LABELS = json.loads((MODEL / "labels.json").read_bytes())
 
 
 def predict_batch(inputs: dict[str, Any]) -> list[dict[str, Any]]:
