@@ -13,7 +13,12 @@ if TYPE_CHECKING:
     from harness.errors import UsageError
 
 __all__ = ["UsageError", "bisect", "blame", "pack", "run", "tune", "versus"]
-_MODULES = {"UsageError": "harness.errors", "blame": "harness.api.blame", "pack": "harness.api.pack", "run": "harness.api.sweep"}
+_MODULES = {
+    "UsageError": "harness.errors",
+    "blame": "harness.api.blame",
+    "pack": "harness.api.pack",
+    "run": "harness.api.sweep",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,12 +28,14 @@ from harness.stages import Refused
 from harness.system.cache import scratch_folder
 
 if TYPE_CHECKING:
-    from harness.pack.packing import Packed
+    from harness.packing.summary import Packed
 
 Place = str | os.PathLike[str]
 # All others could make the pack something else than what was measured.
-_MAY_BE_SET = ("model.path", "model.input", "model.id", "model.reference", "model.expected", "project", "limits.")
-_MAY_BE_SET += ("framework.env.", "framework.adapter", "framework.recipe", "framework.source", "model.params.")
+_MAY_BE_SET = re.compile(
+    r"model\.(path|input|id|reference|expected|params\..*)|framework\.(adapter|recipe|source|env\..*)|project"
+    r"|limits\.(timeout|memory|preparation_.*)"
+)
 
 
 def pack(
@@ -53,7 +56,7 @@ def pack(
 
 def place_for_pack(to: Place) -> Path:
     """Returns the pack's folder, and refuses one that is taken."""
-    from harness.pack.delivery import require_free
+    from harness.packing.delivery import require_free
 
     if not os.fspath(to):
         raise UsageError("The pack's folder has an empty name. Name a new folder.")
@@ -71,7 +74,7 @@ def read_run_to_pack(
         raise UsageError("A pack is for one platform. Make one for each.")
     asked = {key.partition(".")[2] or "name": found[0] for key, found in axes.items()}
     stored = read_stored_run(run, [each for each in settings if each not in for_the_pack], composer, listener.say)
-    if other := [key for key in stored.own_keys if not key.startswith(_MAY_BE_SET)]:
+    if other := [key for key in stored.own_keys if not _MAY_BE_SET.fullmatch(key)]:
         raise UsageError(f"A pack holds what was measured, so it can't take {other[0]}. Run with it, and pack that.")
     require_packable_keys(stored.point.spec)
     _require_passed(stored.record)
@@ -102,8 +105,8 @@ def run_pack(
     stored: StoredRun, platform: PlatformSpec, folder: Path, composer: Composer, listener: Listener, with_examples: bool
 ) -> "Packed":
     """Repeats a stored run on this machine, and packs it. It writes no record."""
-    from harness.pack.packing import PackRequest, pack_run
-    from harness.pack.targets import choose_pack_target
+    from harness.packing.pipeline import PackRequest, pack_run
+    from harness.packing.targets import choose_pack_target
 
     stored.require_unchanged()
     request, executor = stored.record.request, Executor(composer, {}, listener)

@@ -44,7 +44,7 @@ from harness.stages import Planned, Versus
 if TYPE_CHECKING:
     import pandas as pd
 
-    from harness.pack.packing import Packed
+    from harness.packing.summary import Packed
 
 _VERSION, _SOURCE, _PROJECT = _ORDERED_KEYS = "framework.version", "framework.source", "project"
 _FORMS = f"{_VERSION}=1.24..1.32, {_SOURCE}=URL@OLD..NEW or {_PROJECT}=DIR@OLD..NEW"

@@ -6,7 +6,15 @@ import sys
 from pathlib import Path
 
 from harness.api.pack import place_for_pack
-from harness.api.searches import comparisons_among, pack_winner, read_versus, refuse_unordered, run_bisect, run_tune, run_versus
+from harness.api.searches import (
+    comparisons_among,
+    pack_winner,
+    read_versus,
+    refuse_unordered,
+    run_bisect,
+    run_tune,
+    run_versus,
+)
 from harness.cli.compare import add_gate_flags, gate_of, show_comparisons
 from harness.cli.pack import add_examples_flag
 from harness.cli.tables import terminal_width

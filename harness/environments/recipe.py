@@ -147,7 +147,9 @@ class Recipe(Schema):
     takes: str = key(values.one_of(GRAPH, ONNX, HUB, GGUF), "the form in which its adapter gets a model", GRAPH)
     gguf_converter: str | None = key(values.text, "its convert_hf_to_gguf.py, from the folder of its packages", None)
     options: dict[str, Option] = key(values.mapping_of(nested(Option)), "what framework.options.NAME can set", {})
-    code: tuple[tuple[str, ...], ...] = key(values.list_of(_code_line), "a setup's lines, for `tune` and for a pack", ())
+    code: tuple[tuple[str, ...], ...] = key(
+        values.list_of(_code_line), "a setup's lines, for `tune` and for a pack", ()
+    )
     out_of_memory: OutOfMemoryTexts = key(nested(OutOfMemoryTexts), "its words for that", OutOfMemoryTexts())
     # Users' recipes that name a built-in adapter have its first release's hash in their points' ids.
     adapter_identity: str | None = key(values.text, "what stands for the adapter's content in an id", None)

@@ -17,7 +17,6 @@ from harness.system.locations import cache_root
 if TYPE_CHECKING:
     from harness.contract.tensors import Examples
     from harness.environments.environment import Environment
-    from harness.models.data.arrays import UsersData
 
 # How many examples are timed and checked: of made-up ones, and of the user's own at most.
 DISTINCT_EXAMPLES, CHECKED_EXAMPLES = 4, 16
@@ -161,10 +160,6 @@ class ModelSource(Protocol):
     @property
     def identity(self) -> str:
         """A name for the model's cache, which is the same for every size and seed."""
-
-    @property
-    def users_data(self) -> "UsersData | None":
-        """All of model.input, if the user gave that."""
 
     def data(self, seed: int) -> ModelData:
         """Returns the model's examples, with what the user expects for them."""

@@ -9,11 +9,8 @@ from typing import Any, Callable, Mapping
 
 from harness.contract.adapter import Array, Feed, Job, ModelFiles, Step
 from harness.contract.model_files import graph_inputs
+from harness.packed.manifest import ADAPTER, HERE, JOB
 from harness.worker.importing import import_file
-
-JOB, ADAPTER = "job.json", "adapter.py"
-# Stands for the folder of the model's files in the job's paths.
-HERE = "{model}"
 
 
 class AdaptedModel:
@@ -36,8 +33,8 @@ class AdaptedModel:
             graph = self._files.graph(job.batch)
             for name, each in graph.inputs.items():
                 if _sides(given[name].shape) != _sides(each.shape):
-                    shapes = f"{list(given[name].shape)}, and this model takes only {list(each.shape)}"
-                    raise ValueError(f"{name} has the shape {shapes}. Give that shape.")
+                    sizes = f"{list(given[name].shape)}, and this model takes only {list(each.shape)}"
+                    raise ValueError(f"{name} has the shape {sizes}. Give that shape.")
             given = graph_inputs(graph, given, job.float_type)
         shapes = [each.shape for each in given.values()]
         if self._step and self._step.set_inputs and shapes == self._shapes:

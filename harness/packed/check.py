@@ -34,7 +34,7 @@ def check(inference: Any, manifest: Manifest, pack: Path, seconds: float) -> dic
         "reason": " ".join(reasons) or None,
         "median_s": None if reasons else _median_step(observed.step, seconds),
         "run_median_s": manifest.run_median_s,
-        "examples": observed.count,
+        "examples": observed.examples,
         "same_cpu": bool(is_same_cpu),
         "errors": {
             name: {"error": error if math.isfinite(error) else None, "tolerance": tolerance}

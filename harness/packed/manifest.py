@@ -11,6 +11,8 @@ MANIFEST, INFERENCE = "pack.json", "inference.py"
 MODEL, EXAMPLES, PYTHON, SUPPORT = "model", "examples", "python", "support"
 # In the folder of the examples.
 ANSWERS, ARRAYS, PROMPTS = "answers.npz", "inputs.npz", "prompts.json"
+# In the folder of a model that runs through its adapter. HERE stands for that folder in the job's paths.
+JOB, ADAPTER, HERE = "job.json", "adapter.py", "{model}"
 
 
 @dataclass(frozen=True)

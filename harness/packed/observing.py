@@ -23,7 +23,7 @@ class Observed(NamedTuple):
 
     # By stage and name, as in "output logits". Each is flat, and may be thinned out.
     values: dict[str, Array]
-    count: int
+    examples: int
     # Takes one step like the run's.
     step: Callable[[], Any]
 

@@ -1,4 +1,4 @@
-"""Runs in a new pack's Python, for the packer: it repeats the run's answers, and stores those of the pack's examples."""
+"""Runs in a new pack's Python for the packer. It repeats the run's answers, and stores those of the examples."""
 
 from __future__ import annotations
 

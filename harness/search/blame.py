@@ -14,10 +14,10 @@ from harness.models.blame.case import Case
 from harness.models.blame.layers import Layer
 from harness.models.blame.reproducer import deliver_reproducer, reproduced_error, write_reproducer
 from harness.models.precision import epsilon_of
+from harness.packing.code import code_of
 from harness.report.text import first_few
 from harness.runs.derived import DerivedRunError
 from harness.search.layer_study import LayerStudy, study_layers
-from harness.pack.code import code_of
 from harness.stages import Built
 from harness.system.cache import Announce, remove
 from harness.system.text import format_count

@@ -1,7 +1,6 @@
 """What `tune` found, as text and as data."""
 
 import collections
-import fnmatch
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,13 +10,9 @@ import msgspec
 
 from harness.compare.verdicts import UNDECIDED
 from harness.config.spec import OPTION_PREFIX
-from harness.config.user_text import mask_setting
-from harness.contract.forms import MODULE
 from harness.frozen import Frozen
-from harness.models.conversions import EXPORT
-from harness.models.sources.module_source import module_source_of
-from harness.pack.code import code_of
-from harness.records.record import AT_CHANCE, Record, plain
+from harness.packing.code import code_of
+from harness.records.record import AT_CHANCE, Record
 from harness.report.analysis.generation import QUANT, token_rate_of
 from harness.report.analysis.losses import loss_with_interval
 from harness.report.compare.sentences import ratio_in_words
@@ -26,7 +21,6 @@ from harness.report.formats.terminal import draw, paragraph, section
 from harness.report.text import first_few, format_number, shell_word
 from harness.search.setups import Setup
 from harness.search.tune import DEFAULTS, Tuning, generates
-from harness.stages import Planned
 from harness.system.text import format_bytes, format_count, format_seconds, format_share, one_line
 
 _MOST_ROWS = 12

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.pack.code import code_of
+from harness.packing.code import code_of
 from harness.system.locations import RECIPES
 from tests.calls import BRIEF, write
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import harness as rigbench
-from harness.pack.code import code_of
+from harness.packing.code import code_of
 from tests.calls import write
 from tests.onnx_models import Sketch
 from tests.support.regressions import denormal, products

@@ -29,7 +29,6 @@ class Blueprint(Frozen):
     draws: dict[str, Draw]
     # For each input that indexes a table, that table's size.
     table_sizes: dict[str, int]
-    users_data: None = None
 
     @property
     def inputs(self) -> dict[str, InputFacts]:

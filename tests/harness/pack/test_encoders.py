@@ -13,11 +13,11 @@ from scipy.signal import resample_poly
 
 from harness.contract.items import read_examples
 from harness.contract.tensors import load_tensors
-from harness.pack import samples
-from harness.pack.encoders import light_encoder
-from harness.pack.encoding_plan import plan_encoding
-from harness.pack.tokenizer import language_tokenizer
 from harness.packed.parts.resampling import resample
+from harness.packing import samples
+from harness.packing.encoders import light_encoder
+from harness.packing.encoding_plan import plan_encoding
+from harness.packing.tokenizer import language_tokenizer
 from tests.calls import ROOT, write
 from tests.support.language import GENERATING, tiny_llama
 

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from harness.pack.excerpts import render, statements_for
+from harness.packing.excerpts import render, statements_for
 
 
 def cut(source, renamed=()):

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from harness.environments.installers import Installers
 from harness.environments.lock import Lock
 from harness.environments.targets import Target
-from harness.pack.packages import NEVER_NEEDED_BY
+from harness.packing.packages import NEVER_NEEDED_BY
 from harness.system.cache import Announce, fill_once
 from harness.system.hashing import hash_data
 from harness.system.locations import cache_root
@@ -39,4 +39,6 @@ def obtain_additions(lock: Lock, requirements: Sequence[str], present: Collectio
         installers.install_wheels(added, prefix)
 
     key = hash_data([wanted, libraries, lock.target, lock.python, lock.system_version, sorted(present) * bool(wanted)])
-    return fill_once(cache_root() / "tools" / f"for-packs-{key[:10]}", fill, announce, what="pack's libraries") / "prefix"
+    return (
+        fill_once(cache_root() / "tools" / f"for-packs-{key[:10]}", fill, announce, what="pack's libraries") / "prefix"
+    )

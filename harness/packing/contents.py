@@ -9,17 +9,18 @@ from harness.environments.lock import Lock
 from harness.environments.targets import Target, hosts_version
 from harness.frozen import Frozen
 from harness.models.sources.module_source import module_source_of
-from harness.pack import examples
-from harness.pack.answers import answering_part
-from harness.pack.encoders import LightEncoder
-from harness.pack.inference_file import Part, assemble, shipped_part
-from harness.pack.instructions import docstring_for
-from harness.pack.proof import Encoding, tolerances_of, users_encoding
-from harness.pack.repeating import Repeat
-from harness.pack.tokenizer import LanguageTokenizer
 from harness.packed.machine import cpu_identity, cpu_instructions
 from harness.packed.manifest import EXAMPLES, INFERENCE, MODEL, Manifest
+from harness.packing import examples
+from harness.packing.answers import answering_part
+from harness.packing.encoders import LightEncoder, light_encoder
+from harness.packing.inference_file import Part, assemble, shipped_part
+from harness.packing.instructions import docstring_for
+from harness.packing.proof import Encoding, tolerances_of, users_encoding
+from harness.packing.repeating import Repeat
+from harness.packing.tokenizer import LanguageTokenizer, language_tokenizer
 from harness.records.record import Record
+from harness.system.cache import Announce
 from harness.system.hashing import hash_file
 
 # Of the user's examples, so many are encoded by the pack too, and held against the run's arrays.
@@ -37,9 +38,32 @@ class Contents(Frozen):
     requirements: list[str]
     # What the proof must find the encoder to give.
     encodings: list[Encoding]
+    remarks: tuple[str, ...] = ()
 
 
-def write_forward(repeat: Repeat, encoder: LightEncoder | None, pack: Path, *, takes_users: bool) -> Contents:
+def write_contents(repeat: Repeat, pack: Path, announce: Announce, *, takes_users: bool) -> Contents:
+    """Writes the examples, and what reads texts, images or sounds, as far as light libraries can."""
+    forms, run = repeat.prepared.forms, repeat.run
+    assert forms
+    (pack / EXAMPLES).mkdir()
+    if repeat.model.generates:
+        if isinstance(tokenizer := language_tokenizer(run, announce), str):
+            return write_for_arrays(repeat, pack, tokenizer, takes_users=takes_users)
+        return _write_generation(repeat, tokenizer, pack, takes_users=takes_users)
+    if isinstance(encoder := light_encoder(run, bool(forms.original_onnx or forms.module), announce), str):
+        return write_for_arrays(repeat, pack, encoder, takes_users=takes_users)
+    return _write_forward(repeat, encoder, pack, takes_users=takes_users)
+
+
+def write_for_arrays(repeat: Repeat, pack: Path, why: str, *, takes_users: bool) -> Contents:
+    """Writes the examples of a pack that takes only arrays, in place of any others."""
+    shutil.rmtree(pack / EXAMPLES)
+    (pack / EXAMPLES).mkdir()
+    write = _write_generation if repeat.model.generates else _write_forward
+    return write(repeat, None, pack, takes_users=takes_users).replace(remarks=(f"It takes only arrays. {why}",))
+
+
+def _write_forward(repeat: Repeat, encoder: LightEncoder | None, pack: Path, *, takes_users: bool) -> Contents:
     """Writes the examples and the encoder's files for a model that answers in one pass."""
     answering = answering_part(repeat, encoder.classes if encoder else None, pack / MODEL)
     if not encoder:
@@ -57,7 +81,9 @@ def write_forward(repeat: Repeat, encoder: LightEncoder | None, pack: Path, *, t
     return Contents(parts, encoder.kind, name, encoder.requirements, encodings)
 
 
-def write_generation(repeat: Repeat, tokenizer: LanguageTokenizer | None, pack: Path, *, takes_users: bool) -> Contents:
+def _write_generation(
+    repeat: Repeat, tokenizer: LanguageTokenizer | None, pack: Path, *, takes_users: bool
+) -> Contents:
     """Writes the prompts and the tokenizer for a language model."""
     language = module_source_of(repeat.model).description.language
     assert language
@@ -75,13 +101,15 @@ def _new_tokens(repeat: Repeat) -> int | None:
     return repeat.run.spec.workload.with_defaults()["new_tokens"] if repeat.model.generates else None
 
 
-def write_inference(repeat: Repeat, title: str, runtime: tuple[list[str], list[Part]], contents: Contents, pack: Path) -> None:
+def write_inference(
+    repeat: Repeat, lock: Lock, runtime: tuple[list[str], list[Part]], contents: Contents, pack: Path
+) -> None:
     """Writes inference.py, from the `runtime`'s lines and parts and those around them."""
-    docstring = docstring_for(title, contents.kind, generates=repeat.model.generates)
+    docstring = docstring_for(_title_of(repeat, lock), contents.kind, generates=repeat.model.generates)
     (pack / INFERENCE).write_text(assemble(docstring, runtime[0], [*runtime[1], *contents.parts]), encoding="utf-8")
 
 
-def title_of(repeat: Repeat, lock: Lock) -> str:
+def _title_of(repeat: Repeat, lock: Lock) -> str:
     """Names the model and its setup."""
     return f"{repeat.model.name} on {repeat.run.recipe.title} {lock.version}, in {repeat.run.request.dtype}"
 
@@ -89,10 +117,12 @@ def title_of(repeat: Repeat, lock: Lock) -> str:
 def describe_pack(repeat: Repeat, earlier: Record, lock: Lock, contents: Contents, pack: Path) -> Manifest:
     """Returns the manifest of a pack whose model is in place, for the environment of this lock."""
     run, target, files = repeat.run, Target.named(lock.target), sorted((pack / MODEL).rglob("*"))
-    is_for_this_cpu = bool(lock.source and run.recipe.build.compilers) or bool((repeat.packed or {}).get("for_this_cpu"))
+    is_for_this_cpu = bool(lock.source and run.recipe.build.compilers) or bool(
+        (repeat.packed or {}).get("for_this_cpu")
+    )
     is_built_here = lock.source or is_for_this_cpu or repeat.prepared.site.environment.project
     return Manifest(
-        title=title_of(repeat, lock),
+        title=_title_of(repeat, lock),
         target=lock.target,
         system_version=(is_built_here and hosts_version(target)) or lock.system_version,
         instructions=cpu_instructions() if is_for_this_cpu else [],

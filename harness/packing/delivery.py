@@ -23,13 +23,16 @@ def require_free(folder: Path) -> None:
     require_writable(existing, "The folder", "Name another place for the pack.")
 
 
-def normalise(pack: Path) -> None:
-    """Gives all files one time, and rights by which every user can run the pack, whatever the umask was."""
+def normalise(pack: Path) -> int:
+    """Gives all files one time, and rights by which every user can run the pack. Returns its size."""
+    size = 0
     for parent, folders, names in os.walk(pack, topdown=False):
         for path in (*(Path(parent, name) for name in (*names, *folders)), Path(parent)):
             if not path.is_symlink():
                 path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
             os.utime(path, (_EPOCH, _EPOCH), follow_symlinks=False)
+        size += sum(Path(parent, name).lstat().st_size for name in names)
+    return size
 
 
 def deliver(pack: Path, folder: Path) -> None:

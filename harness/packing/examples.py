@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,11 @@ from harness.contract.items import TEXT, read_examples
 from harness.contract.tensors import Array, Examples
 from harness.models.sources.module_source import module_source_of
 from harness.models.sources.synthetic_inputs import SyntheticInputs
-from harness.pack.encoders import LightEncoder
-from harness.pack.repeating import Repeat
-from harness.pack.tokenizer import LanguageTokenizer
 from harness.packed.manifest import ARRAYS, PROMPTS
 from harness.packed.proving import write_arrays
+from harness.packing.encoders import LightEncoder
+from harness.packing.repeating import Repeat
+from harness.packing.tokenizer import LanguageTokenizer
 
 _MOST = 8
 _PROMPT_TOKENS = 12
@@ -23,7 +24,7 @@ _PROMPT_TOKENS = 12
 
 def users_examples(repeat: Repeat, kind: str, most: int) -> dict[int, str]:
     """Returns some of the user's texts or files by their indices, spread over all. They may have given none."""
-    spec, data = repeat.run.spec.model, repeat.model.source.users_data
+    spec, data = repeat.run.spec.model, repeat.users_data
     if not (spec.input and data and data.kind == kind):
         return {}
     values = read_examples(spec.input, kind, spec.text_column).values
@@ -75,9 +76,9 @@ def write_prompts(repeat: Repeat, tokenizer: LanguageTokenizer | None, folder: P
     """Writes a language model's prompts, as texts with their tokens, and returns the file's name."""
     language = module_source_of(repeat.model).description.language
     assert language
-    prompts = [{"text": text, "tokens": tokens} for text, tokens in tokenizer.samples.items()] if tokenizer else []
     # No prompt may outgrow a tiny model's context.
-    prompts = [each for each in prompts if len(each["tokens"]) < (language.context or 2**20) // 2]
+    samples, most = tokenizer.samples if tokenizer else {}, (language.context or 2**20) // 2
+    prompts: list[dict[str, Any]] = [{"text": text, "tokens": x} for text, x in samples.items() if len(x) < most]
     drawn = np.random.default_rng(0).integers(language.vocabulary, size=(2, _PROMPT_TOKENS))
     prompts = prompts or [{"text": None, "tokens": each} for each in drawn.tolist()]
     if takes_users and not repeat.model.synthetic_inputs:

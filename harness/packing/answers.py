@@ -10,8 +10,8 @@ from harness.models.data.labels import class_names
 from harness.models.data.scoring import classifying_output, pooling_of
 from harness.models.model import CLASSES
 from harness.models.sources.hub_files import CONFIG, POOLING, configs_in, further_files, home_of_file, hub_files
-from harness.pack.inference_file import Part, shipped_part
-from harness.pack.repeating import Repeat
+from harness.packing.inference_file import Part, shipped_part
+from harness.packing.repeating import Repeat
 from harness.runs.all_answers import output_axes
 
 _MASK, _MODULES = "attention_mask", "modules.json"
@@ -60,7 +60,7 @@ def _labels(repeat: Repeat, count: int, names: list[str]) -> list[str] | list[in
     """Returns each class's name: the model's own, or that of the user's subfolder, or else its number."""
     if len(names) == count:
         return names
-    data, scoring = repeat.model.source.users_data, repeat.model.scoring
-    written = dict(zip(scoring.labels, data.labels, strict=True)) if scoring and scoring.labels and data else {}
+    data, scoring = repeat.users_data, repeat.model.scoring
+    written = dict(zip(scoring.labels or (), data.labels or (), strict=False)) if scoring and data else {}
     has_names = len(written) == count and not any(each.isdecimal() for each in written.values())
     return [written[number] for number in range(count)] if has_names else list(range(count))

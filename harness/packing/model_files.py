@@ -9,10 +9,10 @@ from pathlib import Path
 from harness.contract.forms import ModelForms
 from harness.contract.graph import Graph
 from harness.errors import RigbenchError
-from harness.pack.code import code_of, is_whole, variable_lines
-from harness.pack.inference_file import Part, shipped_part
-from harness.pack.repeating import Repeat
-from harness.packed.adapted import ADAPTER, HERE, JOB
+from harness.packed.manifest import ADAPTER, HERE, JOB
+from harness.packing.code import code_of, is_whole, variable_lines
+from harness.packing.inference_file import Part, shipped_part
+from harness.packing.repeating import Repeat
 
 # The cache's own list of an entry's files.
 _BOOKKEEPING = shutil.ignore_patterns("finished", "contents")
@@ -46,7 +46,9 @@ def _copy_for_the_adapter(repeat: Repeat, folder: Path) -> None:
     run, job, home = repeat.run, repeat.job, repeat.model.folder
     assert job.model
     if job.model.module:
-        raise RigbenchError(f"A PyTorch module can't be packed with the adapter {run.adapter_file}. Use the shipped one.")
+        raise RigbenchError(
+            f"A PyTorch module can't be packed with the adapter {run.adapter_file}. Use the shipped one."
+        )
     adapter = run.files.copy_of(run.adapter_file) if run.adapter_file in run.users_code else run.adapter_file
     shutil.copyfile(adapter, folder / ADAPTER)
     options = [job.options[name] for name, each in run.spec.framework.options.items() if isinstance(each, Path)]

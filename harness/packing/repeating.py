@@ -10,6 +10,7 @@ from harness.contract.job import PACKED_SETTINGS, Job
 from harness.contract.tensors import Array, Examples, handover_folders, load_tensors
 from harness.errors import RigbenchError
 from harness.frozen import Frozen
+from harness.models.data.arrays import UsersData
 from harness.models.model import Model
 from harness.records.record import Record
 from harness.records.store import LOG
@@ -42,12 +43,18 @@ class Repeat(Frozen):
         assert self.run.model
         return self.run.model
 
+    @property
+    def users_data(self) -> UsersData | None:
+        """All of model.input. A built-in network has none."""
+        return getattr(self.model.source, "users_data", None)
+
 
 def repeat_run(built: Built, earlier: Record, model_folder: Path, scratch: Path, announce: Announce) -> Repeat:
     """Takes one step and checks the answers. The adapter may write the pack's files into `model_folder`."""
     if isinstance(prepared := prepare_model(built, announce), RunResult):
         raise _refusal(prepared)
     run, kernels = prepared.planned, earlier.kernels.choices if earlier.kernels else None
+    scratch.mkdir()
     job = make_job(prepared, scratch)
     job = dataclasses.replace(
         job, measure=job.measure | {"warmup": 0, "steps": 1}, chosen_kernels=kernels, pack_folder=str(model_folder)

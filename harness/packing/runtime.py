@@ -6,18 +6,29 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 import fixers
+from harness.environments.environment import Environment
+from harness.environments.lock import Lock
 from harness.environments.recipe import Recipe
+from harness.environments.selection import select
+from harness.environments.targets import Target
 from harness.errors import RigbenchError
-from harness.pack.packages import Package
-from harness.pack.privacy import unpin_from_cache
 from harness.packed.manifest import PYTHON
+from harness.packing.additions import obtain_additions
+from harness.packing.packages import Package, installed_packages, needed_packages
+from harness.packing.privacy import unpin_from_cache
+from harness.packing.support import imports_in, own_sources
+from harness.stages import Planned
+from harness.system.cache import Announce
 from harness.system.supervise import run_tool
 
 _LEFT_OUT = re.compile(
     r"""
     (bin|sbin)/(?!python3\.\d\d$|python3\.[89]$).* | (include|compiler_compat|man|\w+-conda-linux-gnu)/.*
-    | share/(doc|info|man|gdb|terminfo|aclocal|cmake|pkgconfig|locale)/.* | (lib/cmake|lib/pkgconfig|etc/conda|ssl/misc)/.*
+    | share/(doc|info|man|gdb|terminfo|aclocal|cmake|pkgconfig|locale)/.*
+    | (lib/cmake|lib/pkgconfig|etc/conda|ssl/misc)/.*
     | .*\.(a|la|pyc|pyi|pxd|pyx|h|hpp|cuh|cmake) | lib/[^/]*\.sh | lib/python3\.1
     | lib/lib(python3|itm|mkl_(blacs|scalapack|cdft)|omptarget|archer|ompd|protoc)[^/]*
     | lib/python[\d.]+/(
@@ -35,9 +46,28 @@ for name in open(sys.argv[1], encoding="utf-8").read().splitlines():
 """
 
 
-def copy_runtime(packages: Sequence[Package], recipe: Recipe, pack: Path) -> None:
-    """Fills the pack's python/ with these packages, so that they load with nothing of the host but its system."""
-    prefix = pack / PYTHON
+def fill_runtime(
+    run: Planned, environment: Environment, requirements: Sequence[str], pack: Path, announce: Announce
+) -> list[Package]:
+    """Fills the pack's python/ with those of an environment's packages that its code needs, and returns them."""
+    lock, recipe = environment.lock, run.recipe
+    assert lock
+    target = Target.named(lock.target)
+    prefixes = [*(environment.project.layers if environment.project else ()), *environment.prefixes]
+    present = {each.name for each in installed_packages(prefixes)}
+    prefixes.append(obtain_additions(lock, requirements, present, announce))
+    announce(f"Copying Python {lock.python} and {recipe.title} {lock.version} for {target}")
+    own = select(recipe, target, lock.version, run.spec.device.name).wheels
+    wanted = [each for each in own if Requirement(each).name not in recipe.packs_without]
+    wanted += [*requirements, *recipe.package, *(run.spec.framework.packages or ())]
+    modules = {each.partition(".")[0] for each in imports_in(own_sources(pack), only_at_the_top=True)}
+    packages = needed_packages(installed_packages(prefixes), wanted, {"numpy", *modules}, target, lock.python)
+    _copy_and_mend(packages, recipe, pack)
+    return packages
+
+
+def _copy_and_mend(packages: Sequence[Package], recipe: Recipe, pack: Path) -> None:
+    shutil.rmtree(prefix := pack / PYTHON, ignore_errors=True)
     for package in packages:
         kept = [name for name in package.files if not (_LEFT_OUT.fullmatch(name) or _is_left_out(name, recipe))]
         for name in kept:
@@ -91,9 +121,12 @@ def require_self_contained(pack: Path) -> None:
         raise RigbenchError(f"Nothing was packed, since it would not be self-contained. {said}")
 
 
-def compile_modules(python: Path, modules: Sequence[Path], pack: Path, scratch: Path) -> None:
+def compile_modules(stand_in: Environment, lock: Lock, modules: Sequence[Path], pack: Path) -> None:
     """Writes the bytecode of the modules that the pack loads, since it may not be able to where it lands."""
+    if not str(stand_in.python_version).startswith(f"{lock.python}."):
+        return
     names = [str(each.relative_to(pack)) for each in modules if each.exists()]
-    (listing := scratch / "modules.txt").write_text("\n".join(names), encoding="utf-8")
+    (listing := pack.with_name("modules.txt")).write_text("\n".join(names), encoding="utf-8")
     # With a fixed seed, sets are written in the same order each time.
-    run_tool([python, "-s", "-S", "-B", "-c", _COMPILE, listing], variables={"PYTHONHASHSEED": "0"}, folder=pack)
+    variables = {"PYTHONHASHSEED": "0"}
+    run_tool([stand_in.python, "-s", "-S", "-B", "-c", _COMPILE, listing], variables=variables, folder=pack)

@@ -5,7 +5,7 @@ import json
 import mmap
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +107,7 @@ def _without_paths(value: Any, private: list[Path]) -> Any:
     return _PATH.sub("", value)
 
 
-def require_nothing_private(pack: Path, private: Iterable[Path], variables: dict[str, str]) -> None:
+def require_nothing_private(pack: Path, private: Iterable[Path], variables: Mapping[str, str]) -> None:
     """Refuses a pack whose own files hold a path of this machine, or a secret of the shell's or the run's."""
     paths, secrets = list(map(str, private)), Secrets(variables)
     own = (file for each in pack.iterdir() if each.name != PYTHON for file in (each, *each.rglob("*")))

@@ -10,14 +10,16 @@ from pathlib import Path
 from harness.environments.installers import Installers
 from harness.environments.lock import CondaPackage
 from harness.environments.targets import Target
-from harness.pack.packages import Package
 from harness.packed.manifest import PYTHON
+from harness.packing.packages import Package
 from harness.system.cache import Announce, fill_once, find_damage, scratch_folder
 from harness.system.locations import cache_root
 from harness.system.text import format_count
 
 _LISTING, _TEXTS, _ABOUT = "packages.json", "licences", "about.json"
-_LICENCE_FILE = re.compile(r"share/licenses/.*|.*/(licen[cs]e|copying|notice|thirdparty)(?!.*\.py$)[^/]*", re.IGNORECASE)
+_LICENCE_FILE = re.compile(
+    r"share/licenses/.*|.*/(licen[cs]e|copying|notice|thirdparty)(?!.*\.py$)[^/]*", re.IGNORECASE
+)
 _LONGEST_NAME = 100
 
 
@@ -58,7 +60,7 @@ def _obtain_conda_licences(packages: Sequence[Package], target: Target, announce
     lost = [name for name in records if find_damage(entries[name]) and not (unpacked[name] / _ABOUT).exists()]
     with scratch_folder() as scratch:
         if lost:
-            announce(f"Downloading {format_count(len(lost), 'package')} again, for their licences")
+            announce(f"Downloading the licences of {format_count(len(lost), 'package')}")
             fields = ("name", "version", "build", "subdir", "fn", "sha256")
             Installers(target, "").unpack_conda([CondaPackage(*(records[x][f] for f in fields)) for x in lost], scratch)
             unpacked |= {name: scratch / name / "info" for name in lost}

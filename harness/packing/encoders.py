@@ -21,10 +21,10 @@ from harness.models.data.arrays import UsersData
 from harness.models.data.encoded import facts_in, fit_encoded, load_items, save_items
 from harness.models.data.plain import image_layout, plain_encoder, write_waveforms
 from harness.models.model import MOST_VALUES, Model
-from harness.pack import samples
-from harness.pack.encoding_plan import EncodingPlan, NoLightEncoderError, plan_encoding
-from harness.pack.own_preprocess import own_preprocess
-from harness.pack.part_sources import part_source
+from harness.packing import samples
+from harness.packing.encoding_plan import EncodingPlan, NoLightEncoderError, plan_encoding
+from harness.packing.own_preprocess import own_preprocess
+from harness.packing.part_sources import part_source
 from harness.stages import Planned
 from harness.system.cache import Announce, fill_once, scratch_folder
 from harness.system.hashing import hash_data

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,12 +13,14 @@ from harness.contract.rows import read_rows
 from harness.contract.tensors import Array, load_tensors, save_tensors
 from harness.errors import RigbenchError
 from harness.models.budget import Budget
-from harness.pack.repeating import Repeat
 from harness.packed.distances import distance
 from harness.packed.manifest import ANSWERS, EXAMPLES, PYTHON, Manifest
 from harness.packed.observing import OUTPUT
+from harness.packing.code import starting_variables
+from harness.packing.repeating import Repeat
+from harness.system.cache import scratch_folder
 from harness.system.locations import WORKER_ENTRY_POINT
-from harness.system.supervise import run_tool
+from harness.system.supervise import ProcessExit, run_tool
 
 # On one CPU a runtime repeats itself all but exactly. On another it rounds otherwise, about as far as from the truth.
 _SAME_CPU = (1e-4, 0.05)
@@ -43,7 +46,7 @@ class Encoding(NamedTuple):
 
 def users_encoding(repeat: Repeat, values: Mapping[int, str]) -> Encoding:
     """Returns these of the user's examples, by index, with the arrays that the run had for them."""
-    data = repeat.model.source.users_data
+    data = repeat.users_data
     assert data
     return Encoding(list(values.values()), {name: read_rows(file, list(values)) for name, file in data.files.items()})
 
@@ -61,41 +64,47 @@ def tolerances_of(repeat: Repeat) -> dict[str, list[float]]:
     return tolerances
 
 
-def bare_variables(variables: Mapping[str, str], home: Path) -> dict[str, str]:
-    """Returns the variables of a machine that has nothing to lend: no program, and an empty home."""
+def _run_bare(command: Sequence[str | Path], variables: Mapping[str, str], seconds: float) -> ProcessExit:
+    """Runs a command as on a machine that has nothing to lend: no program, and an empty home."""
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    return inherited | {"PATH": str(home), "HOME": str(home), **variables}
+    with tempfile.TemporaryDirectory() as home:
+        return run_tool(command, variables=inherited | {"PATH": home, "HOME": home, **variables}, seconds=seconds)
 
 
-def prove(
-    repeat: Repeat, pack: Path, encodings: Sequence[Encoding], variables: Mapping[str, str], scratch: Path
-) -> list[Path]:
+def prove(repeat: Repeat, pack: Path, encodings: Sequence[Encoding]) -> list[Path]:
     """Holds the pack against the run, and stores its examples' answers in it. Returns the modules that it loaded."""
-    manifest, batches = Manifest.read(pack), [scratch / f"inputs-{number}" for number in range(len(repeat.batches))]
-    for folder, (inputs, _) in zip(batches, repeat.batches, strict=True):
-        save_tensors(folder, inputs)
-    task = {"pack": str(pack), "batches": list(map(str, batches)), "encodings": [each.values for each in encodings]}
-    (file := scratch / "task.json").write_text(json.dumps(task))
-    (home := scratch / "home").mkdir()
-    python: list[str | Path] = [pack / PYTHON / "bin" / "python3", "-I", "-B", "-X", "utf8"]
-    process_exit = run_tool(
-        [*python, WORKER_ENTRY_POINT, file, "harness.packed.proving"],
-        variables=bare_variables(variables, home),
-        seconds=repeat.run.spec.timeout_s + Budget.of(repeat.run.spec.limits).seconds,
-    )
-    if not (scratch / "found.json").exists():
-        last = (process_exit.output.strip().splitlines() or [f"It ended with status {process_exit.returncode}"])[-1]
-        raise RigbenchError(
-            f"Nothing was packed, since the model does not run without this machine. {last[:500].rstrip('.')}. "
-            "Pack another setup or framework."
-        )
-    for number, encoding in enumerate(encodings):
-        _require_same_encoding(load_tensors(scratch / f"encoded-{number}"), encoding)
-    _require_same_outputs(repeat, manifest, scratch)
+    manifest, spec = Manifest.read(pack), repeat.run.spec
+    with scratch_folder() as scratch:
+        batches = [scratch / f"inputs-{number}" for number in range(len(repeat.batches))]
+        for folder, (inputs, _) in zip(batches, repeat.batches, strict=True):
+            save_tensors(folder, inputs)
+        task = {"pack": str(pack), "batches": list(map(str, batches)), "encodings": [x.values for x in encodings]}
+        (file := scratch / "task.json").write_text(json.dumps(task))
+        python: list[str | Path] = [pack / PYTHON / "bin" / "python3", "-I", "-B", "-X", "utf8"]
+        command = [*python, WORKER_ENTRY_POINT, file, "harness.packed.proving"]
+        ended = _run_bare(command, starting_variables(repeat.run), spec.timeout_s + Budget.of(spec.limits).seconds)
+        if not (scratch / "found.json").exists():
+            last = (ended.output.strip().splitlines() or [f"It ended with status {ended.returncode}"])[-1]
+            raise RigbenchError(
+                f"Nothing was packed, since the model does not run without this machine. {last[:500].rstrip('.')}. "
+                "Pack another setup or framework."
+            )
+        for number, encoding in enumerate(encodings):
+            _require_same_encoding(load_tensors(scratch / f"encoded-{number}"), encoding)
+        _require_same_outputs(repeat, manifest, scratch)
+        found = json.loads((scratch / "found.json").read_bytes())
     _require_power(pack, manifest)
-    found = json.loads((scratch / "found.json").read_bytes())
     _require_nothing_borrowed(repeat, found["opened"])
     return [file for file in map(Path, found["modules"]) if file.is_relative_to(pack) and file.suffix == ".py"]
+
+
+def require_own_check(pack: Path, seconds: float) -> None:
+    """Runs the finished pack's check as its user will, and refuses the pack unless that passes."""
+    report = pack.with_name("check.json")
+    ended = _run_bare(["/bin/sh", "-c", '"$0" check --json --seconds 0 > "$1"', pack / "run", report], {}, seconds)
+    if ended.returncode:
+        reason = json.loads(report.read_bytes())["reason"] if report.stat().st_size else ended.output[-500:]
+        raise RigbenchError(f"Nothing was packed, since its own check fails. {reason} Pack another setup.")
 
 
 def _require_same_encoding(found: Mapping[str, Array], encoding: Encoding) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from harness.config.user_text import mask_setting
+from harness.environments.variables import thread_variables
 from harness.records.record import Record, plain
 from harness.stages import Planned
 from harness.system.credentials import mask_variables
@@ -36,6 +37,11 @@ def variables_of(run: Planned) -> dict[str, str]:
     chosen = {name: value for name, value in run.recipe.variables.items() if "{" not in value}
     masked = mask_variables(users := run.spec.framework.env)
     return chosen | {name: value for name, value in users.items() if masked[name] == value}
+
+
+def starting_variables(run: Planned) -> dict[str, str]:
+    """Returns the variables that a pack's Python starts with."""
+    return thread_variables(run.request.threads) | variables_of(run)
 
 
 def variable_lines(run: Planned) -> list[str]:
