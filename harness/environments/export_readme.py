@@ -103,5 +103,5 @@ def _system_libraries(installed: Sequence[Installed]) -> dict[str, list[str]]:
             for segment in ELFFile(stream).iter_segments("PT_DYNAMIC"):
                 assert isinstance(segment, DynamicSegment)
                 for tag in segment.iter_tags("DT_NEEDED"):
-                    linked[tag.needed].append(file.name)
+                    linked[tag.needed].append(file.name)  # type: ignore[attr-defined]
     return {name: linked[name] for name in sorted(linked) if name not in held and not _GLIBC.fullmatch(name)}
