@@ -50,7 +50,8 @@ def oldest_systems(context: InstallContext) -> dict[str, Version]:
             else:
                 releases = (glibc_release(version) for need in image.needs for version in need.versions)
                 system, release = image.libc or "", max(releases, default=())
-            if system and not (context.python and image.format == "elf" and context.libc not in (None, system)):
+            is_spare = context.python and context.libc not in (None, system) and not image.is_program
+            if system and not is_spare:
                 oldest[system] = max(oldest.get(system, ()), release if system != "musl" else ())
     return oldest
 

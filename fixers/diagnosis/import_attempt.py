@@ -11,6 +11,7 @@ from fixers.diagnosis.simulation import Run
 from fixers.formats.image import Need
 from fixers.install.context import InstallContext
 from fixers.install.sources import stem_of
+from fixers.loaders.bare_system import is_part_of_macos
 from fixers.loaders.find_library import find_library
 from fixers.loaders.process import Loader, Miss, Process
 
@@ -77,7 +78,8 @@ class ImportAttempt:
         """Return the path that dlopen would take. It is empty for a library of a system that isn't on this disk."""
         files, python = self._context.files, self._facts.python
         if "/" in name:
-            return "" if name.startswith(("/usr/lib/", "/System/")) and self._is_mac else files.binary(name) and name
+            is_apples = is_part_of_macos(name) if files.is_bare else name.startswith(("/usr/lib/", "/System/"))
+            return "" if is_apples and self._is_mac else files.binary(name) and name
         process = self._facts.load(self.opened[-1], tuple(self.opened[:-1])).after if self.opened else python
         if loaded := process.by_name.get(name):
             return loaded.path

@@ -130,7 +130,9 @@ class InstallContext:
     @cached_property
     def judged_distributions(self) -> list[Distribution]:
         """The installed packages that may have files among those to judge."""
-        if self.layout.unpacked_from:
+        # PyInstaller copies a package's RECORD, and packs its sources into an archive.
+        is_frozen = self.bundle and any(each.contents == self.layout.home for each in self.bundle.launchers)
+        if self.layout.unpacked_from or is_frozen:
             return []
         top = self.layout.package_of(f"{self.layout.target}/x")
         is_whole = top is None or bool(self.conditions.modules)

@@ -8,14 +8,10 @@ from typing import NamedTuple
 
 from fixers.formats.binary import open_source, read_binary
 from fixers.formats.image import DamageError
+from fixers.install.shell_variables import exported_variables
 from fixers.loaders.filesystem import is_within, names_in
 
 _LONGEST_SCRIPT = 1 << 16
-_ASSIGNMENT = re.compile(
-    r"(?:^|[\s;])(\w+)=((?:\$\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*\))*\)|`.*?`|\"[^\"$`]*|[^\s;])*)"
-)
-_SUBSTITUTION = re.compile(r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|`.*?`|\$\{(?:[^{}]|\{[^{}]*\})*\}|\$\w+")
-_VARIABLE = re.compile(r"\$\{?(\w+)")
 _SEARCH_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH", "DYLD_FRAMEWORK_PATH")
 # PyInstaller's archive ends with this: its magic, four numbers, and the file name of Python's library.
 _COOKIE = struct.Struct("!8s16x64s")
@@ -72,32 +68,17 @@ def find_launchers(folder: str, scripts: list[Script], executables: list[str]) -
 
 
 def _search_paths(script: Script, bundle: str) -> dict[str, list[str]]:
-    """Follow a script's assignments, to find the folders that it computes from its own place."""
-    if "_PATH=" not in script.text:
+    """Find the folders in the bundle that a script computes from its own place, and puts on a search path."""
+    if not any(name in script.text for name in _SEARCH_VARIABLES):
         return {}
-    values = {"0": script.path, "BASH_SOURCE": script.path}
-    for name, value in _ASSIGNMENT.findall(script.text):
-        # An absolute path that is written out doesn't move with the bundle.
-        unquoted = re.sub("[\"']", "", value).replace(bundle, "?")
-        values[name] = _SUBSTITUTION.sub(lambda match: _evaluate(match[0], values), unquoted)
-    found = {
-        name: [each for each in values.get(name, "").split(":") if is_within(each, bundle)]
-        for name in _SEARCH_VARIABLES
-    }
-    return {name: folders for name, folders in found.items() if folders}
-
-
-def _evaluate(substitution: str, values: dict[str, str]) -> str:
-    """Compute what a variable gives, or the usual commands around one: dirname, readlink, and cd with pwd."""
-    if guarded := re.fullmatch(r"\$\{\w+:?\+(.*)\}", substitution):
-        return _SUBSTITUTION.sub(lambda match: _evaluate(match[0], values), guarded[1])
-    variable = _VARIABLE.search(substitution)
-    value = values.get(variable[1], "") if variable else ""
-    for _ in range(substitution.count("dirname") + substitution.count("%/*")):
-        value = os.path.dirname(value)
-    is_command = substitution.startswith(("$(", "`"))
-    rest = re.search(r"[\w})](/[\w./-]+)", substitution[variable.start() :]) if variable and is_command else None
-    return value and value + (rest[1] if rest else "")
+    # An absolute path that is written out doesn't move with the bundle.
+    values = exported_variables(script.path, script.text.replace(bundle, "/elsewhere"))
+    found: dict[str, list[str]] = {}
+    for name in _SEARCH_VARIABLES:
+        for entry in filter(None, values.get(name, "").split(":")):
+            if is_within(folder := os.path.join(values.get("PWD", ""), entry), bundle):
+                found.setdefault(name, []).append(folder)
+    return found
 
 
 def _bootloader(path: str) -> Launcher | None:

@@ -21,11 +21,16 @@ _IN_USR_LIB = (
     r"|k5crypto|com_err|pam(\.[12])?|bsm(\.0)?|sandbox(\.1)?|cups(image)?(\.2)?|dtrace|apr(util)?-1(\.0)?"
     r"|c?blas|c?lapack|pmenergy|pmsample|IOReport|MobileGestalt|AppleArchive|EndpointSecurity|DiagnosticMessagesClient"
 )
-BARE_MACOS = re.compile(
+_IN_MACOS = (
     rf"/usr/lib/(lib({_IN_USR_LIB})|swift/libswift\w+|system/lib\w+)\.dylib"
     r"|/System/(iOSSupport/System/)?Library/(Private)?Frameworks/(?!(Python|QTKit|AGL)\.)\w+\.framework/.*"
 )
-_SYSTEM_PATH = re.compile(rf"/(usr/)?lib(32|64)?(/\w+-linux-\w+)?(/({BARE_GLIBC.pattern}|{BARE_MUSL.pattern}))?")
+_SYSTEM_PATH = rf"/(usr/)?lib(32|64)?(/\w+-linux-\w+)?(/({BARE_GLIBC.pattern}|{BARE_MUSL.pattern}))?"
+
+
+def is_part_of_macos(path: str) -> bool:
+    """Tell whether macOS has a library at this path."""
+    return re.fullmatch(_IN_MACOS, path) is not None
 
 
 class BareFileSystem(FileSystem):
@@ -48,7 +53,7 @@ class BareFileSystem(FileSystem):
     def real(self, path: str) -> str | None:
         if is_within(path, self._folder):
             return super().real(path)
-        return self._host.real(path) if _SYSTEM_PATH.fullmatch(path) else None
+        return self._host.real(path) if re.fullmatch(_SYSTEM_PATH, path) else None
 
     def _follow_last(self, folder: str, leaf: str) -> str | None:
         if f"{folder}/{leaf}" == self._folder:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from fixers.formats.binary import Binary
 from fixers.formats.image import Format, Image, Version, dotted
 from fixers.kinds import Kind
-from fixers.loaders.bare_system import BARE_MACOS
+from fixers.loaders.bare_system import is_part_of_macos
 from fixers.loaders.filesystem import FileSystem
 from fixers.loaders.process import AS_LINKED, SYSTEM, Loaded, Loader, Objection, Place, Process, Trace
 
@@ -168,7 +168,7 @@ class Dyld(Loader):
     def _is_assumed(self, place: Place) -> bool:
         if not place.path.startswith(("/usr/lib/", "/System/")):
             return False
-        if self.files.is_bare and not BARE_MACOS.fullmatch(place.path):
+        if self.files.is_bare and not is_part_of_macos(place.path):
             return False
         return place.via == AS_LINKED or _IN_SHARED_CACHE.fullmatch(place.path) is not None
 
