@@ -10,12 +10,12 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from harness.contract.excerpts import bound_name, names_bound, render, statements_for
 from harness.contract.forms import MODULE
 from harness.contract.items import SOUND
 from harness.environments.recipe import Recipe
 from harness.models.sources.processors import Processor
 from harness.packing.encoding_plan import NoLightEncoderError
-from harness.packing.excerpts import bound_name, names_bound, render, statements_for
 from harness.packing.part_sources import PARTS, part_source
 from harness.stages import Planned
 from harness.system.cache import fill_once

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from harness.packing.excerpts import render, statements_for
+from harness.contract.excerpts import render, statements_for
 
 
 def cut(source, renamed=()):

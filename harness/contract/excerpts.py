@@ -1,4 +1,6 @@
-"""Cuts a function out of a Python file, with the top-level statements that it needs."""
+"""Cuts functions and classes out of a Python file, with the top-level statements that they need."""
+
+from __future__ import annotations
 
 import ast
 import builtins
@@ -56,8 +58,8 @@ def _runs_only_as_a_script(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test)
 
 
-def statements_for(module: ast.Module, function: str) -> list[ast.stmt]:
-    """Returns the statements that define a function and all that it uses, in their order. Imports keep only that."""
+def statements_for(module: ast.Module, *names: str) -> list[ast.stmt]:
+    """Returns the statements that define these names and all that they use, in their order. Imports keep only that."""
     body = [each for each in module.body if not _runs_only_as_a_script(each)]
     bound = {each: names_bound(each) for each in body}
     imported = {name for each in body if isinstance(each, _IMPORTS) for name in bound[each]}
@@ -74,7 +76,7 @@ def statements_for(module: ast.Module, function: str) -> list[ast.stmt]:
         effects[each] = bound[each].union(
             changed - changed_by_calling.keys(), *(changed_by_calling.get(name, ()) for name in changed)
         )
-    needed, kept = {function}, set[ast.stmt]()
+    needed, kept = set(names), set[ast.stmt]()
     while further := [each for each in body if each not in kept and effects[each] & needed]:
         kept.update(further)
         needed.update(*map(_names_read, further))
