@@ -1,6 +1,7 @@
 """Chooses how a pack turns a model's outputs into answers: as labels, as embeddings, or as they are."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,26 +9,28 @@ import numpy as np
 from harness.config.spec import ModelSpec
 from harness.models.data.labels import class_names
 from harness.models.data.scoring import classifying_output, pooling_of
-from harness.models.model import CLASSES
+from harness.models.model import CLASSES, batch_axes_of
 from harness.models.sources.hub_files import CONFIG, POOLING, configs_in, further_files, home_of_file, hub_files
 from harness.packing.inference_file import Part, shipped_part
 from harness.packing.repeating import Repeat
 from harness.runs.all_answers import output_axes
 
 _MASK, _MODULES = "attention_mask", "modules.json"
+_KNOWN_MODULES = {"Transformer", "Pooling", "Normalize"}
 
 
 def answering_part(repeat: Repeat, own_classes: list[str] | None, folder: Path) -> Part:
     """Returns the part that defines `predict_batch`. A classifier's labels go into the model's `folder`."""
     (inputs, outputs), batch, scoring = repeat.batches[0], repeat.run.spec.batch, repeat.model.scoring
-    known = output_axes(repeat.run, lambda line: None)
-    axes = {name: _batch_axis(each.shape, batch, known.get(name, 0)) for name, each in outputs.items()}
-    shapes = {name: each.shape for name, each in outputs.items() if axes[name] == 0 and each.dtype.kind == "f"}
+    batched = next(iter(batch_axes_of(repeat.model.inputs).items()), None)
+    axes = _output_axes(repeat) if batched else {}
+    shapes = {name: each.shape for name, each in outputs.items() if axes.get(name) == 0 and each.dtype.kind == "f"}
     mask = inputs[_MASK].shape if _MASK in inputs and repeat.model.zeros_mark_padding else None
     padded = [name for name, shape in shapes.items() if len(shape) > 2 and shape[:2] == mask]
     config, pooling_config = configs_in(home := _home_of(repeat.run.spec.model))
-    if padded and home and (pooling := pooling_of(pooling_config)):
-        return shipped_part("embeddings", OUTPUT=padded[0], POOLING=pooling, NORMALISES=_normalises(home))
+    # A further layer, such as sentence-transformers' Dense, is no part of the model that ran.
+    if padded and (pooling := pooling_of(pooling_config)) and (modules := _modules_in(home)) <= _KNOWN_MODULES:
+        return shipped_part("embeddings", OUTPUT=padded[0], POOLING=pooling, NORMALISES="Normalize" in modules)
     scored = [name for name, kind in scoring.kinds.items() if kind == CLASSES] if scoring else []
     name = next(iter(scored), None) or classifying_output(list(shapes), shapes, repeat.model.outputs, None, config)
     if name in shapes and name and (count := outputs[name].size // batch) > 1:
@@ -36,7 +39,7 @@ def answering_part(repeat: Repeat, own_classes: list[str] | None, folder: Path) 
         labels = _labels(repeat, count, own_classes or [each[0] for each in class_names(config) or ()])
         (folder / "labels.json").write_text(json.dumps(labels) + "\n", encoding="utf-8")
         return shipped_part("classes", OUTPUT=name, ARE_PROBABILITIES=are_shares)
-    return shipped_part("outputs", OUTPUT_AXES=axes, PADDED=padded)
+    return shipped_part("outputs", BATCHED=batched, OUTPUT_AXES=axes, PADDED=padded)
 
 
 def _home_of(spec: ModelSpec) -> Path | None:
@@ -47,13 +50,21 @@ def _home_of(spec: ModelSpec) -> Path | None:
     return hub.folder
 
 
-def _batch_axis(shape: tuple[int, ...], batch: int, likeliest: int) -> int | None:
-    return next((axis for axis in (likeliest, *range(len(shape))) if shape[axis : axis + 1] == (batch,)), None)
+def _output_axes(repeat: Repeat) -> dict[str, int]:
+    """Returns the axis that holds the examples, for each output that has one in every batch that was checked."""
+    known, batch, axes = output_axes(repeat.run, lambda line: None), repeat.run.spec.batch, {}
+    for name, first in repeat.batches[0][1].items():
+        shapes = [outputs[name].shape for _, outputs in repeat.batches]
+        for axis in reversed([known.get(name, 0), *range(first.ndim)]):
+            if all(shape[axis : axis + 1] == (batch,) for shape in shapes):
+                axes[name] = axis
+    return axes
 
 
-def _normalises(home: Path) -> bool:
-    """Tells whether sentence-transformers gives this model's vectors a length of 1."""
-    return (home / _MODULES).is_file() and "Normalize" in (home / _MODULES).read_text(encoding="utf-8")
+def _modules_in(home: Path | None) -> set[str]:
+    """Returns the kinds of the steps by which sentence-transformers runs this model."""
+    text = (home / _MODULES).read_text(encoding="utf-8") if home and (home / _MODULES).is_file() else ""
+    return set(re.findall(r'"type":\s*"[\w.]*?(\w+)"', text))
 
 
 def _labels(repeat: Repeat, count: int, names: list[str]) -> list[str] | list[int]:

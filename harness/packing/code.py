@@ -61,7 +61,8 @@ def _settings_of(run: Planned, record: Record | None, in_a_pack: Mapping[str, An
         given |= {f"effective.{name}": value for name, value in (record.effective.options or {}).items()}
         given |= {f"metrics.{name}": value for name, value in record.metrics.items()}
         given["model_file"] = record.metrics.get("model_file")
-    inputs, outputs = (run.model.inputs, list(run.model.outputs)) if run.model else ({}, [])
+    inputs = run.model.inputs if run.model else {}
+    outputs = [name for name, each in run.model.outputs.items() if each.dtype] if run.model else []
     shapes = {name: tuple(each.shape_at(spec.batch)) for name, each in inputs.items()}
     texts = {name: str(plain(value)) for name, value in {**given, **(in_a_pack or {})}.items() if value is not None}
     return {name: _escaped(text) for name, text in texts.items()} | {"shapes": repr(shapes), "outputs": repr(outputs)}

@@ -1,13 +1,14 @@
 """Moves a finished pack to its place in one step."""
 
-import contextlib
 import errno
+import glob
 import os
 import shutil
 from pathlib import Path
 
 from harness.errors import UsageError
 from harness.records.store import require_writable
+from harness.system.cache import remove
 
 # The first time that a zip archive can hold, in any time zone.
 _EPOCH = 315_619_200
@@ -38,27 +39,27 @@ def normalise(pack: Path) -> int:
 def deliver(pack: Path, folder: Path) -> None:
     """Renames the pack to `folder`. From another disk it is first copied to a hidden folder beside that."""
     folder.parent.mkdir(parents=True, exist_ok=True)
+    if _rename(pack, folder):
+        return
+    # A copy that was killed has left its draft.
+    for left in folder.parent.glob(f".{glob.escape(folder.name)}.{'[0-9a-f]' * 8}.unfinished"):
+        remove(left)
     draft = folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.unfinished")
     try:
-        with contextlib.suppress(_OtherDiskError):
-            return _rename(pack, folder)
-        return _rename(shutil.copytree(pack, draft, symlinks=True), folder)
+        _rename(shutil.copytree(pack, draft, symlinks=True), folder)
     except shutil.Error as error:
         raise UsageError(f"{folder} can't be written: {error.args[0][0][2]}. Name another place.") from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-class _OtherDiskError(Exception):
-    """A folder can't be renamed across disks."""
-
-
-def _rename(source: Path, folder: Path) -> None:
+def _rename(source: Path, folder: Path) -> bool:
+    """Renames a folder, unless the two lie on different disks. It replaces an empty folder, and nothing else."""
     try:
-        # This takes the place of an empty folder, and of nothing else.
         source.rename(folder)
     except OSError as error:
         if error.errno == errno.EXDEV:
-            raise _OtherDiskError from None
+            return False
         require_free(folder)
         raise
+    return True

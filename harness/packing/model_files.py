@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.contract.forms import ModelForms
+from harness.contract.forms import GRAPH, ModelForms
 from harness.contract.graph import Graph
 from harness.errors import RigbenchError
 from harness.packed.manifest import ADAPTER, HERE, JOB
@@ -22,7 +22,7 @@ def pack_model(repeat: Repeat, folder: Path) -> tuple[list[str], list[Part]]:
     """Fills the folder of the model's files. Returns the lines and the parts that define `run` or `make_decoder`."""
     run, ran = repeat.run, repeat.record.metrics.get("model_file")
     # The recipe's code can't know what an adapter of the user's own does.
-    has_code = not run.spec.framework.adapter and (repeat.packed is not None or ran)
+    has_code = not run.spec.framework.adapter and (repeat.packed is not None or (ran and _takes_own_inputs(repeat)))
     settings = {"model_file": f"model{Path(ran).suffix}" if ran else None} | (repeat.packed or {})
     if has_code and is_whole(lines := code_of(run, repeat.record, in_a_pack=settings), run):
         if repeat.packed is None:
@@ -30,6 +30,12 @@ def pack_model(repeat: Repeat, folder: Path) -> tuple[list[str], list[Part]]:
         return lines, []
     _copy_for_the_adapter(repeat, folder)
     return variable_lines(run), [shipped_part("adapter")]
+
+
+def _takes_own_inputs(repeat: Repeat) -> bool:
+    """Tells whether the file takes the model's inputs as they are. One that was written from the graph may not."""
+    file = repeat.job.model and repeat.job.model.onnx
+    return not (file and file.is_from_graph) or (repeat.model.form, repeat.job.float_type) == (GRAPH, "float32")
 
 
 def _copy_file_that_ran(file: Path, folder: Path, *, is_cached: bool) -> None:

@@ -55,7 +55,7 @@ def pack_run(asked: PackRequest, announce: Announce) -> Packed:
     # The proof needs a Python that runs here. For another platform, that is swapped afterwards.
     stand_in, lock = stand_in_for(asked.built, environment, announce), environment.lock
     assert lock
-    private = privacy.private_folders(run, asked.stored)
+    private = privacy.private_paths(run, asked.stored)
     with scratch_folder() as scratch:
         (pack := scratch / "pack").joinpath(MODEL).mkdir(parents=True)
         announce("Checking the run's answers again")

@@ -1,6 +1,7 @@
 """Keeps this machine's paths, the user's examples and their secrets out of a pack."""
 
 import contextlib
+import functools
 import json
 import mmap
 import os
@@ -11,8 +12,9 @@ from typing import Any
 
 from harness.config.resolved import to_yaml
 from harness.config.yaml_files import read_mapping
+from harness.environments.environment import ENVIRONMENTS
 from harness.errors import RigbenchError
-from harness.packed.manifest import PYTHON
+from harness.packed.manifest import PYTHON, SUPPORT
 from harness.records.store import CONFIG, LOCK, RESULT
 from harness.stages import Planned
 from harness.system.credentials import Secrets
@@ -21,9 +23,12 @@ from harness.system.locations import PACKAGE, cache_root
 RECORD = "record"
 # By convention no such folder exists, and only root could make it.
 _NOWHERE = b"/nonexistent"
-_PATH = re.compile(r"""(?<![\w.:/~-])~?/(?:[^\s/"':,]+/)+""")
+# The folders of a path. A layer's name, such as /encoder/layer.0/MatMul, looks the same but for its first part.
+_FOLDERS = re.compile(r"""(?<![\w.:/~-])(?:~|/([^\s/"':,]+))/(?:[^\s/"':,]+/)*""")
+_USUAL_TOPS = (None, "home", "Users", "Volumes", "private", "scratch")
 # A shorter path, such as /root, may stand in a vocabulary or among weights by chance.
 _SHORTEST_PATH = 10
+_NOT_THE_USERS = (PYTHON, SUPPORT, "licences")
 _WRITTEN_BY_PEOPLE = (".py", ".json", ".jsonl", ".yaml", ".yml", ".txt", ".toml", ".cfg", ".ini", ".env", "")
 
 
@@ -36,35 +41,45 @@ def _mapped(file: Path) -> Iterator[mmap.mmap | bytearray]:
         yield content
 
 
-def unpin_from_cache(file: Path) -> None:
-    """Rewrites the paths into the cache that an installer or a compiler left in one of the runtime's files."""
-    for root in {os.fsencode(each) for each in (cache_root(), cache_root().resolve())}:
+def unpin_from_cache(file: Path, prefix: Path) -> None:
+    """Rewrites the paths into the cache that an installer or a compiler left in a file from this prefix."""
+    for root in _spellings_of_the_cache(prefix):
         with _mapped(file) as content:
             if content.find(root) < 0:
                 continue
             data = bytes(content)
-        # An entry's name is a hash of paths too.
-        entry = re.compile(re.escape(root) + rb"(/[\w.+-]+){0,3}")
-        if b"\0" not in data:
-            file.write_bytes(entry.sub(_NOWHERE, data))
-            continue
-        # In a binary, each string keeps its place, and is filled up with zeros.
-        strings = re.compile(re.escape(root) + rb"[^\0]*")
-        file.write_bytes(strings.sub(lambda found, entry=entry: _shortened(entry, found[0]), data))  # type: ignore[misc]
+        if b"\0" in data:
+            file.write_bytes(re.sub(re.escape(root) + rb"[^\0]*", functools.partial(_shortened, root), data))
+        else:
+            file.write_bytes(_without_entry(root, data))
 
 
-def _shortened(entry: re.Pattern[bytes], string: bytes) -> bytes:
-    return entry.sub(_NOWHERE, string)[: len(string)].ljust(len(string), b"\0")
+@functools.cache
+def _spellings_of_the_cache(prefix: Path) -> list[bytes]:
+    # The cache, or its folder of environments, may be a link.
+    roots = {cache_root(), cache_root().resolve(), *(x.parent for x in prefix.resolve().parents if x.name == ENVIRONMENTS)}
+    return sorted((os.fsencode(each) + b"/" for each in roots), key=len, reverse=True)
 
 
-def private_folders(run: Planned, stored: Path) -> list[Path]:
-    """Lists the folders of this machine that may have got into a run's files, the deepest first."""
+def _without_entry(root: bytes, text: bytes) -> bytes:
+    """Replaces the cache's folder with the entry below it, whose name may be a hash of paths too."""
+    return re.sub(re.escape(root) + rb"[\w.+-]+(/[\w.+-]+){0,2}", _NOWHERE, text)
+
+
+def _shortened(root: bytes, found: re.Match[bytes]) -> bytes:
+    """Rewrites a string in a binary. It keeps its place, and is filled up with zeros."""
+    return _without_entry(root, found[0])[: len(found[0])].ljust(len(found[0]), b"\0")
+
+
+def private_paths(run: Planned, stored: Path) -> list[Path]:
+    """Lists the paths of this machine that may have got into a run's files, the longest first."""
     theirs = [*run.spec.users_files().values(), *map(Path, run.model_dependencies.files or ())]
-    folders = [cache_root(), PACKAGE.parent, Path.cwd(), Path.home(), stored.absolute().parent]
-    folders += [*run.model_dependencies.folders, *(each.parent for each in theirs)]
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111 - Path.home raises for an unknown user
+    folders = [cache_root(), cache_root() / ENVIRONMENTS, PACKAGE, PACKAGE.parent, Path.cwd(), home, stored.parent]
+    folders += [*run.model_dependencies.folders, *theirs, *(each.parent for each in theirs)]
     folders += [run.project.folder] if run.project else []
     every = {form for each in folders for form in (each.absolute(), each.resolve())}
-    return sorted((each for each in every if len(str(each)) >= _SHORTEST_PATH), key=lambda each: -len(str(each)))
+    return sorted((each for each in every if len(str(each)) >= _SHORTEST_PATH), key=lambda x: (-len(str(x)), x))
 
 
 def blank_paths(folder: Path, private: Iterable[Path]) -> None:
@@ -100,17 +115,21 @@ def _without_paths(value: Any, private: list[Path]) -> Any:
         return [_without_paths(item, private) for item in value]
     if not isinstance(value, str) or "/" not in value:
         return value
-    if value.startswith("/") and Path(value).parent.is_dir():
+    if (start := _FOLDERS.match(value)) and _is_a_path(start) and "\n" not in value:
         return Path(value).name
     for folder in private:
-        value = value.replace(f"{folder}/", "").replace(str(folder), ".")
-    return _PATH.sub("", value)
+        value = value.replace(f"{folder}/", "").replace(str(folder), folder.name)
+    return _FOLDERS.sub(lambda found: "" if _is_a_path(found) else found[0], value)
+
+
+def _is_a_path(found: re.Match[str]) -> bool:
+    return found[1] in _USUAL_TOPS or os.path.isdir(f"/{found[1]}")  # noqa: PTH112 - Path raises for a long name
 
 
 def require_nothing_private(pack: Path, private: Iterable[Path], variables: Mapping[str, str]) -> None:
     """Refuses a pack whose own files hold a path of this machine, or a secret of the shell's or the run's."""
     paths, secrets = list(map(str, private)), Secrets(variables)
-    own = (file for each in pack.iterdir() if each.name != PYTHON for file in (each, *each.rglob("*")))
+    own = (file for each in pack.iterdir() if each.name not in _NOT_THE_USERS for file in (each, *each.rglob("*")))
     for file in (each for each in own if each.is_file() and each.suffix in _WRITTEN_BY_PEOPLE):
         name, text = file.relative_to(pack), file.read_text(encoding="utf-8", errors="replace")
         if found := [each for each in paths if re.search(re.escape(each) + r"(?![\w.-])", text)]:
@@ -118,8 +137,8 @@ def require_nothing_private(pack: Path, private: Iterable[Path], variables: Mapp
                 f"Nothing was packed, since its {name} would name {found[0]}, which is only on this machine. "
                 "Take that path out of your code or your settings, and run again."
             )
-        # Short secrets are words of any vocabulary.
-        if secrets.within(text, is_name=True) if name.parts[0] not in ("licences", "support") else False:
+        # Short secrets are words of any vocabulary, so only those count that can't be there by chance.
+        if secrets.within(text, is_name=True):
             raise RigbenchError(
                 f"Nothing was packed, since its {name} would hold a secret. "
                 "Take that out of your code or your settings, and run again."

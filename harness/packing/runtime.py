@@ -34,7 +34,7 @@ _LEFT_OUT = re.compile(
     | lib/python[\d.]+/(
         (config-[^/]*|ensurepip|idlelib|lib2to3|test|tkinter|turtledemo|curses|pydoc_data)/.* | turtle\.py
         | _sysconfigdata[^/]*\.orig | lib-dynload/(_test|_xx|xx|_ctypes_test|_tkinter|_curses|readline)[^/]*
-        | site-packages/(bin/.* | .*/tests/.* | [^/]*\.dist-info/(direct_url|uv_cache|uv_build)\.json)
+        | site-packages/(bin/.* | conda-site\.pth | .*/tests/.* | [^/]*\.dist-info/(direct_url|uv_cache|uv_build)\.json)
     )
     """,
     re.VERBOSE,
@@ -71,7 +71,7 @@ def _copy_and_mend(packages: Sequence[Package], recipe: Recipe, pack: Path) -> N
     for package in packages:
         kept = [name for name in package.files if not (_LEFT_OUT.fullmatch(name) or _is_left_out(name, recipe))]
         for name in kept:
-            _copy(package.prefix / name, prefix / name)
+            _copy(package.prefix, name, prefix / name)
         for record in (name for name in kept if name.endswith(".dist-info/RECORD")):
             _shorten_record(prefix / record)
     _remove_dead_links(prefix)
@@ -88,7 +88,8 @@ def _is_left_out(name: str, recipe: Recipe) -> bool:
     return any(inside.startswith(each) for each in recipe.packs_without if "/" in each)
 
 
-def _copy(source: Path, target: Path) -> None:
+def _copy(prefix: Path, name: str, target: Path) -> None:
+    source = prefix / name
     target.parent.mkdir(parents=True, exist_ok=True)
     target.unlink(missing_ok=True)
     if source.is_symlink():
@@ -96,7 +97,7 @@ def _copy(source: Path, target: Path) -> None:
     elif source.is_file():
         shutil.copy(source, target)
         target.chmod(target.stat().st_mode | 0o600)
-        unpin_from_cache(target)
+        unpin_from_cache(target, prefix)
 
 
 def _shorten_record(file: Path) -> None:

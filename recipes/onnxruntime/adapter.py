@@ -386,6 +386,8 @@ class OnnxRuntimeAdapter(Adapter):
     def metrics(self) -> dict[str, Any]:
         listed = max((len(each.get_overridable_initializers()) for each in self._sessions.values()), default=0)
         facts = {**self._facts, **file_metrics(self._file_for(self.job.batch))}
+        if any(x.type.startswith("seq(map") for each in self._sessions.values() for x in each.get_outputs()):
+            facts["gives_maps"] = True
         return {**facts, "weights_as_inputs": listed} if listed else facts
 
 

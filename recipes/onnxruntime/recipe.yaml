@@ -56,13 +56,22 @@ code:
   - [device=cuda, "algo=guess_once,guess_on_shape_change", 'providers[0][1]["cudnn_conv_algo_search"] = "HEURISTIC"']
   - [provider_option.*, 'providers[0][1]["{name}"] = "{value}"']
   - session = onnxruntime.InferenceSession(path, options, providers=providers)
-  - [model_file, workload=forward, 'names = [each.name for each in session.get_outputs()]']
+  - [model_file, workload=forward, 'names = {outputs}']
   - - model_file
     - workload=forward
+    - metrics.gives_maps!=true
     - |
       def run(inputs):
           """Computes the outputs for one batch. Both are arrays by name."""
           return dict(zip(names, session.run(names, inputs)))
+  - - workload=forward
+    - metrics.gives_maps=true
+    - |
+      def run(inputs):
+          """Computes the outputs for one batch. A map from classes to scores becomes a row, with the classes sorted."""
+          outputs = session.run(names, inputs)
+          rows = ([[row[key] for key in sorted(row)] for row in x] if isinstance(x, list) else x for x in outputs)
+          return dict(zip(names, rows))
 supports:
   devices:
     cpu: [float32, int8, int4]
