@@ -70,7 +70,7 @@ COMMANDS = {
     )
     if re.match(r"python -m harness( |$)(?!\[)", line)
 }
-NEED_A_STORE, SEARCHES = ("report", "compare", "replay", "blame"), ("versus", "bisect", "tune")
+NEED_A_STORE, SEARCHES = ("report", "compare", "replay", "blame", "pack"), ("versus", "bisect", "tune")
 # These name a file, a repository, a cluster or a GPU of the reader's. Other tests cover them and the experiments.
 NEEDS_THE_READERS = ("model.path=", "framework.source=", "project=", "hydra/launcher=", "device=cuda")
 

@@ -57,7 +57,11 @@ def unpin_from_cache(file: Path, prefix: Path) -> None:
 @functools.cache
 def _spellings_of_the_cache(prefix: Path) -> list[bytes]:
     # The cache, or its folder of environments, may be a link.
-    roots = {cache_root(), cache_root().resolve(), *(x.parent for x in prefix.resolve().parents if x.name == ENVIRONMENTS)}
+    roots = {
+        cache_root(),
+        cache_root().resolve(),
+        *(x.parent for x in prefix.resolve().parents if x.name == ENVIRONMENTS),
+    }
     return sorted((os.fsencode(each) + b"/" for each in roots), key=len, reverse=True)
 
 

@@ -27,6 +27,7 @@ def source(tmp_path):
 
 
 def runs_the_main_job(requirement, tmp_path, version):
+    """Also packs a run, on one Python."""
     place, base = tmp_path / "my café", conda_tool(f"python {version}.*") / "bin" / "python"
     run(find_uv_bin(), "venv", "--python", base, place / "venv")
     python = place / "venv" / "bin" / "python"
@@ -40,6 +41,9 @@ def runs_the_main_job(requirement, tmp_path, version):
         statuses = harness(*BRIEF).statuses
         assert (harness("--help").status, harness("report").status) == (0, 0)
         run(python.with_name("rigbench"), "model=tiny", *BRIEF, cwd=place)
+        if version == "3.11":
+            run(python.with_name("rigbench"), "pack", harness("--help").folders[-1], "--to", "pack", cwd=place)
+            run(place / "pack" / "run", "check", "--seconds", "0")
         run(python.with_name("rigbench-fixers"), "check", next(place.glob("venv/lib/*/site-packages/msgspec")))
         assert before == {file for file in (place / "venv").rglob("*") if "__pycache__" not in file.parts}
     finally:
