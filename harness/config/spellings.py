@@ -36,7 +36,7 @@ def _aliases_in(file: Path) -> list[str]:
 
 
 @functools.cache
-def _shipped_aliases() -> dict[str, Sequence[str]]:
+def shipped_aliases() -> dict[str, Sequence[str]]:
     """Returns each choice's aliases, with those that the shipped recipes and workloads declare."""
     files = [*RECIPES.glob("*/recipe.yaml"), *WORKLOADS.glob("*/workload.yaml")]
     return {file.parent.name: _aliases_in(file) for file in files} | dict(_ALIASES)
@@ -49,7 +49,7 @@ def usual_spelling(word: str, choices: Iterable[str], users_recipes: Iterable[Pa
         return word
     bare = _bare(word)
     by_name = (choice for choice in choices if _bare(choice) == bare)
-    by_alias = (choice for choice in choices if bare in _shipped_aliases().get(choice, ()))
+    by_alias = (choice for choice in choices if bare in shipped_aliases().get(choice, ()))
     by_users = (
         choice for place in users_recipes for choice in choices if bare in _aliases_in(place / choice / "recipe.yaml")
     )

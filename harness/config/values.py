@@ -19,11 +19,11 @@ T = TypeVar("T")
 Reader = Callable[[Any], T]
 
 _QUANTITY = re.compile(r"(\d[\d_]*\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*([a-z%]*)")
-_BYTES: dict[str, float] = {"": 1, "b": 1, "bytes": 1}
+BYTES_IN: dict[str, float] = {"": 1, "b": 1, "bytes": 1}
 for _power, _letter in enumerate("kmgt", start=1):
-    _BYTES |= {_letter: 1024**_power, f"{_letter}i": 1024**_power, f"{_letter}ib": 1024**_power}
-    _BYTES[f"{_letter}b"] = 1000**_power
-_SECONDS = {"": 1, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+    BYTES_IN |= {_letter: 1024**_power, f"{_letter}i": 1024**_power, f"{_letter}ib": 1024**_power}
+    BYTES_IN[f"{_letter}b"] = 1000**_power
+SECONDS_IN = {"": 1, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 def text(value: Any) -> str:
@@ -107,7 +107,7 @@ def loss(value: Any) -> float:
 
 def byte_size(value: Any) -> int:
     """Reads a size of 1 MiB or more, such as 2GiB, in bytes."""
-    size = int(_quantity(value, _BYTES, "Give a size such as 2GiB, 512M or a number of bytes."))
+    size = int(_quantity(value, BYTES_IN, "Give a size such as 2GiB, 512M or a number of bytes."))
     if not 2**20 <= size < 2**62:
         raise ValueError(f"That is {size:,} bytes. Give a size of 1 MiB or more with its unit, such as 2GiB or 512M.")
     return size
@@ -115,12 +115,12 @@ def byte_size(value: Any) -> int:
 
 def duration(value: Any) -> float:
     """Reads a time above 0, such as 10m, in seconds."""
-    return _quantity(value, _SECONDS, "Give a time above 0, such as 90s, 10m, 2h or a number of seconds.")
+    return _quantity(value, SECONDS_IN, "Give a time above 0, such as 90s, 10m, 2h or a number of seconds.")
 
 
 def duration_or_zero(value: Any) -> float:
     """Reads a time that may be 0, in seconds."""
-    return _quantity(value, _SECONDS, "Give a time such as 0, 10ms or 1s.", allow_zero=True)
+    return _quantity(value, SECONDS_IN, "Give a time such as 0, 10ms or 1s.", allow_zero=True)
 
 
 def path(value: Any) -> Path:

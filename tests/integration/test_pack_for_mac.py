@@ -48,7 +48,7 @@ def test_a_pack_for_a_mac_reaches_nothing_outside(harness, tmp_path, run_keys, p
     said, arch = json.loads(call.stdout), target.partition("-")[2]
     assert (said["target"], said["checked_here"]) == (target, False) and "has not run on" in said["notes"][0]
     pack = Pack((tmp_path / "made").rename(tmp_path / "my pack"))
-    assert fixers.check(pack.folder, self_contained=True).errors == []
+    assert not fixers.check(pack.folder, self_contained=True).errors
     files = [each for each in pack.folder.rglob("*") if each.is_file() and not each.is_symlink()]
     binaries, python = [each for each in files if starts(each) in _MACH_O], pack.folder / "python/bin/python3"
     assert python in binaries and len(binaries) > 50 and b"\x7fELF" not in map(starts, files)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from harness.config.spec import KEYS
-from harness.config.spellings import _shipped_aliases
-from harness.config.values import _BYTES, _SECONDS
+from harness.config.spellings import shipped_aliases
+from harness.config.values import BYTES_IN, SECONDS_IN
 from harness.report.analysis.filters import DECIMALS, OTHER_KEY_NAMES, keys_in
 from harness.report.analysis.keys import setting_text
 from harness.report.analysis.metrics import Columns, Metric, metrics_by_name
@@ -43,9 +43,9 @@ def search_data(overview: Overview) -> dict[str, Any]:
         "keys": {name: _values(name, columns.get(name, [None])) for name in sorted(keys_in(points))},
         "keys_of_a_run": list(KEYS),
         "other_key_names": OTHER_KEY_NAMES,
-        "aliases": _shipped_aliases(),
+        "aliases": shipped_aliases(),
         "figure_names": {name: metric.name for name, metric in named.items()},
         "figures": {name: _figure(metric, figures) for name, metric in metrics.items()},
-        "units": {"s": _SECONDS, "bytes": _BYTES},
+        "units": {"s": SECONDS_IN, "bytes": BYTES_IN},
         "decimals": DECIMALS,
     }

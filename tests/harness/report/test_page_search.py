@@ -5,8 +5,8 @@ import json
 import pytest
 
 from harness.config.spec import KEYS
-from harness.config.spellings import _shipped_aliases
-from harness.config.values import _BYTES, _SECONDS
+from harness.config.spellings import shipped_aliases
+from harness.config.values import BYTES_IN, SECONDS_IN
 from harness.errors import UsageError
 from harness.report.analysis.filters import OTHER_KEY_NAMES, keys_in, read_choice, select
 from harness.report.analysis.keys import setting_text
@@ -110,7 +110,7 @@ def expressions(points):
         for name in (key, key.upper(), key.rpartition(".")[2], f"{key}.name"):
             yield from (f"{name}={value}" for value in ("null", "-", "1", "ok", "<2"))
         for value in {point.settings.get(OTHER_KEY_NAMES.get(key, key)) for point in points}:
-            for text in (str(value), setting_text(key, value), *_shipped_aliases().get(value, ())):
+            for text in (str(value), setting_text(key, value), *shipped_aliases().get(value, ())):
                 forms = (text, text.upper(), text[:4], f"{text}0", f"dir/{text}", text.replace(",", "\\,"), f"{text},x")
                 yield from (f"{key}={form}" for form in forms)
     for name, metric in metrics_by_name(points).items():
@@ -118,7 +118,7 @@ def expressions(points):
         yield f"{name.upper().replace('_', '-')}>=.001"
         for value in list({metric.of(point) for point in points} - {None})[:3]:
             yield from (f"{name}{sign}{value}" for sign in ("<", "<=", "=", ">=", ">"))
-    for unit in (*_SECONDS, *_BYTES, "%"):
+    for unit in (*SECONDS_IN, *BYTES_IN, "%"):
         for key in ("median<", "memory<=", "limits.memory=", "item_cost=", "limits.timeout=", "quality_loss="):
             yield from (f"{key}{amount}{unit}" for amount in (1, 2, 10, 256, "1e-2 "))
 
