@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import re
 import shutil
 import signal
@@ -217,7 +216,7 @@ def test_a_killed_pack_leaves_nothing_and_the_next_has_the_same_bytes(pack, run,
         next(line for line in process.stderr if line.startswith("Copying Python"))
         wait_until(lambda: list(scratch.glob("*/pack/python/lib")))
         process.send_signal(stop)
-        assert harness.finish(process).status in (130, -stop) and os.listdir(tmp_path) == []
+        assert harness.finish(process).status in (130, -stop) and not any(tmp_path.iterdir())
     assert harness(*arguments, wrapper=["sh", "-c", 'umask 077; exec "$@"', "-"]).status == 0
 
     def archive(folder):
