@@ -22,9 +22,10 @@ from harness.system.cache import scratch_folder
 from harness.system.locations import WORKER_ENTRY_POINT
 from harness.system.supervise import ProcessExit, run_tool
 
-# On one CPU a runtime repeats itself all but exactly. On another it rounds otherwise, about as far as from the truth.
+# The least tolerance, and its factor on the run's own error. On one CPU a runtime repeats itself all but exactly. If
+# on another it rounds wholly otherwise, the two errors add up to the root of 2 times one. int8's overflow gives 2.
 _SAME_CPU = (1e-4, 0.05)
-_OTHER_CPU = (1e-3, 3.0)
+_OTHER_CPU = (1e-3, 1.5)
 # An answer of zeros is off by 1.
 _WIDEST = 0.5
 _SMALL_DTYPES_MISMATCHES = 0.2
