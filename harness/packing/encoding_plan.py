@@ -1,12 +1,13 @@
 """Finds out how a run turns texts, images or sounds into its model's inputs, or how it would if it had any."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from harness.contract.forms import FROM_A_FILE
 from harness.contract.items import TEXT
 from harness.frozen import Frozen
 from harness.models.data.arrays import UsersData
-from harness.models.model import Model
+from harness.models.model import InputFacts, Model
 from harness.models.sources.hub_files import configs_in, further_files, hub_files
 from harness.models.sources.module_data import kind_taken
 from harness.models.sources.module_source import ModuleSource
@@ -15,6 +16,8 @@ from harness.plan.expand import RequestedPoint
 from harness.resolve.onnx_files import first_input_of, locate, processor_beside
 from harness.stages import Planned
 from harness.system.cache import Announce
+
+_TOKENIZERS_OUTPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
 class NoLightEncoderError(Exception):
@@ -25,6 +28,7 @@ class EncodingPlan(Frozen):
     """How a run encodes its examples."""
 
     kind: str
+    inputs: Mapping[str, InputFacts]
     # None for a model that takes its examples as they are.
     processor: Processor | None
     # The user's examples, if they are no arrays.
@@ -35,12 +39,44 @@ class EncodingPlan(Frozen):
     has_free_length: bool = False
     most: int | None = None
 
+    @property
+    def first_input(self) -> InputFacts:
+        return next(iter(self.inputs.values()))
+
+    @property
+    def example_shape(self) -> tuple[int, ...]:
+        """The shape of one example in the first input."""
+        return self.first_input.shape[1:]
+
+    @property
+    def has_own_preprocess(self) -> bool:
+        return self.processor is not None and self.processor.origin.library == FROM_A_FILE
+
 
 def plan_encoding(run: Planned, model: Model, announce: Announce) -> EncodingPlan | None:
     """Returns how the run's model gets its inputs, or None if it takes only arrays. Raises NoLightEncoderError."""
     if isinstance(model.source, ModuleSource):
-        return _for_module(run, model.source, announce)
-    return _for_onnx_file(run, model, announce) if model.source_format == "onnx" else None
+        plan = _for_module(run, model.source, announce)
+    else:
+        plan = _for_onnx_file(run, model, announce) if model.source_format == "onnx" else None
+    if plan:
+        _require_encodable(plan, model)
+    return plan
+
+
+def _require_encodable(plan: EncodingPlan, model: Model) -> None:
+    """Refuses a model that takes more than its examples give, or takes them in no batch."""
+    names, processor = list(model.inputs), plan.processor
+    if plan.data:
+        lacking = list(model.synthetic_inputs)
+    elif processor and plan.kind == TEXT:
+        lacking = [name for name in names if name not in _TOKENIZERS_OUTPUTS]
+    else:
+        lacking = names[1:]
+    if lacking:
+        raise NoLightEncoderError(f"The model also takes {lacking[0]}, which isn't made from {plan.kind}s.")
+    if unbatched := [name for name in names if model.inputs[name].batch_axis != 0]:
+        raise NoLightEncoderError(f"The first axis of the model's input {unbatched[0]} is not the batch.")
 
 
 def _for_module(run: Planned, source: ModuleSource, announce: Announce) -> EncodingPlan | None:
@@ -62,6 +98,7 @@ def _for_module(run: Planned, source: ModuleSource, announce: Announce) -> Encod
     size = next(iter(description.sizes.values()), None)
     return EncodingPlan(
         kind,
+        source.inputs,
         None if is_plain else processor,
         data,
         source.table_sizes,
@@ -87,4 +124,4 @@ def _for_onnx_file(run: Planned, model: Model, announce: Announce) -> EncodingPl
     if not (processor or data or takes_strings):
         return None
     most = configs_in(home)[0].get("max_position_embeddings") if kind == TEXT else None
-    return EncodingPlan(kind, processor, data, source.table_sizes, is_free, most)
+    return EncodingPlan(kind, model.inputs, processor, data, source.table_sizes, is_free, most)

@@ -4,7 +4,6 @@ import ast
 import importlib.util
 import os
 import re
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -14,70 +13,67 @@ from harness.contract.excerpts import bound_name, names_bound, render, statement
 from harness.contract.forms import MODULE
 from harness.contract.items import SOUND
 from harness.environments.recipe import Recipe
-from harness.models.sources.processors import Processor
-from harness.packing.encoding_plan import NoLightEncoderError
+from harness.frozen import Frozen
+from harness.packing.encoding_plan import EncodingPlan, NoLightEncoderError
 from harness.packing.part_sources import PARTS, part_source
-from harness.stages import Planned
-from harness.system.cache import fill_once
-from harness.system.hashing import hash_data, hash_file
 
 _PLACEHOLDER = "preprocess: Callable[[Any], Any] = np.asarray"
 # A pack has these only if its framework runs the module itself.
 _HEAVY = ("pandas", "scipy", "timm", "torch", "torchaudio", "torchvision", "transformers")
 
 
-def own_preprocess(
-    run: Planned, processor: Processor, distributions: Mapping[str, Sequence[str]], cached: Path
-) -> tuple[str, list[Path], list[str]]:
-    """Returns the part's source, the files that it reads, and its requirements. Raises NoLightEncoderError.
+class OwnPreprocess(Frozen):
+    """The part that holds a module's `preprocess`."""
 
-    `distributions` has the packages that provide each module, and the files are copied next to the folder `cached`.
-    """
-    file = Path(processor.origin.path)
-    source = importlib.util.decode_source(Path(processor.origin.copy or file).read_bytes())
+    source: str
+    # The user's files that it reads, and the top-level modules that it imports.
+    files: list[Path]
+    modules: list[str]
+
+
+def cut_preprocess(plan: EncodingPlan, recipe: Recipe) -> OwnPreprocess:
+    """Cuts `preprocess` out of a module's file, for a pack of this framework. Raises NoLightEncoderError."""
+    assert plan.processor
+    file, copy = Path(plan.processor.origin.path), plan.processor.origin.copy
+    source = importlib.util.decode_source(Path(copy or file).read_bytes())
     try:
         statements = statements_for(ast.parse(source), "preprocess")
     except SyntaxError:
         raise NoLightEncoderError(f"{file.name} is written for a newer Python than Rigbench runs in.") from None
     nodes = [node for each in statements for node in ast.walk(each)]
-    requirements = _requirements(nodes, file, processor, distributions, runs_modules=MODULE in run.recipe.forms)
-    files = _files_named(nodes, file)
-    code = render(source, statements, _clashes(statements, run.recipe))
+    modules, files = _modules_imported(nodes, file, recipe), _files_named(nodes, file)
+    code = render(source, statements, _clashes(statements, recipe))
     code = re.sub(r"\b(pathlib\.)?Path\(__file__\)(\.resolve\(\))?\.parent\b", "MODEL", code)
     code = re.sub(r"\b__file__\b", lambda _: f"str(MODEL / {file.name!r})", code)
-
-    def fill(folder: Path) -> None:
-        for each in files:
-            shutil.copyfile(each, folder / each.name)
-
-    key = hash_data([(each.name, hash_file(each)) for each in files])
-    copies = fill_once(cached.with_name(f"{cached.name}-{key[:12]}"), fill) if files else cached
-    part = part_source("preprocessing_sounds" if processor.kind == SOUND else "preprocessing")
-    part = part.replace("Any, Callable, ", "Any, ").replace(_PLACEHOLDER, code)
-    return part, [copies / each.name for each in files], requirements
+    part = part_source("preprocessing_sounds" if plan.kind == SOUND else "preprocessing")
+    return OwnPreprocess(part.replace("Any, Callable, ", "Any, ").replace(_PLACEHOLDER, code), files, modules)
 
 
-def _requirements(
-    nodes: Sequence[ast.AST],
-    file: Path,
-    processor: Processor,
-    distributions: Mapping[str, Sequence[str]],
-    *,
-    runs_modules: bool,
-) -> list[str]:
-    """Pins the packages that the code imports, but for NumPy and PyTorch, which come with the framework."""
-    modules = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
-    modules |= {node.module or "." for node in nodes if isinstance(node, ast.ImportFrom)}
-    installed, requirements = processor.environment.install.packages, set()
-    for module in sorted({each.partition(".")[0] for each in modules}):
-        is_beside = (file.parent / f"{module}.py").exists() or (file.parent / module / "__init__.py").exists()
-        names = [canonicalize_name(each) for each in distributions.get(module, ())]
-        if is_beside or module not in distributions or not all(each in installed for each in names):
-            raise NoLightEncoderError(f"preprocess() needs {module}, whose code is neither in {file.name} nor locked.")
-        if module in _HEAVY and not runs_modules:
-            raise NoLightEncoderError(f"preprocess() needs {module}, which is too large for this pack, unlike NumPy.")
-        requirements |= {f"{each}=={installed[each]}" for each in names if each not in ("numpy", "torch")}
-    return sorted(requirements)
+def pin_imports(
+    own: OwnPreprocess, distributions: Mapping[str, Sequence[str]], installed: Mapping[str, str]
+) -> set[str]:
+    """Pins the packages that provide the code's modules, but for NumPy and PyTorch, which come with the framework."""
+    pins = set()
+    for module in own.modules:
+        # An optional import may be absent. One that is needed has failed on the samples.
+        for name in set(map(canonicalize_name, distributions.get(module, ()))) - {"numpy", "torch"}:
+            if name not in installed:
+                raise NoLightEncoderError(f"preprocess() needs {module}, which is in no lock.")
+            pins.add(f"{name}=={installed[name]}")
+    return pins
+
+
+def _modules_imported(nodes: Sequence[ast.AST], file: Path, recipe: Recipe) -> list[str]:
+    """Returns the top-level modules that the code imports, and refuses any that a pack wouldn't have."""
+    names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    names |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module}
+    modules = sorted({each.partition(".")[0] for each in names})
+    for module in modules:
+        if (file.parent / f"{module}.py").exists() or any(file.parent.glob(f"{module}/*.py")):
+            raise NoLightEncoderError(f"preprocess() needs {module}, and a pack takes only the code in {file.name}.")
+        if module in _HEAVY and MODULE not in recipe.forms:
+            raise NoLightEncoderError(f"preprocess() needs {module}, which this pack leaves out for its size.")
+    return modules
 
 
 def _files_named(nodes: Sequence[ast.AST], file: Path) -> list[Path]:

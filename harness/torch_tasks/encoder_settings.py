@@ -4,39 +4,48 @@ from __future__ import annotations
 
 import json
 import math
-import sys
+import os
 from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence
 
 import numpy as np
 
-from harness.contract.forms import FROM_A_FILE, ModuleOrigin
+from harness.contract.forms import ModuleOrigin
 from harness.errors import UsageError
-from harness.torch_tasks.encoding import encode, from_pretrained, load_image_processor, load_timm_config
+from harness.torch_tasks.encoding import as_they_are, encode, from_pretrained, load_image_processor, load_timm_config
 from harness.torch_tasks.tokenising import save_backend, stay_offline
-from harness.worker.importing import import_users_file
+from harness.worker.importing import import_file, import_users_file
 
 # The name of a file in harness/packed/parts, and the values for its constants.
 Settings = Mapping[str, Any]
 # ConvNeXt's processor ignores its crop_pct from this size on.
 _UNCROPPED_SIZE = 384
+_FEWEST_SAMPLES = 4
 
 
 def describe_encoder(
-    origin: ModuleOrigin, folder: Path, shape: list[int], side: int | None, channels_last: bool, waveforms: str
+    origin: ModuleOrigin,
+    folder: Path,
+    shape: list[int],
+    excerpt: str | None,
+    side: int | None,
+    channels_last: bool,
+    waveforms: str,
 ) -> None:
     """Encodes the items that are listed in `folder`, and adds settings.json and the files that a part reads.
 
-    `shape` is one example's in the run's first input. Texts are cut to fit it.
+    `shape` is one example's in the run's first input. Texts are cut to fit it. `excerpt` is the part that holds a
+    module's own `preprocess`.
     """
     stay_offline()
     items = json.loads((folder / "items.json").read_text(encoding="utf-8"))
-    (files := folder / "files").mkdir()
+    files = folder / "model"
     settings: Settings
-    if origin.library == FROM_A_FILE:
+    if excerpt:
         preprocess = import_users_file(origin.path, origin.copy).preprocess
         if items["kind"] == "text":
             _cut_texts(items, lambda text: _gives_shape(preprocess, text, shape))
+        _require_standing_alone(excerpt, folder, next(as_they_are(items["kind"], items["values"], Path(waveforms))))
         settings = {"distributions": _distributions()}
     elif items["kind"] == "text":
         tokenizer = save_backend(origin, files)
@@ -61,8 +70,8 @@ def _cut_texts(items: dict[str, Any], fits: Callable[[str], bool]) -> None:
     """Cuts each text to its longest start that fits, and drops one that has none."""
     starts = [[text[:end].rstrip() for end in range(len(text), 0, -1)] for text in items["values"]]
     items["values"] = list(dict.fromkeys(filter(None, (next(filter(fits, each), "") for each in starts))))
-    if not items["values"]:
-        raise UsageError("None of Rigbench's sample texts gives an input of the run's shape, so none can be checked.")
+    if len(items["values"]) < _FEWEST_SAMPLES:
+        raise UsageError("Too few of Rigbench's sample texts give an input of the run's shape to prove an encoder.")
 
 
 def _gives_shape(preprocess: Callable[[str], Any], text: str, shape: Sequence[int]) -> bool:
@@ -74,11 +83,26 @@ def _gives_shape(preprocess: Callable[[str], Any], text: str, shape: Sequence[in
     return any(list(np.shape(each)) == shape for each in (result.values() if isinstance(result, Mapping) else [result]))
 
 
+def _require_standing_alone(excerpt: str, folder: Path, example: Any) -> None:
+    """Runs the code that was cut out of the user's file, in a folder that has only what a pack would have."""
+    (file := folder / "inference.py").write_text(excerpt, encoding="utf-8")
+    before = Path.cwd()
+    os.chdir(folder)
+    try:
+        import_file("rigbench_excerpt", str(file), str(file)).preprocess(example)
+    except Exception as error:
+        raise UsageError(
+            f"Away from the module's file and folder, preprocess() raises {type(error).__name__}."
+        ) from None
+    finally:
+        os.chdir(before)
+
+
 def _distributions() -> dict[str, list[str]]:
-    """Returns the installed packages that provide each top-level module, and none for Python's own modules."""
+    """Returns the installed packages that provide each top-level module."""
     from importlib import metadata
 
-    return {**metadata.packages_distributions(), **{name: [] for name in sys.stdlib_module_names}}
+    return dict(metadata.packages_distributions())
 
 
 def _of_feature_extractor(origin: ModuleOrigin, files: Path) -> Settings:
@@ -88,9 +112,8 @@ def _of_feature_extractor(origin: ModuleOrigin, files: Path) -> Settings:
         np.save(files / "mel_filters.npy", extractor.mel_filters)
         sizes = {"LENGTH": extractor.n_samples, "FRAME": extractor.n_fft, "HOP": extractor.hop_length}
         return {"part": "spectrograms", "constants": {"RATE": rate, **sizes}}
-    if extractor.model_input_names[0] == "input_values" and extractor.feature_size == 1:
-        standardises = bool(getattr(extractor, "do_normalize", False))
-        constants = {"RATE": rate, "PAD_VALUE": extractor.padding_value, "STANDARDISES": standardises}
+    if name == "Wav2Vec2FeatureExtractor":
+        constants = {"RATE": rate, "PAD_VALUE": extractor.padding_value, "STANDARDISES": extractor.do_normalize}
         return {"part": "sounds", "constants": constants}
     raise UsageError(f"The model's {name} can't run without transformers.")
 

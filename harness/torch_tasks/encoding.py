@@ -29,7 +29,7 @@ def encode(origin: ModuleOrigin, folder: Path, side: int | None, channels_last: 
     # The generators fill it in, for models/data/encoded.py to read.
     facts: dict[str, Any] = {}
     if origin.library == FROM_A_FILE:
-        rows = _by_the_users_function(origin, _as_they_are(kind, values, Path(waveforms)))
+        rows = _by_the_users_function(origin, as_they_are(kind, values, Path(waveforms)))
     elif kind == "text":
         rows = _tokens(origin, values, facts)
     elif kind == "sound":
@@ -157,7 +157,7 @@ def _sounds_in(waveforms: Path) -> Iterator[Array]:
         yield read_rows(str(waveforms / "0.npy"), [index])[0, :length]
 
 
-def _as_they_are(kind: str, values: Sequence[str], waveforms: Path) -> Iterator[Any]:
+def as_they_are(kind: str, values: Sequence[str], waveforms: Path) -> Iterator[Any]:
     """Returns each text, each image as Pillow has it, or each sound as an array."""
     if kind == "image":
         from harness.contract.images import open_image

@@ -62,10 +62,8 @@ def _read_texts(path: Path, spec: ModelSpec) -> Items:
     rows, columns = texts.read_rows(path)
     if not rows:
         return Items(TEXT, [], [])
-    label, labels = None, None
-    if not _ignores_labels(spec):
-        label = texts.find_column(path, columns, "label_column", spec.label_column, texts.LABEL_NAMES)
-    text = texts.find_text_column(path, columns, spec.text_column, [label] if label else [])
+    text, label = _choose_columns(path, columns, spec)
+    labels = None
     values = [texts.read_cell(row, text, "text") for row in rows]
     texts.require_filled(rows, values, text, "text")
     if label:
@@ -76,3 +74,18 @@ def _read_texts(path: Path, spec: ModelSpec) -> Items:
         else:
             labels = None
     return Items(TEXT, values, [place for place, _ in rows], labels)
+
+
+def _choose_columns(path: Path, columns: list[str], spec: ModelSpec) -> tuple[str, str | None]:
+    """Returns the column of the texts, and that of the labels if there is one."""
+    label = None
+    if not _ignores_labels(spec):
+        label = texts.find_column(path, columns, "label_column", spec.label_column, texts.LABEL_NAMES)
+    return texts.find_text_column(path, columns, spec.text_column, [label] if label else []), label
+
+
+def text_column_of(spec: ModelSpec) -> str | None:
+    """Returns the column that a reader of no labels must be told, to find the texts that the run took."""
+    if spec.text_column or not (spec.input and spec.label_column) or _ignores_labels(spec):
+        return spec.text_column
+    return _choose_columns(spec.input, texts.read_rows(spec.input)[1], spec)[0]

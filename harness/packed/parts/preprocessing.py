@@ -14,9 +14,9 @@ preprocess: Callable[[Any], Any] = np.asarray
 
 
 def encode(examples: Sequence[Any]) -> dict[str, Any]:
-    """Returns the model's inputs for a batch of examples. A result that is no dict is the only input."""
+    """Returns the model's inputs for a batch of examples."""
     results = [preprocess(example) for example in examples]
-    return {
-        name: np.stack([np.asarray(each[name] if isinstance(each, Mapping) else each, dtype) for each in results])
-        for name, dtype in DTYPES.items()
-    }
+    named = [each if isinstance(each, Mapping) else {"": each} for each in results]
+    arrays = {key: np.stack([np.asarray(each[key]) for each in named]) for key in named[0]}
+    # A single result is the only input, whatever its name.
+    return {name: arrays[name if len(arrays) > 1 else min(arrays)].astype(dtype) for name, dtype in DTYPES.items()}

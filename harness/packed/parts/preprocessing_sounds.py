@@ -19,7 +19,7 @@ preprocess: Callable[[Any], Any] = np.asarray
 def encode(examples: Sequence[tuple[int, Any]]) -> dict[str, Any]:
     """Returns the model's inputs for a batch of sounds. Each is its rate, and one channel's samples from -1 to 1."""
     results = [preprocess(resample(samples, rate, RATE)) for rate, samples in examples]
-    return {
-        name: np.stack([np.asarray(each[name] if isinstance(each, Mapping) else each, dtype) for each in results])
-        for name, dtype in DTYPES.items()
-    }
+    named = [each if isinstance(each, Mapping) else {"": each} for each in results]
+    arrays = {key: np.stack([np.asarray(each[key]) for each in named]) for key in named[0]}
+    # A single result is the only input, whatever its name.
+    return {name: arrays[name if len(arrays) > 1 else min(arrays)].astype(dtype) for name, dtype in DTYPES.items()}

@@ -265,7 +265,7 @@ def build():
     return torch.nn.Linear(2, 2), torch.randn(1, 2)
 def preprocess(example):
     values = numpy.asarray(example, numpy.float32)
-    return {"input": torch.tensor([values.std(), values.mean()])}
+    return {"features": torch.tensor([values.std(), values.mean()])}
 """
 
 
@@ -283,7 +283,8 @@ def test_a_preprocess_that_uses_torch_goes_only_where_torch_is(packed, reason, r
     [
         (('(HERE / "words.json")', 'Path("words.json")'), "reads words.json"),
         (("def encode(word):\n    return LABELS.get(word, 1)", "from beside import encode"), "needs beside"),
-        (("LABELS.get(word, 1)", "{'odd': 1}[word]"), "None of Rigbench's sample texts"),
+        (('(HERE / "words.json")', '(HERE / ("words" + ".json"))'), "preprocess() raises FileNotFoundError"),
+        (("LABELS.get(word, 1)", "{'odd': 1}[word]"), "Too few of Rigbench's sample texts"),
     ],
 )
 def test_a_preprocess_that_cannot_move_says_why(reason, tmp_path, change, expected):

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from scipy.io import wavfile
 
+from harness.config.spec import ModelSpec
 from harness.contract.items import kind_of, load_example, read_examples
 from harness.errors import UsageError
+from harness.models.data.items import text_column_of
 from tests.calls import write
 
 
@@ -18,6 +20,11 @@ from tests.calls import write
 def test_labels_are_no_fault(tmp_path, content):
     items = read_examples(write(tmp_path / "a.csv", content), "text")
     assert (items.values, items.places[0]) == (["a", "b"], f"row 2 of {tmp_path / 'a.csv'}")
+
+
+def test_a_column_that_only_the_labels_key_showed_is_found_again(tmp_path):
+    spec = ModelSpec(name="hub", input=write(tmp_path / "a.csv", "Stars,words\n5,a\n"), label_column="stars")
+    assert read_examples(spec.input, "text", text_column_of(spec)).values == ["a"]
 
 
 def test_folders_are_listed_whatever_their_layout(tmp_path):
