@@ -13,10 +13,12 @@ from pathlib import Path
 from harness.errors import RigbenchError
 from harness.packed.manifest import Manifest
 
-# The flags that stand for instructions which a compiler may use by itself, on x86 and on ARM.
-_INSTRUCTIONS = re.compile(
-    r"(avx|amx|s?sse|bmi|asimd|sve|sme)\w*|fma4?|f16c|gfni|movbe|popcnt|abm|xop|apx_f|i8mm|bf16|fphp|atomics|i?lrcpc"
-)
+# The flags that stand for instructions which a compiler may use by itself, by their line in /proc/cpuinfo on x86 and on
+# ARM. On x86, sme and smep are none.
+_INSTRUCTIONS = {
+    "flags": r"(avx|amx|s?sse|bmi)\w*|fma4?|f16c|gfni|movbe|popcnt|abm|xop|apx_f",
+    "Features": r"(asimd|sve|sme)\w*|i8mm|bf16|fphp|atomics|i?lrcpc",
+}
 _DECIDING = ("vendor_id", "cpu family", "model", "model name", "cache size", "CPU implementer", "CPU part")
 
 
@@ -33,7 +35,9 @@ def _first_core() -> dict[str, str]:
 def cpu_instructions() -> list[str]:
     """Lists this CPU's extensions, as far as Linux tells them."""
     core = _first_core()
-    return sorted(filter(_INSTRUCTIONS.fullmatch, core.get("flags", core.get("Features", "")).split()))
+    return sorted(
+        x for name, known in _INSTRUCTIONS.items() for x in core.get(name, "").split() if re.fullmatch(known, x)
+    )
 
 
 def cpu_identity() -> str | None:

@@ -58,6 +58,7 @@ def _observe_generation(inference: Any, manifest: Manifest, prompts: Sequence[Ma
     for prompt in prompts:
         if prompt["text"] is not None:
             parts.add(INPUT, {TOKENS: inference.encode(prompt["text"])})
+            parts.add(INPUT, {"text": list(inference.decode([], prompt["tokens"] + prompt["continued"]))})
         logits = logits_along(inference, np.array([prompt["tokens"] + prompt["continued"]]), len(prompt["continued"]))
         parts.add(OUTPUT, {LOGITS: logits})
         parts.add(ANSWER, {"tokens": np.array(inference.complete(prompt["tokens"], len(prompt["continued"])), str)})

@@ -7,7 +7,7 @@ from typing import Any, Iterator, Mapping, Sequence
 
 from harness.contract.items import kind_of, load_example, read_examples
 from harness.errors import UsageError
-from harness.packed.arrays import batches_of, read_arrays
+from harness.packed.arrays import batches_of, count_examples, read_arrays
 from harness.packed.manifest import Manifest
 
 Answer = Mapping[str, Any]
@@ -56,8 +56,15 @@ def answer_examples(
 def _answer_arrays(inference: Any, manifest: Manifest, path: Path, options: Mapping[str, Any]) -> Iterator[Answer]:
     arrays = read_arrays(path, manifest)
     if manifest.new_tokens:
-        for prompt in next(iter(arrays.values())):
-            yield {"tokens": inference.complete(prompt, options.get("new_tokens", manifest.new_tokens))}
+        if options.get("chat"):
+            raise UsageError(f"--chat puts texts into a template, and {path} holds tokens. Give texts, or drop --chat.")
+        count_examples(arrays, manifest)
+        for row, prompt in enumerate(next(iter(arrays.values())), start=1):
+            try:
+                tokens = inference.complete(prompt, options.get("new_tokens", manifest.new_tokens))
+            except ValueError as error:
+                raise UsageError(f"{path}, row {row}: {error}") from None
+            yield {"tokens": tokens}
         return
     for batch, count in batches_of(arrays, manifest):
         yield from inference.predict_batch(batch)[:count]

@@ -18,7 +18,7 @@ from harness.contract.tensors import Array, load_tensors, save_tensors
 from harness.packed.manifest import ANSWERS, EXAMPLES, Manifest
 from harness.packed.observing import OUTPUT, logits_along, observe
 
-_CONTINUED_TOKENS = 8
+CONTINUED_TOKENS = 8
 
 
 def main(task_file: Path) -> None:
@@ -32,8 +32,11 @@ def main(task_file: Path) -> None:
         inputs, count = load_tensors(Path(folder)), manifest.new_tokens
         outputs = {LOGITS: logits_along(inference, inputs[TOKENS], count)} if count else inference.run(inputs)
         save_tensors(scratch / f"outputs-{number}", outputs)
+    if manifest.new_tokens and manifest.batch > 1:
+        first = load_tensors(Path(task["batches"][0]))[TOKENS][:1]
+        save_tensors(scratch / "alone", {LOGITS: logits_along(inference, first, manifest.new_tokens)})
     for number, values in enumerate(task["encodings"]):
-        rows = [inference.encode([load_example(str(manifest.kind), each)]) for each in values]
+        rows = [_encode(inference, manifest, each) for each in values]
         save_tensors(scratch / f"encoded-{number}", {name: np.concatenate([x[name] for x in rows]) for name in rows[0]})
     if manifest.new_tokens:
         _continue_prompts(inference, pack / EXAMPLES / manifest.examples)
@@ -48,10 +51,17 @@ def main(task_file: Path) -> None:
     os._exit(0)
 
 
+def _encode(inference: Any, manifest: Manifest, value: str) -> Mapping[str, Array]:
+    if manifest.new_tokens:
+        return {TOKENS: np.array([inference.encode(value)])}
+    arrays: Mapping[str, Array] = inference.encode([load_example(str(manifest.kind), value)])
+    return arrays
+
+
 def _continue_prompts(inference: Any, file: Path) -> None:
     prompts = json.loads(file.read_bytes())
     for each in prompts:
-        each["continued"] = [int(x[0]) for x in inference.generate(np.array([each["tokens"]]), _CONTINUED_TOKENS)]
+        each["continued"] = [int(x[0]) for x in inference.generate(np.array([each["tokens"]]), CONTINUED_TOKENS)]
     file.write_text(json.dumps(prompts, ensure_ascii=False) + "\n", encoding="utf-8")
 
 

@@ -3,6 +3,9 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
+
+from harness.contract.decoder import TOKENS
 from harness.contract.items import TEXT, read_examples
 from harness.contract.tensors import load_tensors
 from harness.environments.lock import Lock
@@ -88,13 +91,16 @@ def _write_generation(
     language = module_source_of(repeat.model).description.language
     assert language
     name = examples.write_prompts(repeat, tokenizer, pack / EXAMPLES, takes_users=takes_users)
-    generating = shipped_part("generating", CONTEXT=language.context, STOPS=tokenizer.stops if tokenizer else [])
+    stops = tokenizer.stops if tokenizer else []
+    generating = shipped_part("generating", VOCABULARY=language.vocabulary, CONTEXT=language.context, STOPS=stops)
     if not tokenizer:
         return Contents([generating], None, name, [], [])
     shutil.copyfile(tokenizer.file, pack / MODEL / "tokenizer.json")
     chat = list(tokenizer.chat) if tokenizer.chat else None
     prompts = shipped_part("prompts", NEW_TOKENS=_new_tokens(repeat), START=tokenizer.start, CHAT=chat)
-    return Contents([generating, prompts], TEXT, name, [tokenizer.requirement], [])
+    known = [*tokenizer.samples.items(), examples.users_prompt(repeat)]
+    encodings = [Encoding([text], {TOKENS: np.array([tokens])}) for text, tokens in known if text]
+    return Contents([generating, prompts], TEXT, name, [tokenizer.requirement], encodings)
 
 
 def _new_tokens(repeat: Repeat) -> int | None:

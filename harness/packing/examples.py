@@ -3,7 +3,6 @@
 import json
 import shutil
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,13 +12,13 @@ from harness.contract.tensors import Array, Examples
 from harness.models.sources.module_source import module_source_of
 from harness.models.sources.synthetic_inputs import SyntheticInputs
 from harness.packed.manifest import ARRAYS, PROMPTS
-from harness.packed.proving import write_arrays
+from harness.packed.proving import CONTINUED_TOKENS, write_arrays
 from harness.packing.encoders import LightEncoder
 from harness.packing.repeating import Repeat
 from harness.packing.tokenizer import LanguageTokenizer
 
 _MOST = 8
-_PROMPT_TOKENS = 12
+_DRAWN_TOKENS, _LONGEST_PROMPT = 12, 64
 
 
 def users_examples(repeat: Repeat, kind: str, most: int) -> dict[int, str]:
@@ -72,18 +71,24 @@ def _like(name: str, array: Array, generator: np.random.Generator) -> Array:
     return np.asarray(drawn).astype(array.dtype)
 
 
+def users_prompt(repeat: Repeat) -> tuple[str | None, list[int]]:
+    """Returns workload.prompt, if there is one, and the tokens of the run's first prompt."""
+    length = repeat.model.inputs[TOKENS].shape[1]
+    return repeat.run.spec.workload.with_defaults()["prompt"], repeat.batches[0][0][TOKENS][0, :length].tolist()
+
+
 def write_prompts(repeat: Repeat, tokenizer: LanguageTokenizer | None, folder: Path, *, takes_users: bool) -> str:
-    """Writes a language model's prompts, as texts with their tokens, and returns the file's name."""
+    """Writes a language model's prompts, and returns the file's name. The model reads only the start of a long one."""
     language = module_source_of(repeat.model).description.language
     assert language
-    # No prompt may outgrow a tiny model's context.
-    samples, most = tokenizer.samples if tokenizer else {}, (language.context or 2**20) // 2
-    prompts: list[dict[str, Any]] = [{"text": text, "tokens": x} for text, x in samples.items() if len(x) < most]
-    drawn = np.random.default_rng(0).integers(language.vocabulary, size=(2, _PROMPT_TOKENS))
-    prompts = prompts or [{"text": None, "tokens": each} for each in drawn.tolist()]
+    drawn = np.random.default_rng(0).integers(language.vocabulary, size=(2, _DRAWN_TOKENS)).tolist()
+    prompts: list[tuple[str | None, list[int]]] = (
+        [*tokenizer.samples.items()] if tokenizer else [(None, x) for x in drawn]
+    )
     if takes_users and not repeat.model.synthetic_inputs:
-        length = repeat.model.inputs[TOKENS].shape[1]
-        text = repeat.run.spec.workload.with_defaults()["prompt"] if tokenizer else None
-        prompts.append({"text": text, "tokens": repeat.batches[0][0][TOKENS][0, :length].tolist()})
-    (folder / PROMPTS).write_text(json.dumps(prompts), encoding="utf-8")
+        text, tokens = users_prompt(repeat)
+        prompts.append((text if tokenizer else None, tokens))
+    most = min(_LONGEST_PROMPT, (language.context or 2**20) - CONTINUED_TOKENS)
+    written = [{"text": text, "tokens": tokens[:most]} for text, tokens in prompts]
+    (folder / PROMPTS).write_text(json.dumps(written), encoding="utf-8")
     return PROMPTS

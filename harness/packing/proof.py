@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harness.contract.decoder import LOGITS
 from harness.contract.rows import read_rows
 from harness.contract.tensors import Array, load_tensors, save_tensors
 from harness.errors import RigbenchError
@@ -93,6 +94,8 @@ def prove(repeat: Repeat, pack: Path, encodings: Sequence[Encoding]) -> list[Pat
         for number, encoding in enumerate(encodings):
             _require_same_encoding(load_tensors(scratch / f"encoded-{number}"), encoding)
         _require_same_outputs(repeat, manifest, scratch)
+        if manifest.new_tokens and manifest.batch > 1:
+            _require_same_alone(repeat, manifest, load_tensors(scratch / "alone")[LOGITS])
         found = json.loads((scratch / "found.json").read_bytes())
     _require_power(pack, manifest)
     _require_nothing_borrowed(repeat, found["opened"])
@@ -124,6 +127,15 @@ def _require_same_outputs(repeat: Repeat, manifest: Manifest, scratch: Path) -> 
                     f"Nothing was packed, since the pack's {name} is off from the run's by {error:.2g}. A variable "
                     "of your shell may steer the framework: name it in framework.env, and run again."
                 )
+
+
+def _require_same_alone(repeat: Repeat, manifest: Manifest, logits: Array) -> None:
+    """Holds one prompt by itself, as `predict` reads it, against its row of the run's batch. Other kernels round it."""
+    if not (error := distance(logits, repeat.batches[0][1][LOGITS][:1])) <= manifest.tolerances[LOGITS][1]:
+        raise RigbenchError(
+            f"Nothing was packed, since the logits of a prompt by itself are off from those in a batch by {error:.2g}. "
+            "Run with batch=1, and pack that."
+        )
 
 
 def _require_power(pack: Path, manifest: Manifest) -> None:

@@ -13,6 +13,7 @@ from harness.models.sources.hub_forms import BESIDE_THE_WEIGHTS
 from harness.models.sources.module_description import hashes_of
 from harness.models.sources.module_source import module_source_of
 from harness.models.sources.processors import has_processor
+from harness.models.sources.tokens import SHIPPED_TEXT
 from harness.stages import Planned
 from harness.system.cache import Announce, fill_once
 from harness.system.hashing import hash_data
@@ -56,13 +57,15 @@ def language_tokenizer(run: Planned, announce: Announce) -> LanguageTokenizer | 
     home = Path(origin.config_folder or origin.path)
     if not has_processor(home, TEXT):
         return "The model comes with no tokenizer that transformers reads."
+    # A long text reaches the tokens of most common words.
+    prompts = [*_PROMPTS, SHIPPED_TEXT.read_text(encoding="utf-8")]
 
     def fill(folder: Path) -> None:
         announce("Reading the model's tokenizer")
-        environment.run_task("save_tokenizer", origin, folder, prompts=_PROMPTS)
+        environment.run_task("save_tokenizer", origin, folder, prompts=prompts)
 
     read = list(hashes_of(home / name for name in BESIDE_THE_WEIGHTS).values())
-    key = hash_data([_REVISION, read, origin.code_commit, environment.identity])
+    key = hash_data([_REVISION, prompts, read, origin.code_commit, environment.identity])
     try:
         folder = fill_once(cache_root() / "networks" / f"tokenizer-{key[:12]}", fill, announce, what="tokenizer")
     except UsageError as refusal:

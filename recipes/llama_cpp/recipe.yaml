@@ -56,12 +56,11 @@ options:
 code:
   - |
     import atexit
-    from pathlib import Path
 
     import llama_bridge
   - 'path = "{model_file}"'
-  - [device=cpu, model = llama_bridge.Model(Path(path))]
-  - [device!=cpu, "model = llama_bridge.Model(Path(path), llama_bridge.gpus()[{device_index}], {effective.gpu_layers})"]
+  - [device=cpu, model = llama_bridge.Model(path)]
+  - [device!=cpu, "model = llama_bridge.Model(path, llama_bridge.gpus()[{device_index}], {effective.gpu_layers})"]
   - atexit.register(model.close)
   - 'settings = {"threads": {threads}}'
   - [effective.cache_type, 'settings["cache_type"] = "{effective.cache_type}"']

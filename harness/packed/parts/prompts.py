@@ -18,8 +18,6 @@ START: list[int] = []
 CHAT: list[str] | None = None
 
 tokenizer = Tokenizer.from_file(str(MODEL / "tokenizer.json"))
-tokenizer.no_truncation()
-tokenizer.no_padding()
 
 
 def encode(text: str) -> list[int]:
@@ -30,6 +28,14 @@ def encode(text: str) -> list[int]:
     return tokens if tokens[: len(START)] == START else START + tokens
 
 
+def decode(prompt: list[int], tokens: list[int]) -> str:
+    """Returns the text of the tokens that follow a prompt's."""
+    # Decoded alone, they could lose the space before the first.
+    before: str = tokenizer.decode(prompt, skip_special_tokens=False)
+    whole: str = tokenizer.decode(prompt + tokens, skip_special_tokens=False)
+    return whole[len(before) :] if whole.startswith(before) else tokenizer.decode(tokens, skip_special_tokens=False)
+
+
 def predict(prompts: Sequence[str], new_tokens: int = NEW_TOKENS, chat: bool = False) -> list[dict[str, Any]]:
     """Returns the text that follows each prompt. With `chat`, each is a user's message, and gets its reply."""
     if chat and not CHAT:
@@ -38,7 +44,5 @@ def predict(prompts: Sequence[str], new_tokens: int = NEW_TOKENS, chat: bool = F
     for prompt in prompts:
         given = encode(prompt.join(CHAT) if chat and CHAT else prompt)
         tokens = complete(given, new_tokens)
-        # Decoded alone, the new tokens could lose the space before the first.
-        before, whole = tokenizer.decode(given), tokenizer.decode(given + tokens)
-        answers.append({"text": whole[len(before) :], "tokens": len(tokens)})
+        answers.append({"text": decode(given, tokens), "tokens": len(tokens)})
     return answers

@@ -26,10 +26,12 @@ _KERNELS_USE = {
     "avx512_vnni": "AVX512_VNNI", "avx512_bf16": "AVX512_BF16", "amx_int8": "AMX_INT8", "asimd": "NEON",
     "asimddp": "DOTPROD", "i8mm": "MATMUL_INT8",
 }  # fmt: skip
-# The flags that stand for instructions which a compiler may use by itself, on x86 and on ARM.
-_INSTRUCTIONS = re.compile(
-    r"(avx|amx|s?sse|bmi|asimd|sve|sme)\w*|fma4?|f16c|gfni|movbe|popcnt|abm|xop|apx_f|i8mm|bf16|fphp|atomics|i?lrcpc"
-)
+# The flags that stand for instructions which a compiler may use by itself, by their line in /proc/cpuinfo on x86 and on
+# ARM. On x86, sme and smep are none.
+_INSTRUCTIONS = {
+    "flags": r"(avx|amx|s?sse|bmi)\w*|fma4?|f16c|gfni|movbe|popcnt|abm|xop|apx_f",
+    "Features": r"(asimd|sve|sme)\w*|i8mm|bf16|fphp|atomics|i?lrcpc",
+}
 _ON_A_MAC = {
     "arm.FEAT_DotProd": "asimddp", "arm.FEAT_I8MM": "i8mm", "arm.FEAT_BF16": "bf16", "arm.FEAT_SME": "sme",
     "neon": "asimd", "avx1_0": "avx", "avx2_0": "avx2", "fma": "fma", "f16c": "f16c", "avx512f": "avx512f",
@@ -68,8 +70,9 @@ def cpu_instructions() -> set[str]:
     if sys.platform == "darwin":
         return {name for key, name in _ON_A_MAC.items() if _sysctl(f"hw.optional.{key}")}
     with Path("/proc/cpuinfo").open() as lines:
-        flags = next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    return set(filter(_INSTRUCTIONS.fullmatch, flags.split()))
+        line = next((each for each in lines if each.startswith(tuple(_INSTRUCTIONS))), "flags")
+    name, *flags = line.split()
+    return {each for each in flags if re.fullmatch(_INSTRUCTIONS[name], each)}
 
 
 def _sysctl(key: str) -> int:
@@ -140,12 +143,12 @@ def _check(succeeded: object, doing: str) -> str:
 class Model:
     """A loaded GGUF file. With a `gpu`, that takes `gpu_layers` of its layers, by default all."""
 
-    def __init__(self, file: Path, gpu: str | None = None, gpu_layers: int | None = None) -> None:
+    def __init__(self, file: str | Path, gpu: str | None = None, gpu_layers: int | None = None) -> None:
         self._library = library()
         layers = 2**16 if gpu_layers is None else gpu_layers
         self.session = self._library.bridge_open(os.fsencode(file), gpu and gpu.encode(), layers)
         # llama.cpp tells some of its settings only there.
-        self.log = _check(self.session, f"load {file.name}")
+        self.log = self._loading_log = _check(self.session, f"load {Path(file).name}")
         offloaded = re.search(r"offloaded (\d+)/\d+ layers", self.log)
         self.gpu_layers = int(offloaded[1]) if offloaded and gpu else 0
         self.weight_bytes = int(self._library.bridge_weight_bytes(self.session))
@@ -160,7 +163,7 @@ class Model:
         flash = -1 if flash_attention is None else int(flash_attention)
         made = self._library.bridge_make_context(self.session, sequences, length, threads, cache_type.encode(), flash)
         log = _check(made, "set up its cache")
-        self.log += log
+        self.log = self._loading_log + log
         self.threads = int(self._library.bridge_threads(self.session))
         # A recurrent model has no such cache.
         self.cache_type = found[1] if (found := re.search(r" K \((\w+)\):", log)) else None
