@@ -7,8 +7,7 @@ tensors of [batch, heads, past, width]. It gives the last position's logits, and
 from __future__ import annotations
 
 from dataclasses import dataclass
-
-import numpy as np
+from typing import Callable, Tuple
 
 from harness.contract.tensors import Array
 
@@ -20,6 +19,8 @@ FUSED_ATTENTION = "fused_attention"
 BEAMS = "beam_idx"
 # The files in which a worker leaves its decoder's Precision, and its logits for the passages that are scored.
 PRECISION, PASSAGE_LOGITS = "precision.json", "passages.npy"
+# A decoder's `start` and `advance`.
+Decoding = Tuple[Callable[[], None], Callable[[Array, int], Array]]
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,3 @@ class Precision:
 def scored_in(length: int) -> int:
     """Returns how many of a passage's last tokens are scored. As in llama-perplexity, the first half is context."""
     return length - 1 - length // 2
-
-
-def positions_of(tokens: Array, first: int) -> Array:
-    """Returns each token's position, counted from `first`."""
-    return np.tile(np.arange(first, first + tokens.shape[1], dtype=np.int64), (len(tokens), 1))

@@ -1,9 +1,11 @@
 """A setup in its framework's own code. `tune` prints these lines, and a pack's inference.py holds the same."""
 
+import ast
 import fnmatch
 import json
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from harness.config.user_text import mask_setting
@@ -13,6 +15,7 @@ from harness.stages import Planned
 from harness.system.credentials import mask_variables
 
 MODEL_FILE = '"{model_file}"'
+_QUOTE = re.compile(r"\{adapter\.(\w+)\}")
 _CONDITION = re.compile(r"([^=!]+)(?:(!?)=(.*))?")
 
 
@@ -78,6 +81,9 @@ def _pieces(run: Planned, settings: dict[str, str], *, is_packed: bool) -> Itera
         matches = [_matches(each, settings) for each in conditions]
         if not all(matches):
             continue
+        if quoted := _QUOTE.fullmatch(code):
+            yield f"\n\n{quote_function(run.recipe.adapter_file, quoted[1]) or code}\n\n"
+            continue
         if is_packed:
             code = code.replace(MODEL_FILE, f"str(MODEL / {MODEL_FILE})")
         # A pattern such as entry.* gives the line once for each option that it stands for.
@@ -85,6 +91,23 @@ def _pieces(run: Planned, settings: dict[str, str], *, is_packed: bool) -> Itera
             words = settings | {"name": _escaped(name.partition(".")[2]), "value": settings.get(name, "")}
             # A function is set apart, as a formatter would.
             yield _fill(f"\n\n{code}\n" if code.startswith(("def ", "@")) else code, words)
+
+
+def quote_function(file: Path, name: str) -> str | None:
+    """Returns the source of a file's function, without its types, which only that file may know."""
+    lines = (source := file.read_text(encoding="utf-8")).splitlines()
+    found = next((x for x in ast.parse(source).body if isinstance(x, ast.FunctionDef) and x.name == name), None)
+    if not found:
+        return None
+    typed = [each for each in ast.walk(found) if isinstance(each, ast.FunctionDef) and each.returns]
+    lines = lines[: found.end_lineno]
+    for function in sorted(typed, key=lambda each: -each.lineno):
+        assert function.returns
+        for argument in (each for each in ast.walk(function.args) if isinstance(each, ast.arg)):
+            argument.annotation = None
+        header = f"{' ' * function.col_offset}def {function.name}({ast.unparse(function.args)}):"
+        lines[function.lineno - 1 : function.returns.end_lineno] = [header]
+    return "\n".join(lines[min(each.lineno for each in (found, *found.decorator_list)) - 1 :])
 
 
 def _matches(condition: str, settings: Mapping[str, str]) -> list[str]:

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness.contract import quantised
 from harness.contract.forms import GRAPH, ModelForms
 from harness.contract.graph import Graph
 from harness.errors import RigbenchError
@@ -14,8 +15,8 @@ from harness.packing.code import code_of, is_whole, variable_lines
 from harness.packing.inference_file import Part, shipped_part
 from harness.packing.repeating import Repeat
 
-# The cache's own list of an entry's files.
-_BOOKKEEPING = shutil.ignore_patterns("finished", "contents")
+# The cache's own list of an entry's files, and the matrices that are saved for the check.
+_BOOKKEEPING = ("finished", "contents", quantised.FOLDER)
 
 
 def pack_model(repeat: Repeat, folder: Path) -> tuple[list[str], list[Part]]:
@@ -58,14 +59,18 @@ def _copy_for_the_adapter(repeat: Repeat, folder: Path) -> None:
     adapter = run.files.copy_of(run.adapter_file) if run.adapter_file in run.users_code else run.adapter_file
     shutil.copyfile(adapter, folder / ADAPTER)
     options = [job.options[name] for name, each in run.spec.framework.options.items() if isinstance(each, Path)]
-    moved = {str(home): HERE}
+    moved, ran = {str(home): HERE}, Path(repeat.record.metrics.get("model_file", ""))
+    # What a language model was converted from is several times its size, and is not read again.
+    is_converted = repeat.model.generates and job.converted_folder and ran.is_relative_to(job.converted_folder)
+    sources = set(map(Path, _files_of(job.model, home))) if is_converted else set()
     for path in map(Path, [*_files_of(job.model, home), *filter(None, [job.converted_folder]), *options]):
         inside = path.relative_to(home) if path.is_relative_to(home) else Path("given", path.name)
         moved[str(path)] = f"{HERE}/{inside}"
         (folder / inside).parent.mkdir(parents=True, exist_ok=True)
         if path.is_dir():
-            shutil.copytree(path, folder / inside, ignore=_BOOKKEEPING, dirs_exist_ok=True)
-        else:
+            left_out = shutil.ignore_patterns(*_BOOKKEEPING, *["*.safetensors"] * (path in sources))
+            shutil.copytree(path, folder / inside, ignore=left_out, dirs_exist_ok=True)
+        elif path not in sources:
             shutil.copyfile(path, folder / inside)
     choices = repeat.record.kernels and repeat.record.kernels.choices
     kept = dataclasses.replace(

@@ -56,8 +56,10 @@ def repeat_run(built: Built, earlier: Record, model_folder: Path, scratch: Path,
     run, kernels = prepared.planned, earlier.kernels.choices if earlier.kernels else None
     scratch.mkdir()
     job = make_job(prepared, scratch)
+    # Those files are for the recipe's code, which a run with the user's own adapter doesn't get.
+    own_files = None if run.spec.framework.adapter else str(model_folder)
     job = dataclasses.replace(
-        job, measure=job.measure | {"warmup": 0, "steps": 1}, chosen_kernels=kernels, pack_folder=str(model_folder)
+        job, measure=job.measure | {"warmup": 0, "steps": 1}, chosen_kernels=kernels, pack_folder=own_files
     )
     run.folder.mkdir(parents=True, exist_ok=True)
     # Writing the pack's files is no part of what the run's limits were set for.

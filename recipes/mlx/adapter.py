@@ -28,12 +28,11 @@ from harness.contract.adapter import (
     UnsupportedError,
     save_quantised,
 )
+from harness.contract.decoder import Decoding
 
 _BITS = {"int8": 8, "int4": 4}
 _GROUP_SIZES = (128, 64, 32)
 _CONFIG, _WEIGHTS = "config.json", "model*.safetensors"
-# As in mlx-lm's generate_step.
-_PROMPT_TOKENS_AT_ONCE = 2048
 
 
 def _older_rope_keys(config: dict[str, Any]) -> dict[str, Any]:
@@ -48,11 +47,15 @@ def _older_rope_keys(config: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in older.items() if config.get(name) is None}
 
 
+def _config_in(folder: Path) -> dict[str, Any]:
+    return dict(json.loads((folder / _CONFIG).read_bytes()))
+
+
 def _open(folder: Path) -> tuple[Any, dict[str, Any]]:
     """Returns the model in a folder, with its weights not yet read, and its config."""
     from mlx_lm.utils import load_model
 
-    written = json.loads((folder / _CONFIG).read_bytes())
+    written = _config_in(folder)
     try:
         # The folder's config names code only if the user trusts the model.
         network, config = load_model(folder, lazy=True, model_config=_older_rope_keys(written), trust_remote_code=True)
@@ -127,33 +130,34 @@ def _quantise(network: Any, config: dict[str, Any], bits: int, group_size: int, 
     return config
 
 
-class Decoding:
-    """A model with its prompt cache. It steps as mlx-lm's generate_step does, but waits for each token's logits."""
+# The recipe's `code` quotes this function, so it uses nothing else of this file.
+def decode_with_cache(network: Any) -> Decoding:
+    """Returns `start` and `advance`. They step as mlx-lm's generate_step does, but wait for each token's logits."""
+    from mlx_lm.models.cache import make_prompt_cache, trim_prompt_cache
 
-    def __init__(self, network: Any) -> None:
-        from mlx_lm.models import cache
+    cache, length, at_once = make_prompt_cache(network), 0, 2048
 
-        self._network, self._caching = network, cache
-        self.start()
+    def start() -> None:
+        nonlocal cache, length
+        cache, length = make_prompt_cache(network), 0
 
-    def start(self) -> None:
-        self._cache, self._length = self._caching.make_prompt_cache(self._network), 0
-
-    def advance(self, tokens: Array, position: int) -> Array:
+    def advance(tokens: Array, position: int) -> Array:
+        nonlocal length
         # mlx-lm takes a token's position from the cache's length.
-        surplus = self._length - position
-        if surplus and (surplus < 0 or self._caching.trim_prompt_cache(self._cache, surplus) != surplus):
-            raise ValueError(f"a cache of {self._length} tokens can't go on at position {position}")
-        self._length, given = position + tokens.shape[1], mx.array(tokens.astype(np.int32))
-        for start in range(0, tokens.shape[1] - 1, _PROMPT_TOKENS_AT_ONCE):
+        surplus, last = length - position, tokens.shape[1] - 1
+        if surplus and (surplus < 0 or trim_prompt_cache(cache, surplus) != surplus):
+            raise ValueError(f"a cache of {length} tokens can't go on at position {position}")
+        length, given = position + tokens.shape[1], mx.array(tokens.astype(np.int32))
+        for first in range(0, last, at_once):
             # Only the cache is evaluated, so these tokens' logits are never computed.
-            self._network(given[:, start : min(start + _PROMPT_TOKENS_AT_ONCE, tokens.shape[1] - 1)], cache=self._cache)
-            mx.eval([each.state for each in self._cache])
+            network(given[:, first : min(first + at_once, last)], cache=cache)
+            mx.eval([each.state for each in cache])
             mx.clear_cache()
-        logits = self._network(given[:, -1:] if tokens.shape[1] > 1 else given, cache=self._cache)
-        logits = logits[:, -1].astype(mx.float32)
+        logits = network(given[:, -1:] if last else given, cache=cache)[:, -1].astype(mx.float32)
         mx.eval(logits)
         return np.asarray(logits)
+
+    return start, advance
 
 
 class Mlx(Adapter):
@@ -185,7 +189,7 @@ class Mlx(Adapter):
         network, config = _open(source)
         if bits := _BITS.get(self.job.dtype):
             config = _quantise(network, config, bits, int(self.job.options["group_size"]), folder)
-        elif not _cast(network, getattr(mx, self.job.dtype)):
+        elif not (_cast(network, getattr(mx, self.job.dtype)) or _older_rope_keys(_config_in(source))):
             # The model's own files will do.
             return
         # With the tokenizer, the folder is one that mlx_lm.load takes.
@@ -217,8 +221,14 @@ class Mlx(Adapter):
         return _name_of(layer.get("scales", layer.weight).dtype)
 
     def decoder(self, batch: int, length: int) -> Decoder:
-        decoding, floats = Decoding(self._network), self._float_type()
-        return Decoder(decoding.start, decoding.advance, Precision(activations=None if floats == "float32" else floats))
+        floats = self._float_type()
+        return Decoder(*decode_with_cache(self._network), Precision(None if floats == "float32" else floats))
+
+    def pack(self, folder: Path) -> dict[str, Any]:
+        for pattern in (_WEIGHTS, _CONFIG, "hf_quant_config.json", "*.py"):
+            for file in self._folder.glob(pattern):
+                shutil.copyfile(file, folder / file.name)
+        return {"model_file": min(self._folder.glob(_WEIGHTS)).name}
 
     def effective(self) -> Effective:
         device = "metal" if mx.default_device().type == mx.gpu else "cpu"
@@ -236,6 +246,7 @@ class Mlx(Adapter):
             "model_file": str(files[0]),
             "model_bytes": sum(each.stat().st_size for each in files),
             "bits_per_weight": compute_bits_per_weight(self._network),
+            **({"own_code": True} if _config_in(self._folder).get("model_file") else {}),
         }
 
 

@@ -17,8 +17,26 @@ options:
   group_size:
     {choices: ["32", "64", "128"], default: "64", meaning: "in int8 and int4, how many weights share a scale and an offset"}
 code:
-  - [device=cpu, mlx.core.set_default_device(mlx.core.cpu)]
-  - [workload=generate, 'model, tokenizer = mlx_lm.load(os.path.dirname("{model_file}"))  # Copy it out of the cache.']
+  - [workload=generate, device=cpu, import shutil]
+  - [workload=generate, from pathlib import Path]
+  - "\nimport mlx.core as mx"
+  - [workload=generate, "import mlx_lm.utils\nimport numpy as np\n"]
+  - [device=cpu, mx.set_default_device(mx.cpu)]
+  - - workload=generate
+    - device=cpu
+    - |-
+      if not shutil.which("g++"):
+          mx.disable_compile()  # On a CPU it needs that for the activation functions.
+  - [workload=generate, device=metal, mlx_lm.utils.maybe_set_recommended_wired_limit()]
+  - [model_file, 'path = "{model_file}"']
+  - [model_file, metrics.own_code!=true, "network, _ = mlx_lm.utils.load_model(Path(path).parent)"]
+  - [metrics.own_code=true, "network, _ = mlx_lm.utils.load_model(Path(path).parent, trust_remote_code=True)"]
+  - [model_file, "{adapter.decode_with_cache}"]
+  - - model_file
+    - |
+      def make_decoder(batch, length):
+          """Makes the cache, which grows by itself. Returns the functions that empty it and read tokens."""
+          return decode_with_cache(network)
 supports:
   devices:
     cpu: &dtypes [float32, float16, bfloat16, int8, int4]

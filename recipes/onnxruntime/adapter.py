@@ -11,6 +11,7 @@ from typing import Any, Callable, Iterator, Mapping
 
 import numpy as np
 import onnxruntime as ort
+from onnxruntime import OrtValue
 
 from harness.contract.adapter import (
     Adapter,
@@ -28,7 +29,7 @@ from harness.contract.adapter import (
     UnsupportedError,
     file_metrics,
 )
-from harness.contract.decoder import FUSED_ATTENTION, LOGITS, PAST, POSITIONS, PRESENT, TOKENS, positions_of
+from harness.contract.decoder import FUSED_ATTENTION, PAST, Decoding
 
 _DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
 _INTEGER_KERNELS = (
@@ -229,23 +230,15 @@ class OnnxRuntimeAdapter(Adapter):
 
     def decoder(self, batch: int, length: int) -> Decoder:
         session, device = self._session_for(batch), (self.job.device, self.job.device_index)
-        grows_in_place = FUSED_ATTENTION in session.get_modelmeta().custom_metadata_map
-        inputs = [each for each in session.get_inputs() if each.name.startswith(PAST)]
-        dtype = _DTYPES[inputs[0].type]
-        cache = {
-            each.name: ort.OrtValue.ortvalue_from_numpy(
-                np.zeros([batch, each.shape[1], length * grows_in_place, each.shape[3]], dtype), *device
-            )
-            for each in inputs
-        }
+        dtype = next(_DTYPES[each.type] for each in session.get_inputs() if each.name.startswith(PAST))
         # On a CPU, MatMulNBits rounds its input to int8.
         block = _BLOCK if self._integer_bits and self._provider == _CPU else None
         precision = Precision(activations=None if dtype == "float32" else dtype, product_block=block)
-        if grows_in_place:
-            # A binding doesn't keep their arrays alive.
-            self._buffers = cache
-            return Decoder(lambda: None, _advancing_in_place(session, cache, batch), precision)
-        return Decoder(*_advancing_by_copies(session, cache, device), precision)
+        if FUSED_ATTENTION in session.get_modelmeta().custom_metadata_map:
+            self._facts["cache"] = "in place"
+            return Decoder(*decode_in_place(session, empty_cache(session, batch, length, device), batch), precision)
+        self._facts["cache"] = "copied"
+        return Decoder(*decode_by_copies(session, empty_cache(session, batch, 0, device), device), precision)
 
     def compile(self, feed: Feed) -> Step:
         session = self._session_for(feed.batch)
@@ -257,7 +250,7 @@ class OnnxRuntimeAdapter(Adapter):
             inputs.update({name: x.astype(object) if x.dtype.kind == "U" else x for name, x in arrays.items()})
             if binding:
                 for name, array in inputs.items():
-                    on_device = ort.OrtValue.ortvalue_from_numpy(array, "cuda", self.job.device_index)
+                    on_device = OrtValue.ortvalue_from_numpy(array, "cuda", self.job.device_index)
                     binding.bind_ortvalue_input(name, on_device)
                 # Other inputs may give outputs of other shapes.
                 for name in names:
@@ -391,40 +384,51 @@ class OnnxRuntimeAdapter(Adapter):
         return {**facts, "weights_as_inputs": listed} if listed else facts
 
 
-def _advancing_in_place(session: Any, cache: dict[str, Any], batch: int) -> Callable[[Array, int], Array]:
-    """Returns a decoder's `advance`, for a graph that writes each token into the cache at its position."""
+# The recipe's `code` quotes these three functions, so they use nothing else of this file.
+def empty_cache(session: Any, batch: int, length: int, device: tuple[str, int]) -> dict[str, Any]:
+    """Returns zeros for the keys and values of this many texts of this length, by input."""
+    cache = {}
+    for each in session.get_inputs():
+        if each.name.startswith("past_"):
+            dtype = "float16" if each.type == "tensor(float16)" else "float32"
+            zeros = np.zeros([batch, each.shape[1], length, each.shape[3]], dtype)
+            cache[each.name] = OrtValue.ortvalue_from_numpy(zeros, *device)
+    return cache
+
+
+def decode_in_place(session: Any, cache: dict[str, Any], batch: int) -> Decoding:
+    """Returns `start` and `advance`, for a graph that writes each token into the cache at its position."""
     binding = session.io_binding()
     logits = np.empty([batch, session.get_outputs()[0].shape[1]], np.float32)
-    binding.bind_ortvalue_output(LOGITS, ort.OrtValue.ortvalue_from_numpy(logits))
+    binding.bind_ortvalue_output("logits", OrtValue.ortvalue_from_numpy(logits))
     for name, buffer in cache.items():
         binding.bind_ortvalue_input(name, buffer)
-        binding.bind_ortvalue_output(name.replace(PAST, PRESENT), buffer)
+        binding.bind_ortvalue_output(name.replace("past_", "present_"), buffer)
 
-    def advance(tokens: Array, position: int) -> Array:
-        positions = positions_of(tokens, position)
-        binding.bind_cpu_input(TOKENS, tokens)
-        binding.bind_cpu_input(POSITIONS, positions)
+    # A binding doesn't keep the cache's arrays alive.
+    def advance(tokens: Array, position: int, kept_alive: Any = cache) -> Array:
+        positions = position + np.indices(tokens.shape)[1]
+        binding.bind_cpu_input("input_ids", tokens)
+        binding.bind_cpu_input("position_ids", positions)
         session.run_with_iobinding(binding)
         return logits.copy()
 
-    return advance
+    return lambda: None, advance
 
 
-def _advancing_by_copies(
-    session: Any, empty: dict[str, Any], device: tuple[str, int]
-) -> tuple[Callable[[], None], Callable[[Array, int], Array]]:
-    """Returns a decoder's `start` and `advance`, for a graph that gives a longer cache in each step."""
+def decode_by_copies(session: Any, empty: dict[str, Any], device: tuple[str, int]) -> Decoding:
+    """Returns `start` and `advance`, for a graph that gives a longer cache in each step."""
     cache = dict(empty)
 
     def advance(tokens: Array, position: int) -> Array:
         # The cache stays on the device.
-        binding, positions = session.io_binding(), positions_of(tokens, position)
-        binding.bind_cpu_input(TOKENS, tokens)
-        binding.bind_cpu_input(POSITIONS, positions)
-        binding.bind_output(LOGITS)
+        binding, positions = session.io_binding(), position + np.indices(tokens.shape)[1]
+        binding.bind_cpu_input("input_ids", tokens)
+        binding.bind_cpu_input("position_ids", positions)
+        binding.bind_output("logits")
         for name, past in cache.items():
             binding.bind_ortvalue_input(name, past)
-            binding.bind_output(name.replace(PAST, PRESENT), *device)
+            binding.bind_output(name.replace("past_", "present_"), *device)
         session.run_with_iobinding(binding)
         logits, *present = binding.get_outputs()
         cache.update(zip(empty, present))

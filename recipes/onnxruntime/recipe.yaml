@@ -35,7 +35,8 @@ options:
   provider_option.*: {type: text, meaning: "any option of the provider, as provider_option.MLComputeUnits=CPUOnly"}
   entry.*: {type: text, meaning: "any entry of the session, as entry.session.disable_prepacking=1"}
 code:
-  - [model_file, "import onnxruntime\n"]
+  - [model_file, workload=generate, "import numpy as np\nimport onnxruntime\nfrom onnxruntime import OrtValue\n"]
+  - [model_file, workload!=generate, "import onnxruntime\n"]
   - [model_file, device=cuda, 'getattr(onnxruntime, "preload_dlls", lambda: None)()']
   - [model_file, 'path = "{model_file}"']
   - options = onnxruntime.SessionOptions()
@@ -72,6 +73,20 @@ code:
           outputs = session.run(names, inputs)
           rows = ([[row[key] for key in sorted(row)] for row in x] if isinstance(x, list) else x for x in outputs)
           return dict(zip(names, rows))
+  - [metrics.cache, 'device = ("{device}", {device_index})']
+  - [metrics.cache, "{adapter.empty_cache}"]
+  - [metrics.cache=in place, "{adapter.decode_in_place}"]
+  - - metrics.cache=in place
+    - |
+      def make_decoder(batch, length):
+          """Makes the cache for this many texts of this length. Returns the functions that empty it and read tokens."""
+          return decode_in_place(session, empty_cache(session, batch, length, device), batch)
+  - [metrics.cache=copied, "{adapter.decode_by_copies}"]
+  - - metrics.cache=copied
+    - |
+      def make_decoder(batch, length):
+          """Makes the cache for this many texts. Returns the functions that empty it and read tokens."""
+          return decode_by_copies(session, empty_cache(session, batch, 0, device), device)
 supports:
   devices:
     cpu: [float32, int8, int4]

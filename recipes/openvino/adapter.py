@@ -32,7 +32,7 @@ from harness.contract.adapter import (  # noqa: E402
     UnsupportedError,
     file_metrics,
 )
-from harness.contract.decoder import BEAMS, LOGITS, PAST, POSITIONS, PRESENT, TOKENS, positions_of  # noqa: E402
+from harness.contract.decoder import BEAMS, Decoding  # noqa: E402
 
 _DTYPES = {"bf16": "bfloat16", "f16": "float16", "f32": "float32"}
 _PRODUCTS = ("Convolution", "Deconvolution", "FullyConnected", "MatMul")
@@ -129,40 +129,16 @@ class OpenVinoAdapter(Adapter):
         settings[_CACHE_TYPE] = "f16" if how else settings["INFERENCE_PRECISION_HINT"]
         self._compiled = self._compiled_for(batch, {}, settings)
         block = _GROUP if how and how.method == "dynamic" and _may_round_activations() else None
-        if not any(BEAMS in each.get_names() for each in self._compiled.inputs):
-            return Decoder(*self._advancing_by_copies(batch), Precision(product_block=block))
-        request, beams = self._compiled.create_infer_request(), np.arange(batch, dtype=np.int32)
-        self._requests = [request]
-
-        def advance(tokens: Array, position: int) -> Array:
-            inputs = {TOKENS: tokens, POSITIONS: positions_of(tokens, position), BEAMS: beams}
-            return request.infer(inputs, share_inputs=True, share_outputs=True)[LOGITS]
-
+        is_stateful = any(BEAMS in each.get_names() for each in self._compiled.inputs)
+        self._cache = "state" if is_stateful else "copied"
+        self._requests = [self._compiled.create_infer_request() for _ in range(1 if is_stateful else 2)]
+        if not is_stateful:
+            start, advance = decode_by_copies(self._requests, batch)
+            return Decoder(start, self._counted(advance, runs=0), Precision(product_block=block))
+        start, advance = decode_with_state(self._requests[0], batch)
         cache = _DTYPES[self._compiled.get_property(_CACHE_TYPE).get_type_name()]
         precision = Precision(cache=None if cache == "float32" else cache, product_block=block)
-        return Decoder(request.reset_state, self._counted(advance, runs=0), precision)
-
-    def _advancing_by_copies(self, batch: int) -> tuple[Callable[[], None], Callable[[Array, int], Array]]:
-        """Returns a decoder's `start` and `advance`, for a model that gives a longer cache in each step."""
-        empty = {
-            each.any_name: openvino.Tensor(
-                each.element_type, [batch, each.partial_shape[1].get_length(), 0, each.partial_shape[3].get_length()]
-            )
-            for each in self._compiled.inputs
-            if each.any_name.startswith(PAST)
-        }
-        # Each reads the cache that the other has written, so nothing is copied.
-        requests = self._requests = [self._compiled.create_infer_request() for _ in range(2)]
-        cache = dict(empty)
-
-        def advance(tokens: Array, position: int) -> Array:
-            requests.reverse()
-            inputs = {TOKENS: tokens, POSITIONS: positions_of(tokens, position), **cache}
-            logits = requests[0].infer(inputs, share_inputs=True, share_outputs=True)[LOGITS]
-            cache.update({name: requests[0].get_tensor(name.replace(PAST, PRESENT)) for name in empty})
-            return logits
-
-        return lambda: cache.update(empty), self._counted(advance, runs=0)
+        return Decoder(start, self._counted(advance, runs=0), precision)
 
     def compile(self, feed: Feed) -> Step:
         settings = self._settings()
@@ -222,7 +198,7 @@ class OpenVinoAdapter(Adapter):
         file = self._file_for(self.job.batch)
         facts = {"requests": len(self._requests), **file_metrics(file)}
         if self.job.workload == "generate":
-            facts.update(json.loads(file.with_name(_FACTS).read_text()))
+            facts.update(json.loads(file.with_name(_FACTS).read_text()), cache=self._cache)
             facts["activations"] = _DTYPES[self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()]
         return facts
 
@@ -247,6 +223,38 @@ class OpenVinoAdapter(Adapter):
             "pin_cores": read("ENABLE_CPU_PINNING"),
         }
         return Effective("cpu", dtype, None, read("INFERENCE_NUM_THREADS"), options)
+
+
+# The recipe's `code` quotes these two functions, so they use nothing else of this file.
+def decode_with_state(request: Any, batch: int) -> Decoding:
+    """Returns `start` and `advance`, for a model that keeps its cache as the request's state."""
+    beams = np.arange(batch, dtype=np.int32)
+
+    def advance(tokens: Array, position: int) -> Array:
+        inputs = {"input_ids": tokens, "position_ids": position + np.indices(tokens.shape)[1], "beam_idx": beams}
+        return request.infer(inputs, share_inputs=True, share_outputs=True)["logits"]
+
+    return request.reset_state, advance
+
+
+def decode_by_copies(requests: list[Any], batch: int) -> Decoding:
+    """Returns `start` and `advance`, for a model that gives a longer cache in each step. It takes two requests."""
+    empty = {}
+    for each in requests[0].model_inputs:
+        if each.any_name.startswith("past_"):
+            heads, width = (each.partial_shape[axis].get_length() for axis in (1, 3))
+            empty[each.any_name] = openvino.Tensor(each.element_type, [batch, heads, 0, width])
+    cache = dict(empty)
+
+    def advance(tokens: Array, position: int) -> Array:
+        # Each reads the cache that the other has written, where it lies.
+        requests.reverse()
+        inputs = {"input_ids": tokens, "position_ids": position + np.indices(tokens.shape)[1], **cache}
+        logits = requests[0].infer(inputs, share_inputs=True, share_outputs=True)["logits"]
+        cache.update({name: requests[0].get_tensor(name.replace("past_", "present_")) for name in empty})
+        return logits
+
+    return lambda: cache.update(empty), advance
 
 
 @contextlib.contextmanager

@@ -21,13 +21,14 @@ options:
   streams: {type: count, meaning: "the parts of a batch that run side by side; default: by the hint"}
   pin_cores: {type: flag, worth_trying: [true, false], meaning: "keep each thread on one core; default: by the hint"}
 code:
+  - [workload=forward, import functools]
   - |
-    import functools
     import sys
 
     sys.modules["openvino_telemetry"] = None  # Where that package is installed, the import reports to its makers.
     import openvino
   - [workload=forward, metrics.requests!=1, "import numpy\n"]
+  - [workload=generate, "import numpy as np\n"]
   - [model_file, 'path = "{model_file}"']
   - 'config = {"INFERENCE_NUM_THREADS": {threads}}'
   - ["dtype=float32,int8,int4", 'config["INFERENCE_PRECISION_HINT"] = "f32"']
@@ -82,6 +83,22 @@ code:
               request.wait()
           pieces = zip(*([tensor.data for tensor in request.output_tensors] for request in requests))
           return dict(zip({outputs}, map(numpy.concatenate, pieces)))
+  # Left alone, it would keep the cache in 8 bits.
+  - [workload=generate, "dtype=int8,int4", 'config["KV_CACHE_PRECISION"] = "f16"']
+  - [workload=generate, "dtype!=int8,int4", 'config["KV_CACHE_PRECISION"] = config["INFERENCE_PRECISION_HINT"]']
+  - [metrics.cache, 'compiled = openvino.Core().compile_model(path, "CPU", config)']
+  - [metrics.cache=state, "{adapter.decode_with_state}"]
+  - - metrics.cache=state
+    - |
+      def make_decoder(batch, length):
+          """Makes the cache for this many texts. Returns the functions that empty it and read tokens."""
+          return decode_with_state(compiled.create_infer_request(), batch)
+  - [metrics.cache=copied, "{adapter.decode_by_copies}"]
+  - - metrics.cache=copied
+    - |
+      def make_decoder(batch, length):
+          """Makes the cache for this many texts. Returns the functions that empty it and read tokens."""
+          return decode_by_copies([compiled.create_infer_request() for _ in range(2)], batch)
 supports:
   devices:
     cpu: [float32, bfloat16, float16, int8, int4]
