@@ -29,6 +29,8 @@ _USUAL_TOPS = (None, "home", "Users", "Volumes", "private", "scratch")
 # A shorter path, such as /root, may stand in a vocabulary or among weights by chance.
 _SHORTEST_PATH = 10
 _NOT_THE_USERS = (PYTHON, SUPPORT, "licences")
+# Where a string ends in JSON without spaces. A vocabulary's "://" and a later "@" would else be one URL's password.
+_JSON_GAP = re.compile(r'(?<!\\)"[,:]')
 _WRITTEN_BY_PEOPLE = (".py", ".json", ".jsonl", ".yaml", ".yml", ".txt", ".toml", ".cfg", ".ini", ".env", "")
 
 
@@ -142,7 +144,7 @@ def require_nothing_private(pack: Path, private: Iterable[Path], variables: Mapp
                 "Take that path out of your code or your settings, and run again."
             )
         # Short secrets are words of any vocabulary, so only those count that can't be there by chance.
-        if secrets.within(text, is_name=True):
+        if secrets.within(_JSON_GAP.sub('"\n', text), is_name=True):
             raise RigbenchError(
                 f"Nothing was packed, since its {name} would hold a secret. "
                 "Take that out of your code or your settings, and run again."
