@@ -1,4 +1,4 @@
-"""The command line of a pack. NumPy and the runtime are imported only once the machine is known to suit them."""
+"""The command line of a pack. The runtime is imported only once the machine is known to suit it."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import importlib
 import itertools
 import platform
 import re
@@ -34,10 +35,14 @@ def _first_core() -> dict[str, str]:
 
 def cpu_instructions() -> list[str]:
     """Lists this CPU's extensions, as far as Linux tells them."""
-    core = _first_core()
-    return sorted(
-        x for name, known in _INSTRUCTIONS.items() for x in core.get(name, "").split() if re.fullmatch(known, x)
-    )
+    told = _first_core()
+    listed = {x for name, known in _INSTRUCTIONS.items() for x in told.get(name, "").split() if re.fullmatch(known, x)}
+    # An emulator may list its host's. NumPy, which needs SSE 4.2, asks an x86 CPU itself about most of them.
+    if "sse4_2" in listed:
+        importlib.import_module("numpy")
+        core = sys.modules.get("numpy._core._multiarray_umath") or sys.modules.get("numpy.core._multiarray_umath")
+        listed -= {name.lower() for name, is_there in getattr(core, "__cpu_features__", {}).items() if not is_there}
+    return sorted(listed)
 
 
 def cpu_identity() -> str | None:
@@ -53,7 +58,7 @@ def require_suitable(manifest: Manifest) -> None:
     """Raises RigbenchError if this machine lacks the instructions or the system that the runtime was built for."""
     if manifest.instructions and not _first_core():
         raise RigbenchError("This pack is compiled for one kind of CPU, and only /proc tells this one's. Mount /proc.")
-    if lacking := sorted(set(manifest.instructions) - set(cpu_instructions())):
+    if manifest.instructions and (lacking := sorted(set(manifest.instructions) - set(cpu_instructions()))):
         raise RigbenchError(
             f"This pack is compiled for a CPU with {', '.join(lacking)}, which this one lacks. "
             "Run and pack the model again on this kind of machine."
