@@ -8,9 +8,9 @@ from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from harness.contract.decoder import LOGITS, TOKENS
+from harness.contract.decoder import TOKENS
 from harness.contract.tensors import Array
-from harness.packed.distances import thinned
+from harness.packed.distances import language_outputs, thinned
 from harness.packed.manifest import EXAMPLES, Manifest
 from harness.packed.predict import answer_file
 
@@ -60,7 +60,7 @@ def _observe_generation(inference: Any, manifest: Manifest, prompts: Sequence[Ma
             parts.add(INPUT, {TOKENS: inference.encode(prompt["text"])})
             parts.add(INPUT, {"text": list(inference.decode([], prompt["tokens"] + prompt["continued"]))})
         logits = logits_along(inference, np.array([prompt["tokens"] + prompt["continued"]]), len(prompt["continued"]))
-        parts.add(OUTPUT, {LOGITS: logits})
+        parts.add(OUTPUT, language_outputs(logits))
         parts.add(ANSWER, {"tokens": np.array(inference.complete(prompt["tokens"], len(prompt["continued"])), str)})
     timed = np.resize(prompts[0]["tokens"], manifest.inputs[TOKENS]["shape"])
     return Observed(parts.joined(), len(prompts), lambda: list(inference.generate(timed, manifest.new_tokens)))

@@ -5,13 +5,14 @@ import json
 from pathlib import Path
 from typing import Any
 
-from harness.contract.decoder import TOKENS
+from harness.contract.decoder import LOGITS, TOKENS
 from harness.contract.job import PACKED_SETTINGS, Job
 from harness.contract.tensors import Array, Examples, handover_folders, load_tensors
 from harness.errors import RigbenchError
 from harness.frozen import Frozen
 from harness.models.data.arrays import UsersData
 from harness.models.model import Model
+from harness.packed.distances import language_outputs
 from harness.records.record import Record
 from harness.records.store import LOG
 from harness.runs.check import check_run
@@ -95,7 +96,9 @@ def _checked_batches(prepared: Prepared, scratch: Path) -> list[tuple[dict[str, 
     examples, batches = Examples.load(Path(forms.examples)), []
     for number, order in enumerate(examples.orders(spec.batch, spec.seed)):
         outputs = load_tensors(handover_folders(scratch, spec.batch, number)[0])
-        # A language model hands over the whole text that it has generated.
-        is_text = spec.workload.check == "generation"
-        batches.append(({TOKENS: outputs.pop(TOKENS)} if is_text else examples.batch_of(order), outputs))
+        if spec.workload.check == "generation":
+            # A language model hands over the whole text that it has generated.
+            batches.append(({TOKENS: outputs[TOKENS]}, language_outputs(outputs[LOGITS])))
+        else:
+            batches.append((examples.batch_of(order), outputs))
     return batches
