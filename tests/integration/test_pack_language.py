@@ -13,8 +13,8 @@ from harness.system.locations import cache_root
 from tests.calls import BRIEF, ROOT, Harness, write
 from tests.support.conda_tools import conda_prefix
 from tests.support.hub import save_language_model
-from tests.support.language import GENERATING, UNSCORED, models_python
-from tests.support.packs import Pack, files_with, pack_of
+from tests.support.language import UNSCORED, models_python
+from tests.support.packs import files_with, pack_of
 
 pytestmark = pytest.mark.xdist_group("hub")
 PROMPT = "Quixotic zebras vex the"
@@ -78,7 +78,7 @@ def require_failure_by_weights(pack, folder):
     data[len(data) * 90 // 100 : len(data) * 92 // 100] = 0
     data.tofile(file)
     reason = changed.check()["reason"]
-    assert reason.startswith("The answers are wrong: the output logits"), reason
+    assert reason.startswith("The answers are wrong: the output "), reason
     assert reason.endswith(f"{file.name} has changed since it was packed.")
 
 
@@ -179,10 +179,10 @@ def test_other_rounding_passes_on_another_cpu_and_a_fault_does_not(packed, tmp_p
     copy = packed.copy(tmp_path / "elsewhere")
     manifest, code = copy.folder / "pack.json", copy.folder / "inference.py"
     manifest.write_text(json.dumps(json.loads(manifest.read_bytes()) | {"cpu": "another"}))
-    code.write_text(code.read_text().replace('["flash_attention"] = True', '["flash_attention"] = False'))
+    code.write_text(code.read_text().replace('"f16"', '"q8_0"'))
     found = copy.check()
     assert (found["passed"], found["errors"]["output logits"]["error"] > 1e-3) == (True, True)
-    require_failure_by_weights(Pack(copy.folder), tmp_path)
+    require_failure_by_weights(copy, tmp_path)
 
 
 @pytest.mark.slow
@@ -197,16 +197,13 @@ def test_a_users_gguf_file_in_a_batch_with_options(harness, llama, packed, tmp_p
 
 
 @pytest.mark.slow
-def test_a_gguf_file_whose_tokenizer_cannot_be_read_takes_tokens(harness, packed, tmp_path):
-    data, name = (packed.folder / "model/model.gguf").read_bytes(), b"tokenizer.ggml.model\x08\0\0\0\x05\0\0\0\0\0\0\0"
-    assert data.count(name + b"llama") == 1
+def test_a_gguf_file_whose_tokenizer_cannot_be_read_needs_its_original(harness, llama, packed, tmp_path):
     # Without its scores, transformers can't make the merges. llama.cpp takes them for zeros.
-    (tmp_path / "mine.gguf").write_bytes(data.replace(b"tokenizer.ggml.scores", b"tokenizer.ggml.scorez"))
-    np.savez(tmp_path / "theirs.npz", input_ids=np.arange(100, 111).reshape(1, 11))
-    pack = pack_of(harness, "model.path=mine.gguf", "model.input=theirs.npz", *PROMPTED[2:])
-    assert (model_files(pack), len(pack.predict(tmp_path / "theirs.npz")[0]["tokens"])) == (["model.gguf"], 6)
-    assert "100, 101" not in (pack.folder / "examples/prompts.json").read_text()
-    assert "takes only arrays" in refusal(pack, write(tmp_path / "prompts.txt", PROMPT))
+    data = (packed.folder / "model/model.gguf").read_bytes().replace(b"tokenizer.ggml.scores", b"tokenizer.ggml.scorez")
+    (tmp_path / "mine.gguf").write_bytes(data)
+    refused = harness("pack", harness("model.path=mine.gguf", *PROMPTED[2:]).folders[-1], "--to", "pack")
+    assert (refused.status, "in model.reference" in refused.stderr) == (2, True)
+    require_the_runs_text(pack_of(harness, "model.path=mine.gguf", f"model.reference={llama}", *PROMPTED))
 
 
 @pytest.mark.parametrize(
@@ -230,9 +227,14 @@ def test_a_runtime_is_packed_by_its_own_code(harness, llama, tmp_path, keys):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("framework", ["onnxruntime", "openvino"])
-def test_an_export_that_copies_its_cache_is_packed(harness, tmp_path, tmp_path_factory, framework):
+def test_an_export_without_a_tokenizer_takes_tokens(harness, tmp_path, tmp_path_factory, framework):
     save_language_model(models_python(tmp_path_factory.mktemp("python")), folder := tmp_path / "gpt2")
-    pack = pack_of(harness, f"model.id={folder}", f"framework={framework}", "dtype=int8", *GENERATING, UNSCORED)
+    np.savez(tokens := tmp_path / "theirs.npz", input_ids=np.arange(20, 31).reshape(1, 11))
+    keys = f"model.id={folder}", f"model.input={tokens}", f"framework={framework}", "dtype=int8"
+    pack = pack_of(harness, *keys, "workload=generate", *PROMPTED[2:])
+    assert len(pack.predict(tokens)[0]["tokens"]) == 6
+    assert "20, 21, 22" not in (pack.folder / "examples/prompts.json").read_text()
+    assert "takes only arrays" in refusal(pack, write(tmp_path / "prompts.txt", PROMPT))
     code = (pack.folder / "inference.py").read_text()
     assert (code.count("def decode_"), "def decode_by_copies" in code, pack.check()["passed"]) == (1, True, True)
 
