@@ -10,6 +10,7 @@ variants:
     targets: [linux-x86_64]
     wheels: ["nnabla=={version}", "nnabla-ext-cuda116=={version}"]
     conda: [cudatoolkit 11.6.*, cudnn 8.*]
+packs_without: [nnabla/bin/, nnabla/dev/]
 steered_by: [NNABLA_]
 supports:
   devices:

@@ -6,7 +6,12 @@ genai_graphs_since: "2025.4"
 wheels: ["openvino=={version}"]
 # With this package, importing OpenVINO reports to its makers.
 leaves_out: [openvino-telemetry]
-packs_without: [openvino/include/, openvino/tools/]
+packs_without:
+  - openvino/tools/
+  # Only the CPU runs here.
+  - openvino/libs/libopenvino_intel_gpu_plugin
+  - openvino/libs/libopenvino_intel_npu
+  - openvino/libs/cache.json
 releases:
   - {version: 2026.5.1, python: "3.12", targets: [linux-x86_64, mac-arm64], macos: "13.0"}
   # The last release for Intel Macs.

@@ -272,7 +272,8 @@ def packs_tiny(harness, *keys):
     answers = pack.predict(given)
     truth = onnx.reference.ReferenceEvaluator(harness("model=tiny", *QUICK).records[-1]["metrics"]["model_file"])
     (logits,) = truth.run(None, {"input": np.load(given).astype(np.float32)})
-    assert np.allclose([each["logits"] for each in answers], logits, atol=(0.2 if "dtype=int8" in keys else 1e-3))
+    error = np.linalg.norm([each["logits"] for each in answers] - logits) / np.linalg.norm(logits)
+    assert error < (0.2 if "dtype=int8" in keys else 1e-4)
     return pack
 
 

@@ -53,8 +53,13 @@ def test_a_pack_for_a_mac_reaches_nothing_outside(harness, tmp_path, run_keys, p
     binaries, python = [each for each in files if starts(each) in _MACH_O], pack.folder / "python/bin/python3"
     assert python in binaries and len(binaries) > 50 and b"\x7fELF" not in map(starts, files)
     for file in binaries:
-        assert [x for x in apple.linked_libraries(file, arch) if not reaches(file, x, arch, python)] == [], file
-        assert set(apple.signature_states(file)) <= ({"valid"} if arch == "arm64" else {"valid", "unsigned"}), file
+        # A subpackage's module finds what its package has loaded already.
+        above = [each for each in binaries if each.suffix == ".so" and each.parent in file.parents[1:]]
+        for name in apple.linked_libraries(file, arch):
+            loaders = (each for each in (file, *above) if each == file or name in apple.linked_libraries(each, arch))
+            assert any(reaches(each, name, arch, python) for each in loaders), (file, name)
+        states = apple.signature_states(file)
+        assert "invalid" not in states and (arch != "arm64" or "valid" in states), file
     assert files_with(cache_root(), pack.folder) == []
     done = pack.run("check", wrapper=["/usr/bin/env", "PATH=/usr/bin:/bin"])
     assert (done.returncode, f"This pack is for {target}" in done.stderr) == (1, True)

@@ -9,6 +9,7 @@ from scipy.io import wavfile
 
 from tests.calls import BRIEF, write
 from tests.onnx_models import Sketch
+from tests.support.packs import files_with, pack_of
 from tests.support.real_data import save_classifiers, save_image, with_a_sensitive_layer
 
 QUICK = ("threads=1", *BRIEF)
@@ -47,6 +48,34 @@ def test_texts_get_the_accuracy_of_a_separate_script(harness, saved, tmp_path):
             0,
         ]
     assert "82.5%" in call.stdout
+
+
+@pytest.mark.thorough
+@pytest.mark.xdist_group("classifiers")
+def test_a_pack_of_texts_answers_as_the_separate_script_and_knows_its_tokenizer(harness, saved, tmp_path):
+    pack = pack_of(harness, f"model.id={saved / 'text'}", f"model.input={saved / 'texts.txt'}", "batch=3", *QUICK)
+    texts, found = (saved / "texts.txt").read_text().splitlines(), pack.predict(saved / "texts.txt")
+    assert [(each["input"], each["label"] == "HIGH") for each in found] == list(
+        zip(texts, answers(saved, "text"), strict=True)
+    )
+    assert files_with(max(texts, key=len), pack.folder) == files_with(saved, pack.folder) == []
+    assert len(pack.predict("--text", "bad " * 14)) == 1
+    too_long = pack.run("predict", write(tmp_path / "a.csv", "id,words\n1," + "bad " * 15), "--text-column=words")
+    assert "row 2 of" in too_long.stderr and "takes 16 at most" in too_long.stderr
+    tokenizer = json.loads((file := pack.folder / "model/tokenizer.json").read_text())
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary["the"], vocabulary["was"] = vocabulary["was"], vocabulary["the"]
+    file.write_text(json.dumps(tokenizer))
+    assert pack.check()["reason"].startswith("The answers are wrong, since the examples become other input_ids")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["image", "sound"])
+def test_a_pack_of_images_or_sounds_answers_as_the_separate_script(harness, saved, kind):
+    pack = pack_of(
+        harness, f"model.id={saved / kind}", f"model.input={saved / f'{kind}s'}", "framework=openvino", *QUICK
+    )
+    assert [each["label"] == "HIGH" for each in pack.predict(saved / f"{kind}s")] == answers(saved, kind).tolist()
 
 
 @pytest.mark.thorough
