@@ -6,11 +6,9 @@ import math
 
 import numpy as np
 
-from harness.contract.decoder import LOGITS
 from harness.contract.tensors import Array
 
-DISTRIBUTION = "distribution"
-_MOST_VALUES, _GROUPS = 2**16, 1024
+_MOST_VALUES = 2**16
 # Beyond this a value is a mask, which would drown all the others.
 _MASKS_FROM = 1e8
 
@@ -24,18 +22,9 @@ def thinned(array: Array) -> Array:
     return values[::step].copy()
 
 
-def language_outputs(logits: Array) -> dict[str, Array]:
-    """Returns a language model's logits without their mean, which changes no token, and what they predict.
-
-    That is the roots of the probabilities, summed in groups of tokens. Their distance is Hellinger's, in which a fault
-    stands out from rounding further than in the logits, since most of those belong to tokens that never come.
-    """
-    with np.errstate(invalid="ignore"):
-        shares = np.exp(logits - logits.max(axis=-1, keepdims=True))
-        groups = np.pad(shares, [(0, 0), (0, 0), (0, -shares.shape[2] % _GROUPS)])
-        groups = groups.reshape(*shares.shape[:2], -1, _GROUPS).sum(axis=2)
-        mean = np.mean(logits, axis=-1, keepdims=True, where=np.abs(logits) < _MASKS_FROM)
-        return {LOGITS: logits - mean, DISTRIBUTION: np.sqrt(groups / groups.sum(axis=-1, keepdims=True))}
+def centred(logits: Array) -> Array:
+    """Takes each row's mean from a language model's logits. It changes no token, and a large one would hide faults."""
+    return logits - np.mean(logits, axis=-1, keepdims=True, where=np.abs(logits) < _MASKS_FROM)
 
 
 def distance(found: Array | None, right: Array) -> float:

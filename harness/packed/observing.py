@@ -8,9 +8,9 @@ from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from harness.contract.decoder import TOKENS
+from harness.contract.decoder import LOGITS, TOKENS
 from harness.contract.tensors import Array
-from harness.packed.distances import language_outputs, thinned
+from harness.packed.distances import centred, thinned
 from harness.packed.manifest import EXAMPLES, Manifest
 from harness.packed.predict import answer_file
 
@@ -60,19 +60,19 @@ def _observe_generation(inference: Any, manifest: Manifest, prompts: Sequence[Ma
             parts.add(INPUT, {TOKENS: inference.encode(prompt["text"])})
             parts.add(INPUT, {"text": list(inference.decode([], prompt["tokens"] + prompt["continued"]))})
         logits = logits_along(inference, np.array([prompt["tokens"] + prompt["continued"]]), len(prompt["continued"]))
-        parts.add(OUTPUT, language_outputs(logits))
+        parts.add(OUTPUT, {LOGITS: logits})
         parts.add(ANSWER, {"tokens": np.array(inference.complete(prompt["tokens"], len(prompt["continued"])), str)})
     timed = np.resize(prompts[0]["tokens"], manifest.inputs[TOKENS]["shape"])
     return Observed(parts.joined(), len(prompts), lambda: list(inference.generate(timed, manifest.new_tokens)))
 
 
 def logits_along(inference: Any, texts: Array, count: int) -> Array:
-    """Returns the logits from which each of the texts' last `count` tokens is chosen, as [batch, count, vocabulary]."""
+    """Returns the centred logits for each of the texts' last `count` tokens, as [batch, count, vocabulary]."""
     first = texts.shape[1] - count
     start, advance = inference.decoder_for(*texts.shape)
     start()
     pieces = [(0, first), *((position, position + 1) for position in range(first, texts.shape[1] - 1))]
-    return np.stack([np.array(advance(texts[:, begin:end].copy(), begin)) for begin, end in pieces], axis=1)
+    return np.stack([centred(advance(texts[:, begin:end].copy(), begin)) for begin, end in pieces], axis=1)
 
 
 class _Parts:

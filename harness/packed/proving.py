@@ -12,10 +12,9 @@ from typing import Any, Mapping
 
 import numpy as np
 
-from harness.contract.decoder import TOKENS
+from harness.contract.decoder import LOGITS, TOKENS
 from harness.contract.items import load_example
 from harness.contract.tensors import Array, load_tensors, save_tensors
-from harness.packed.distances import language_outputs
 from harness.packed.manifest import ANSWERS, EXAMPLES, Manifest
 from harness.packed.observing import OUTPUT, logits_along, observe
 
@@ -31,11 +30,11 @@ def main(task_file: Path) -> None:
     manifest, inference = Manifest.read(pack), importlib.import_module("inference")
     for number, folder in enumerate(task["batches"]):
         inputs, count = load_tensors(Path(folder)), manifest.new_tokens
-        outputs = language_outputs(logits_along(inference, inputs[TOKENS], count)) if count else inference.run(inputs)
+        outputs = {LOGITS: logits_along(inference, inputs[TOKENS], count)} if count else inference.run(inputs)
         save_tensors(scratch / f"outputs-{number}", outputs)
     if manifest.new_tokens and manifest.batch > 1:
         first = load_tensors(Path(task["batches"][0]))[TOKENS][:1]
-        save_tensors(scratch / "alone", language_outputs(logits_along(inference, first, manifest.new_tokens)))
+        save_tensors(scratch / "alone", {LOGITS: logits_along(inference, first, manifest.new_tokens)})
     for number, values in enumerate(task["encodings"]):
         rows = [_encode(inference, manifest, each) for each in values]
         save_tensors(scratch / f"encoded-{number}", {name: np.concatenate([x[name] for x in rows]) for name in rows[0]})

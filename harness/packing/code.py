@@ -107,7 +107,7 @@ def quote_function(file: Path, name: str) -> str | None:
             argument.annotation = None
         header = f"{' ' * function.col_offset}def {function.name}({ast.unparse(function.args)}):"
         lines[function.lineno - 1 : function.returns.end_lineno] = [header]
-    return "\n".join(lines[min(each.lineno for each in (found, *found.decorator_list)) - 1 :])
+    return "\n".join(lines[min([found.lineno, *(each.lineno for each in found.decorator_list)]) - 1 :])
 
 
 def _matches(condition: str, settings: Mapping[str, str]) -> list[str]:

@@ -14,7 +14,7 @@ from harness.contract.rows import read_rows
 from harness.contract.tensors import Array, load_tensors, save_tensors
 from harness.errors import RigbenchError
 from harness.models.budget import Budget
-from harness.packed.distances import DISTRIBUTION, distance
+from harness.packed.distances import distance
 from harness.packed.manifest import ANSWERS, EXAMPLES, PYTHON, Manifest
 from harness.packed.observing import OUTPUT
 from harness.packing.code import starting_variables
@@ -30,10 +30,9 @@ _OTHER_CPU = (1e-3, 1.5)
 # An answer of zeros is off by 1.
 _WIDEST = 0.5
 _SMALL_DTYPES_MISMATCHES = 0.2
-# What rounding to int8 or bfloat16 does to logits. A CPU with instructions for those may round where this one doesn't.
-_NARROW_ROUNDING = 0.04
-# The spread of normal values over their median size, which masks don't move.
-_SPREAD_BY_MEDIAN = 1.48
+# A language model's own error may come from one short prompt, so it gets a larger factor. In a small dtype it counts as
+# what rounding to int8 or bfloat16 does at least: a CPU with instructions for those may round where this one doesn't.
+_LANGUAGE_FACTOR, _NARROW_ROUNDING = 2.0, 0.04
 _ENCODING_TOLERANCE = 0.01
 # A GPU's driver needs these.
 _INHERITED = ("CUDA_VISIBLE_DEVICES", "TMPDIR")
@@ -59,27 +58,17 @@ def users_encoding(repeat: Repeat, values: Mapping[int, str]) -> Encoding:
 
 def tolerances_of(repeat: Repeat) -> dict[str, list[float]]:
     """Returns the most error for each output that passed the run's check: on this CPU, and on any other."""
-    if repeat.model.generates:
-        return _language_tolerances(repeat)
     checks, outputs, tolerances = repeat.record.correctness.outputs, repeat.batches[0][1], {}
     for name in (each for each in outputs if each in checks and checks[each].passed):
         if outputs[name].dtype.kind in "fc":
             own = checks[name].relative_l2 or 0
-            limits = (min(max(least, factor * own), _WIDEST) for least, factor in (_SAME_CPU, _OTHER_CPU))
-            tolerances[name] = [float(f"{each:.2g}") for each in limits]
+            same, other = (max(least, factor * own) for least, factor in (_SAME_CPU, _OTHER_CPU))
+            if repeat.model.generates:
+                other = max(other, _LANGUAGE_FACTOR * max(own, _NARROW_ROUNDING * repeat.run.spec.dtype.is_small))
+            tolerances[name] = [float(f"{min(each, _WIDEST):.2g}") for each in (same, other)]
         else:
             tolerances[name] = [0.0, _SMALL_DTYPES_MISMATCHES if repeat.run.spec.dtype.is_small else _OTHER_CPU[0]]
     return tolerances
-
-
-def _language_tolerances(repeat: Repeat) -> dict[str, list[float]]:
-    own, logits = repeat.record.correctness.outputs[LOGITS].relative_l2 or 0, repeat.batches[0][1][LOGITS]
-    elsewhere = max(own, _NARROW_ROUNDING * repeat.run.spec.dtype.is_small)
-    same, other = max(_SAME_CPU[0], _SAME_CPU[1] * own), max(_OTHER_CPU[0], _OTHER_CPU[1] * elsewhere)
-    # A probability's root is off by half of its logit's error, so this allows twice the run's own.
-    scale = _SPREAD_BY_MEDIAN * float(np.median(np.abs(logits))) / _OTHER_CPU[1]
-    limits = {LOGITS: (same, other), DISTRIBUTION: (max(_SAME_CPU[0], same * scale), max(_OTHER_CPU[0], other * scale))}
-    return {name: [float(f"{min(each, _WIDEST):.2g}") for each in pair] for name, pair in limits.items()}
 
 
 def _run_bare(command: Sequence[str | Path], variables: Mapping[str, str], seconds: float) -> ProcessExit:

@@ -12,7 +12,7 @@ from harness.errors import RigbenchError
 from harness.frozen import Frozen
 from harness.models.data.arrays import UsersData
 from harness.models.model import Model
-from harness.packed.distances import language_outputs
+from harness.packed.distances import centred
 from harness.records.record import Record
 from harness.records.store import LOG
 from harness.runs.check import check_run
@@ -98,7 +98,7 @@ def _checked_batches(prepared: Prepared, scratch: Path) -> list[tuple[dict[str, 
         outputs = load_tensors(handover_folders(scratch, spec.batch, number)[0])
         if spec.workload.check == "generation":
             # A language model hands over the whole text that it has generated.
-            batches.append(({TOKENS: outputs[TOKENS]}, language_outputs(outputs[LOGITS])))
+            batches.append(({TOKENS: outputs[TOKENS]}, {LOGITS: centred(outputs[LOGITS])}))
         else:
             batches.append((examples.batch_of(order), outputs))
     return batches

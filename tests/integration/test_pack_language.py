@@ -78,7 +78,7 @@ def require_failure_by_weights(pack, folder):
     data[len(data) * 90 // 100 : len(data) * 92 // 100] = 0
     data.tofile(file)
     reason = changed.check()["reason"]
-    assert reason.startswith("The answers are wrong: the output "), reason
+    assert reason.startswith("The answers are wrong: the output logits"), reason
     assert reason.endswith(f"{file.name} has changed since it was packed.")
 
 

@@ -34,7 +34,7 @@ def generate(prompts: Any, count: int) -> Iterator[Any]:
     if not prompts.size or prompts.min() < 0 or prompts.max() >= VOCABULARY:
         raise ValueError(f"The prompt is empty, or holds a token that the model lacks. Give 0 to {VOCABULARY - 1:,}.")
     if CONTEXT and length + count > CONTEXT:
-        raise ValueError(f"{length:,} tokens and {count:,} new ones exceed the context of {CONTEXT:,}. Give fewer.")
+        raise ValueError(f"The prompt and its {count:,} new tokens exceed the context of {CONTEXT:,}. Shorten either.")
     start, advance = decoder_for(batch, length + count)
     start()
     tokens, position = prompts, 0

@@ -7,7 +7,7 @@ import pytest
 
 from harness.errors import RigbenchError
 from harness.packed import machine
-from harness.packed.distances import DISTRIBUTION, distance, language_outputs
+from harness.packed.distances import centred, distance
 from harness.packing.code import quote_function
 from harness.packing.privacy import require_nothing_private
 from harness.worker.importing import import_file
@@ -36,15 +36,11 @@ def test_a_quoted_function_keeps_its_comments_and_loses_its_types(tmp_path):
     assert (names["outer"](1)(3), "# So does this." in quoted, "last" in names) == (6, True, False)
 
 
-def test_the_likeliest_tokens_decide_the_distribution_and_the_mean_decides_nothing():
-    logits = np.random.default_rng(0).normal(0, 3, (1, 4, 5000))
-    logits[..., 7] = -np.inf
-    right, shifted = language_outputs(logits), language_outputs(logits - 100)
-    assert max(distance(shifted[name], right[name]) for name in right) < 1e-9
-    faulty = language_outputs(logits - 3 * (logits == logits.max(axis=-1, keepdims=True)))
-    assert (
-        distance(faulty["logits"], right["logits"]) < 0.02 < 0.2 < distance(faulty[DISTRIBUTION], right[DISTRIBUTION])
-    )
+def test_neither_a_large_mean_nor_a_mask_hides_a_fault_in_logits():
+    right, noise = np.random.default_rng(0).normal(-100, 3, (2, 4, 5000))
+    right[..., 7] = -np.inf
+    assert distance(centred(right + 50), centred(right)) < 1e-9
+    assert distance(centred(right + noise), centred(right)) > 0.9
 
 
 def test_a_vocabulary_is_no_secret_and_a_password_among_it_is(tmp_path):
