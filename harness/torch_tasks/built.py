@@ -80,17 +80,21 @@ class Built:
         arguments = {**self.arguments, **inputs}
         return (list(arguments.values()), {}) if self.by_position else ([], arguments)
 
-    def outputs_for(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def result_for(self, inputs: Mapping[str, Any]) -> Any:
         by_position, by_name = self.call_with(inputs)
-        return self.named(self.module(*by_position, **by_name))
+        return self.module(*by_position, **by_name)
+
+    def outputs_for(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return self.named(self.result_for(inputs))
 
     def named(self, result: Any) -> dict[str, Any]:
         """Names every tensor in what the module returned. In ONNX an output can't have an input's name."""
-        found = _tensors_in(result, "" if _parts_by_name(result) else self.only_output)
+        found = _tensors_in(result, "" if parts_by_name(result) else self.only_output)
         return {f"{name}_out" if name in self.arguments else name: tensor for name, tensor in found}
 
 
-def _parts_by_name(result: Any) -> Mapping[Any, Any]:
+def parts_by_name(result: Any) -> Mapping[Any, Any]:
+    """Returns the parts of a dict, a dataclass or a named tuple. Anything else has none."""
     if isinstance(result, Mapping):
         return result
     if dataclasses.is_dataclass(result):
@@ -102,7 +106,7 @@ def _tensors_in(result: Any, name: str) -> Iterator[tuple[str, Any]]:
     if torch.is_tensor(result):
         yield name, result
         return
-    parts = _parts_by_name(result) or (dict(enumerate(result)) if isinstance(result, (tuple, list)) else {})
+    parts = parts_by_name(result) or (dict(enumerate(result)) if isinstance(result, (tuple, list)) else {})
     for part, each in parts.items():
         yield from _tensors_in(each, f"{name}_{part}" if name else str(part))
 

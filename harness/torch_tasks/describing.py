@@ -18,12 +18,15 @@ from harness.contract.magnitudes import are_alike
 from harness.contract.tensors import save_tensors
 from harness.errors import UsageError
 from harness.torch_tasks.built import Built, OperatorHook, as_array
+from harness.torch_tasks.call_source import arguments_source, outputs_source
 from harness.torch_tasks.dependencies import Dependencies
 from harness.torch_tasks.hub import build_outline, context_of, count_stored, stored_dtype
 from harness.torch_tasks.loading import keep_hub_quiet, load_module
 
 # Work that differs by less than this factor from one example to the next changes no ranking.
 _NOTABLE_WORK = 1.1
+# A longer argument may be a secret, and the description is kept.
+_LONGEST_TEXT = 15
 
 
 class _Caller:
@@ -34,14 +37,17 @@ class _Caller:
         self._first = built.snapshot()
         self.changed_inputs: set[str] = set()
         self.keeps_state = False
+        self.outputs_source = ""
 
     def __call__(self, inputs: Mapping[str, Any], seed: int = 0, restores: bool = True) -> dict[str, Any]:
         for set_seed in (random.seed, np.random.seed, torch.manual_seed):
             set_seed(seed)
         copies = {name: each.clone() for name, each in inputs.items()}
         try:
+            result = self._built.result_for(copies)
+            self.outputs_source = self.outputs_source or outputs_source(self._built, result)
             # An output may be the very tensor that holds the state.
-            return {name: each.clone() for name, each in self._built.outputs_for(copies).items()}
+            return {name: each.clone() for name, each in self._built.named(result).items()}
         finally:
             self.changed_inputs.update(name for name, each in copies.items() if each._version)
             self.keeps_state |= self._first.has_changed()
@@ -138,6 +144,7 @@ def _observe(built: Built, origin: ModuleOrigin, folder: Path) -> dict[str, Any]
             name: {"dtype": str(as_array(each).dtype), "shape": list(each.shape), "varies_by": varies_by(name)}
             for name, each in outputs.items()
         },
+        "call": {"arguments": arguments_source(built, _LONGEST_TEXT), "outputs": call.outputs_source},
         "changed_inputs": sorted(call.changed_inputs),
         "keeps_state": call.keeps_state,
         "answers_from_state": not all(_are_alike(each, continued[name]) for name, each in outputs.items()),

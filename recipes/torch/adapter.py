@@ -28,6 +28,7 @@ from harness.contract.adapter import (
     Step,
     UnsupportedError,
 )
+from harness.contract.tensors import Examples
 from harness.torch_tasks import profiler
 from harness.torch_tasks.built import as_array, loss_of
 
@@ -185,6 +186,7 @@ class TorchAdapter(Adapter):
         self._compiles = bool(options.get("compile")) or self._mode != "default"
         self._graphs_at_first, self._is_fused = 0, False
         self._compute: Callable[[], Any]
+        self._evaluate: Callable[[Mapping[str, Any]], Mapping[str, Any]]
         self._built: Any = None
         self._weights: dict[str, Any] = {}
         self._resets: list[Callable[[], None]] = []
@@ -313,12 +315,13 @@ class TorchAdapter(Adapter):
             return [functional.cross_entropy(outputs[name].reshape(len(y), -1), y) for name, y in labels.items()]
 
         trainable = {name: weights[name].requires_grad_() for name in graph.trainable} if labels else {}
-        inputs = self._inputs(feed)
+        inputs = self._inputs(feed.inputs)
+        self._evaluate = lambda tensors: evaluate(tensors, weights)
         forward = functools.partial(self._compiled(evaluate, fullgraph=True), inputs, weights)
         return _Network(forward, dict, loss, trainable, inputs)
 
     def _module_network(self, feed: Feed, built: Any) -> _Network:
-        module, inputs, changed = self._compiled(built.module), self._inputs(feed), self._origin.changed_inputs
+        module, inputs, changed = self._compiled(built.module), self._inputs(feed.inputs), self._origin.changed_inputs
         by_position, by_name = built.call_with(inputs)
         labels = next(map(self._on_device, feed.labels.values()), None)
 
@@ -335,8 +338,8 @@ class TorchAdapter(Adapter):
             inputs,
         )
 
-    def _inputs(self, feed: Feed) -> dict[str, Any]:
-        inputs = {name: self._on_device(array) for name, array in feed.inputs.items()}
+    def _inputs(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
+        inputs = {name: self._on_device(array) for name, array in arrays.items()}
         layout = "channels_last" if self._has_channels_last else "native"
         return {name: _laid_out(x, layout) if x.ndim == 4 else x for name, x in inputs.items()}
 
@@ -471,6 +474,31 @@ class TorchAdapter(Adapter):
                 "torch.compile left the model eager. Unset TORCHDYNAMO_DISABLE and TORCH_COMPILE_DISABLE."
             )
         self._graphs_at_first = _compiled_graphs()
+
+    def pack(self, folder: Path) -> dict[str, Any] | None:
+        from harness.torch_tasks import packing
+
+        job, built, scratch = self.job, self._built, Path(self.job.scratch_folder)
+        if not (built or self._compiles):
+            return None
+        for reset in self._resets:
+            reset()
+        if job.workload == "generate":
+            return packing.pack_language_model(built, self._origin, folder)
+        examples = Examples.load(Path(self._model.forms.examples))
+        inputs = self._inputs(examples.batch_of(examples.order(job.batch, job.seed)))
+        compute = built.outputs_for if built else self._compute_graph
+        forward = packing.ForwardPass(compute, inputs, self._autocast, built.module if built else None)
+        if self._compiles:
+            return packing.pack_compiled(forward, self._mode, folder, scratch)
+        return packing.pack_module(built, self._origin, forward, folder, scratch)
+
+    def _compute_graph(self, tensors: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Computes the graph's outputs from the model's own inputs, whose types and shapes may differ from its."""
+        taken = self._model.graph(self.job.batch).inputs.items()
+        return self._evaluate(
+            {name: tensors[name].to(torch.int64 if x.integer else self._dtype).reshape(x.shape) for name, x in taken}
+        )
 
     def _cast(self, node: Node, x: Any) -> Any:
         return x.to(torch.int64 if node["integer"] else self._dtype)

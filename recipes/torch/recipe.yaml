@@ -39,20 +39,140 @@ options:
     worth_trying_with: {workload: optimizer_step}
     meaning: update all the parameters in one kernel
 code:
+  - [code, "import sys\n"]
+  - [call.outputs, keeps_state=true, packed=true, "import copy\n"]
+  - [workload=generate, "import inspect\n"]
+  - import torch
+  - [imports, "import {imports}  # The saved module needs this."]
+  - [workload=generate, effective.compile=true, import transformers]
+  - ""
   - [flush_denormals=true, torch.set_flush_denormal(True)]
   - torch.set_num_threads({threads})
   - [dtype=tf32, torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True]
   - [device=cuda, dtype=float32, torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False]
   - [device=cuda, "algo=time_once,time_on_shape_change", torch.backends.cudnn.benchmark = True]
-  - [device=cuda, model = model.to("cuda")]
-  - [device=metal, model = model.to("mps")]
-  - ["dtype=float16,bfloat16,float64", mixed=false, "model = model.to(torch.{dtype})"]
-  - [channels_last=true, model = model.to(memory_format=torch.channels_last)]
-  - [compile=true, compile_mode=default, "model = torch.compile(model, dynamic=False)"]
-  - ["compile_mode=reduce-overhead,max-autotune,max-autotune-no-cudagraphs", 'model = torch.compile(model, mode="{compile_mode}", dynamic=False)']
-  - [mixed=true, "model = torch.autocast(next(model.parameters()).device.type, torch.{dtype})(model)"]
+  - [device=cpu, 'device = torch.device("cpu")']
+  - [device=cuda, 'device = torch.device("cuda", {device_index})']
+  - [device=metal, 'device = torch.device("mps")']
+  # A pack's module was saved on its device, and in its dtype and layout.
+  - [code, 'sys.path.insert(0, str(MODEL / "{code}"))']
+  - [saved=pickle, 'model = torch.load("{model_file}", weights_only=False)']
+  - [saved=export, 'model = torch.export.load("{model_file}").module()']
+  - - saved=library
+    - |-
+      # PyTorch's compiler made this for one kind of CPU, and for these shapes.
+      library = torch._C._aoti.AOTIModelContainerRunnerCpu("{model_file}", 1)
+      SHAPES = {shapes}
+  - - saved=library
+    - |
+      def model(*tensors):
+          for (name, shape), tensor in zip(SHAPES.items(), tensors):
+              if tensor.shape != shape:
+                  raise ValueError(f"{name} has the shape {tuple(tensor.shape)}, and must have {shape}.")
+          return library.run(list(tensors))
+  - [packed=false, "workload=forward,generate", training=false, model.eval()]
+  - [packed=false, device!=cpu, model = model.to(device)]
+  - [packed=false, "dtype=float16,bfloat16,float64", mixed=false, "model = model.to(torch.{dtype})"]
+  - [packed=false, channels_last=true, model = model.to(memory_format=torch.channels_last)]
+  - [packed=false, workload!=generate, compile=true, compile_mode=default, "model = torch.compile(model, dynamic=False)"]
+  - [packed=false, workload!=generate, compile_mode!=default, 'model = torch.compile(model, mode="{compile_mode}", dynamic=False)']
+  - [workload=generate, effective.compile=true, 'compiled = torch.compile(model, mode="{compile_mode}", dynamic=False)']
+  - [workload=generate, effective.compile=true, mixed=true, "compiled = torch.autocast(device.type, torch.{dtype})(compiled)"]
+  - [workload=generate, effective.compile=true, config = model.config]
+  - [workload=generate, "# Or it would compute the logits of all the prompt's tokens."]
+  - [workload=generate, 'only_last = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}']
+  - [mixed=true, call.outputs!=, "model = torch.autocast(device.type, torch.{dtype})(model)"]
   - [cuda_graphs=true, "model = torch.cuda.make_graphed_callables(model, example_inputs)"]
   - [fused_optimizer=true, "# Pass fused=True to the optimizer."]
+  - [call.outputs, "dtype=float16,bfloat16,float64", mixed=false, "floats = torch.{dtype}"]
+  - [call.outputs, "dtype=float16,bfloat16,float64", mixed=true, floats = torch.float32]
+  - [call.outputs, "dtype=float32,tf32", floats = torch.float32]
+  - [call.outputs, "\n\ndef to_tensor(array):\n    tensor = torch.tensor(array)"]
+  - - call.outputs
+    - dtype=bfloat16
+    - |2-
+          if tensor.is_floating_point():
+              # Masks are made with float32's lowest number, which would round to infinity.
+              most = torch.finfo(torch.bfloat16).max
+              tensor = tensor.where(tensor.isinf(), tensor.clamp(-most, most))
+  - [call.outputs, "    tensor = tensor.to(device, floats if tensor.is_floating_point() else None)"]
+  - [call.outputs, effective.channels_last!=true, "    return tensor.contiguous()"]
+  - [call.outputs, effective.channels_last=true, "    return tensor.contiguous(memory_format=torch.channels_last if tensor.ndim == 4 else torch.contiguous_format)"]
+  - - call.outputs
+    - |
+      def to_array(tensor):
+          return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+  - - call.outputs
+    - |
+      @torch.inference_mode()
+      def run(inputs):
+          """Computes the outputs for one batch. Both are arrays by name."""
+          tensors = {name: to_tensor(array) for name, array in inputs.items()}
+          result = model({call.arguments})
+          outputs = {call.outputs}
+          return {name: to_array(tensor) for name, tensor in outputs.items()}
+  - [call.outputs, mixed=true, "run = torch.autocast(device.type, torch.{dtype})(run)"]
+  - [call.outputs, keeps_state=true, packed=true, first = model]
+  - - call.outputs
+    - keeps_state=true
+    - packed=true
+    - |
+      def reset_state():
+          """Gives the module the state that it was built with. It keeps its state from one `run` to the next."""
+          global model
+          model = copy.deepcopy(first, {id(each): each for each in first.parameters()})
+
+
+      reset_state()
+  - - workload=generate
+    - effective.compile!=true
+    - |
+      def make_decoder(batch, length):
+          """Returns the functions that empty the cache of keys and values, and that read tokens."""
+          cache = None
+
+          def start():
+              nonlocal cache
+              cache = None
+
+          @torch.inference_mode()
+          def advance(tokens, position):
+              nonlocal cache
+              tokens = torch.tensor(tokens, device=device)
+              positions = torch.arange(position, position + tokens.shape[1], device=device).expand_as(tokens)
+              result = model(input_ids=tokens, position_ids=positions, past_key_values=cache, use_cache=True, **only_last)
+              cache = result.past_key_values
+              return result.logits[:, -1].float().numpy(force=True)
+
+          return start, advance
+  - - workload=generate
+    - effective.compile=true
+    - |
+      def make_decoder(batch, length):
+          """Returns the functions that empty the cache of keys and values, and that read tokens."""
+          cache = transformers.StaticCache(config=config, max_cache_len=length)
+
+          @torch.no_grad()
+          def advance(tokens, position):
+              tokens = torch.tensor(tokens, device=device)
+              positions = torch.arange(position, position + tokens.shape[1], device=device).expand_as(tokens)
+              # The prompt's pass stays eager, since each of its lengths would be compiled anew.
+              step = compiled if position else model
+              result = step(input_ids=tokens, position_ids=positions, past_key_values=cache, use_cache=True, **only_last)
+              return result.logits[:, -1].float().numpy(force=True)
+
+          return cache.reset, advance
+cannot_pack:
+  - [compile=true, workload=generate, &no_compiler "Only a forward pass on a CPU, with no state, can be compiled ahead of time, and a pack has no compiler. Run it without framework.options.compile and compile_mode, and pack that."]
+  - [compile_mode!=default, workload=generate, *no_compiler]
+  - [compile=true, device!=cpu, *no_compiler]
+  - [compile_mode!=default, device!=cpu, *no_compiler]
+  - [compile=true, keeps_state=true, *no_compiler]
+  - [compile_mode!=default, keeps_state=true, *no_compiler]
+  - [compile=true, runs_here=false, &only_here "Compiled code is for this machine's CPU. Pack it on that platform, or run it without framework.options.compile and compile_mode."]
+  - [compile_mode!=default, runs_here=false, *only_here]
+  - [cuda_graphs=true, "A pack records no CUDA graph. Run it without framework.options.cuda_graphs, and pack that."]
+packs_without: [torch/include/, torch/share/, torchgen/packaged/]
 steered_by: [TORCH, PYTORCH_, ATEN_, TRITON_, IDEEP_]
 supports:
   devices:
