@@ -105,6 +105,7 @@ def run_pack(
     stored: StoredRun, platform: PlatformSpec, folder: Path, composer: Composer, listener: Listener, with_examples: bool
 ) -> "Packed":
     """Repeats a stored run on this machine, and packs it. It writes no record."""
+    from harness.packing.code import why_not_packable
     from harness.packing.pipeline import PackRequest, pack_run
     from harness.packing.targets import choose_pack_target
 
@@ -116,9 +117,11 @@ def run_pack(
         require_packable_keys(run.spec, run.recipe)
         if run.model and run.request.params.get("model.sha256") != request.params.get("model.sha256", run.model.sha256):
             raise UsageError("The model or its examples are not those of that run. Run it again, and pack the new run.")
+        target = choose_pack_target(run.recipe, platform, own, request.version)
+        if why_not := why_not_packable(run, runs_here=target.runs_here):
+            raise UsageError(f"This run can't be packed. {why_not}")
         if isinstance(built := Builder(listener.say).build(run), Refused):
             raise RigbenchError(f"The run can't be repeated here, so it is not packed. {built.status.reason}")
-        target = choose_pack_target(run.recipe, platform, own, request.version)
         lock = read_lock(file) if target == own and (file := stored.point.lock_file) else None
         asked = PackRequest(built, stored.folder, stored.record, lock, target, folder, with_examples)
         return pack_run(asked, listener.say)

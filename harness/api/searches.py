@@ -26,12 +26,13 @@ from harness.errors import RigbenchError, UsageError
 from harness.executors.finished import FinishedRun, SweepResult
 from harness.executors.progress import Listener, Messages, Progress
 from harness.executors.trials import Trials
+from harness.packing.code import why_not_packable
 from harness.plan.expand import expand, first_choices, format_value
 from harness.records.reading import StoredRun
 from harness.report.analysis.commands import format_layers
 from harness.report.compare.comparisons import Comparisons, comparisons_of_versus
 from harness.report.compare.data import versus_rows
-from harness.report.text import quote_prose, shell_word
+from harness.report.text import first_few, quote_prose, shell_word
 from harness.search.bisect import Bisection
 from harness.search.bisect_report import BisectReport
 from harness.search.search import run_search
@@ -220,6 +221,12 @@ def run_tune(call: Call, within: Amount, budget: Amount, listener: Listener, *, 
     setups = find_setups(call.axes, call.composer.tree({})["framework"]["name"], trials.plan)
     for each in setups if packs else ():
         require_packable_keys(each.run.spec, each.run.recipe)
+    if packs:
+        if why_not := why_not_packable(setups[0].run):
+            raise UsageError(f"This setup can't be packed. {why_not}")
+        if left_out := [each for each in setups if why_not_packable(each.run)]:
+            listener.say(f"Leaving out what no pack can hold: {first_few([' '.join(x.overrides) for x in left_out])}")
+            setups = [each for each in setups if not why_not_packable(each.run)]
 
     def add(index: int, layers: Sequence[str]) -> list[str]:
         overrides, _, settings = setups[index]

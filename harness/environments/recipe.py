@@ -150,6 +150,9 @@ class Recipe(Schema):
     code: tuple[tuple[str, ...], ...] = key(
         values.list_of(_code_line), "a setup's lines, for `tune` and for a pack", ()
     )
+    cannot_pack: tuple[tuple[str, ...], ...] = key(
+        values.list_of(_code_line), "conditions like those of `code`, each with why no pack holds such a setup", ()
+    )
     out_of_memory: OutOfMemoryTexts = key(nested(OutOfMemoryTexts), "its words for that", OutOfMemoryTexts())
     # Users' recipes that name a built-in adapter have its first release's hash in their points' ids.
     adapter_identity: str | None = key(values.text, "what stands for the adapter's content in an id", None)
@@ -316,6 +319,7 @@ def _with_what_the_adapter_needs(recipe: Recipe, owner: Recipe) -> Recipe:
         genai_graphs_since=recipe.genai_graphs_since or owner.genai_graphs_since,
         options=owner.options | recipe.options,
         code=recipe.code or owner.code,
+        cannot_pack=recipe.cannot_pack or owner.cannot_pack,
         packs_without=recipe.packs_without or owner.packs_without,
         adapter_identity=owner.adapter_identity,
         supports=dataclasses.replace(

@@ -45,6 +45,7 @@ def answer_examples(
     for start in range(0, len(values), size):
         some = values[start : start + size]
         examples = [load_example(manifest.kind, each) for each in some]
+        reset_state(inference)
         try:
             answers = inference.predict(examples, **options)
         except ValueError as error:
@@ -67,4 +68,10 @@ def _answer_arrays(inference: Any, manifest: Manifest, path: Path, options: Mapp
             yield {"tokens": tokens}
         return
     for batch, count in batches_of(arrays, manifest):
+        reset_state(inference)
         yield from inference.predict_batch(batch)[:count]
+
+
+def reset_state(inference: Any) -> None:
+    """Has a model that keeps state forget the earlier batches, as it did when the run's answers were checked."""
+    getattr(inference, "reset_state", lambda: None)()

@@ -17,6 +17,7 @@ from harness.contract.items import load_example
 from harness.contract.tensors import Array, load_tensors, save_tensors
 from harness.packed.manifest import ANSWERS, EXAMPLES, Manifest
 from harness.packed.observing import OUTPUT, logits_along, observe
+from harness.packed.predict import reset_state
 
 CONTINUED_TOKENS = 8
 
@@ -30,6 +31,7 @@ def main(task_file: Path) -> None:
     manifest, inference = Manifest.read(pack), importlib.import_module("inference")
     for number, folder in enumerate(task["batches"]):
         inputs, count = load_tensors(Path(folder)), manifest.new_tokens
+        reset_state(inference)
         outputs = {LOGITS: logits_along(inference, inputs[TOKENS], count)} if count else inference.run(inputs)
         save_tensors(scratch / f"outputs-{number}", outputs)
     if manifest.new_tokens and manifest.batch > 1:

@@ -10,12 +10,15 @@ from typing import Any
 
 from harness.config.user_text import mask_setting
 from harness.environments.variables import thread_variables
+from harness.models.sources.module_source import ModuleSource
 from harness.records.record import Record, plain
 from harness.stages import Planned
 from harness.system.credentials import mask_variables
 
 MODEL_FILE = '"{model_file}"'
 _QUOTE = re.compile(r"\{adapter\.(\w+)\}")
+# The settings that start so are code, and stand between no quotes.
+_SOURCE = "call."
 _CONDITION = re.compile(r"([^=!]+)(?:(!?)=(.*))?")
 
 
@@ -27,6 +30,13 @@ def code_of(run: Planned, record: Record | None = None, *, in_a_pack: Mapping[st
     text = "\n".join(_pieces(run, _settings_of(run, record, in_a_pack), is_packed=in_a_pack is not None))
     lines = re.sub(r"\n{4,}", "\n\n\n", text).strip("\n").splitlines()
     return [*variable_lines(run), *lines] if is_whole(lines, run) else lines
+
+
+def why_not_packable(run: Planned, *, runs_here: bool = True) -> str | None:
+    """Returns the recipe's reason why no pack can hold the run's setup, for a platform that `runs_here` or not."""
+    settings = _settings_of(run, None, None) | {"runs_here": str(plain(runs_here))}
+    reasons = (why for *conditions, why in run.recipe.cannot_pack if all(_matches(x, settings) for x in conditions))
+    return next(reasons, None)
 
 
 def is_whole(lines: list[str], run: Planned) -> bool:
@@ -58,6 +68,7 @@ def _settings_of(run: Planned, record: Record | None, in_a_pack: Mapping[str, An
     given: dict[str, Any] = {name: getattr(request, name) for name in ("threads", "dtype", "device", "algo", "batch")}
     given |= {"workload": request.workload, "mixed": bool(spec.dtype.mixed), "method": spec.dtype.method}
     given |= {"device_index": spec.device.index, "packed": in_a_pack is not None}
+    given |= _settings_of_module(run)
     given |= run.recipe.option_defaults
     given |= mask_setting("framework.options", spec.framework.options, run.recipe.choice_keys)
     if record:
@@ -68,7 +79,17 @@ def _settings_of(run: Planned, record: Record | None, in_a_pack: Mapping[str, An
     outputs = [name for name, each in run.model.outputs.items() if each.dtype] if run.model else []
     shapes = {name: tuple(each.shape_at(spec.batch)) for name, each in inputs.items()}
     texts = {name: str(plain(value)) for name, value in {**given, **(in_a_pack or {})}.items() if value is not None}
-    return {name: _escaped(text) for name, text in texts.items()} | {"shapes": repr(shapes), "outputs": repr(outputs)}
+    texts = {name: text if name.startswith(_SOURCE) else _escaped(text) for name, text in texts.items()}
+    return texts | {"shapes": repr(shapes), "outputs": repr(outputs)}
+
+
+def _settings_of_module(run: Planned) -> dict[str, Any]:
+    """Returns what is known of a PyTorch module, with the source code of its call in a forward pass."""
+    if not (run.model and isinstance(source := run.model.source, ModuleSource)):
+        return {}
+    call = source.description.call if run.request.workload == "forward" else {}
+    facts = {"training": source.origin.training, "keeps_state": source.origin.keeps_state}
+    return facts | {f"{_SOURCE}{name}": text for name, text in call.items()}
 
 
 def _escaped(text: str) -> str:

@@ -53,7 +53,8 @@ def write_contents(repeat: Repeat, pack: Path, announce: Announce, *, takes_user
         if isinstance(tokenizer := language_tokenizer(run, announce), str):
             return write_for_arrays(repeat, pack, tokenizer, takes_users=takes_users)
         return _write_generation(repeat, tokenizer, pack, takes_users=takes_users)
-    if isinstance(encoder := light_encoder(run, bool(forms.original_onnx or forms.module), announce), str):
+    has_free_length = bool(forms.original_onnx or forms.module) and not (repeat.packed or {}).get("one_shape")
+    if isinstance(encoder := light_encoder(run, has_free_length, announce), str):
         return write_for_arrays(repeat, pack, encoder, takes_users=takes_users)
     return _write_forward(repeat, encoder, pack, takes_users=takes_users)
 

@@ -26,11 +26,13 @@ from harness.system.supervise import run_tool
 
 _LEFT_OUT = re.compile(
     r"""
-    (bin|sbin)/(?!python3\.\d\d$|python3\.[89]$).* | (include|compiler_compat|man|\w+-conda-linux-gnu)/.*
+    (bin|sbin)/(?!python3\.\d\d$|python3\.[89]$|torch_shm_manager$).*
+    | (include|compiler_compat|man|\w+-conda-linux-gnu)/.*
     | share/(doc|info|man|gdb|terminfo|aclocal|cmake|pkgconfig|locale)/.*
     | (lib/cmake|lib/pkgconfig|etc/conda|ssl/misc)/.*
     | .*\.(a|la|pyc|pyi|pxd|pyx|h|hpp|cuh|cmake) | lib/[^/]*\.sh | lib/python3\.1
     | lib/lib(python3|itm|mkl_(blacs|scalapack|cdft)|omptarget|archer|ompd|protoc)[^/]*
+    | lib/lib(mkl_(gf_|intel_ilp64|tbb_thread)|protobuf-lite|sleef(quad|gnuabi|scalar))[^/]*
     | lib/python[\d.]+/(
         (config-[^/]*|ensurepip|idlelib|lib2to3|test|tkinter|turtledemo|curses|pydoc_data)/.* | turtle\.py
         | _sysconfigdata[^/]*\.orig | lib-dynload/(_test|_xx|xx|_ctypes_test|_tkinter|_curses|readline)[^/]*

@@ -19,7 +19,7 @@ from harness.system.hashing import hash_data, hash_file
 from harness.system.locations import cache_root
 
 # Raise this when the same module would now be described differently.
-_REVISION = 8
+_REVISION = 9
 _FINGERPRINT = "fingerprint.txt"
 
 
@@ -85,6 +85,8 @@ class Description(Frozen):
     language: Language | None
     inputs: dict[str, Input] = {}
     outputs: dict[str, Output] = {}
+    # The source code of a call's `arguments`, and of its `outputs` by name.
+    call: dict[str, str] = {}
     sizes: dict[str, Size] = {}
     table_sizes: dict[str, int] = {}
     keeps_examples_apart: bool = True
