@@ -5,7 +5,9 @@ import functools
 import json
 import mmap
 import os
+import pickletools
 import re
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -132,12 +134,27 @@ def _is_a_path(found: re.Match[str]) -> bool:
     return found[1] in _USUAL_TOPS or os.path.isdir(f"/{found[1]}")  # noqa: PTH112 - Path raises for a long name
 
 
+def _text_of(file: Path) -> str:
+    """Returns what a person may have written into a file. Of a saved PyTorch module, that is its texts."""
+    if file.suffix in _WRITTEN_BY_PEOPLE:
+        return file.read_text(encoding="utf-8", errors="replace")
+    if file.suffix != ".pt" or not zipfile.is_zipfile(file):
+        return ""
+    with zipfile.ZipFile(file) as archive:
+        members = [each for each in archive.infolist() if each.filename.endswith("/data.pkl")]
+        for each in members:
+            # Blanking a path has outdated it, and PyTorch doesn't read it.
+            del each.CRC
+        pickles = list(map(archive.read, members))
+    return "\n".join(value for each in pickles for _, value, _ in pickletools.genops(each) if isinstance(value, str))
+
+
 def require_nothing_private(pack: Path, private: Iterable[Path], variables: Mapping[str, str]) -> None:
     """Refuses a pack whose own files hold a path of this machine, or a secret of the shell's or the run's."""
     paths, secrets = list(map(str, private)), Secrets(variables)
     own = (file for each in pack.iterdir() if each.name not in _NOT_THE_USERS for file in (each, *each.rglob("*")))
-    for file in (each for each in own if each.is_file() and each.suffix in _WRITTEN_BY_PEOPLE):
-        name, text = file.relative_to(pack), file.read_text(encoding="utf-8", errors="replace")
+    for file in (each for each in own if each.is_file()):
+        name, text = file.relative_to(pack), _text_of(file)
         if found := [each for each in paths if re.search(re.escape(each) + r"(?![\w.-])", text)]:
             raise RigbenchError(
                 f"Nothing was packed, since its {name} would name {found[0]}, which is only on this machine. "
