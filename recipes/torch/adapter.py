@@ -477,6 +477,7 @@ class TorchAdapter(Adapter):
 
     def pack(self, folder: Path) -> dict[str, Any] | None:
         from harness.torch_tasks import packing
+        from harness.torch_tasks.programs import ForwardPass
 
         job, built, scratch = self.job, self._built, Path(self.job.scratch_folder)
         if not (built or self._compiles):
@@ -488,7 +489,7 @@ class TorchAdapter(Adapter):
         examples = Examples.load(Path(self._model.forms.examples))
         inputs = self._inputs(examples.batch_of(examples.order(job.batch, job.seed)))
         compute = built.outputs_for if built else self._compute_graph
-        forward = packing.ForwardPass(compute, inputs, self._autocast, built.module if built else None)
+        forward = ForwardPass(compute, inputs, self._autocast, built.module if built else None)
         if self._compiles:
             return packing.pack_compiled(forward, self._mode, folder, scratch)
         return packing.pack_module(built, self._origin, forward, folder, scratch)

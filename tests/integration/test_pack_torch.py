@@ -41,7 +41,7 @@ class Net(torch.nn.Module):
         super().__init__()
         self.linear, self.gate, self.gain = torch.nn.Linear(4, 3, bias=False), blocks.Gate(), gain
         self.linear.weight.data = torch.tensor(np.load(weights))
-        self.kinds = {{"cat", "dog", "eel", "fox"}}
+        self.kinds, self.note = {{"cat", "dog", "eel", "fox"}}, "Read from " + weights
 
     def forward(self, x, scale, mode):
         x *= scale
