@@ -74,8 +74,7 @@ def _read_texts(path: Path, text_column: str | None) -> Items:
         return Items(TEXT, [], [])
     labels = [name for name in columns if name.strip().casefold() in texts.LABEL_NAMES]
     column = texts.find_text_column(path, columns, text_column, labels)
-    values = [texts.read_cell(row, column, "text") for row in rows]
-    texts.require_filled(rows, values, column, "text")
+    values = [texts.read_filled_cell(row, column, "text") for row in rows]
     return Items(TEXT, values, [place for place, _ in rows])
 
 

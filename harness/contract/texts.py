@@ -129,11 +129,11 @@ def read_cell(row: Row, column: str, what: str) -> str:
     return text
 
 
-def require_filled(rows: Sequence[Row], cells: Sequence[str], column: str, what: str) -> None:
-    """Refuses the first row whose cell in this column is empty."""
-    if "" in cells:
-        place = rows[cells.index("")][0]
-        raise UsageError(f"model.input: {place} has no {what} in the column {column}. Fill it in, or delete the row.")
+def read_filled_cell(row: Row, column: str, what: str) -> str:
+    """Returns a row's text or label, and refuses a row that has none."""
+    if not (cell := read_cell(row, column, what)):
+        raise UsageError(f"model.input: {row[0]} has no {what} in the column {column}. Fill it in, or delete the row.")
+    return cell
 
 
 def find_column(path: Path, columns: Sequence[str], key: str, asked: str | None, usual: Sequence[str]) -> str | None:

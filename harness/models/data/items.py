@@ -63,17 +63,14 @@ def _read_texts(path: Path, spec: ModelSpec) -> Items:
     if not rows:
         return Items(TEXT, [], [])
     text, label = _choose_columns(path, columns, spec)
-    labels = None
-    values = [texts.read_cell(row, text, "text") for row in rows]
-    texts.require_filled(rows, values, text, "text")
-    if label:
-        labels = [texts.read_cell(row, label, "label") for row in rows]
-        # A test set often has the column, and leaves it empty.
-        if any(labels) or spec.label_column:
-            texts.require_filled(rows, labels, label, "label")
-        else:
-            labels = None
-    return Items(TEXT, values, [place for place, _ in rows], labels)
+    # A test set often has the column, and leaves it empty.
+    if label and not (spec.label_column or any(texts.read_cell(row, label, "label") for row in rows)):
+        label = None
+    values, labels = [], []
+    for row in rows:
+        values.append(texts.read_filled_cell(row, text, "text"))
+        labels += [texts.read_filled_cell(row, label, "label")] if label else []
+    return Items(TEXT, values, [place for place, _ in rows], labels or None)
 
 
 def _choose_columns(path: Path, columns: list[str], spec: ModelSpec) -> tuple[str, str | None]:

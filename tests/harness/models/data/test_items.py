@@ -79,6 +79,7 @@ def test_lines_of_text_and_columns_by_name(tmp_path):
         ("a.csv", b"text,label\n,\n", "holds no example"),
         ("a.csv", b"I loved it\nI did not\n", "has no column 'text'. Its columns are 'I loved it'"),
         ("a.csv", b"text,review,label\na,b,1\n,b,0\n", "row 3 of .* has no text in the column text"),
+        ("a.csv", b"text,label\na,\n,1\n", "row 2 of .* has no label"),
         ("a.csv", b"review,comment\na,b\n", "has both review and comment. Choose with model.text_column"),
         ("a.csv", b'text,label\n"a\nb",1\nc\n', "row 3 of .* has no label"),
         ("a.csv", b"\ntext,label\na,1\nb, and c,1\n", "row 4 of .* has 3 fields, and the first has 2"),
