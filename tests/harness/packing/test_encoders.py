@@ -153,7 +153,7 @@ def test_the_resampler_is_scipys(rate, wanted, length):
 @pytest.mark.parametrize(
     ("shape", "dtype"),
     [
-        pytest.param([3, 8, 12], TensorProto.FLOAT, marks=pytest.mark.thorough),
+        pytest.param([3, 8, 12], TensorProto.FLOAT, marks=pytest.mark.slow),
         pytest.param([8, 12, 1], TensorProto.UINT8, marks=pytest.mark.slow),
         pytest.param([50 * 37], TensorProto.FLOAT16, marks=pytest.mark.slow),
     ],
@@ -211,12 +211,17 @@ def test_image_processors(packed, tmp_path, shape, config):
     packed(onnx_file(tmp_path, {"pixel_values": shape}, preprocessor_config=config)).require_same()
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("inputs", "config"),
     [
-        ({"input_values": [3000]}, {"feature_extractor_type": "Wav2Vec2FeatureExtractor"}),
-        ({"input_features": [80, 100]}, {"feature_extractor_type": "WhisperFeatureExtractor", "chunk_length": 1}),
+        pytest.param(
+            {"input_values": [3000]}, {"feature_extractor_type": "Wav2Vec2FeatureExtractor"}, marks=pytest.mark.slow
+        ),
+        pytest.param(
+            {"input_features": [80, 100]},
+            {"feature_extractor_type": "WhisperFeatureExtractor", "chunk_length": 1},
+            marks=pytest.mark.thorough,
+        ),
     ],
     ids=["wav2vec2", "whisper"],
 )
