@@ -27,9 +27,12 @@ def require_wheels_only(recipe: Recipe, lock: Lock, device: str) -> None:
     specs = select(recipe, Target.named(lock.target), lock.version, device).conda
     asked = {re.split(r"[\s=<>!~\[]", spec)[0] for spec in specs}
     if names := [each.name for each in lock.conda if each.name in asked]:
+        remedy = "Use `rigbench pack RUN --to DIR`, which carries Python and conda's packages."
+        if why_not := recipe.supports.why_not.get("pack"):
+            remedy = f"`rigbench pack` can't carry it either. {why_not} Run `rigbench env build` on the other machine."
         raise UsageError(
             f"This build of {recipe.title} has {', '.join(sorted(names))} from conda-forge, and an export holds only "
-            "wheels. Use `rigbench pack RUN --to DIR`, which carries Python and conda's packages."
+            f"wheels. {remedy}"
         )
 
 

@@ -123,6 +123,7 @@ def test_only_builds_with_packages_from_conda_forge_are_refused():
             refused[name_of(each)] = str(error)
     assert set(refused) == WITH_CONDA
     assert "pocl-cpu from conda-forge" in refused["plaidml 0.6.4-linux-x86_64-pocl"]
+    assert [name for name in refused if "Use `rigbench pack" not in refused[name]] == ["theano 1.0.5-linux-x86_64-cuda"]
 
 
 def test_a_refusal_names_pack_and_leaves_nothing(harness, tmp_path):
