@@ -1,4 +1,4 @@
-description: Builds each framework and checks it on the smallest network.
+description: Builds three frameworks, and checks each on the smallest network.
 model: tiny
 cases:
   - framework: onnxruntime

@@ -10,13 +10,13 @@ from harness.config.spec import ModelSpec
 from harness.models.data.labels import class_names
 from harness.models.data.scoring import classifying_output, pooling_of
 from harness.models.model import CLASSES, batch_axes_of
-from harness.models.sources.hub_files import CONFIG, POOLING, configs_in, further_files, home_of_file, hub_files
+from harness.models.sources.hub_files import CONFIG, MODULES, POOLING, configs_in, further_files, home_of_file, hub_files
 from harness.packing.inference_file import Part, shipped_part
 from harness.packing.repeating import Repeat
 from harness.runs.all_answers import output_axes
 
-_MASK, _MODULES = "attention_mask", "modules.json"
-_KNOWN_MODULES = {"Transformer", "Pooling", "Normalize"}
+_MASK = "attention_mask"
+_KNOWN_STEPS = {"Transformer", "Pooling", "Normalize"}
 
 
 def answering_part(repeat: Repeat, own_classes: list[str] | None, folder: Path) -> Part:
@@ -29,7 +29,7 @@ def answering_part(repeat: Repeat, own_classes: list[str] | None, folder: Path) 
     padded = [name for name, shape in shapes.items() if len(shape) > 2 and shape[:2] == mask]
     config, pooling_config = configs_in(home := _home_of(repeat.run.spec.model))
     # A further layer, such as sentence-transformers' Dense, is no part of the model that ran.
-    if padded and (pooling := pooling_of(pooling_config)) and (modules := _modules_in(home)) <= _KNOWN_MODULES:
+    if padded and (pooling := pooling_of(pooling_config)) and (modules := _modules_in(home)) <= _KNOWN_STEPS:
         return shipped_part("embeddings", OUTPUT=padded[0], POOLING=pooling, NORMALISES="Normalize" in modules)
     scored = [name for name, kind in scoring.kinds.items() if kind == CLASSES] if scoring else []
     name = next(iter(scored), None) or classifying_output(list(shapes), shapes, repeat.model.outputs, None, config)
@@ -46,7 +46,7 @@ def _home_of(spec: ModelSpec) -> Path | None:
     """Returns the folder with the model's configs, if it may have any."""
     if not spec.id:
         return home_of_file(spec.path) if spec.path and not spec.is_module else None
-    further_files(spec, hub := hub_files(spec, lambda line: None), (CONFIG, POOLING, _MODULES), lambda line: None)
+    further_files(spec, hub := hub_files(spec, lambda line: None), (CONFIG, POOLING, MODULES), lambda line: None)
     return hub.folder
 
 
@@ -63,7 +63,7 @@ def _output_axes(repeat: Repeat) -> dict[str, int]:
 
 def _modules_in(home: Path | None) -> set[str]:
     """Returns the kinds of the steps by which sentence-transformers runs this model."""
-    text = (home / _MODULES).read_text(encoding="utf-8") if home and (home / _MODULES).is_file() else ""
+    text = (home / MODULES).read_text(encoding="utf-8") if home and (home / MODULES).is_file() else ""
     return set(re.findall(r'"type":\s*"[\w.]*?(\w+)"', text))
 
 

@@ -11,6 +11,7 @@ from harness.contract.tensors import load_tensors
 from harness.environments.lock import Lock
 from harness.environments.targets import Target, hosts_version
 from harness.frozen import Frozen
+from harness.models.data.items import text_column_of
 from harness.models.sources.module_source import module_source_of
 from harness.packed.machine import cpu_identity, cpu_instructions
 from harness.packed.manifest import EXAMPLES, INFERENCE, MODEL, Manifest
@@ -134,7 +135,7 @@ def describe_pack(repeat: Repeat, earlier: Record, lock: Lock, contents: Content
         system_version=(is_built_here and hosts_version(target)) or lock.system_version,
         instructions=cpu_instructions() if is_for_this_cpu else [],
         kind=contents.kind,
-        text_column=run.spec.model.text_column,
+        text_column=text_column_of(run.spec.model),
         inputs={
             name: {"dtype": each.dtype, "shape": each.shape_at(run.spec.batch), "batch_axis": each.batch_axis}
             for name, each in repeat.model.inputs.items()

@@ -9,6 +9,7 @@ import numpy as np
 from harness.contract.decoder import TOKENS
 from harness.contract.items import TEXT, read_examples
 from harness.contract.tensors import Array, Examples
+from harness.models.data.items import text_column_of
 from harness.models.sources.module_source import module_source_of
 from harness.models.sources.synthetic_inputs import SyntheticInputs
 from harness.packed.manifest import ARRAYS, PROMPTS
@@ -26,7 +27,7 @@ def users_examples(repeat: Repeat, kind: str, most: int) -> dict[int, str]:
     spec, data = repeat.run.spec.model, repeat.users_data
     if not (spec.input and data and data.kind == kind):
         return {}
-    values = read_examples(spec.input, kind, spec.text_column).values
+    values = read_examples(spec.input, kind, text_column_of(spec)).values
     few = min(most, len(values))
     return {(index := number * len(values) // few): values[index] for number in range(few)}
 

@@ -170,7 +170,7 @@ def test_a_service_imports_it_and_gets_the_runs_variables(made, pack, tmp_path):
     code += "inference.predict([PIL.Image.open(sys.argv[1])])[0]['logits'].argmax())"
     (link := tmp_path / "run").symlink_to(pack.folder / "run")
     command = [link, "python", "-c", code, made[0].folder / "private/=cat/0.png"]
-    assert subprocess.check_output(command, text=True) == f"it's $me {made[2][0].argmax()}\n"
+    assert subprocess.check_output(command, text=True, timeout=600) == f"it's $me {made[2][0].argmax()}\n"
 
 
 @shared
