@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
 import json
 import os
 import signal
 import sys
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from harness.errors import RigbenchError, UsageError
 from harness.packed.machine import require_suitable
@@ -56,12 +57,15 @@ def main(pack: Path) -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Runtimes print what they like, and none of it may get among the answers.
-    sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace")
+    out = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace")
     os.dup2(2, 1)
+    sys.stdout = sys.stderr
     try:
         manifest = Manifest.read(pack)
-        flags = _build_parser(manifest).parse_args()
-        return _check(manifest, pack, flags) if flags.command == "check" else _predict(manifest, pack, flags)
+        with out:
+            with contextlib.redirect_stdout(out):
+                flags = _build_parser(manifest).parse_args()
+            return (_check if flags.command == "check" else _predict)(manifest, pack, flags, out)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
@@ -84,7 +88,7 @@ def _import_inference(manifest: Manifest, pack: Path) -> Any:
     return importlib.import_module("inference")
 
 
-def _check(manifest: Manifest, pack: Path, flags: argparse.Namespace) -> int:
+def _check(manifest: Manifest, pack: Path, flags: argparse.Namespace, out: IO[str]) -> int:
     result: dict[str, Any] = {"passed": False, "median_s": None}
     try:
         inference = _import_inference(manifest, pack)
@@ -96,13 +100,13 @@ def _check(manifest: Manifest, pack: Path, flags: argparse.Namespace) -> int:
         cause = " ".join(str(error).split())[:600].rstrip(".")
         result["reason"], advice = f"It gave no answers. {type(error).__name__}: {cause}.", _REMEDY
     if flags.json:
-        print(json.dumps(result, indent=2))
+        print(json.dumps(result, indent=2), file=out)
     elif result["passed"]:
         earlier = f" It took {_duration(manifest.run_median_s)} in the run." if manifest.run_median_s else ""
-        print(f"Passed: {manifest.title} gives the right answers to {result['examples']} examples.")
-        print(f"A step takes {_duration(result['median_s'])} here.{earlier}")
+        print(f"Passed: {manifest.title} gives the right answers to {result['examples']} examples.", file=out)
+        print(f"A step takes {_duration(result['median_s'])} here.{earlier}", file=out)
     else:
-        print(f"Failed. {result['reason']} {advice}".rstrip())
+        print(f"Failed. {result['reason']} {advice}".rstrip(), file=out)
     return int(not result["passed"])
 
 
@@ -110,7 +114,7 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
 
 
-def _predict(manifest: Manifest, pack: Path, flags: argparse.Namespace) -> int:
+def _predict(manifest: Manifest, pack: Path, flags: argparse.Namespace, out: IO[str]) -> int:
     if flags.to and flags.input and flags.to.exists() and flags.input.exists() and flags.to.samefile(flags.input):
         raise UsageError(f"--to {flags.to} would overwrite the input. Name another file.")
     inference = _import_inference(manifest, pack)
@@ -124,5 +128,5 @@ def _predict(manifest: Manifest, pack: Path, flags: argparse.Namespace) -> int:
     if flags.to:
         writing.write_file(answers, flags.to)
     else:
-        writing.write_lines(answers, sys.stdout)
+        writing.write_lines(answers, out)
     return 0
