@@ -7,6 +7,8 @@ import tempfile
 from pathlib import Path
 from typing import Any, Callable, Mapping
 
+import numpy as np
+
 from harness.contract.adapter import Array, Feed, Job, ModelFiles, Step
 from harness.contract.model_files import graph_inputs
 from harness.packed.manifest import ADAPTER, HERE, JOB
@@ -49,9 +51,12 @@ class AdaptedModel:
         return outputs
 
     def make_decoder(self, batch: int, length: int) -> tuple[Callable[[], None], Callable[[Array, int], Array]]:
-        """Returns a language model's `start` and `advance`."""
-        decoder = self._adapter.decoder(batch, length)
-        return decoder.start, decoder.advance
+        """Returns a language model's `start` and `advance`. Fewer texts than the run's are filled up with repeats."""
+        if batch > self._job.batch:
+            raise ValueError(f"This model takes at most {self._job.batch} texts at once. Give fewer.")
+        # An adapter may know only the run's batch size.
+        decoder, rows = self._adapter.decoder(self._job.batch, length), np.arange(self._job.batch) % batch
+        return decoder.start, lambda tokens, position: decoder.advance(tokens[rows], position)[:batch]
 
 
 def _sides(shape: Any) -> list[int]:

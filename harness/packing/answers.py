@@ -10,7 +10,15 @@ from harness.config.spec import ModelSpec
 from harness.models.data.labels import class_names
 from harness.models.data.scoring import classifying_output, pooling_of
 from harness.models.model import CLASSES, batch_axes_of
-from harness.models.sources.hub_files import CONFIG, MODULES, POOLING, configs_in, further_files, home_of_file, hub_files
+from harness.models.sources.hub_files import (
+    CONFIG,
+    MODULES,
+    POOLING,
+    configs_in,
+    further_files,
+    home_of_file,
+    hub_files,
+)
 from harness.packing.inference_file import Part, shipped_part
 from harness.packing.repeating import Repeat
 from harness.runs.all_answers import output_axes

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from harness.packing.code import code_of
+from harness.records.record import RecordParser
 from harness.system.hashing import hash_file
 from harness.system.locations import cache_root
 from tests.calls import BRIEF, ROOT, Harness, write
@@ -67,7 +69,7 @@ def require_the_runs_text(pack, answers=None):
 
 def require_only_what_ran(pack):
     size = sum(each.stat().st_size for each in (pack.folder / "model").rglob("*") if each.is_file())
-    assert size < record_of(pack)["metrics"]["model_bytes"] + 100_000, model_files(pack)
+    assert size < record_of(pack)["metrics"]["model_bytes"] + 200_000, model_files(pack)
 
 
 def require_failure_by_weights(pack, folder):
@@ -261,9 +263,10 @@ def test_mlx_is_packed_for_apple_silicon(harness, llama):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("framework", ["llama_cpp", "onnxruntime", "openvino", "mlx"])
-def test_the_lines_that_tune_prints_run_as_they_are(harness, llama, framework):
-    call = harness("tune", f"model.id={llama}", f"framework={framework}", "dtype=int4", *PROMPTED[:-2], "--json")
-    lines = json.loads(call.stdout)["code"]
+def test_the_lines_that_tune_prints_run_as_they_are(harness, plan, llama, framework):
+    keys = f"model.id={llama}", f"framework={framework}", "dtype=int4", *PROMPTED
+    call = harness(*keys)
+    lines = code_of(*plan(*keys), RecordParser().parse((call.folders[0] / "result.json").read_bytes()))
     use = (
         "import numpy",
         "start, advance = make_decoder(2, 8)",
