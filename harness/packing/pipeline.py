@@ -65,9 +65,10 @@ def pack_run(asked: PackRequest, announce: Announce) -> Packed:
 
         def proved(contents: Contents) -> tuple[Contents, list[Package], list[Path]]:
             write_inference(repeat, lock, runtime, contents, pack)
-            describe_pack(repeat, asked.record, lock, contents, pack).write(pack)
             copy_support(pack)
             packages = fill_runtime(run, stand_in, contents.requirements, pack, announce)
+            # Only now, since a model that is a library has been mended too.
+            describe_pack(repeat, asked.record, lock, contents, pack).write(pack)
             announce("Holding the pack's answers against the run's")
             return contents, packages, prove(repeat, pack, contents.encodings)
 
