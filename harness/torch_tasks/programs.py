@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import mmap
+import struct
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any, Callable, Mapping
 import torch
 
 EXPORTED, COMPILED = "model.pt2", "model.so"
+_GNU_STACK, _EXECUTABLE = 0x6474E551, 1
 Tensors = Mapping[str, Any]
 
 
@@ -61,7 +64,7 @@ def save_exported(forward: ForwardPass, folder: Path) -> None:
 
 def save_compiled(forward: ForwardPass, mode: str, folder: Path, scratch: Path) -> None:
     """Writes a library for this CPU and these shapes, by the compiler that torch.compile uses in this mode."""
-    settings = dict(torch._inductor.list_mode_options(mode))
+    settings = {**torch._inductor.list_mode_options(mode), "aot_inductor.enable_line_tables": False}
     program = _export(forward, any_shape=False)
     with torch.no_grad():
         package = torch._inductor.aoti_compile_and_package(
@@ -71,3 +74,14 @@ def save_compiled(forward: ForwardPass, mode: str, folder: Path, scratch: Path) 
     with zipfile.ZipFile(package) as archive:
         (library,) = (name for name in archive.namelist() if name.endswith(".so"))
         Path(archive.extract(library, scratch)).replace(folder / COMPILED)
+    _clear_executable_stack(folder / COMPILED)
+
+
+def _clear_executable_stack(library: Path) -> None:
+    """Clears a flag for which glibc 2.41 refuses a library. The linker sets it for the assembly of the weights."""
+    with library.open("r+b") as stream, mmap.mmap(stream.fileno(), 0) as content:
+        magic, start, size, count = struct.unpack_from("<4s28xQ14xHH", content)
+        for place in range(start, start + size * count, size) if magic == b"\x7fELF" else ():
+            kind, flags = struct.unpack_from("<II", content, place)
+            if kind == _GNU_STACK:
+                struct.pack_into("<I", content, place + 4, flags & ~_EXECUTABLE)
