@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import inspect
 import platform
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
@@ -430,29 +431,27 @@ class TorchAdapter(Adapter):
         return reset
 
     def decoder(self, batch: int, length: int) -> Decoder:
-        from harness.torch_tasks.language import Cached
-
         assert self._built
         if self._options.get("cuda_graphs"):
             raise UnsupportedError("To generate with CUDA graphs, use framework.options.compile_mode=reduce-overhead.")
         module = self._built.module
-        cached = Cached(module, self._compiled(module) if self._compiles else None, length)
+        start, read = decode_with_cache(module, length, self._compiled(module) if self._compiles else None)
 
         def advance(tokens: Array, position: int) -> Array:
-            with torch.no_grad() if self._compiles else torch.inference_mode(), self._autocast():
-                self._output = cached.advance(torch.from_numpy(tokens).to(self._device), position)
+            with self._autocast():
+                self._output = read(torch.from_numpy(tokens).to(self._device), position)
             # The timed step takes their argmax, for which NumPy needs many times as long in float16.
             return as_array(self._output.float() if self._output.dtype == torch.float16 else self._output)
 
         def two_tokens() -> None:
-            cached.start()
+            start()
             for position in range(2):
                 advance(torch.ones(batch, 1, dtype=torch.int64).numpy(), position)
 
         self._compute = two_tokens
         if self._compiles:
             self._require_compiled(two_tokens)
-        return Decoder(cached.start, advance)
+        return Decoder(start, advance)
 
     def _require_compiled(self, compute: Callable[[], Any]) -> None:
         """Takes a step, and refuses the run unless torch.compile really compiled it."""
@@ -554,6 +553,35 @@ class TorchAdapter(Adapter):
             return int(torch.cuda.max_memory_allocated(self._device))
         # Metal keeps no peak, but its allocator doesn't give back what the steps needed.
         return int(torch.mps.driver_allocated_memory()) if self._device.type == "mps" else None
+
+
+def decode_with_cache(model: Any, length: int, compiled: Any = None) -> tuple[Callable[[], None], Callable[..., Any]]:
+    """Returns the functions that empty a language model's cache, and that read tokens for the last one's logits.
+
+    With the model's `compiled` form the cache has a fixed `length`, and the prompt's pass stays eager.
+    """
+    from transformers import StaticCache
+
+    cache = static = None if compiled is None else StaticCache(config=model.config, max_cache_len=length)
+    # Without this the prompt's pass would compute all logits.
+    only_last = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
+
+    def start() -> None:
+        nonlocal cache
+        cache = static
+        if static is not None:
+            static.reset()
+
+    def read(tokens: Any, position: int) -> Any:
+        nonlocal cache
+        step = compiled if position and compiled is not None else model
+        with torch.inference_mode() if compiled is None else torch.no_grad():
+            places = torch.arange(position, position + tokens.shape[1], device=tokens.device).expand_as(tokens)
+            result = step(input_ids=tokens, position_ids=places, past_key_values=cache, use_cache=True, **only_last)
+            cache = result.past_key_values
+            return result.logits[:, -1]
+
+    return start, read
 
 
 def _on_host(tensors: Mapping[str, Any]) -> dict[str, Array]:

@@ -44,7 +44,6 @@ code:
   - [workload=generate, "import inspect\n"]
   - import torch
   - [imports, "import {imports}  # The saved module needs this."]
-  - [workload=generate, effective.compile=true, import transformers]
   - ""
   - [flush_denormals=true, torch.set_flush_denormal(True)]
   - torch.set_num_threads({threads})
@@ -77,11 +76,8 @@ code:
   - [packed=false, workload!=generate, compile=true, compile_mode=default, "model = torch.compile(model, dynamic=False)"]
   - [packed=false, workload!=generate, compile_mode!=default, 'model = torch.compile(model, mode="{compile_mode}", dynamic=False)']
   - [workload=generate, effective.compile=true, 'compiled = torch.compile(model, mode="{compile_mode}", dynamic=False)']
-  - [workload=generate, effective.compile=true, mixed=true, "compiled = torch.autocast(device.type, torch.{dtype})(compiled)"]
-  - [workload=generate, effective.compile=true, config = model.config]
-  - [workload=generate, "# Or it would compute the logits of all the prompt's tokens."]
-  - [workload=generate, 'only_last = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}']
-  - [mixed=true, call.outputs!=, "model = torch.autocast(device.type, torch.{dtype})(model)"]
+  - [workload=generate, effective.compile!=true, compiled = None]
+  - [mixed=true, workload!=generate, call.outputs!=, "model = torch.autocast(device.type, torch.{dtype})(model)"]
   - [cuda_graphs=true, "model = torch.cuda.make_graphed_callables(model, example_inputs)"]
   - [fused_optimizer=true, "# Pass fused=True to the optimizer."]
   - [call.outputs, "dtype=float16,bfloat16,float64", mixed=false, "floats = torch.{dtype}"]
@@ -124,44 +120,18 @@ code:
 
 
       reset_state()
+  - [workload=generate, "{adapter.decode_with_cache}"]
   - - workload=generate
-    - effective.compile!=true
-    - |
+    - |-
       def make_decoder(batch, length):
           """Returns the functions that empty the cache of keys and values, and that read tokens."""
-          cache = None
+          start, read = decode_with_cache(model, length, compiled)
 
-          def start():
-              nonlocal cache
-              cache = None
-
-          @torch.inference_mode()
           def advance(tokens, position):
-              nonlocal cache
-              tokens = torch.tensor(tokens, device=device)
-              positions = torch.arange(position, position + tokens.shape[1], device=device).expand_as(tokens)
-              result = model(input_ids=tokens, position_ids=positions, past_key_values=cache, use_cache=True, **only_last)
-              cache = result.past_key_values
-              return result.logits[:, -1].float().numpy(force=True)
+              return read(torch.tensor(tokens, device=device), position).float().numpy(force=True)
 
-          return start, advance
-  - - workload=generate
-    - effective.compile=true
-    - |
-      def make_decoder(batch, length):
-          """Returns the functions that empty the cache of keys and values, and that read tokens."""
-          cache = transformers.StaticCache(config=config, max_cache_len=length)
-
-          @torch.no_grad()
-          def advance(tokens, position):
-              tokens = torch.tensor(tokens, device=device)
-              positions = torch.arange(position, position + tokens.shape[1], device=device).expand_as(tokens)
-              # The prompt's pass stays eager, since each of its lengths would be compiled anew.
-              step = compiled if position else model
-              result = step(input_ids=tokens, position_ids=positions, past_key_values=cache, use_cache=True, **only_last)
-              return result.logits[:, -1].float().numpy(force=True)
-
-          return cache.reset, advance
+  - [workload=generate, mixed=false, "    return start, advance"]
+  - [workload=generate, mixed=true, "    return start, torch.autocast(device.type, torch.{dtype})(advance)"]
 cannot_pack:
   - [compile=true, workload=generate, &no_compiler "Only a forward pass on a CPU, with no state, can be compiled ahead of time, and a pack has no compiler. Run it without framework.options.compile and compile_mode, and pack that."]
   - [compile_mode!=default, workload=generate, *no_compiler]
