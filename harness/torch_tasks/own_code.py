@@ -33,7 +33,7 @@ def copy_own_code(wanted: Iterable[tuple[str, str]], copies: Mapping[str, str], 
             waiting += _imported_by(statements, module if is_package else module.rpartition(".")[0], names[module])
             waiting += [(parent, "") for parent in _parents_of(module)]
             place = Path(*module.split("."), *["__init__"] * is_package).with_suffix(".py")
-            texts[place] = _future_imports(tree, source) + _without_paths(render(source, statements, ()), statements)
+            texts[place] = _future_imports(tree) + _without_paths(render(source, statements, ()), statements)
     for place, text in texts.items():
         (folder / place).parent.mkdir(parents=True, exist_ok=True)
         (folder / place).write_text(text + "\n", encoding="utf-8")
@@ -88,10 +88,10 @@ def _imported_by(statements: list[ast.stmt], package: str, asked: set[str]) -> I
                     yield from used_through(bound_name(alias), f"{module}.{alias.name}")
 
 
-def _future_imports(tree: ast.Module, source: str) -> str:
-    """Returns the line that keeps annotations from being evaluated, if the file has it."""
+def _future_imports(tree: ast.Module) -> str:
+    """Returns the line that keeps annotations from being evaluated, if the file has such a line."""
     has_it = any(isinstance(each, ast.ImportFrom) and each.module == "__future__" for each in tree.body)
-    return "from __future__ import annotations\n\n" if has_it and "annotations" in source else ""
+    return "from __future__ import annotations\n\n" if has_it else ""
 
 
 def _without_paths(text: str, statements: list[ast.stmt]) -> str:

@@ -39,11 +39,11 @@ options:
     worth_trying_with: {workload: optimizer_step}
     meaning: update all the parameters in one kernel
 code:
-  - [code, "import sys\n"]
-  - [call.outputs, keeps_state=true, packed=true, "import copy\n"]
-  - [workload=generate, "import inspect\n"]
-  - import torch
-  - [imports, "import {imports}  # The saved module needs this."]
+  - [code, import sys]
+  - [call.outputs, keeps_state=true, packed=true, import copy]
+  - [workload=generate, import inspect]
+  - "\nimport torch"
+  - [imports, "import {imports}  # For the classes of the saved module."]
   - ""
   - [flush_denormals=true, torch.set_flush_denormal(True)]
   - torch.set_num_threads({threads})
@@ -53,6 +53,11 @@ code:
   - [device=cpu, 'device = torch.device("cpu")']
   - [device=cuda, 'device = torch.device("cuda", {device_index})']
   - [device=metal, 'device = torch.device("mps")']
+  - - packed=true
+    - device=cpu
+    - |-
+      # Once a block this large has been freed, glibc keeps a step's memory for the next, and doesn't map it anew.
+      torch.empty(2**25 - 2**16, dtype=torch.uint8)
   # A pack's module was saved on its device, and in its dtype and layout.
   - [code, 'sys.path.insert(0, str(MODEL / "{code}"))']
   - [saved=pickle, 'model = torch.load("{model_file}", weights_only=False)']
