@@ -293,6 +293,9 @@ class TorchAdapter(Adapter):
 
     def _graph_network(self, feed: Feed) -> _Network:
         graph, kernels = self._model.graph(feed.batch), feed.kernels
+        # Asking also starts NNPACK, which nothing else has done if the kernels were chosen in another process.
+        if "nnpack" in kernels.values() and not torch._nnpack_available():
+            raise UnsupportedError("NNPACK doesn't run on this CPU. Choose the kernels on this kind of machine.")
         channels_last = bool(self._options.get("channels_last"))
         keep_layout = channels_last or self._compiles or set(kernels.values()) == {"channels_last"}
         convolve = functools.partial(_convolve, kernels, keep_layout)

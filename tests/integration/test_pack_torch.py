@@ -17,7 +17,7 @@ from harness.system.locations import cache_root
 from tests.calls import BRIEF, write
 from tests.onnx_models import small_classifier
 from tests.support.language import GENERATING, UNSCORED
-from tests.support.packs import files_with, pack_of
+from tests.support.packs import Pack, files_with, pack_of
 from tests.support.projects import pyproject
 from tests.support.real_data import save_classifiers
 
@@ -249,9 +249,9 @@ def test_a_language_model_continues_a_text_as_the_run_did(harness, tmp_path, lla
 
 @pytest.mark.slow
 def test_a_built_in_network_keeps_its_kernels(harness):
-    pack = pack_of(harness, "model=tiny", "algo=time_once", *TORCH)
+    pack = pack_of(harness, "model=tiny", "algo=nnpack", *TORCH)
     (chosen,) = json.loads((pack.folder / "model/job.json").read_text())["chosen_kernels"]
-    assert chosen["layers"] and pack.check()["passed"]
+    assert {each["kernel"] for each in chosen["layers"].values()} == {"nnpack"} and pack.check()["passed"]
 
 
 @pytest.mark.slow
@@ -284,6 +284,14 @@ def test_what_cannot_be_compiled_ahead_is_refused_at_once(harness, tmp_path, sou
     source = source.replace("self.calls += 1", "self.last = x").replace(" * self.calls", "")
     said = refusal_of(harness, f"model.path={write(tmp_path / 'net.py', source)}", COMPILED, *TORCH, flags=flags)
     assert cause in said and "Checking" not in said
+
+
+@pytest.mark.slow
+def test_tune_leaves_out_what_no_pack_can_hold(harness, tmp_path):
+    file = write(tmp_path / "net.py", STREAMING)
+    call = harness("tune", f"model.path={file}", *TORCH, "framework.options.compile=false,true", "--pack", "pack")
+    assert call.status == 0 and "Leaving out what no pack can hold" in call.stderr, call.stderr
+    assert Pack(tmp_path / "pack").check()["passed"]
 
 
 @pytest.mark.slow
