@@ -15,7 +15,7 @@ from harness.environments.targets import Target
 from harness.frozen import Frozen
 
 # conda's packages that serve only compilers, terminals and windows.
-_NEEDLESS_CONDA = ("ld_impl_*", "libpython", "ncurses", "pip", "pybind11*", "readline", "tk", "xorg-*")
+_NEEDLESS_CONDA = ("ld_impl_*", "libpython", "ncurses", "pip", "pybind11*", "readline", "tk")
 # tokenizers needs it only to download.
 NEVER_NEEDED_BY = {"tokenizers": ("huggingface-hub",)}
 
