@@ -11,12 +11,13 @@ from fixers.install.interpreter import is_libpython, venv_settings
 from fixers.install.inventory import is_tagged_extension
 from fixers.install.launchers import Script
 from fixers.install.pth_files import preloads_in
+from fixers.install.shell_commands import Command
+from fixers.install.shell_syntax import UNKNOWN
 from fixers.loaders.filesystem import is_within, names_in, text_of
 
 _SHELLS = {"elf": ("sh",), "macho": ("sh", "bash", "zsh")}
 _ENV = "/usr/bin/env"
-# The second form is how installers start a Python whose path is long or has spaces.
-_EXEC = re.compile(r"""(?m)^\s*(?:exec|'''exec') +(?:(["'])(/[^"'$\n]+)\1|(/[^\s"'$]+|python[\d.]*))(?!\S)""")
+_INTERPRETER = re.compile(r"(python|pypy|pip|perl|ruby|node|java|php|lua|tclsh|wish|Rscript|bash|zsh|conda|uv)[\d.]*")
 _BRING_A_PYTHON = (
     "Put a Python that can be moved into the folder, such as conda-forge's, and install the packages into it."
 )
@@ -32,7 +33,8 @@ def ways_out(context: InstallContext, bundle: Bundle) -> Iterator[Fault]:
     if layout.home != bundle.folder or context.conditions.modules:
         return
     yield from filter(None, (_link_fault(context, link) for link in bundle.links))
-    yield from filter(None, (_script_fault(context, bundle, script) for script in bundle.scripts))
+    for script in bundle.scripts:
+        yield from _script_faults(context, bundle, script)
     yield from _frozen_without_python(context, bundle)
     if not bundle.pythons and not any(launcher.libpython for launcher in bundle.launchers):
         yield from _modules_without_python(context)
@@ -61,29 +63,51 @@ def _is_passed_on(context: InstallContext, link: str, target: str) -> bool:
     return real is not None and os.path.islink(f"{real}/{leaf}") and os.path.exists(link)
 
 
-def _script_fault(context: InstallContext, bundle: Bundle, script: Script) -> Fault | None:
+def _script_faults(context: InstallContext, bundle: Bundle, script: Script) -> Iterator[Fault]:
     shells = _SHELLS[context.python_loader.platform[0]]
     promised = {_ENV, *(f"/bin/{shell}" for shell in shells)}
     program, *words = script.command or ("/bin/sh",)
     if program == _ENV:
         program = next((word for word in words if not word.startswith("-") and "=" not in word), "sh")
         program = f"/bin/{program}" if program in shells else program
+    needed, doubtful = [program], []
     if program in promised:
-        started = (match[2] or match[3] for match in _EXEC.finditer(script.text))
+        unmet = [each for each in script.commands(bundle.folder) if not _is_there(each, {*promised, *shells})]
         own_path = re.search(rf"(?<![\w./}})-]){re.escape(bundle.folder)}(?![\w.-])[^\s\"':;]*", script.text)
-        program = next((each for each in started if each not in promised), own_path[0] if own_path else "")
-    if not program:
-        return None
-    if is_within(os.path.realpath(os.path.dirname(program)), bundle.folder) and os.path.isabs(program):
-        why = "that path holds only until the folder is moved"
-    else:
-        why = "the system doesn't promise that"
-    remedy = 'Start the script with `#!/bin/sh`, and have it find its program from "$0". If nobody runs it, delete it.'
-    fault = Fault("outside-script", script.path, "can't start without", remedy, program, tail=f": {why}")
+        needed = [each.program for each in unmet if _is_surely_needed(each)] or ([own_path[0]] if own_path else [])
+        doubtful = [] if needed else [each.program for each in unmet]
     folder = os.path.dirname(script.path)
-    if os.path.basename(folder) in ("bin", "sbin") or (bundle.is_loose(script.path) and not _is_data(bundle, script)):
-        return fault
-    return fault._replace(severity="warning", why_optional="It lies among a package's files, so it may never be run.")
+    must_work = os.path.basename(folder) in ("bin", "sbin") or (
+        bundle.is_loose(script.path) and not _is_data(bundle, script)
+    )
+    remedy = 'Start the script with `#!/bin/sh`, and have it find its program from "$0". If nobody runs it, delete it.'
+    optional = "It lies among a package's files, so it may never be run."
+    for program in dict.fromkeys(needed):
+        tail = f": {_why_lacking(program, bundle.folder)}"
+        fault = Fault("outside-script", script.path, "can't start without", remedy, program, tail=tail)
+        yield fault if must_work else fault._replace(severity="warning", why_optional=optional)
+    for program in dict.fromkeys(doubtful if must_work else ()):
+        what = "a command that can't be worked out" if UNKNOWN in program else f"{program}, which the folder lacks"
+        remedy = 'Have the script find each program from "$0", or try it on a bare host.'
+        yield Fault("not-judged", script.path, f"may run {what}", remedy, severity="warning")
+
+
+def _is_there(command: Command, promised: set[str]) -> bool:
+    return os.path.isfile(command.program) if command.is_inside else command.program in promised
+
+
+def _is_surely_needed(command: Command) -> bool:
+    """Tell a fault from a doubt: along its way, a script may try for a tool or make a file."""
+    is_outside = "/" in command.program and not command.is_inside
+    return UNKNOWN not in command.program and (
+        command.is_final or is_outside or _INTERPRETER.fullmatch(command.program) is not None
+    )
+
+
+def _why_lacking(program: str, folder: str) -> str:
+    if not (os.path.isabs(program) and is_within(os.path.realpath(os.path.dirname(program)), folder)):
+        return "the system doesn't promise that"
+    return "that path holds only until the folder is moved" if os.path.exists(program) else "there is no such file"
 
 
 def _is_data(bundle: Bundle, script: Script) -> bool:

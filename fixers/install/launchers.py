@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from fixers.formats.binary import open_source, read_binary
 from fixers.formats.image import DamageError
-from fixers.install.shell_variables import exported_variables
+from fixers.install.shell_commands import Command, commands_of
 from fixers.loaders.filesystem import is_within, names_in
 
 _LONGEST_SCRIPT = 1 << 16
-_SEARCH_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH", "DYLD_FRAMEWORK_PATH")
 # PyInstaller's archive ends with this: its magic, four numbers, and the file name of Python's library.
 _COOKIE = struct.Struct("!8s16x64s")
 _COOKIE_MAGIC = b"MEI\x0c\x0b\x0a\x0b\x0e"
@@ -26,6 +25,11 @@ class Script(NamedTuple):
     command: tuple[str, ...]  # the words after `#!`
     text: str
 
+    def commands(self, folder: str) -> list[Command]:
+        """List what the script starts, if it is a shell's."""
+        is_shell = not self.command or any(re.fullmatch(r"(.*/)?(ba|da|k|z)?sh", word) for word in self.command)
+        return commands_of(self.path, self.text, folder) if is_shell else []
+
 
 class Launcher(NamedTuple):
     """A script or a bootloader that prepares the way for other files."""
@@ -35,11 +39,15 @@ class Launcher(NamedTuple):
     text: str = ""  # of a script
     libpython: str = ""  # of PyInstaller's bootloader
     contents: str | None = None  # where that finds its files; None if they are packed into it
+    served: frozenset[str] = frozenset()  # the programs that a script starts with these variables
+    unserved: frozenset[str] = frozenset()  # and those that it starts without them
 
     def starts(self, program: str) -> bool:
         """Tell whether a program inherits the launcher's variables."""
         if self.libpython:
             return program != self.path and self.contents is not None and is_within(program, self.contents)
+        if program in self.served | self.unserved:
+            return program not in self.unserved
         name = os.path.basename(program)
         # A wrapper often starts "$0.bin", or its namesake in another folder.
         is_namesake = name.startswith(os.path.basename(self.path).removesuffix(".sh"))
@@ -58,27 +66,25 @@ def read_script(path: str) -> Script | None:
     if text is None:
         return None
     line, _, body = text.partition("\n")
+    if len(os.fsencode(text)) == _LONGEST_SCRIPT:
+        body = body.rpartition("\n")[0] + "\n$THE_REST"  # a command that can't be worked out
     return Script(path, tuple(re.findall(r"[^ \t]+", line)), re.sub(r"(?m)^\s*#.*", "", body))
 
 
 def find_launchers(folder: str, scripts: list[Script], executables: list[str]) -> list[Launcher]:
     """List a bundle's PyInstaller bootloaders, and its scripts that set a search path."""
-    by_scripts = (Launcher(script.path, _search_paths(script, folder), script.text) for script in scripts)
-    return [*filter(None, map(_bootloader, executables)), *(each for each in by_scripts if each.variables)]
+    by_scripts = (launcher for script in scripts for launcher in _script_launchers(script, folder))
+    return [*filter(None, map(_bootloader, executables)), *by_scripts]
 
 
-def _search_paths(script: Script, bundle: str) -> dict[str, list[str]]:
-    """Find the folders in the bundle that a script computes from its own place, and puts on a search path."""
-    if not any(name in script.text for name in _SEARCH_VARIABLES):
-        return {}
-    # An absolute path that is written out doesn't move with the bundle.
-    values = exported_variables(script.path, script.text.replace(bundle, "/elsewhere"))
-    found: dict[str, list[str]] = {}
-    for name in _SEARCH_VARIABLES:
-        for entry in filter(None, values.get(name, "").split(":")):
-            if is_within(folder := os.path.join(values.get("PWD", ""), entry), bundle):
-                found.setdefault(name, []).append(folder)
-    return found
+def _script_launchers(script: Script, folder: str) -> Iterator[Launcher]:
+    """Yield a launcher for each set of search paths with which a script starts something."""
+    commands = script.commands(folder)
+    runs = [(os.path.realpath(each.program) if each.is_inside else "", each.search_paths) for each in commands]
+    for paths in {str(paths): paths for _, paths in runs if paths}.values():
+        served = frozenset(program for program, own in runs if own == paths)
+        unserved = frozenset(program for program, own in runs if program not in served or not own)
+        yield Launcher(script.path, paths, script.text, served=served, unserved=unserved)
 
 
 def _bootloader(path: str) -> Launcher | None:

@@ -32,6 +32,10 @@ def script(path, text):
     path.chmod(0o755)
 
 
+def shell(top, lines):
+    script(top / "run", f"#!/bin/sh\n{lines}\n")
+
+
 def program(top, path="run", **options):
     """A program that needs lib/libf.so.1."""
     return elf(top / path, MAIN, needs=[elf(top / "lib/libf.so.1")], **options)
@@ -87,6 +91,19 @@ CASES = {
     "env python": (lambda top: script(top / "run", "#!/usr/bin/env python3\n"), "outside-script", "python3"),
     "exec": (lambda top: script(top / "run", "#!/bin/sh\nexec /bin/true\n"), "outside-script", "/bin/true"),
     "own path": (lambda top: script(top / "run", f'#!/bin/sh\ncd "{top}"\n'), "outside-script", "app"),
+    "through env": (lambda top: shell(top, "exec /usr/bin/env python3 -V"), "outside-script", "python3"),
+    "variable": (lambda top: shell(top, 'PY=/usr/bin/python3\n"$PY" -V'), "outside-script", "/usr/bin/python3"),
+    "climbs out": (lambda top: shell(top, 'exec "$(dirname "$0")/../m"'), "outside-script", "/m"),
+    "late export": (
+        lambda top: with_launcher(top, '"${0%/*}/bin/tool" || exit\nexport LD_LIBRARY_PATH="${0%/*}/lib"'),
+        "missing-rpath",
+        "libf.so.1",
+    ),
+    "function": (
+        lambda top: with_launcher(top, 'go() { exec "${0%/*}/bin/tool"; }\nexport LD_LIBRARY_PATH="${0%/*}/lib"; go'),
+        None,
+        "",
+    ),
     "no launcher": (lambda top: with_launcher(top, ""), "missing-rpath", "libf.so.1"),
     "launcher": (lambda top: with_launcher(top, 'export LD_LIBRARY_PATH="${0%/*}/lib"'), None, ""),
     "dirname": (
@@ -184,7 +201,10 @@ def test_no_text_stops_the_reading_of_a_script(top):
     for index in range(300):
         script(top / str(index), "#!/bin/sh\n" + "".join(chance.choices(parts, k=40)))
     script(top / "deep", "#!/bin/sh\nLD_LIBRARY_PATH=" + "$(" * 5000)
-    assert check(top).ok
+    script(top / "endless", "#!/bin/sh\nf() { f; f; }; f")
+    script(top / "long", "#!/bin/sh\n" + "# filler\n" * 8000 + "python3")
+    unjudged = {file for each in check(top).warnings if each.kind == "not-judged" for file in each.files}
+    assert unjudged >= {"deep", "endless", "long"}
 
 
 @pytest.mark.linux
