@@ -15,7 +15,6 @@ from harness.config.overrides import read_arguments
 from harness.config.schema import build
 from harness.config.spec import PlatformSpec, RunSpec, RuntimeSpec
 from harness.environments.lock import read_lock
-from harness.environments.recipe import Recipe
 from harness.environments.targets import Target
 from harness.errors import RigbenchError, UsageError
 from harness.executors.executor import Executor
@@ -91,14 +90,12 @@ def _require_passed(record: Record) -> None:
         raise UsageError(f"This run's answers were not checked, so it is not packed. {note}")
 
 
-def require_packable_keys(spec: RunSpec, recipe: Recipe | None = None) -> None:
+def require_packable_keys(spec: RunSpec) -> None:
     """Refuses settings of which no pack can be made."""
     if spec.workload.name not in ("forward", "generate") or len(spec.batches) > 1:
         raise UsageError("A pack answers examples at one batch size. Pack such a run of workload=forward or generate.")
     if spec.framework.python:
         raise UsageError("A pack holds a locked runtime, and framework.python has no lock. Run it without that key.")
-    if recipe and (why_not := recipe.supports.why_not.get("pack")):
-        raise UsageError(f"{recipe.title} can't be packed. {why_not} Pack a run of another framework.")
 
 
 def run_pack(
@@ -114,7 +111,6 @@ def run_pack(
     own = Target(request.platform, request.arch)
     with listener.working(), scratch_folder() as scratch:
         [run] = executor.plan(executor.resolve([_on_this_machine(stored.point, own, scratch)]))
-        require_packable_keys(run.spec, run.recipe)
         if run.model and run.request.params.get("model.sha256") != request.params.get("model.sha256", run.model.sha256):
             raise UsageError("The model or its examples are not those of that run. Run it again, and pack the new run.")
         target = choose_pack_target(run.recipe, platform, own, request.version)

@@ -208,9 +208,16 @@ def pack_winner(
         raise RigbenchError("No setup ran and gave right answers, so nothing was packed.")
     run = report.folders[report.recommended]
     try:
-        return run_pack(*read_run_to_pack(run, (), composer, listener), folder, composer, listener, with_examples)
+        packed = run_pack(*read_run_to_pack(run, (), composer, listener), folder, composer, listener, with_examples)
     except RigbenchError as failure:
         raise RigbenchError(f"{failure} The winner's run is {run}, for `rigbench pack`.") from None
+    if (likeliest := report.tuning.favourite) is None or likeliest == report.recommended:
+        return packed
+    unconfirmed = (
+        f"This is not {report.tuning.name_of(likeliest)}, whose lead was not confirmed. "
+        f"To have that all the same, give `rigbench pack` its run, {report.folders[likeliest]}."
+    )
+    return packed.replace(remarks=[*packed.remarks, unconfirmed])
 
 
 def run_tune(call: Call, within: Amount, budget: Amount, listener: Listener, *, packs: bool = False) -> TuneReport:
@@ -219,14 +226,7 @@ def run_tune(call: Call, within: Amount, budget: Amount, listener: Listener, *, 
     # For the mistakes that show only in the sweep as a whole.
     expand(call.composer, call.axes)
     setups = find_setups(call.axes, call.composer.tree({})["framework"]["name"], trials.plan)
-    for each in setups if packs else ():
-        require_packable_keys(each.run.spec, each.run.recipe)
-    if packs:
-        if why_not := why_not_packable(setups[0].run):
-            raise UsageError(f"This setup can't be packed. {why_not}")
-        if left_out := [each for each in setups if why_not_packable(each.run)]:
-            listener.say(f"Leaving out what no pack can hold: {first_few([' '.join(x.overrides) for x in left_out])}")
-            setups = [each for each in setups if not why_not_packable(each.run)]
+    setups = _packable(setups, listener) if packs else setups
 
     def add(index: int, layers: Sequence[str]) -> list[str]:
         overrides, _, settings = setups[index]
@@ -245,6 +245,17 @@ def run_tune(call: Call, within: Amount, budget: Amount, listener: Listener, *, 
     is_whole = run_search(tuning.search(), functools.partial(trials.attempt, lambda index: setups[index].run))
     trials.name_the_records()
     return TuneReport(tuning, setups, is_whole, trials.folders)
+
+
+def _packable(setups: list[Setup], listener: Listener) -> list[Setup]:
+    """Returns the setups that a pack can hold, and refuses the search unless the defaults are among them."""
+    for each in setups:
+        require_packable_keys(each.run.spec)
+    if why_not := why_not_packable(setups[0].run):
+        raise UsageError(f"This setup can't be packed. {why_not}")
+    if left_out := [" ".join(each.overrides) for each in setups if why_not_packable(each.run)]:
+        listener.say(f"Leaving out what no pack can hold: {first_few(left_out)}")
+    return [each for each in setups if not why_not_packable(each.run)]
 
 
 def _read_limits(within: Amount, budget: Amount) -> tuple[float | None, float | None]:

@@ -132,7 +132,12 @@ class ComparisonResult:
         if not is_beyond_noise or 1 / (1 + _NOTABLE) <= judged.ratio / typical <= 1 + _NOTABLE:
             return None
         side = int(judged.ratio > typical)
-        cpus, step_s = self.medians("timings", "cpu_s"), self.medians("timings", "median_s")[0] or 0
+        means, steps = self.medians("timings", "mean_s"), self.medians("timings", "median_s")
+        # Other work interrupts the longer step more often, which moves the typical ratio and is neither side's doing.
+        tails = [(mean or 0) / max(step or 0, _SHORTEST_S) for mean, step in zip(means, steps, strict=True)]
+        if tails[side] < tails[1 - side] * math.sqrt(max(judged.ratio / typical, typical / judged.ratio)):
+            return None
+        cpus, step_s = self.medians("timings", "cpu_s"), steps[0] or 0
         added_cpu_s = (cpus[1] or 0) - (cpus[0] or 0) * typical
         return RareSteps(side, wait=added_cpu_s / ((judged.ratio - typical) * max(step_s, _SHORTEST_S)) < 0.5)
 

@@ -28,8 +28,8 @@ def require_wheels_only(recipe: Recipe, lock: Lock, device: str) -> None:
     asked = {re.split(r"[\s=<>!~\[]", spec)[0] for spec in specs}
     if names := [each.name for each in lock.conda if each.name in asked]:
         remedy = "Use `rigbench pack RUN --to DIR`, which carries Python and conda's packages."
-        if why_not := recipe.supports.why_not.get("pack"):
-            remedy = f"`rigbench pack` can't carry it either. {why_not} Run `rigbench env build` on the other machine."
+        if any(len(each) == 1 for each in recipe.cannot_pack):
+            remedy = "`rigbench pack` can't carry it either. Run `rigbench env build` on the other machine."
         raise UsageError(
             f"This build of {recipe.title} has {', '.join(sorted(names))} from conda-forge, and an export holds only "
             f"wheels. {remedy}"

@@ -34,6 +34,7 @@ class Manifest:
     batch: int
     # Set for a language model.
     new_tokens: int | None
+    has_chat_template: bool
     # The file or folder in examples/ that holds the examples.
     examples: str
     # By output: the most relative error on the CPU that gave the right answers, and on any other.

@@ -43,6 +43,7 @@ class Contents(Frozen):
     # What the proof must find the encoder to give.
     encodings: list[Encoding]
     remarks: tuple[str, ...] = ()
+    has_chat_template: bool = False
 
 
 def write_contents(repeat: Repeat, pack: Path, announce: Announce, *, takes_users: bool) -> Contents:
@@ -102,7 +103,7 @@ def _write_generation(
     prompts = shipped_part("prompts", NEW_TOKENS=_new_tokens(repeat), START=tokenizer.start, CHAT=chat)
     known = [*tokenizer.samples.items(), examples.users_prompt(repeat)]
     encodings = [Encoding([text], {TOKENS: np.array([tokens])}) for text, tokens in known if text]
-    return Contents([generating, prompts], TEXT, name, [tokenizer.requirement], encodings)
+    return Contents([generating, prompts], TEXT, name, [tokenizer.requirement], encodings, has_chat_template=bool(chat))
 
 
 def _new_tokens(repeat: Repeat) -> int | None:
@@ -142,6 +143,7 @@ def describe_pack(repeat: Repeat, earlier: Record, lock: Lock, contents: Content
         },
         batch=run.spec.batch,
         new_tokens=_new_tokens(repeat),
+        has_chat_template=contents.has_chat_template,
         examples=contents.examples,
         tolerances=tolerances_of(repeat),
         cpu=cpu_identity() if target == run.target and run.spec.device.is_cpu else None,

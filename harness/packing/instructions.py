@@ -3,10 +3,12 @@
 import re
 import shlex
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harness.packed.manifest import Manifest
+from harness.packed.manifest import INFERENCE, Manifest
+from harness.packing.packages import Package
+from harness.packing.support import imports_in, own_sources
 
 _RUN = """\
 #!/bin/sh
@@ -48,9 +50,12 @@ _README = """\
 
 {needs}
 
-    ./run check                     proves the answers on this machine, and times a step
-    ./run predict {input:<17} answers your own examples; `./run predict --help` tells more
-    ./run python service.py         runs your own code, in which `import inference` works
+    ./run check
+        proves the answers on this machine, and times a step.
+    ./run predict {input}
+        answers your own examples. `./run predict --help` tells more.
+    ./run python service.py
+        runs your own code, in which `import inference` works.
 
 inference.py    all the code between an example and its answer. Import it, or copy it
 model/          the model as it ran
@@ -71,8 +76,9 @@ _CALLS = {
 
 
 def example_input(manifest: Manifest) -> str:
-    """Returns a name for an input of the kind that the pack takes."""
-    return _INPUTS[manifest.kind]
+    """Returns arguments for `predict` of the kind that the pack takes."""
+    # Without its template, a model for chats often ends the text at once.
+    return '--chat --text "Hello!"' if manifest.has_chat_template else _INPUTS[manifest.kind]
 
 
 def needs_of(manifest: Manifest) -> str:
@@ -100,3 +106,12 @@ def docstring_for(title: str, kind: str | None, *, generates: bool) -> str:
     """Returns the docstring of inference.py."""
     arrays = "inference.complete(tokens, 32)" if generates else "inference.predict_batch(arrays_by_name)"
     return f"{re.sub(r'[^ -!#-[^-~]', '_', title)}.\n\n    import inference\n    {_CALLS.get(kind or '', arrays)}\n"
+
+
+def note_versions(packages: Sequence[Package], pack: Path) -> None:
+    """Names, at the top of inference.py, the releases of the packages that the pack's code imports."""
+    imported = {each.partition(".")[0] for each in imports_in(own_sources(pack), only_at_the_top=True)}
+    pins = [f"{each.name}=={each.version}" for each in packages if each.modules & imported]
+    note = textwrap.fill(f"It was packed with {' '.join(pins)}. Other releases may fail, or answer otherwise.", 120)
+    title, _, rest = (pack / INFERENCE).read_text(encoding="utf-8").partition("\n\n")
+    (pack / INFERENCE).write_text(f"{title}\n\n{note}\n\n{rest}", encoding="utf-8")

@@ -19,7 +19,7 @@ from harness.packing import privacy
 from harness.packing.code import starting_variables
 from harness.packing.contents import Contents, describe_pack, write_contents, write_for_arrays, write_inference
 from harness.packing.delivery import deliver, normalise
-from harness.packing.instructions import write_instructions
+from harness.packing.instructions import note_versions, write_instructions
 from harness.packing.licences import write_licences
 from harness.packing.model_files import pack_model
 from harness.packing.packages import Package
@@ -80,6 +80,7 @@ def pack_run(asked: PackRequest, announce: Announce) -> Packed:
         if environment is not stand_in:
             packages = fill_runtime(run, environment, contents.requirements, pack, announce)
             remarks.append(f"It has not run on {asked.target}, so `run check` there is what proves it.")
+        note_versions(packages, pack)
         compile_modules(stand_in, lock, [*modules, *(pack / SUPPORT).rglob("*.py")], pack)
 
         manifest = Manifest.read(pack)

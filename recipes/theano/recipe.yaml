@@ -18,6 +18,8 @@ variables:
 merged_variables:
   THEANO_FLAGS: ","
   CCC_OVERRIDE_OPTIONS: " "
+cannot_pack:
+  - Theano compiles its kernels as it runs, and a pack can't count on a compiler. Use another framework.
 steered_by: [THEANO, GPUARRAY_]
 supports:
   devices:
@@ -26,7 +28,6 @@ supports:
   workloads: [forward, forward_backward, max_batch, script]
   kernels: [gemm, legacy]
   why_not:
-    pack: It compiles its kernels as it runs, and a pack can't count on a compiler.
     float16: It only stores float16, and has no CPU kernels for it.
 verify:
   suite:

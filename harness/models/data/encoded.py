@@ -10,6 +10,7 @@ import numpy as np
 
 from harness.config.spec import ModelSpec
 from harness.contract.rows import RowWriter, files_in, in_chunks, mapped, read_rows
+from harness.contract.texts import TABLES
 from harness.errors import UsageError
 from harness.frozen import Frozen
 from harness.models.data.arrays import UsersData
@@ -58,6 +59,8 @@ def encode_data(spec: ModelSpec, kind: str, files: UsersFiles, encoder: Encoder,
         items = read_items(spec, kind)
         labelled = "labelled" if items.labels else "unlabelled"
         announce(f"Reading {format_count(len(items.values), f'{labelled} {kind}')} {encoder.how}")
+        if not (items.labels or spec.label_column) and path.suffix.lower() in TABLES:
+            announce("If one of its columns holds labels, name that in model.label_column to get the accuracy")
         save_items(items, folder)
         with counting_rows(folder, len(items.values)):
             encoder.encode(items, folder)

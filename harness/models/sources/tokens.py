@@ -20,6 +20,7 @@ from harness.system.locations import cache_root
 
 SHIPPED_TEXT = Path(__file__).with_name("prose.txt")
 _PASSAGE, _SHORTEST_PASSAGE = 256, 16
+_UNSCORED = "The loss is unknown with workload.scored_tokens=0."
 # No more of a file than this goes to the tokenizer.
 _MOST_CHARACTERS_A_TOKEN = 16
 
@@ -55,7 +56,7 @@ def read_tokens(
         if not has_processor(home, TEXT):
             raise PreparationError(language.no_reference or "It comes with none.")
         if prompt is None and not most:
-            return Tokens(note="The loss is unknown with workload.scored_tokens=0.")
+            return Tokens(note=_UNSCORED)
         text = _text_in(run, users) if users else SHIPPED_TEXT.read_text(encoding="utf-8")
         found = _tokenise(origin, home, prompt, text[: most * _MOST_CHARACTERS_A_TOKEN], environment, announce)
         if max([*found.text, *(found.prompt or ()), 0]) >= language.vocabulary:
@@ -101,7 +102,7 @@ def _in_passages(found: _Tokenised, most: int, longest: int, users: Path | None)
                 "Give a longer text. To generate from a text, use workload.prompt."
             )
         note = f"The loss takes a context and workload.scored_tokens of at least {_SHORTEST_PASSAGE}."
-        return Tokens(found.prompt, note=note)
+        return Tokens(found.prompt, note=note if most else _UNSCORED)
     starts = range(0, len(text) - length + 1, length)
     passages = tuple([*found.start, *text[at + len(found.start) : at + length]] for at in starts)
     note = f"Only the text's first {most:,} tokens were read. Raise workload.scored_tokens for more."

@@ -13,6 +13,8 @@ BATCH = 1
 
 def predict(examples: Sequence[Any]) -> list[dict[str, Any]]:
     """Returns the answer to each example. They go in batches of the size that was timed, filled up with repeats."""
+    if isinstance(examples, str):
+        raise TypeError("Give a list of texts, even for one.")
     answers = []
     for start in range(0, len(examples), BATCH):
         some = list(examples[start : start + BATCH])

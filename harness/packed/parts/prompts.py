@@ -38,6 +38,8 @@ def decode(prompt: list[int], tokens: list[int]) -> str:
 
 def predict(prompts: Sequence[str], new_tokens: int = NEW_TOKENS, chat: bool = False) -> list[dict[str, Any]]:
     """Returns the text that follows each prompt. With `chat`, each is a user's message, and gets its reply."""
+    if isinstance(prompts, str):
+        raise TypeError("Give a list of prompts, even for one.")
     if chat and not CHAT:
         raise ValueError("This model has no chat template. Give it plain prompts.")
     answers = []
