@@ -1,10 +1,10 @@
-"""Reads a file of arrays as a pack's examples, and cuts those into batches."""
+"""Reads and writes a pack's files of arrays, and cuts examples into batches."""
 
 from __future__ import annotations
 
 import zipfile
 from pathlib import Path
-from typing import Any, Iterator, Mapping
+from typing import IO, Any, Iterator, Mapping
 
 import numpy as np
 
@@ -35,13 +35,22 @@ def _fit(array: Array, what: str, dtype: str, shape: list[int], batch_axis: int 
         array = np.expand_dims(array, batch_axis)
     if array.ndim != len(shape):
         raise UsageError(f"{what} has the shape {list(array.shape)}, and the model takes one like {shape}. Give that.")
-    if (array.dtype.kind in "US") != (dtype == "str"):
+    if array.dtype.kind not in ("US" if dtype == "str" else "biuf" + np.dtype(dtype).kind):
         raise UsageError(f"{what} holds {array.dtype} values, and the model takes {dtype}. Give those.")
     with np.errstate(all="ignore"):
         fitted = array.astype(dtype)
-    if fitted.dtype.kind in "iub" and (fitted != array).any():
+    is_rounded = fitted.dtype.kind in "iub" and (fitted != array).any()
+    if is_rounded or (fitted.dtype.kind == "f" and (np.isfinite(fitted) != np.isfinite(array)).any()):
         raise UsageError(f"{what} holds values that {dtype} can't hold. Give the model's own type.")
     return fitted
+
+
+def write_arrays(file: Path | IO[bytes], arrays: Mapping[str, Array]) -> None:
+    """Writes an .npz file that has the same bytes at any time, and whose arrays may have any name."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
 def count_examples(arrays: Mapping[str, Array], manifest: Manifest) -> int:

@@ -67,9 +67,13 @@ def _answer_arrays(inference: Any, manifest: Manifest, path: Path, options: Mapp
                 raise UsageError(f"{path}, row {row}: {error}") from None
             yield {"tokens": tokens}
         return
-    for batch, count in batches_of(arrays, manifest):
+    for number, (batch, count) in enumerate(batches_of(arrays, manifest)):
         reset_state(inference)
-        yield from inference.predict_batch(batch)[:count]
+        try:
+            answers = inference.predict_batch(batch)
+        except ValueError as error:
+            raise UsageError(f"{path}, from row {number * manifest.batch + 1} on: {error}") from None
+        yield from answers[:count]
 
 
 def reset_state(inference: Any) -> None:

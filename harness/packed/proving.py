@@ -6,7 +6,6 @@ import importlib
 import json
 import os
 import sys
-import zipfile
 from pathlib import Path
 from typing import Any, Mapping
 
@@ -15,6 +14,7 @@ import numpy as np
 from harness.contract.decoder import LOGITS, TOKENS
 from harness.contract.items import load_example
 from harness.contract.tensors import Array, load_tensors, save_tensors
+from harness.packed.arrays import write_arrays
 from harness.packed.manifest import ANSWERS, EXAMPLES, Manifest
 from harness.packed.observing import OUTPUT, logits_along, observe
 from harness.packed.predict import reset_state
@@ -65,11 +65,3 @@ def _continue_prompts(inference: Any, file: Path) -> None:
     for each in prompts:
         each["continued"] = [int(x[0]) for x in inference.generate(np.array([each["tokens"]]), CONTINUED_TOKENS)]
     file.write_text(json.dumps(prompts, ensure_ascii=False) + "\n", encoding="utf-8")
-
-
-def write_arrays(file: Path, arrays: Mapping[str, Array]) -> None:
-    """Writes an .npz file that has the same bytes at any time, and whose arrays may have any name."""
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)

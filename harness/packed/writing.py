@@ -11,6 +11,7 @@ from typing import IO, Any, Iterable, Mapping
 import numpy as np
 
 from harness.errors import UsageError
+from harness.packed.arrays import write_arrays
 
 Answers = Iterable[Mapping[str, Any]]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -27,8 +28,11 @@ def write_file(answers: Answers, file: Path) -> None:
     writers = {".jsonl": write_lines, ".json": _write_list, ".csv": _write_table, ".npz": None, ".npy": None}
     if (suffix := file.suffix.lower()) not in writers:
         raise UsageError(f"--to {file} names no known format. End it in {', '.join(writers)}.")
+    file = file.resolve()
     draft = file.with_name(f".{file.name}.{os.getpid()}")
     try:
+        # A file that is replaced stays as private as it was.
+        draft.touch(file.stat().st_mode & 0o777 | 0o200 if file.exists() else 0o666)
         if write := writers[suffix]:
             # Without the mark, spreadsheets take a table for their local encoding.
             encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
@@ -86,7 +90,9 @@ def _write_arrays(answers: Answers, stream: IO[bytes], suffix: str) -> None:
     """Writes each field of the answers as an array with a row for each example. A .npy file holds the first."""
     columns: dict[str, list[Any]] = {}
     for answer in answers:
-        for name in [each for each in answer if each != "input"][: 1 if suffix == ".npy" else None]:
+        # A model's own output may be named input too.
+        fields = [name for name, value in answer.items() if name != "input" or not isinstance(value, str)]
+        for name in fields[: 1 if suffix == ".npy" else None]:
             columns.setdefault(name, []).append(answer[name])
     if uneven := [name for name, rows in columns.items() if len(set(map(np.shape, rows))) > 1]:
         raise UsageError(f"The examples' {uneven[0]} differ in shape, so they make no array. Write a .jsonl file.")
@@ -94,4 +100,4 @@ def _write_arrays(answers: Answers, stream: IO[bytes], suffix: str) -> None:
     if suffix == ".npy":
         np.save(stream, *arrays.values())
     else:
-        np.savez(stream, **arrays)
+        write_arrays(stream, arrays)

@@ -16,7 +16,7 @@ from harness.models.sources.module_source import module_source_of
 from harness.packed.machine import cpu_identity, cpu_instructions
 from harness.packed.manifest import EXAMPLES, INFERENCE, MODEL, Manifest
 from harness.packing import examples
-from harness.packing.answers import answering_part
+from harness.packing.answers import answering_parts
 from harness.packing.encoders import LightEncoder, light_encoder
 from harness.packing.inference_file import Part, assemble, shipped_part
 from harness.packing.instructions import docstring_for
@@ -71,10 +71,10 @@ def write_for_arrays(repeat: Repeat, pack: Path, why: str, *, takes_users: bool)
 
 def _write_forward(repeat: Repeat, encoder: LightEncoder | None, pack: Path, *, takes_users: bool) -> Contents:
     """Writes the examples and the encoder's files for a model that answers in one pass."""
-    answering = answering_part(repeat, encoder.classes if encoder else None, pack / MODEL)
+    answering = answering_parts(repeat, encoder.classes if encoder else None, pack / MODEL)
     if not encoder:
         name = examples.write_array_examples(repeat, pack / EXAMPLES, takes_users=takes_users)
-        return Contents([answering], None, name, [], [])
+        return Contents(answering, None, name, [], [])
     for file in encoder.files:
         shutil.copyfile(file, pack / MODEL / file.name)
     name = examples.write_raw_examples(repeat, encoder, pack / EXAMPLES, takes_users=takes_users)
@@ -83,7 +83,7 @@ def _write_forward(repeat: Repeat, encoder: LightEncoder | None, pack: Path, *, 
     if theirs := examples.users_examples(repeat, encoder.kind, most):
         encodings.append(users_encoding(repeat, theirs))
     predicting = shipped_part("predicting", BATCH=repeat.run.spec.batch)
-    parts = [Part(encoder.source, encoder.constants), answering, predicting]
+    parts = [Part(encoder.source, encoder.constants), *answering, predicting]
     return Contents(parts, encoder.kind, name, encoder.requirements, encodings)
 
 

@@ -12,8 +12,9 @@ from harness.contract.tensors import Array, Examples
 from harness.models.data.items import text_column_of
 from harness.models.sources.module_source import module_source_of
 from harness.models.sources.synthetic_inputs import SyntheticInputs
+from harness.packed.arrays import write_arrays
 from harness.packed.manifest import ARRAYS, PROMPTS
-from harness.packed.proving import CONTINUED_TOKENS, write_arrays
+from harness.packed.proving import CONTINUED_TOKENS
 from harness.packing.encoders import LightEncoder
 from harness.packing.repeating import Repeat
 from harness.packing.tokenizer import LanguageTokenizer
@@ -54,6 +55,8 @@ def write_array_examples(repeat: Repeat, folder: Path, *, takes_users: bool) -> 
     arrays = examples.batch_of(range(count))
     # The examples that a module's file gives may be real ones too.
     given = [name for name in arrays if name not in model.synthetic_inputs or model.source_format == "module"]
+    # A mask that all examples share, such as a causal one, is none of theirs.
+    given = [name for name in given if name in examples.batch_axes or "mask" not in name.lower()]
     generator, drawn = np.random.default_rng(0), SyntheticInputs(model.inputs, {}, 0).batch(count)
     for name in () if takes_users else given:
         arrays[name] = drawn[name] if arrays[name].dtype.kind == "U" else _like(name, arrays[name], generator)
@@ -62,9 +65,11 @@ def write_array_examples(repeat: Repeat, folder: Path, *, takes_users: bool) -> 
 
 
 def _like(name: str, array: Array, generator: np.random.Generator) -> Array:
-    """Draws values within an array's range, which the model is known to take. A mask holds only lengths, and stays."""
-    if "mask" in name.lower() or not array.size:
-        return array
+    """Draws values within an array's range, which the model is known to take."""
+    if len(values := np.unique(array)) < 3:
+        # A padding mask tells only lengths.
+        is_padding = "mask" in name.lower() and array.ndim == 2 and ((array[:, 1:] != array[:, :-1]).sum(1) < 2).all()
+        return array if is_padding or not array.size else generator.choice(values, array.shape)
     if array.dtype.kind != "f":
         return generator.integers(int(array.min()), int(array.max()), array.shape, endpoint=True).astype(array.dtype)
     finite = np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)

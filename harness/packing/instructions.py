@@ -34,7 +34,7 @@ if [ "$1" = python ]; then
     shift
     unset PYTHONHOME
     export SSL_CERT_FILE="${{SSL_CERT_FILE:-$here/python/ssl/cacert.pem}}"
-    PYTHONPATH=$here exec "$python" -s -B -X utf8 "$@"
+    exec "$python" -s -B -X utf8 "$@"
 fi
 exec "$python" -I -B -X utf8 "$here/support/harness/packed/__main__.py" "$@"
 """

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from harness.contract.excerpts import bound_name, names_bound, render, statements_for
 from harness.contract.forms import MODULE
-from harness.contract.items import SOUND
+from harness.contract.items import IMAGE, SOUND
 from harness.environments.recipe import Recipe
 from harness.frozen import Frozen
 from harness.packing.encoding_plan import EncodingPlan, NoLightEncoderError
@@ -45,7 +45,7 @@ def cut_preprocess(plan: EncodingPlan, recipe: Recipe) -> OwnPreprocess:
     code = render(source, statements, _clashes(statements, recipe))
     code = re.sub(r"\b(pathlib\.)?Path\(__file__\)(\.resolve\(\))?\.parent\b", "MODEL", code)
     code = re.sub(r"\b__file__\b", lambda _: f"str(MODEL / {file.name!r})", code)
-    part = part_source("preprocessing_sounds" if plan.kind == SOUND else "preprocessing")
+    part = part_source("preprocessing_sounds" if plan.kind == SOUND else "preprocessing", on_images=plan.kind == IMAGE)
     return OwnPreprocess(part.replace("Any, Callable, ", "Any, ").replace(_PLACEHOLDER, code), files, modules)
 
 

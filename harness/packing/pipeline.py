@@ -16,7 +16,7 @@ from harness.environments.targets import Target
 from harness.frozen import Frozen
 from harness.packed.manifest import MODEL, SUPPORT, Manifest
 from harness.packing import privacy
-from harness.packing.code import starting_variables
+from harness.packing.code import starting_variables, variables_of
 from harness.packing.contents import Contents, describe_pack, write_contents, write_for_arrays, write_inference
 from harness.packing.delivery import deliver, normalise
 from harness.packing.instructions import note_versions, write_instructions
@@ -51,6 +51,7 @@ class PackRequest(Frozen):
 def pack_run(asked: PackRequest, announce: Announce) -> Packed:
     """Makes the pack, proves it and delivers it. Raises RigbenchError, and then leaves nothing behind."""
     run, takes_users = asked.built.planned, asked.takes_users_examples
+    privacy.require_portable_variables(variables_of(run))
     environment = environment_for(asked.built, asked.target, asked.lock, announce)
     # The proof needs a Python that runs here. For another platform, that is swapped afterwards.
     stand_in, lock = stand_in_for(asked.built, environment, announce), environment.lock
@@ -61,6 +62,7 @@ def pack_run(asked: PackRequest, announce: Announce) -> Packed:
         announce("Checking the run's answers again")
         repeat = repeat_run(asked.built, asked.record, pack / MODEL, scratch / "run", announce)
         runtime = pack_model(repeat, pack / MODEL)
+        privacy.drop_exporters_notes(pack / MODEL)
         privacy.blank_paths(pack / MODEL, private)
 
         def proved(contents: Contents) -> tuple[Contents, list[Package], list[Path]]:

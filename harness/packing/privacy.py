@@ -12,10 +12,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from harness.config.resolved import to_yaml
 from harness.config.yaml_files import read_mapping
 from harness.environments.environment import ENVIRONMENTS
 from harness.errors import RigbenchError
+from harness.models.onnx_facts import every_graph
 from harness.packed.manifest import PYTHON, SUPPORT
 from harness.records.store import CONFIG, LOCK, RESULT
 from harness.stages import Planned
@@ -27,7 +30,7 @@ RECORD = "record"
 _NOWHERE = b"/nonexistent"
 # The folders of a path. A layer's name, such as /encoder/layer.0/MatMul, looks the same but for its first part.
 _FOLDERS = re.compile(r"""(?<![\w.:/~-])(?:~|/([^\s/"':,]+))/(?:[^\s/"':,]+/)*""")
-_USUAL_TOPS = (None, "home", "Users", "Volumes", "private", "scratch")
+_USUAL_TOPS = (None, "home", "srv", "opt", "mnt", "Users", "Volumes", "private", "scratch")
 # A shorter path, such as /root, may stand in a vocabulary or among weights by chance.
 _SHORTEST_PATH = 10
 _NOT_THE_USERS = (PYTHON, SUPPORT, "licences")
@@ -90,6 +93,35 @@ def private_paths(run: Planned, stored: Path) -> list[Path]:
     return sorted((each for each in every if len(str(each)) >= _SHORTEST_PATH), key=lambda x: (-len(str(x)), x))
 
 
+def require_portable_variables(variables: Mapping[str, str]) -> None:
+    """Refuses a variable that names a file or a folder of this machine."""
+    for name, value in variables.items():
+        paths = [each for each in re.split("[:,;=]", value) if re.match(r"/(?!dev/|proc/|tmp/?$)[^/]", each)]
+        if found := [each for each in paths if os.path.exists(each)]:  # noqa: PTH110 - Path raises for a long name
+            raise RigbenchError(
+                f"Nothing was packed, since framework.env.{name} names {found[0]}, which is only on this machine. "
+                "Run it without that variable, and pack that."
+            )
+
+
+def drop_exporters_notes(folder: Path) -> None:
+    """Takes comments and stack traces out of ONNX files, and those of their properties that hold a path or a secret."""
+    secrets = Secrets()
+    for file in folder.rglob("*.onnx"):
+        size = (model := onnx.load(file, load_external_data=False)).ByteSize()
+        graphs = list(every_graph(model.graph))
+        parts: list[Any] = [x for body in (*graphs, *model.functions) for x in (body, *body.node, *body.value_info)]
+        for each in parts + [x for body in graphs for x in (*body.input, *body.output, *body.initializer)]:
+            each.ClearField("doc_string")
+            each.ClearField("metadata_props")
+        model.ClearField("doc_string")
+        for entry in list(model.metadata_props):
+            if _without_paths(entry.value, []) != entry.value or secrets.within(f"{entry.key}={entry.value}"):
+                model.metadata_props.remove(entry)
+        if model.ByteSize() != size:
+            file.write_bytes(model.SerializeToString(deterministic=True))
+
+
 def blank_paths(folder: Path, private: Iterable[Path]) -> None:
     """Overwrites private paths in a model's binary files, where exporters note them, with as many underscores."""
     needles = list(map(os.fsencode, private))
@@ -136,7 +168,7 @@ def _is_a_path(found: re.Match[str]) -> bool:
 
 def _text_of(file: Path) -> str:
     """Returns what a person may have written into a file. Of a saved PyTorch module, that is its texts."""
-    if file.suffix in _WRITTEN_BY_PEOPLE:
+    if file.suffix in (*_WRITTEN_BY_PEOPLE, ".xml"):
         return file.read_text(encoding="utf-8", errors="replace")
     if file.suffix != ".pt" or not zipfile.is_zipfile(file):
         return ""

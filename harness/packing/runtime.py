@@ -77,6 +77,9 @@ def _copy_and_mend(packages: Sequence[Package], recipe: Recipe, pack: Path) -> N
         for record in (name for name in kept if name.endswith(".dist-info/RECORD")):
             _shorten_record(prefix / record)
     _remove_dead_links(prefix)
+    (site,) = prefix.glob("lib/python*/site-packages")
+    # This lets a user's own code import inference.py.
+    (site / "pack.pth").write_text(os.path.relpath(pack, site) + "\n")
     (python,) = prefix.glob("bin/python3.*")
     python.rename(python.with_name("python3"))
     try:

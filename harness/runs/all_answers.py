@@ -67,7 +67,7 @@ def answer_all(
     arguments = {
         "folder": str(folder),
         "outputs": outputs,
-        "axes": output_axes(run, announce),
+        "axes": _output_axes(run, announce),
         "pooling": scoring.pooling,
         "most_values": most,
     }
@@ -95,21 +95,22 @@ def run_scoring_worker(prepared: Prepared, job: Job, budgets: float, where: Call
         raise NoAnswersError(status.replace(reason=f"{where()} {status.reason}"))
 
 
-def output_axes(run: Planned, announce: Announce) -> dict[str, int]:
+def _output_axes(run: Planned, announce: Announce) -> dict[str, int]:
     """Returns the batch's axis in each output, as far as the check's reference shows it. Sizes can mislead."""
     try:
-        return run_model_task(run, announce, _batch_axes) if run.spec.batch > 1 else {}
+        return (run_model_task(run, announce, known_batch_axes) if run.spec.batch > 1 else None) or {}
     except PreparationError:
         return {}
 
 
-def _batch_axes(stored: StoredModel) -> dict[str, int]:
+def known_batch_axes(stored: StoredModel) -> dict[str, int] | None:
+    """Returns the axis of each output that grows with the batch, or None unless each example's answer is its own."""
     from harness.models.references.answers import Answers
 
     try:
-        return Answers(stored, stored.examples).batch_axes or {}
+        return Answers(stored, stored.examples).batch_axes
     except NoReferenceError:
-        return {}
+        return None
 
 
 def originals_answers(prepared: Prepared, scoring: Scoring, announce: Announce) -> Path | str:

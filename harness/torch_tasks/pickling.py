@@ -22,6 +22,7 @@ import torch
 from harness.contract.magnitudes import are_alike
 from harness.torch_tasks.built import Built, as_array
 from harness.torch_tasks.own_code import copy_own_code, without_folders
+from harness.torch_tasks.shared_state import shared_state
 from harness.worker.own_modules import is_own
 
 FILE, CODE = "model.pt", "code"
@@ -72,7 +73,10 @@ def require_same_answers(folder: Path, trial: dict[str, Any], scratch: Path) -> 
 
     `trial` has the `tensors`, the source of the call's `arguments` and `outputs`, and the `expected` outputs.
     """
-    torch.save(trial | {"threads": torch.get_num_threads()}, scratch / "trial.pt")
+    files = (each.relative_to(folder / CODE).with_suffix("") for each in (folder / CODE).rglob("*.py"))
+    modules = [".".join(each.parts).removesuffix(".__init__") for each in files]
+    here = {"threads": torch.get_num_threads(), "modules": modules, "state": shared_state(modules)}
+    torch.save(trial | here, scratch / "trial.pt")
     (task := scratch / "trial.json").write_text(json.dumps(str(folder)))
     command = [sys.executable, "-B", str(_ENTRY_POINT), str(task), __name__]
     ended = subprocess.run(command, cwd=scratch, capture_output=True, text=True, errors="replace")
@@ -100,6 +104,10 @@ def main(task: Path) -> None:
         for name, found in eval(trial["outputs"], names).items():
             if not are_alike(as_array(trial["expected"][name]), as_array(found), 1e-4 if found.is_cpu else 1e-2):
                 sys.exit(f"its {name} depends on something outside the module")
+    # A few examples may never show that build() has changed a setting.
+    for name, value in shared_state(trial["modules"]).items():
+        if trial["state"].get(name, value) != value:
+            sys.exit(f"its {name} is set outside the module")
     files = (os.fsdecode(each) for each in list(opened) if isinstance(each, (str, bytes, os.PathLike)))
     for file in (each for each in files if each.startswith("/") and is_own(each) and Path(each).is_file()):
         if not file.startswith((f"{folder}/", *_SYSTEMS)):

@@ -55,6 +55,7 @@ code:
   - [device=metal, 'device = torch.device("mps")']
   - - packed=true
     - device=cpu
+    - keeps_memory!=false
     - |-
       # Once a block this large has been freed, glibc keeps a step's memory for the next, and doesn't map it anew.
       torch.empty(2**25 - 2**16, dtype=torch.uint8)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from PIL import ExifTags, Image
 
 import harness as rigbench
 from harness.system.locations import cache_root
@@ -33,6 +34,8 @@ def made(tmp_path_factory):
     bias = -(weights := 4 * s.drawn(3, 16)).sum(axis=1) / 2
     model = s.model({"logits": s.Gemm(s.Flatten("x"), weights, bias, transB=1)})
     model.graph.node[0].doc_string = f'File "{folder}/net.py", line 3'
+    model.doc_string = "/srv/someone/export.py"
+    onnx.helper.set_model_props(model, {"source": "https://someone:pass-of-theirs@example.invalid/", "kept": "yes"})
     onnx.save(model, folder / "net.onnx")
     pixels = np.random.default_rng(1).integers(256, size=(9, 4, 4))
     for number, each in enumerate(pixels):
@@ -71,10 +74,11 @@ def test_a_pack_checks_itself_and_answers_as_the_model_does(made, pack):
 
 @shared
 def test_it_holds_nothing_of_the_user_or_the_machine(made, pack):
-    for private in (SECRET, made[0].folder, cache_root(), ROOT, "conda.anaconda"):
+    for private in (SECRET, "pass-of-theirs", "/srv/someone", made[0].folder, cache_root(), ROOT, "conda.anaconda"):
         assert files_with(private, pack.folder) == [], private
     theirs = {each.read_bytes() for each in made[0].folder.glob("private/*/*")}
     assert theirs.isdisjoint(each.read_bytes() for each in pack.folder.glob("examples/images/*"))
+    assert [each.key for each in onnx.load(pack.folder / "model/model.onnx").metadata_props] == ["kept"]
     record = json.loads((pack.folder / "record/result.json").read_text())
     assert (record["status"], record["host"]["name"], record["metrics"]["model_file"]) == ("ok", "", "model.onnx")
     assert made[0]("report", pack.folder / "record").status == 0
@@ -148,11 +152,15 @@ def test_the_answers_go_into_each_kind_of_file(made, pack, tmp_path):
 @shared
 def test_bad_input_gets_one_message_and_loses_nothing(pack, tmp_path):
     np.save(flat := tmp_path / "flat.npy", np.zeros(5))
+    np.save(huge := tmp_path / "huge.npy", np.full((1, 4, 4), 1e300))
+    np.save(unknown := tmp_path / "unknown.npy", np.full((1, 4, 4), np.nan))
     write(broken := tmp_path / "images/broken.png", "no image")
     earlier = write(tmp_path / "earlier.csv", "kept")
     for arguments, said in [
         ([tmp_path / "absent"], "There is no file or folder"),
         ([flat], "has the shape [5], and the model takes one like [2, 1, 4, 4]"),
+        ([huge], "holds values that float32 can't hold"),
+        ([unknown], "logits are not finite"),
         ([write(tmp_path / "a.txt", "words")], "holds texts, and this pack takes images"),
         ([broken.parent, "--to", earlier], "broken.png is damaged"),
         ([flat, "--to", flat], "would overwrite the input"),
@@ -166,11 +174,15 @@ def test_bad_input_gets_one_message_and_loses_nothing(pack, tmp_path):
 
 @shared
 def test_a_service_imports_it_and_gets_the_runs_variables(made, pack, tmp_path):
-    code = "import inference, os, sys, PIL.Image\nprint(os.environ['GREETING'], "
-    code += "inference.predict([PIL.Image.open(sys.argv[1])])[0]['logits'].argmax())"
+    """The image is a phone's, which lies on its side."""
+    exif, photo = Image.Exif(), tmp_path / "photo.png"
+    exif[ExifTags.Base.Orientation] = 6
+    Image.open(made[0].folder / "private/=cat/0.png").rotate(90).save(photo, exif=exif)
+    code = "import inference, json, os, sys, PIL.Image\n(answer,) = inference.predict([PIL.Image.open(sys.argv[1])])\n"
+    code += "print(json.dumps([os.environ['GREETING'], answer['logits'].tolist()]))"
     (link := tmp_path / "run").symlink_to(pack.folder / "run")
-    command = [link, "python", "-c", code, made[0].folder / "private/=cat/0.png"]
-    assert subprocess.check_output(command, text=True, timeout=600) == f"it's $me {made[2][0].argmax()}\n"
+    greeting, logits = json.loads(subprocess.check_output([link, "python", "-c", code, photo], timeout=600))
+    assert greeting == "it's $me" and np.allclose(logits, made[2][0], atol=1e-5)
 
 
 @shared
@@ -179,6 +191,8 @@ def test_what_is_not_packed(made, pack, run, tmp_path):
     for taken in (pack.folder, write(tmp_path / "file", "kept")):
         assert "exists already, and is never overwritten" in refusal(harness("pack", run, "--to", taken))
     assert "can't take threads" in refusal(harness("pack", run, "--to", "new", "threads=2"))
+    here = f"framework.env.DATA={tmp_path}"
+    assert f"DATA names {tmp_path}" in refusal(harness("pack", run, "--to", "new", here), 1)
     assert "one platform" in refusal(harness("pack", run, "--to", "new", "platform=mac,linux"))
     assert "Name one run's folder" in refusal(harness("pack", run.parent, "--to", "new"))
     faulty = f"framework.adapter={ADAPTERS / 'miscalculating.py'}"
@@ -263,6 +277,25 @@ def test_tune_packs_its_winner_and_prints_the_same_code(harness, tmp_path):
 def test_tune_refuses_before_it_searches(harness, keys, said):
     call = harness("tune", "model=tiny", "framework=torch", keys, "dtype=float32,float64", "--pack", "won")
     assert said in refusal(call) and call.records == []
+
+
+@pytest.mark.thorough
+def test_each_example_gets_its_own_outputs_and_the_users_arrays_stay_out(harness, tmp_path):
+    """The model gives its own label. `anchors` has the batch's size by chance, and `kept` has it on these examples."""
+    s = Sketch(x=("float32", ["batch", 4]), mask=("float32", ["batch", 4]))
+    scores = s.Sigmoid(s.MatMul(s.Mul("x", "mask"), s.drawn(4, 3)))
+    outputs = {"label": s.Add(s.ArgMax(scores, axis=1, keepdims=0), 1), "probabilities": scores}
+    outputs["anchors"] = s.Identity(anchors := s.drawn(2, 3))
+    outputs["kept"] = s.Compress("x", s.Less(s.ReduceMax("x", axes=[1], keepdims=0), 100.0), axis=0)
+    s.save(outputs, tmp_path / "net.onnx")
+    np.savez(tmp_path / "mine.npz", x=(x := s.drawn(5, 4)), mask=(masks := s.drawn(5, 4) ** 2))
+    pack = pack_of(harness, "model.path=net.onnx", "model.input=mine.npz", "batch=2", *QUICK)
+    assert not np.isin(np.load(pack.folder / "examples/inputs.npz")["mask"], np.sort(masks, None)[1:-1]).any()
+    answers = pack.predict(tmp_path / "mine.npz")
+    assert [each["label"] for each in answers] == [np.argmax(each["probabilities"]) + 1 for each in answers]
+    assert np.allclose([each["anchors"] for each in answers], anchors) and np.allclose([a["kept"] for a in answers], x)
+    np.savez(tmp_path / "other.npz", x=x + np.eye(5, 1) * 1000, mask=masks)
+    assert "The size of kept depends on the data" in pack.run("predict", tmp_path / "other.npz").stderr
 
 
 def packs_tiny(harness, *keys):

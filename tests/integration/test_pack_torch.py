@@ -67,6 +67,19 @@ def build():
 
     return Net(), torch.randn(2, 5, 4)
 """
+CLIPPING = """
+import torch
+
+SETTINGS = {"most": 1e9}
+
+class Net(torch.nn.Module):
+    def forward(self, x):
+        return x.clamp(max=SETTINGS["most"])
+
+def build():
+    SETTINGS["most"] = 10
+    return Net(), torch.randn(2, 2)
+"""
 STREAMING = """
 import torch
 
@@ -185,6 +198,12 @@ def test_a_module_that_needs_its_files_is_exported(harness, tmp_path):
     (tmp_path / "weights.npy").unlink()
     found = in_its_python(pack, "print(inference.run({'x': np.ones((1, 7, 4))})['output'].tolist())")
     assert np.allclose(found, np.ones((1, 7, 4)) @ WEIGHTS.T, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_global_that_build_sets_is_kept_though_no_example_shows_it(harness, tmp_path):
+    pack = pack_of(harness, f"model.path={write(tmp_path / 'net.py', CLIPPING)}", *TORCH)
+    assert in_its_python(pack, "print(inference.run({'x': np.full((1, 2), 1e3)})['output'].tolist())") == [[10, 10]]
 
 
 @pytest.mark.slow

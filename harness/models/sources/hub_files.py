@@ -22,7 +22,9 @@ from harness.system.text import format_bytes
 if TYPE_CHECKING:
     from harness.models.sources.hub_repository import Repository
 
-CONFIG, POOLING, MODULES = "config.json", "1_Pooling/config.json", "modules.json"
+CONFIG, POOLING = "config.json", "1_Pooling/config.json"
+# How sentence-transformers runs a model.
+SENTENCE_CONFIGS = (POOLING, "modules.json", "sentence_bert_config.json")
 _SAFE, _PICKLED = "model.safetensors", "pytorch_model.bin"
 _INDEX = "{}.index.json"
 # The name of one of the repository's files gives its path here, or None if there is no such file.
@@ -80,7 +82,7 @@ def hub_files(spec: ModelSpec, announce: Announce, require_room: Callable[[HubSi
         if first and not (names or spec.file):
             look_ahead(repository)
         names = names or needed(spec, repository.fetch)
-        for name in (CONFIG, POOLING, MODULES) if repository.has_used_the_network else ():
+        for name in (CONFIG, *SENTENCE_CONFIGS) if repository.has_used_the_network else ():
             repository.fetch(name)
         return [*names, *(repository.fetch_code() if spec.trust_remote_code else ())]
 

@@ -7,6 +7,8 @@ from typing import Any, Sequence
 import numpy as np
 from PIL import Image
 
+from harness.contract.images import as_shown
+
 INPUT_NAME = "pixel_values"
 DTYPE = "float32"
 COLOUR_MODE = "RGB"
@@ -37,6 +39,6 @@ def resize_and_crop(image: Image.Image) -> Image.Image:
 
 def encode(examples: Sequence[Image.Image]) -> dict[str, Any]:
     """Returns the model's input for a batch of Pillow's images."""
-    pixels = np.stack([np.atleast_3d(np.asarray(resize_and_crop(each), np.float32)) for each in examples])
+    pixels = np.stack([np.atleast_3d(np.asarray(resize_and_crop(as_shown(each)), np.float32)) for each in examples])
     pixels = (pixels * SCALE - np.array(MEAN, np.float32)) / np.array(STD, np.float32)
     return {INPUT_NAME: np.ascontiguousarray(pixels if CHANNELS_LAST else pixels.transpose(0, 3, 1, 2), DTYPE)}

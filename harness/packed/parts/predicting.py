@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Sequence
 
 if TYPE_CHECKING:
-    from harness.packed.parts.outputs import predict_batch
+    from harness.packed.parts.classes import predict_batch
     from harness.packed.parts.texts import encode
 
 BATCH = 1

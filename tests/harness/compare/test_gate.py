@@ -89,3 +89,14 @@ def test_pairs_that_timed_only_the_typical_step_can_fail_but_not_pass():
         return gated([pair_of_records(n, ratio + n / 1e4, typical_ratio=None) for n in range(12)], 10)[0].exit_status
 
     assert (status(1), status(2)) == (TOO_LITTLE_TO_JUDGE, FAILED)
+
+
+def test_other_work_that_interrupts_the_longer_step_is_no_rare_step():
+    def rare_steps(mean_of_a):
+        pairs = [pair_of_records(number, 2 + number / 1000, typical_ratio=4.0) for number in range(12)]
+        timings = [RECORD.timings.replace(median_s=1, mean_s=mean_of_a), RECORD.timings.replace(median_s=2, mean_s=4)]
+        return gated([[x.replace(timings=t) for x, t in zip(each, timings, strict=True)] for each in pairs], 3)[
+            1
+        ].rare_steps
+
+    assert (rare_steps(2), rare_steps(4).side) == (None, 0)
