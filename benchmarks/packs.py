@@ -1,5 +1,6 @@
 """Packs of four real models: in a bare root, in turns with their runs, and for MiniLM beside conda-pack."""
 
+import functools
 import json
 import os
 import shutil
@@ -64,10 +65,11 @@ def beside_conda_pack(harness, run):
     subprocess.run([*tool, "conda-pack==0.9.*", "setuptools<80"], check=True)
     theirs = [sys.executable, "-c", "from conda_pack.cli import main; main()", "-q", "-p", prefix, "--format"]
     variables = os.environ | {"PYTHONPATH": str(folder / "tool")}
+    quietly = functools.partial(subprocess.run, check=True, capture_output=True)
     ways = {
-        "ours": lambda to: subprocess.run([sys.executable, "-m", "harness", "pack", run, "--to", to], check=True),
-        "no-archive": lambda to: subprocess.run([*theirs, "no-archive", "-o", to], env=variables, check=True),
-        "tar.gz": lambda to: subprocess.run([*theirs, "tar.gz", "-o", to], env=variables, check=True),
+        "ours": lambda to: quietly([sys.executable, "-m", "harness", "pack", run, "--to", to]),
+        "no-archive": lambda to: quietly([*theirs, "no-archive", "-o", to], env=variables),
+        "tar.gz": lambda to: quietly([*theirs, "tar.gz", "-o", to], env=variables),
     }
     times = {name: [] for name in ways}
     for turn in range(3):

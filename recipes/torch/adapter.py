@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import inspect
 import platform
-import resource
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
@@ -38,7 +37,6 @@ Kernel = Callable[[Node, Any, Any, Any], Any]
 _NAMES_OF_BACKENDS = {"Mkldnn": "onednn", "NnpackSpatial": "nnpack", "Slow2d": "slow2d", "SlowDilated2d": "slow2d"}
 _ON_ARM = platform.machine() in ("arm64", "aarch64")
 _MODES_WITH_CUDA_GRAPHS = ("reduce-overhead", "max-autotune")
-_FEW_PAGE_FAULTS = 32
 _DISPATCHERS = ("conv2d", "convolution", "_convolution", "convolution_backward", "thnn_conv2d")
 
 
@@ -264,6 +262,10 @@ class TorchAdapter(Adapter):
 
     def load(self, model: ModelFiles) -> None:
         self._model = model
+        if self._device.type == "cpu":
+            # Once a block this large has been freed, glibc keeps a step's memory for the next. Otherwise chance
+            # decides whether it is mapped anew in every step, which can double a small model's time.
+            torch.empty(2**25 - 2**16, dtype=torch.uint8)
         if not model.forms.module:
             self._weights = {each.name: self._on_device(value) for each, value in model.weights(self.job.float_type)}
             return
@@ -389,9 +391,6 @@ class TorchAdapter(Adapter):
             self.synchronise()
             return result
 
-        if self.job.pack_folder:
-            self._keeps_memory = _keeps_memory(run)
-
         def read(result: Any) -> Answer:
             outputs, gradients = network.outputs(result[0]), dict(zip(network.trainable, result[1]))
             self._output = next(iter(outputs.values())).detach()
@@ -493,14 +492,13 @@ class TorchAdapter(Adapter):
             reset()
         if job.workload == "generate":
             return packing.pack_language_model(built, self._origin, folder)
-        memory = {"keeps_memory": self._keeps_memory}
         examples = Examples.load(Path(self._model.forms.examples))
         inputs = self._inputs(examples.batch_of(examples.order(job.batch, job.seed)))
         compute = built.outputs_for if built else self._compute_graph
         forward = ForwardPass(compute, inputs, self._autocast, built.module if built else None)
         if self._compiles:
-            return packing.pack_compiled(forward, self._mode, folder, scratch) | memory
-        return packing.pack_module(built, self._origin, forward, folder, scratch) | memory
+            return packing.pack_compiled(forward, self._mode, folder, scratch)
+        return packing.pack_module(built, self._origin, forward, folder, scratch)
 
     def _compute_graph(self, tensors: Mapping[str, Any]) -> Mapping[str, Any]:
         """Computes the graph's outputs from the model's own inputs, whose types and shapes may differ from its."""
@@ -596,15 +594,6 @@ def decode_with_cache(model: Any, length: int, compiled: Any = None) -> tuple[Ca
 def _on_host(tensors: Mapping[str, Any]) -> dict[str, Array]:
     """Brings tensors to the host. It leaves out None, the gradient of a parameter that the loss doesn't use."""
     return {name: as_array(each) for name, each in tensors.items() if each is not None}
-
-
-def _keeps_memory(step: Callable[[], Any]) -> bool:
-    """Tells whether a step reuses the last one's memory. With glibc that depends on what was freed before."""
-    faults = []
-    for _ in range(3):
-        step()
-        faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
-    return faults[-1] - faults[-2] < _FEW_PAGE_FAULTS
 
 
 def _compiled_graphs() -> int:

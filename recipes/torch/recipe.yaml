@@ -53,9 +53,8 @@ code:
   - [device=cpu, 'device = torch.device("cpu")']
   - [device=cuda, 'device = torch.device("cuda", {device_index})']
   - [device=metal, 'device = torch.device("mps")']
-  - - packed=true
-    - device=cpu
-    - keeps_memory!=false
+  - - device=cpu
+    - workload!=script,dataloader
     - |-
       # Once a block this large has been freed, glibc keeps a step's memory for the next, and doesn't map it anew.
       torch.empty(2**25 - 2**16, dtype=torch.uint8)
