@@ -31,7 +31,7 @@ _NOWHERE = b"/nonexistent"
 # The folders of a path. A layer's name, such as /encoder/layer.0/MatMul, looks the same but for its first part.
 _FOLDERS = re.compile(r"""(?<![\w.:/~-])(?:~|/([^\s/"':,]+))/(?:[^\s/"':,]+/)*""")
 _USUAL_TOPS = (None, "home", "srv", "opt", "mnt", "Users", "Volumes", "private", "scratch")
-# A shorter path, such as /root, may stand in a vocabulary or among weights by chance.
+# A shorter path, such as /data, may stand in a vocabulary or among weights by chance.
 _SHORTEST_PATH = 10
 _NOT_THE_USERS = (PYTHON, SUPPORT, "licences")
 # Where a string ends in JSON without spaces. A vocabulary's "://" and a later "@" would else be one URL's password.
