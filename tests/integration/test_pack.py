@@ -74,7 +74,8 @@ def test_a_pack_checks_itself_and_answers_as_the_model_does(made, pack):
 
 @shared
 def test_it_holds_nothing_of_the_user_or_the_machine(made, pack):
-    for private in (SECRET, "pass-of-theirs", "/srv/someone", made[0].folder, cache_root(), ROOT, "/conda-forge/linux-64/"):
+    channel = "/conda-forge/linux-64/"
+    for private in (SECRET, "pass-of-theirs", "/srv/someone", made[0].folder, cache_root(), ROOT, channel):
         assert files_with(private, pack.folder) == [], private
     theirs = {each.read_bytes() for each in made[0].folder.glob("private/*/*")}
     assert theirs.isdisjoint(each.read_bytes() for each in pack.folder.glob("examples/images/*"))
