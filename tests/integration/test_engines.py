@@ -93,7 +93,8 @@ def test_a_kill_for_memory_in_docker(harness, docker, victim):
 
 
 def against_the_host(harness, engine, steps):
-    work = script(harness, "import time\ndef step(): time.sleep(0.001)"), f"measure.steps={steps}"
+    # A step that sleeps may be taken for a wait, which is measured without turns.
+    work = script(harness, "def step(): sum(range(100_000))"), f"measure.steps={steps}"
     work += ("measure.max_time=1s",)
     inside = f"runtime.image={IMAGE}", f"runtime.engine={engine.name}"
     return harness.start("versus", "runtime=container,host", *inside, *work, "--budget=1ms", env=engine.variables)

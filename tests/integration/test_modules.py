@@ -1,5 +1,6 @@
 """model=module: a PyTorch module from a file of the user's."""
 
+import re
 import struct
 
 import onnx
@@ -69,8 +70,9 @@ def test_it_runs_learns_and_is_exported(harness, net):
 @pytest.mark.thorough
 def test_tune_names_the_export_that_the_winners_code_needs(harness, tmp_path):
     job = one_layer(tmp_path, "return super().forward(x)")
-    lines = harness("tune", *job, "framework=onnxruntime", "threads=1", "batch=1,256").stdout.splitlines()
-    assert onnx.load(lines[lines.index("The model's export to ONNX:") + 1].strip()).graph.node
+    printed = harness("tune", *job, "framework=onnxruntime", "threads=1", "batch=1,256").stdout
+    (path,) = re.findall(r'(?m)^  path = "(.+)"$', printed)
+    assert onnx.load(path).graph.node
 
 
 @pytest.mark.thorough
